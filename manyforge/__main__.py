@@ -1,0 +1,3 @@
+from manyforge.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""A module for each command: the only code that prints or exits."""

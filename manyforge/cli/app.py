@@ -1,0 +1,86 @@
+"""The `manyforge` command: its table of commands, and the one place that prints errors."""
+
+import errno
+import importlib
+import importlib.util
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from manyforge import __version__
+from manyforge.cli.output import print_error
+from manyforge.errors import ForgeError, UnfitEnvironment
+
+# Each is a module here with a `command`: a function, or a Typer for a group. The modules import
+# the rest of the package inside their functions, which keeps `--help` quick.
+COMMANDS = (
+    "run",
+    "plan",
+    "init",
+    "check",
+    "validate",
+    "retag",
+    "merge",
+    "publish",
+    "shell",
+    "image",
+    "cache",
+    "doctor",
+    "schema",
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"manyforge {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Turn a CUDA project into a wheelhouse that can be released."""
+
+
+def make_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for name in names:
+        if importlib.util.find_spec(f"manyforge.cli.{name}") is None:
+            continue
+        command = importlib.import_module(f"manyforge.cli.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    raise SystemExit(128 + number)
+
+
+def _unfit(error: OSError) -> UnfitEnvironment:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    place = f"{error.filename}: " if error.filename else ""
+    return UnfitEnvironment(
+        f"{place}{error.strerror or error}",
+        next_step="free some space there" if full else "check that path and its permissions",
+    )
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    asked = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    try:
+        make_app(asked or COMMANDS)(prog_name="manyforge")
+    except (ForgeError, OSError) as error:
+        problem = error if isinstance(error, ForgeError) else _unfit(error)
+        print_error(problem.cause, problem.next_step)
+        sys.exit(problem.exit_code)
+    sys.exit(0)

@@ -1,0 +1,65 @@
+"""Files on this machine: digests, whole-or-nothing writes, locks and the cache folder."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from manyforge.errors import UnfitEnvironment
+
+PARTIAL_SUFFIX = ".manyforge-partial"
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("MANYFORGE_CACHE_DIR"):
+        return Path(chosen).absolute()
+    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "manyforge"
+
+
+def disk_full(place: Path | str) -> UnfitEnvironment:
+    return UnfitEnvironment(
+        f"no space left for {place}",
+        next_step="free some space there; `manyforge cache prune` and `manyforge image prune` help",
+    )
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path to write; it becomes `target` on success and is removed otherwise."""
+    partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise disk_full(target) from error
+        raise
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+
+
+def write_whole(target: Path, data: bytes) -> None:
+    with replacing(target) as partial:
+        partial.write_bytes(data)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Exclude other threads and processes. The kernel lets go when the holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as handle:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,1 @@
+"""Matrix -> jobs. Planning is pure: no Docker, no network."""

@@ -1,0 +1,1 @@
+"""Where commands run: one small protocol, on Docker or on this machine."""

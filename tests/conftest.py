@@ -1,0 +1,56 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keep the developer's variables and caches out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("MANYFORGE_", "GITHUB_", "GITLAB_", "AWS_", "TARGET_BRANCH")):
+                patch.delenv(name)
+        patch.setenv("MANYFORGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield
+
+
+@pytest.fixture(scope="session")
+def docker_client():
+    import docker
+
+    try:
+        client = docker.from_env()
+        client.ping()
+    except Exception as error:
+        pytest.fail(
+            f"This test needs a Docker daemon: {error}\nStart one, or run `make test-fast`.",
+            pytrace=False,
+        )
+    return client
+
+
+@pytest.fixture(autouse=True)
+def daemon_for_docker_tests(request):
+    if request.node.get_closest_marker("docker"):
+        request.getfixturevalue("docker_client")
+
+
+@pytest.fixture(scope="session")
+def engine(docker_client):
+    from manyforge.sandbox.docker import DockerEngine
+
+    engine = DockerEngine()
+    yield engine
+    engine.close()
+
+
+@pytest.fixture(scope="session")
+def usual_image(engine):
+    from tests.helpers import USUAL_IMAGE
+
+    return engine.image(USUAL_IMAGE, print)
