@@ -1,0 +1,1 @@
+"""Static checks of wheels, sdists and archives of libraries."""

@@ -1,0 +1,1 @@
+"""Reading, retagging and repairing wheels. Also runs inside build containers."""
