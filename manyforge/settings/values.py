@@ -1,0 +1,99 @@
+"""Single values as people write them. Each parser raises ValueError with a message for the user."""
+
+import re
+from decimal import Decimal
+
+from packaging.version import InvalidVersion, Version
+
+from manyforge.plan.job import CPU
+
+PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_28_aarch64")
+OLDEST_PYTHON_MINOR = 7
+OLDEST_CUDA_MAJOR = 10
+
+_PROCESSORS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_NUMBER = r"(\d{1,15}(?:\.\d{1,9})?)"
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 604800),
+}
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """`3.14t` -> (3, 14), for comparing versions. `cpu` has none."""
+    return tuple(int(part) for part in re.findall(r"\d+", version))
+
+
+def _match(pattern: str, text: str) -> re.Match[str] | None:
+    return re.fullmatch(pattern, text.strip().lower(), re.ASCII)
+
+
+def parse_python(text: str) -> str:
+    """`3.10`, `cp310` or `3.10.4` -> `3.10`; `cp314t` -> `3.14t`."""
+    found = _match(r"(?:cpython|python|cp|py)?[- ]?3(?:\.(\d\d?)(?:\.\d+)?|(\d\d?))(t?)", text)
+    if not found:
+        raise ValueError(f'"{text}" is not a CPython version such as "3.10", "cp310" or "3.14t"')
+    minor, threads = int(found[1] or found[2]), found[3]
+    if minor < OLDEST_PYTHON_MINOR:
+        hint = '; if you mean 3.10, put it in quotes: "3.10"' if minor == 1 else ""
+        raise ValueError(f'"{text}" is older than Python 3.{OLDEST_PYTHON_MINOR}{hint}')
+    if threads and minor < 13:
+        raise ValueError(f'"{text}" does not exist: free-threaded builds begin with "3.13t"')
+    return f"3.{minor}{threads}"
+
+
+def parse_cuda(text: str) -> str:
+    """`12.4`, `cu124` or `12.4.1` -> `12.4`; `cpu` stays."""
+    if text.strip().lower() == CPU:
+        return CPU
+    found = _match(r"(?:cuda|cu)?[- ]?(?:(\d\d)\.(\d)(?:\.\d+)?|(\d\d)(\d))", text)
+    if not found or int(found[1] or found[3]) < OLDEST_CUDA_MAJOR:
+        raise ValueError(
+            f'"{text}" is not a CUDA version with its minor number, from {OLDEST_CUDA_MAJOR}.0 on, '
+            'such as "12.4" or "cu124", nor "cpu"'
+        )
+    return f"{found[1] or found[3]}.{found[2] or found[4]}"
+
+
+def parse_torch(text: str) -> str:
+    """A release as written: `2.5.1`, or `2.5` for the newest 2.5.x."""
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        version = None
+    if version is None or version.epoch or len(version.release) not in (2, 3):
+        raise ValueError(f'"{text}" is not a torch version such as "2.5.1"')
+    if version.local:
+        raise ValueError(f'"{text}" has a label: write "{version.public}", and set `cuda`')
+    return str(version)
+
+
+def parse_platform(text: str) -> str:
+    """A platform tag, or just its processor."""
+    name = text.strip().lower().replace("-", "_").removeprefix("manylinux_2_28_")
+    if name not in _PROCESSORS:
+        raise ValueError(f'"{text}" is not one of the platforms {" and ".join(PLATFORMS)}')
+    return f"manylinux_2_28_{_PROCESSORS[name]}"
+
+
+def parse_size(text: str) -> int:
+    """Bytes. `MB` counts in thousands and `MiB` in 1024s; a bare number is bytes."""
+    found = _match(_NUMBER + r" *(?:([kmgt])(i?))?b?", text)
+    if not found:
+        raise ValueError(f'"{text}" is not a size such as "850MB" or "1.5GiB"')
+    power = "kmgt".index(found[2]) + 1 if found[2] else 0
+    return int(Decimal(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from `90s`, `45m`, `1h30m` or `7d`; a bare number is seconds."""
+    if _match(_NUMBER, text):
+        return float(text)
+    part = _NUMBER + r" *([a-z]+) *"
+    parts = re.findall(part, text.lower()) if _match(f"(?:{part})+", text) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f'"{text}" is not a duration such as "90s", "45m", "1h30m" or "7d"')
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
