@@ -1,0 +1,1 @@
+"""The Docker daemon: finding it, and what its containers need from this host."""

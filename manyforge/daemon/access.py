@@ -1,0 +1,162 @@
+"""How this host reaches package indexes, in a form that containers can use."""
+
+import configparser
+import contextlib
+import os
+import ssl
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from urllib.parse import unquote, urlsplit
+
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CONDA_SSL_VERIFY",
+)
+_PASSED = (
+    "PIP_DEFAULT_TIMEOUT",
+    "PIP_RETRIES",
+    "UV_HTTP_TIMEOUT",
+    "UV_HTTP_RETRIES",
+    "UV_INDEX_STRATEGY",
+)
+_URL_SCHEMES = ("http://", "https://")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostAccess:
+    env: Mapping[str, str] = field(default_factory=dict)
+    ca_bundle: Path | None = None
+    secrets: tuple[str, ...] = ()  # the passwords and tokens in `env`
+
+    def ca_env(self, path_in_container: PurePath | str) -> dict[str, str]:
+        """The variables that make tools trust a copy of `ca_bundle` at that path."""
+        return dict.fromkeys(_CA_VARIABLES, str(path_in_container)) if self.ca_bundle else {}
+
+
+def host_access() -> HostAccess:
+    pip = _pip_settings()
+    env = {**_proxies(), **_indexes(pip, _uv_settings())}
+    env |= {name: os.environ[name] for name in _PASSED if os.environ.get(name)}
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS")
+    if alias := alias or _conda_alias():
+        env |= {"CONDA_CHANNEL_ALIAS": alias, "MAMBA_CHANNEL_ALIAS": alias}
+    secrets = {secret for value in env.values() for secret in _secrets_in(value)}
+    return HostAccess(env=env, ca_bundle=_ca_bundle(pip), secrets=tuple(sorted(secrets)))
+
+
+def _proxies() -> dict[str, str]:
+    """Both spellings, since tools differ in which they read."""
+    found = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
+    return {key: value for name, value in found.items() if value for key in (name, name.upper())}
+
+
+def _indexes(pip: Mapping[str, str], uv: Mapping[str, str]) -> dict[str, str]:
+    """pip and uv each ignore the other's settings, and a build may use either."""
+    env: dict[str, str] = {}
+    if index := _urls(uv.get("default-index") or uv.get("index-url") or pip.get("index-url", "")):
+        env |= {"PIP_INDEX_URL": index[0], "UV_DEFAULT_INDEX": index[0]}
+    uv_extras = _urls(f"{uv.get('index', '')} {uv.get('extra-index-url', '')}")
+    pip_extras = _urls(pip.get("extra-index-url", ""))
+    if extras := " ".join(dict.fromkeys(uv_extras + pip_extras)):
+        env |= {"PIP_EXTRA_INDEX_URL": extras, "UV_EXTRA_INDEX_URL": extras}
+    links = _urls(f"{uv.get('find-links', '').replace(',', ' ')} {pip.get('find-links', '')}")
+    if links:
+        env |= {"PIP_FIND_LINKS": " ".join(links), "UV_FIND_LINKS": ",".join(links)}
+    if hosts := " ".join(f"{uv.get('insecure-host', '')} {pip.get('trusted-host', '')}".split()):
+        env |= {"PIP_TRUSTED_HOST": hosts, "UV_INSECURE_HOST": hosts}
+    return env
+
+
+def _urls(text: str) -> list[str]:
+    """Folders of this host mean nothing in a container. uv allows `name=URL`."""
+    words = (
+        word if word.startswith(_URL_SCHEMES) else word.partition("=")[2] for word in text.split()
+    )
+    return [word for word in words if word.startswith(_URL_SCHEMES)]
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _variables(prefix: str) -> dict[str, str]:
+    return {
+        name.removeprefix(prefix).lower().replace("_", "-"): value
+        for name, value in os.environ.items()
+        if name.startswith(prefix) and value
+    }
+
+
+def _pip_settings() -> dict[str, str]:
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    files = [
+        Path("/etc/xdg/pip/pip.conf"),
+        Path("/etc/pip.conf"),
+        Path.home() / ".pip/pip.conf",
+        Path.home() / "Library/Application Support/pip/pip.conf",
+        _config_home() / "pip/pip.conf",
+        Path(sys.prefix) / "pip.conf",
+        *([Path(chosen)] if chosen else []),
+    ]
+    settings: dict[str, str] = {}
+    for file in files if chosen != os.devnull else ():
+        parser = configparser.RawConfigParser()
+        with contextlib.suppress(configparser.Error, UnicodeError):
+            parser.read(file, encoding="utf-8")
+        for section in filter(parser.has_section, ("global", "install")):
+            settings |= {key.replace("_", "-"): value for key, value in parser.items(section)}
+    return settings | _variables("PIP_")
+
+
+def _uv_settings() -> dict[str, str]:
+    settings: dict[str, str] = {}
+    files = (Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml")
+    for file in () if os.environ.get("UV_NO_CONFIG") else files:
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            document = tomllib.loads(file.read_text(encoding="utf-8"))
+            if "index-url" in document:
+                settings["index-url"] = str(document["index-url"])
+            for index in document.get("index", ()):
+                if index.get("default"):
+                    settings["index-url"] = str(index["url"])
+                elif not index.get("explicit"):
+                    settings["index"] = f"{settings.get('index', '')} {index['url']}"
+    return settings | _variables("UV_")
+
+
+def _conda_alias() -> str | None:
+    for file in (Path.home() / ".mambarc", Path.home() / ".condarc", Path("/etc/conda/.condarc")):
+        with contextlib.suppress(OSError, UnicodeError):
+            for line in file.read_text(encoding="utf-8").splitlines():
+                key, _, value = line.partition(":")
+                if key == "channel_alias" and (
+                    urls := _urls(value.replace('"', " ").replace("'", " "))
+                ):
+                    return urls[0]
+    return None
+
+
+def _ca_bundle(pip: Mapping[str, str]) -> Path | None:
+    """The bundle that the user chose, else the system's, which holds a company's own CA."""
+    named = [os.environ.get(name) for name in _CA_VARIABLES]
+    for candidate in (*named, pip.get("cert"), ssl.get_default_verify_paths().cafile):
+        if candidate and Path(candidate).is_file():
+            return Path(candidate).absolute()
+    return None
+
+
+def _secrets_in(value: str) -> Iterator[str]:
+    for word in value.replace(",", " ").split():
+        with contextlib.suppress(ValueError):
+            url = urlsplit(word if "://" in word else f"//{word}")
+            # A token often stands alone in the place of the user's name.
+            if secret := url.password or url.username:
+                yield from (secret, unquote(secret))

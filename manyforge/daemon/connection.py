@@ -1,0 +1,128 @@
+"""A connection to the daemon, and what the daemon has."""
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+from docker.errors import DockerException
+from docker.types import DeviceRequest
+
+from manyforge.daemon.endpoint import Endpoint, choose_endpoint
+from manyforge.errors import UnfitEnvironment
+
+# Committing or removing a container with gigabytes in it is slow on some storage drivers.
+REQUEST_TIMEOUT = 1800
+GREETING_TIMEOUT = 30
+_ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
+_CDI_GPUS = "nvidia.com/gpu=all"
+
+
+class Daemon:
+    """Safe to use from several threads."""
+
+    def __init__(
+        self, endpoint: Endpoint, *, version: Mapping[str, Any], info: Mapping[str, Any]
+    ) -> None:
+        self.endpoint = endpoint
+        self.version = version
+        self.info = info
+        self.arch: str = _ARCHES.get(info["Architecture"], info["Architecture"])
+        self.cores: int = info["NCPU"]
+        self.memory: int = info["MemTotal"]
+        self._clients = threading.local()
+
+    @property
+    def api(self) -> APIClient:
+        """This thread's client."""
+        if not hasattr(self._clients, "api"):
+            self._clients.api = _client(self.endpoint, self.version["ApiVersion"], REQUEST_TIMEOUT)
+        client: APIClient = self._clients.api
+        return client
+
+    @property
+    def is_podman(self) -> bool:
+        return any("Podman" in part.get("Name", "") for part in self.version.get("Components", ()))
+
+    @property
+    def shares_kernel(self) -> bool:
+        """False for remote daemons and for those in a virtual machine, such as Docker Desktop."""
+        same_kernel = self.info.get("KernelVersion") == os.uname().release
+        return self.endpoint.is_local and sys.platform == "linux" and same_kernel
+
+    def has_gpu(self) -> bool:
+        offered = "nvidia" in (self.info.get("Runtimes") or {}) or self._lists_cdi_gpus()
+        if not self.shares_kernel:
+            return offered
+        # A runtime may be registered with no card behind it, and the hook works unregistered.
+        card = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
+        return card and (offered or shutil.which("nvidia-container-runtime-hook") is not None)
+
+    def gpu_requests(self) -> list[DeviceRequest]:
+        if self.is_podman or self._lists_cdi_gpus():
+            return [DeviceRequest(driver="cdi", device_ids=[_CDI_GPUS])]
+        return [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+
+    def _lists_cdi_gpus(self) -> bool:
+        return any(
+            device.get("ID") == _CDI_GPUS for device in self.info.get("DiscoveredDevices") or ()
+        )
+
+
+def docker_platform(arch: str) -> str:
+    """`aarch64` -> `linux/arm64`."""
+    return "linux/" + {ours: theirs for theirs, ours in _ARCHES.items()}.get(arch, arch)
+
+
+def image_arch(details: Mapping[str, Any]) -> str:
+    """The processor of an inspected image, as platform tags name it."""
+    return str(_ARCHES.get(details["Architecture"], details["Architecture"]))
+
+
+def connect() -> Daemon:
+    endpoint = choose_endpoint()
+    try:
+        with _client(endpoint, "auto", GREETING_TIMEOUT) as api:
+            daemon = Daemon(endpoint, version=api.version(), info=api.info())
+    except (DockerException, OSError, ValueError, KeyError, TypeError) as error:
+        raise unreachable(endpoint, error) from error
+    if daemon.info.get("OSType", "linux") != "linux":
+        raise UnfitEnvironment(
+            f"the Docker daemon at {endpoint} runs {daemon.info['OSType']} containers",
+            next_step="switch it to Linux containers",
+        )
+    return daemon
+
+
+def unreachable(endpoint: Endpoint, error: BaseException) -> UnfitEnvironment:
+    root = _root_cause(error)
+    if isinstance(root, PermissionError):
+        remedy = "join the group `docker` and log in again, or use a rootless daemon"
+    else:
+        remedy = "start the daemon, or point DOCKER_HOST or `docker context use` at one that runs"
+    detail = getattr(root, "strerror", None) or str(root)
+    return UnfitEnvironment(f"no Docker daemon answers at {endpoint}: {detail}", next_step=remedy)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return error
+
+
+def _client(endpoint: Endpoint, version: str, timeout: int) -> APIClient:
+    api = APIClient(
+        base_url=endpoint.address,
+        version=version,
+        timeout=timeout,
+        tls=endpoint.tls or False,
+        use_ssh_client=endpoint.address.startswith("ssh:"),
+    )
+    if endpoint.is_local or endpoint.tls:
+        # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.
+        api.trust_env = False
+    return api
