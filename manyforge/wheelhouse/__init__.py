@@ -1,0 +1,1 @@
+"""The output folder: its files, its manifest and its report."""

@@ -1,0 +1,169 @@
+"""The output folder of one run, or of one merge."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from manyforge.errors import ForgeError, UsageError
+from manyforge.files import write_whole
+from manyforge.plan.job import Job, Plan
+from manyforge.results import Artifact, JobResult
+from manyforge.wheelhouse.claims import Claims
+from manyforge.wheelhouse.github import append_summary
+from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
+from manyforge.wheelhouse.manifest import (
+    LOGS,
+    MANIFEST,
+    REJECTED,
+    JobRecord,
+    Manifest,
+    is_plain_name,
+    read_manifest,
+)
+from manyforge.wheelhouse.records import record_of, unfinished
+from manyforge.wheelhouse.report import TITLE, report
+from manyforge.wheelhouse.staging import STATE, Staging, holds
+
+REPORT = "report.md"
+_OURS = (".gitignore", STATE, "*.whl", "*.tar.gz", MANIFEST, REPORT, LOGS, REJECTED, DISPLACED)
+
+# Writing the manifest takes time in step with its length. A long one is therefore written for
+# several jobs together when they finish in a rush, as they do when all come from the cache.
+_SHORT_MANIFEST = 200
+_WRITES_IN_A_RUSH = 10
+_RUSH_SECONDS = 5.0
+
+
+class Wheelhouse:
+    """Call `begin`, then `record` for each job, then `finish`, all from one thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._ledger = Ledger(path)
+        self._claims = Claims()
+        self._staging: Staging | None = None
+        self._arrivals: list[Arrival] = []
+        self._written_at = 0.0
+        self._lendable: dict[str, JobRecord] | None = None
+
+    def log_path(self, job_id: str) -> Path:
+        return self.path / LOGS / f"{job_id}.txt"
+
+    def artifacts_of(self, job: Job) -> tuple[tuple[Artifact, Path], ...]:
+        """What an earlier run made for this job; nothing unless all of it is there, unchanged."""
+        if self._lendable is None:
+            jobs = read_manifest(self.path).jobs if (self.path / MANIFEST).exists() else ()
+            self._lendable = {record.id: record for record in jobs if record.ok}
+        candidates = [self._lendable[job.id]] if job.id in self._lendable else []
+        for record in candidates or self._lendable.values():
+            if _same_cell(record, job):
+                found = tuple((item, self.path / item.file) for item in record.artifacts)
+                return found if all(holds(path, item) for item, path in found) else ()
+        return ()
+
+    def begin(self, plan: Plan) -> None:
+        self.expect(map(unfinished, plan.jobs))
+
+    def expect(self, records: Iterable[JobRecord]) -> None:
+        """Open the folder and list these jobs as unfinished, which is how a kill leaves them."""
+        if os.path.lexists(self.path) and not self.path.is_dir():
+            raise UsageError(
+                f"the output folder {self.path} is not a folder",
+                next_step="name another with --output",
+            )
+        if (self.path / MANIFEST).exists():
+            read_manifest(self.path)  # refuse before anything is written
+        self._hide_from_git()
+        (self.path / LOGS).mkdir(exist_ok=True)
+        with self._ledger.held():
+            self._staging = Staging(self.path)
+            if self._has_our_report():
+                (self.path / REPORT).unlink()  # it speaks of results that are being replaced
+            self._ledger.expect(records)
+        self._written_at = time.monotonic()
+
+    def record(self, result: JobResult, files: Mapping[str, Path]) -> JobResult:
+        """Take in a job's files, given by SHA-256. Return the result as the manifest has it."""
+        for item in result.artifacts + result.rejected:
+            if not is_plain_name(item.file) or item.file in _OURS:
+                raise ForgeError(
+                    f"job {result.job.id} gave a file named {item.file!r}",
+                    next_step="make its build write a wheel or an sdist with a usual name",
+                )
+        stored = self.add(record_of(result), files)
+        return replace(
+            result,
+            status=stored.status,
+            artifacts=stored.artifacts,
+            rejected=stored.rejected,
+            failure=stored.failure,
+            warnings=stored.warnings,
+        )
+
+    def add(self, record: JobRecord, files: Mapping[str, Path]) -> JobRecord:
+        assert self._staging, "begin() comes first"
+        own = record.artifacts  # a pure wheel may be swapped for another job's, which is there
+        record = self._claims.settle(record)
+        staged = {
+            path: self._staging.add(files[item.sha256], item, self.path / path)
+            for path, item in record.files().items()
+            if item in record.rejected or item in own
+        }
+        self._arrivals.append(Arrival(record, staged))
+        if not self._is_due():
+            return record
+        self._admit()
+        return self._ledger.jobs[record.id]
+
+    def finish(self) -> Manifest:
+        """Write the report. Also right after an error or an interruption."""
+        try:
+            self._admit()
+            with self._ledger.held():
+                manifest = self._ledger.manifest()
+                text = report(manifest)
+                if os.path.lexists(self.path / REPORT) and not self._has_our_report():
+                    self._ledger.displace(REPORT)
+                write_whole(self.path / REPORT, text.encode())
+        finally:
+            if self._staging:
+                self._staging.close()
+        append_summary(text)
+        return manifest
+
+    def _is_due(self) -> bool:
+        listed = len(self._ledger.jobs)
+        return (
+            listed <= _SHORT_MANIFEST
+            or len(self._arrivals) * _WRITES_IN_A_RUSH >= listed
+            or time.monotonic() - self._written_at >= _RUSH_SECONDS
+        )
+
+    def _admit(self) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        if arrivals:
+            with self._ledger.held():
+                self._ledger.admit(arrivals)
+            self._written_at = time.monotonic()
+
+    def _has_our_report(self) -> bool:
+        path = self.path / REPORT
+        return path.is_file() and path.read_bytes().startswith(TITLE.encode())
+
+    def _hide_from_git(self) -> None:
+        if os.path.lexists(self.path / ".gitignore"):
+            return
+        shared = self.path.is_dir() and any(self.path.iterdir())
+        patterns = [f"/{name}" for name in _OURS] if shared else ["*"]
+        write_whole(self.path / ".gitignore", "".join(f"{line}\n" for line in patterns).encode())
+
+
+def _same_cell(record: JobRecord, job: Job) -> bool:
+    for_each_python = job.build == "wheel" and job.tag != "py3-none"
+    return (
+        (record.stage, record.platform, record.cuda) == (job.stage, job.platform, job.cuda)
+        and record.torch == job.torch
+        and (not for_each_python or set(job.pythons) <= {record.python, *record.pythons})
+    )

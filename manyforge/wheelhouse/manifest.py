@@ -1,0 +1,195 @@
+"""`manifest.json`: what each job made, and how. docs/wheelhouse.md describes the format."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from manyforge.errors import UsageError
+from manyforge.files import write_whole
+from manyforge.plan.job import DEFAULT_MAX_SIZE, CudaRuntime, Job
+from manyforge.results import (
+    Artifact,
+    CompileStats,
+    Failure,
+    FileReport,
+    Provenance,
+    Status,
+    Trial,
+)
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+REJECTED = "rejected"
+LOGS = "logs"
+
+Document = TypeVar("Document")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFacts:
+    """The fields of `Job` that are stored. Commands and variables are not: they hold secrets."""
+
+    id: str
+    stage: str
+    platform: str
+    python: str
+    cuda: str
+    torch: str | None = None
+    needs: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    build: Literal["wheel", "sdist"] = "wheel"
+    tag: Literal["py3-none", "abi3"] | None = None
+    toolkit: str | None = None
+    torch_index: str | None = None
+    cuda_runtime: CudaRuntime = "system"
+    cuda_libs: tuple[str, ...] = ()
+    gpu_archs: tuple[str, ...] = ()
+    gpu_archs_promised: bool = False
+    frameworks: tuple[str, ...] = ()
+    local_version: str = ""
+    max_size: int = DEFAULT_MAX_SIZE
+    ignore_checks: tuple[str, ...] = ()
+
+    def as_job(self) -> Job:
+        return Job(**{**facts_of(self), "pythons": self.pythons or (self.python,)})
+
+
+def facts_of(job: Job | JobFacts) -> dict[str, Any]:
+    return {fact.name: getattr(job, fact.name) for fact in fields(JobFacts)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRecord(JobFacts):
+    status: Status
+    seconds: float = 0.0
+    artifacts: tuple[Artifact, ...] = ()
+    rejected: tuple[Artifact, ...] = ()  # named from the folder `rejected`
+    earlier: tuple[Artifact, ...] = ()  # of a past run; kept until this job has a new result
+    failure: Failure | None = None
+    warnings: tuple[str, ...] = ()
+    steps: Mapping[str, float] = field(default_factory=dict)
+    rebuild_reason: str = ""
+    compiles: CompileStats = field(default_factory=CompileStats)
+    provenance: Provenance = field(default_factory=Provenance)
+    reports: tuple[FileReport, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("built", "cached")
+
+    def files(self) -> dict[str, Artifact]:
+        """All that is listed for this job, by its path in the wheelhouse."""
+        listed = {item.file: item for item in self.earlier + self.artifacts}
+        return listed | {f"{REJECTED}/{item.file}": item for item in self.rejected}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    jobs: tuple[JobRecord, ...]
+    # Files on their way in or out. They may be absent, and the next run removes them.
+    moving: tuple[Artifact, ...] = ()
+
+    def incomplete(self) -> tuple[str, ...]:
+        """Why this wheelhouse is not a whole release; empty if it is one."""
+        if not self.jobs:
+            return ("the manifest lists no job",)
+        unfinished = (_why_unfinished(job) for job in self.jobs if not job.ok)
+        return (*unfinished, *self._mixed_versions())
+
+    def _mixed_versions(self) -> Iterator[str]:
+        """A narrowed rerun after a change of version leaves the old version's files behind."""
+        seen: dict[str, dict[str, JobRecord]] = defaultdict(dict)
+        for job in self.jobs:
+            for item in job.artifacts:
+                if item.file.endswith(".whl") and item.file.count("-") >= 4:
+                    name, version = item.file.split("-")[:2]
+                    seen[name].setdefault(version.partition("+")[0], job)
+        for name, jobs in seen.items():
+            if len({job.provenance.source for job in jobs.values()}) > 1:
+                versions = " and ".join(f"{version} (job {j.id})" for version, j in jobs.items())
+                yield f"{name} is there as {versions}, built from different sources"
+
+
+def _why_unfinished(job: JobRecord) -> str:
+    said = {"failed": "failed", "blocked": "was blocked"}.get(job.status, "did not finish")
+    cause = job.failure.cause.partition("\n")[0] if job.failure else ""
+    return f"job {job.id} {said}" + (f": {cause}" if cause else "")
+
+
+@cache
+def _adapter() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    left_out = None if manifest.moving else {"moving"}
+    write_whole(
+        folder / MANIFEST, _adapter().dump_json(manifest, indent=2, exclude=left_out) + b"\n"
+    )
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"{folder} is not a wheelhouse: it has no {MANIFEST}",
+            next_step="name a folder that `manyforge run` or `manyforge merge` wrote",
+        ) from None
+    remedy = "move that file away, or use another folder; nothing was changed"
+    manifest = parse_document(data, _adapter(), path, "manifest", remedy)
+    if problem := next(_wrong_names(manifest), None):
+        raise UsageError(f"{path} is not a manyforge manifest: {problem}", next_step=remedy)
+    return manifest
+
+
+def parse_document(
+    data: bytes, adapter: TypeAdapter[Document], path: Path, kind: str, remedy: str
+) -> Document:
+    """Read one of our JSON documents, whose format is judged before its content."""
+    try:
+        document = json.loads(data)
+        version = document.get("format") if isinstance(document, dict) else None
+        if type(version) is not int or version < 1:
+            raise ValueError('it has no "format" number')
+        if version > FORMAT:
+            raise UsageError(
+                f"{path} has format {version}, and this manyforge reads format {FORMAT}",
+                next_step="upgrade manyforge; nothing was changed",
+            )
+        return adapter.validate_python(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise UsageError(f"{path} is not a manyforge {kind}: {problem}", next_step=remedy)
+
+
+def is_plain_name(name: str) -> bool:
+    return bool(name) and name.isprintable() and not name.startswith(".") and "/" not in name
+
+
+def _wrong_names(manifest: Manifest) -> Iterator[str]:
+    """Names from a manifest become paths, so none may lead out of the folder."""
+    ids: set[str] = set()
+    paths = [item.file for item in manifest.moving]
+    for job in manifest.jobs:
+        if job.id in ids:
+            yield f"it lists the job {job.id!r} twice"
+        ids.add(job.id)
+        names = (job.id, *(item.file for item in job.artifacts + job.earlier))
+        yield from (f"{name!r} is not a plain name" for name in names if not is_plain_name(name))
+        paths += job.files()
+    for path in paths:
+        if not all(map(is_plain_name, path.split("/"))):
+            yield f"{path!r} is not inside the folder"

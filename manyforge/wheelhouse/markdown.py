@@ -1,0 +1,31 @@
+"""Markdown in which names, messages and compiler output stay text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+# An underscore inside a word starts no emphasis, and names are easier to search for without `\`.
+_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
+
+
+def text(value: str) -> str:
+    """One line, fit for a table's cell or a list's item."""
+    line = " ".join(_TERMINAL_CODES.sub("", value).split())
+    return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)
+
+
+def block(value: str) -> str:
+    value = _TERMINAL_CODES.sub("", value)
+    longest = max(map(len, re.findall("`+", value)), default=0)
+    fence = "`" * max(3, longest + 1)
+    return f"{fence}text\n{value.rstrip()}\n{fence}"
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {text(item)}" for item in items)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,0 +1,69 @@
+"""From a job's result to its entry in the manifest, and what later becomes of an entry."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from manyforge.plan.job import Job
+from manyforge.results import Failure, JobResult
+from manyforge.wheelhouse.manifest import REJECTED, JobRecord, facts_of
+
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+
+
+def record_of(result: JobResult) -> JobRecord:
+    outcome = {item.name: getattr(result, item.name) for item in fields(result)}
+    del outcome["job"]
+    outcome["seconds"] = round(result.seconds, 3)
+    outcome["steps"] = {step: round(seconds, 3) for step, seconds in result.steps.items()}
+    return JobRecord(**_storable({**facts_of(result.job), **outcome}))
+
+
+def unfinished(job: Job) -> JobRecord:
+    return JobRecord(**_storable(facts_of(job)), status="cancelled")
+
+
+def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:
+    """A job with no new result still answers for its old files, but they are not artifacts."""
+    if before is None:
+        return record
+    return replace(
+        record,
+        earlier=before.artifacts + before.earlier,
+        rejected=record.rejected or before.rejected,
+    )
+
+
+def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRecord:
+    """A job that loses an artifact is no longer finished."""
+    kept = replace(
+        record,
+        artifacts=tuple(item for item in record.artifacts if item.file not in paths),
+        earlier=tuple(item for item in record.earlier if item.file not in paths),
+        rejected=tuple(item for item in record.rejected if f"{REJECTED}/{item.file}" not in paths),
+    )
+    lost = [item.file for item in record.artifacts if item.file in paths]
+    if not lost:
+        return kept
+    failure = Failure(cause=f"{', '.join(lost)} {why}", next_step="run this job again")
+    return replace(
+        kept,
+        status="cancelled",
+        failure=failure,
+        artifacts=(),
+        earlier=kept.artifacts + kept.earlier,
+    )
+
+
+def _storable(value: Any) -> Any:
+    """A copy whose every text is valid UTF-8 and holds no URL's user name or password."""
+    if isinstance(value, str):
+        return _URL_LOGIN.sub("***@", value).encode(errors="replace").decode()
+    if isinstance(value, tuple | list):
+        return tuple(map(_storable, value))
+    if isinstance(value, Mapping):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **_storable(vars(value)))
+    return value

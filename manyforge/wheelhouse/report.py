@@ -1,0 +1,200 @@
+"""`report.md`: the manifest, for people."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from manyforge.results import CompileStats, FileReport, Trial
+from manyforge.wheelhouse.manifest import LOGS, REJECTED, JobRecord, Manifest
+from manyforge.wheelhouse.markdown import block, bullets, table, text
+
+TITLE = "# manyforge report\n"
+_MOST_REASONS = 20
+_WHEEL_COLUMNS = (
+    *("Wheel", "Python", "CUDA", "torch", "cuDNN", "Architectures"),
+    *("Download", "Installed", "What was run", "Result"),
+)
+
+
+def report(manifest: Manifest) -> str:
+    """What needs attention comes first, as a long report is cut in a step summary."""
+    jobs = manifest.jobs
+    sections = {
+        "Failures": _paragraphs(part for job in jobs for part in _failure(job)),
+        "Warnings": bullets(f"{job.id}: {said}" for job in jobs for said in job.warnings),
+        "Wheels": _wheels(jobs),
+        "Source distributions": _sdists(jobs),
+        "Files of an earlier run": bullets(
+            f"{item.file}: kept until job {job.id} finishes, and not published"
+            for job in jobs
+            for item in job.earlier
+        ),
+        "Jobs": table(
+            ("Job", "Status", "Time", "Time by step", "Compiler calls", "Why it was built"),
+            map(_job_row, jobs),
+        ),
+        "Made with": _made_with(jobs),
+    }
+    parts = (f"## {title}\n\n{body}" for title, body in sections.items() if body)
+    return f"{TITLE}\n{_paragraphs([_verdict(manifest), *parts])}\n"
+
+
+def trials_table(
+    trials: Iterable[Trial], reports: Iterable[FileReport], sizes: Mapping[str, int]
+) -> str:
+    """A row for each trial and each untried file of `sizes`, then findings and install notes."""
+    tried = defaultdict(list)
+    for trial in trials:
+        tried[trial.file].append(trial)
+    checked = {report.file: report for report in reports}
+    rows = [
+        _wheel_row(file, trial, checked.get(file), sizes.get(file))
+        for file in dict.fromkeys([*sizes, *tried])
+        for trial in tried.get(file) or [None]
+    ]
+    notes = {
+        "Findings": _findings(checked.values()),
+        "System libraries that users must have": _system_libraries(tried),
+    }
+    parts = (f"### {title}\n\n{body}" for title, body in notes.items() if body)
+    return _paragraphs([table(_WHEEL_COLUMNS, rows) if rows else "", *parts])
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _verdict(manifest: Manifest) -> str:
+    counts = Counter(job.status for job in manifest.jobs)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
+    reasons = list(manifest.incomplete())
+    if not reasons:
+        return f"**Complete.** Jobs: {tally}."
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
+    return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}"
+
+
+def _failure(job: JobRecord) -> Iterator[str]:
+    if job.status != "failed":
+        return
+    yield f"### {text(job.id)}"
+    if job.failure:
+        yield text(job.failure.cause)
+        yield job.failure.excerpt and block(job.failure.excerpt)
+        yield job.failure.next_step and f"Next: {text(job.failure.next_step)}"
+    kept = [f"Rejected: {REJECTED}/{item.file}" for item in job.rejected]
+    yield bullets([*kept, f"Log: {LOGS}/{job.id}.txt"])
+
+
+def _wheels(jobs: Sequence[JobRecord]) -> str:
+    sizes = {
+        item.file.rpartition("/")[2]: item.size
+        for job in jobs
+        if job.status != "cancelled"
+        for item in job.rejected + job.artifacts
+        if item.file.endswith(".whl")
+    }
+    trials = (trial for job in jobs if job.build == "wheel" for trial in job.trials)
+    return trials_table(trials, (report for job in jobs for report in job.reports), sizes)
+
+
+def _sdists(jobs: Sequence[JobRecord]) -> str:
+    rows = []
+    for job in jobs:
+        for item in job.artifacts:
+            if not item.file.endswith(".whl"):
+                rows.append((item.file, _size(item.size), _sdist_outcome(job)))
+    return table(("File", "Download", "Result"), rows) if rows else ""
+
+
+def _sdist_outcome(job: JobRecord) -> str:
+    tried = [trial for trial in job.trials if trial.status != "not run"]
+    if not tried:
+        return "checked; no wheel was built from it"
+    outcomes = (f"Python {trial.python} {_outcome(trial)}" for trial in tried)
+    return f"a wheel was built from it: {'; '.join(outcomes)}"
+
+
+def _wheel_row(
+    file: str, trial: Trial | None, checked: FileReport | None, size: int | None
+) -> Sequence[str]:
+    archs = [*checked.gpu_archs, *(f"{arch} PTX" for arch in checked.ptx_archs)] if checked else []
+    built = (", ".join(archs), _size(size))
+    rejected = "rejected by the checks; " if checked and checked.errors else ""
+    if trial is None:
+        return (file, "", "", "", "", *built, "", "", f"{rejected}not validated")
+    versions = (trial.versions.get(name, "") for name in ("cuda", "torch", "cudnn"))
+    ran = ", ".join(trial.ran) + (
+        f" (with {', '.join(trial.test_with)})" if trial.test_with else ""
+    )
+    python = trial.versions.get("python", trial.python)
+    installed = _size(trial.installed_size)
+    return (file, python, *versions, *built, installed, ran, rejected + _outcome(trial))
+
+
+def _outcome(trial: Trial) -> str:
+    if trial.status != "passed":
+        return ": ".join(filter(None, (trial.status, trial.reason)))
+    if not trial.on_gpu:
+        return "passed: loaded, not run on a GPU"
+    gpu = trial.versions.get("gpu")
+    return "passed: ran on a GPU" + (f" ({gpu})" if gpu else "")
+
+
+def _findings(reports: Iterable[FileReport]) -> str:
+    rows = [
+        (report.file, finding.severity, finding.check, finding.path, finding.message)
+        for report in reports
+        for finding in report.findings
+    ]
+    return table(("File", "Severity", "Check", "Member", "Message"), rows) if rows else ""
+
+
+def _system_libraries(tried: Mapping[str, Sequence[Trial]]) -> str:
+    needs = {
+        file: sorted({library for trial in trials for library in trial.system_libraries})
+        for file, trials in tried.items()
+    }
+    return bullets(f"{file}: {', '.join(names)}" for file, names in needs.items() if names)
+
+
+def _job_row(job: JobRecord) -> Sequence[str]:
+    steps = ", ".join(f"{step} {_duration(seconds)}" for step, seconds in job.steps.items())
+    time = _duration(job.seconds) if job.seconds else ""
+    return (job.id, job.status, time, steps, _compiles(job.compiles), job.rebuild_reason)
+
+
+def _compiles(stats: CompileStats) -> str:
+    reasons = ", ".join(f"{reason}: {count}" for reason, count in stats.reasons.items())
+    counts = {
+        "compiled" + (f" ({reasons})" if reasons else ""): stats.compiled,
+        "from the cache": stats.cached,
+        "shared between Pythons": stats.shared,
+        "passed through": stats.passed_through,
+    }
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+
+
+def _made_with(jobs: Sequence[JobRecord]) -> str:
+    groups = defaultdict(list)
+    for job in jobs:
+        made = job.provenance
+        if made.image or made.commit or made.tools:
+            tools = ", ".join(f"{name} {version}" for name, version in made.tools.items())
+            groups[(made.commit or "")[:12], made.source[:12], made.image, tools].append(job.id)
+    rows = [(", ".join(ids), *facts) for facts, ids in groups.items()]
+    return table(("Jobs", "Commit", "Source", "Image", "Tools"), rows) if rows else ""
+
+
+def _size(size: int | None) -> str:
+    if not size:
+        return ""
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"

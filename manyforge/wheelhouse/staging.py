@@ -1,0 +1,92 @@
+"""A run's hidden folder in the wheelhouse, where files wait until they are whole and listed."""
+
+import errno
+import fcntl
+import os
+import secrets
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from manyforge.errors import ForgeError
+from manyforge.files import PARTIAL_SUFFIX, disk_full, sha256_of
+from manyforge.results import Artifact
+
+STATE = ".manyforge"
+_FICLONE = 0x40049409
+
+
+def holds(path: Path, artifact: Artifact) -> bool:
+    return has_size_of(path, artifact) and sha256_of(path) == artifact.sha256
+
+
+def has_size_of(path: Path, artifact: Artifact) -> bool:
+    return path.is_file() and path.stat().st_size == artifact.size
+
+
+class Staging:
+    """Make it while holding the wheelhouse's lock, as it clears away what dead runs left."""
+
+    def __init__(self, wheelhouse: Path) -> None:
+        _sweep(wheelhouse)
+        self._folder = wheelhouse / STATE / f"run-{secrets.token_hex(8)}"
+        self._folder.mkdir(parents=True)
+        self._alive = (self._folder / "alive").open("a")
+        fcntl.flock(self._alive, fcntl.LOCK_EX)
+
+    def add(self, source: Path, artifact: Artifact, target: Path) -> Path:
+        """Return a file of our own with the artifact's bytes, ready to be renamed to `target`."""
+        staged = self._folder / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
+        if _link_if_same(target, artifact, staged):
+            return staged
+        try:
+            _copy(source, staged)
+        except OSError as error:
+            staged.unlink(missing_ok=True)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise disk_full(target) from error
+            raise
+        if not holds(staged, artifact):
+            staged.unlink()
+            raise ForgeError(
+                f"{source} does not hold the bytes of {artifact.file}",
+                next_step="build it again with --rebuild",
+            )
+        return staged
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._alive.close()
+
+
+def _link_if_same(target: Path, artifact: Artifact, staged: Path) -> bool:
+    """The link keeps those bytes for us, should another run replace `target` meanwhile."""
+    try:
+        # A file with other links could be altered through them, so it is replaced by a copy.
+        if target.is_symlink() or target.stat().st_nlink > 1 or not has_size_of(target, artifact):
+            return False
+        os.link(target, staged)
+    except OSError:
+        return False
+    if holds(staged, artifact):
+        return True
+    staged.unlink()
+    return False
+
+
+def _copy(source: Path, target: Path) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError), source.open("rb") as original, target.open("wb") as clone:
+            fcntl.ioctl(clone, _FICLONE, original.fileno())
+            return
+    shutil.copyfile(source, target)
+
+
+def _sweep(wheelhouse: Path) -> None:
+    for partial in wheelhouse.glob(f".*{PARTIAL_SUFFIX}"):
+        partial.unlink(missing_ok=True)
+    for folder in (wheelhouse / STATE).glob("run-*"):
+        with suppress(OSError), (folder / "alive").open("a") as alive:
+            fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
