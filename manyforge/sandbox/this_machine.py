@@ -1,0 +1,67 @@
+"""This machine, described as an image, for the engine that uses no containers."""
+
+import ctypes
+import os
+import shutil
+import sys
+import sysconfig
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from manyforge.errors import UnfitEnvironment
+from manyforge.images.spec import Image, ImageSpec
+
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_size() -> int:
+    """A CI job's container may have far less than the machine that it runs on."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for limit in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(limit).read_text()))
+    return min(sizes)
+
+
+def gpu_present() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    found = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return found and count.value > 0
+
+
+def build_image(spec: ImageSpec, description: Image | None) -> Image:
+    next_step = "run inside the image that `manyforge image build` names, or use --engine docker"
+    if description is None:
+        raise UnfitEnvironment(
+            "--engine local builds only inside a build image, and this machine is not one",
+            next_step=next_step,
+        )
+    cuda = description.versions.get("cuda", "")
+    if spec.toolkit and not f"{cuda}.".startswith(f"{spec.toolkit}."):
+        has = f"CUDA {cuda}" if cuda else "no CUDA toolkit"
+        raise UnfitEnvironment(
+            f"the job needs CUDA {spec.toolkit}, and this image has {has}", next_step=next_step
+        )
+    if missing := [python for python in spec.pythons if python not in description.pythons]:
+        raise UnfitEnvironment(f"this image has no Python {missing[0]}", next_step=next_step)
+    return description
+
+
+def runtime_image(spec: ImageSpec, description: Image | None) -> Image:
+    if description:
+        return replace(description, tool_python=sys.executable)
+    found = {python: shutil.which(f"python{python}") for python in spec.pythons}
+    threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    found[sysconfig.get_python_version() + threads] = sys.executable
+    return Image(
+        name="this machine",
+        id="",
+        tool_python=sys.executable,
+        pythons={python: path for python, path in found.items() if path},
+        uv=shutil.which("uv"),
+    )
