@@ -1,0 +1,1 @@
+"""The source of a run: which files, from which commit, packed once for every job."""

@@ -1,0 +1,165 @@
+"""Private checkouts, of a commit and of submodules. They only read the user's repository."""
+
+import hashlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import cache_folder, locked
+from manyforge.masking import Masker
+from manyforge.source.git import (
+    Git,
+    GitError,
+    Settings,
+    checkout_at,
+    new_repository,
+    open_repository,
+)
+from manyforge.source.history import GITLINK, read_index
+
+# How the user's repository reaches servers, and how it writes files.
+_ACCESS = r"^(url\.|http\.|credential\.|protocol\.|core\.(sshcommand|gitproxy)$)"
+_CHECKOUT = r"^(remote\..*\.(url|promisor|partialclonefilter)|lfs\.url|core\.(autocrlf|eol))$"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submodule:
+    name: str
+    path: str  # from the top of the repository that holds it
+    commit: str
+    url: str
+    wanted: bool  # False where git is told not to update it
+
+
+def submodule_cache() -> Path:
+    """Holds what was downloaded for submodules that a checkout lacks. Safe to delete."""
+    return cache_folder() / "submodules"
+
+
+def submodules_of(
+    git: Git, commits: dict[str, str], origin: Git, origin_url: str | None = None
+) -> list[Submodule]:
+    """Those of the gitlinks `commits` that `.gitmodules` knows, with `origin`'s overrides."""
+    if not commits:
+        return []
+    declared = dict(git.config(r"^submodule\.", "--file", str(git.top / ".gitmodules")))
+    chosen = declared | dict(origin.config(r"^submodule\..*\.(url|update)$"))
+    base = origin_url or _remote_url(origin)
+    return [
+        Submodule(
+            name=key.removeprefix("submodule.").removesuffix(".path"),
+            path=path,
+            commit=commits[path],
+            url=_absolute_url(key.removesuffix("path") + "url", declared, chosen, base),
+            wanted=chosen.get(key.removesuffix("path") + "update") != "none",
+        )
+        for key, value in declared.items()
+        if key.endswith(".path") and (path := str(PurePosixPath(value))) in commits
+    ]
+
+
+def check_out(
+    origin: Git, commit: str, target: Path, *, within: str = ".", url: str | None = None
+) -> None:
+    """Check `commit` out at `target`, with the submodules that lie in the folder `within`."""
+    inherited = origin.config(f"{_ACCESS}|{_CHECKOUT}", "--local", "--includes")
+    git = new_repository(target, origin.object_format, origin.settings + inherited)
+    _borrow_history(origin, git)
+    git.run("checkout", "--quiet", "--detach", commit)
+    gitlinks = {
+        path: entry.id
+        for path, entry in read_index(git, target).items()
+        if entry.mode == GITLINK and PurePosixPath(path).is_relative_to(within)
+    }
+    for submodule in submodules_of(git, gitlinks, origin, url):
+        if submodule.wanted:
+            check_out_submodule(submodule, origin, target / submodule.path)
+        else:
+            git.run("config", f"submodule.{submodule.name}.update", "none")
+
+
+def check_out_submodule(submodule: Submodule, parent: Git, target: Path) -> None:
+    access = parent.settings + parent.config(_ACCESS, "--local", "--includes")
+    url = parent.ask("ls-remote", "--get-url", "--", submodule.url) or submodule.url
+    try:
+        store = _on_this_machine(submodule, parent, url) or _download(submodule, parent, access)
+        store = Git(store.git_dir, store.top, store.settings + access)
+        check_out(store, submodule.commit, target, url=submodule.url)
+    except GitError as error:
+        raise UnfitEnvironment(
+            Masker().mask(
+                f"cannot fetch the submodule '{submodule.path}' at {submodule.commit[:12]} "
+                f"from '{submodule.url}': {error.cause}"
+            ),
+            next_step=f"run `git submodule update --init` in the checkout, or point the git "
+            f"setting `submodule.{submodule.name}.url` at a copy; if the build does not need it, "
+            f"set `submodule.{submodule.name}.update` to `none`",
+        ) from error
+
+
+def _borrow_history(origin: Git, git: Git) -> None:
+    alternates = git.git_dir / "objects/info/alternates"
+    alternates.parent.mkdir(exist_ok=True)
+    alternates.write_bytes(os.fsencode(origin.common_dir / "objects") + b"\n")
+    if (shallow := origin.common_dir / "shallow").exists():
+        shutil.copyfile(shallow, git.git_dir / "shallow")
+    tags = origin.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
+    git.run("update-ref", "--stdin", feed=tags)
+
+
+def _on_this_machine(submodule: Submodule, parent: Git, url: str) -> Git | None:
+    local = parent.top / (unquote(url[7:]) if url.startswith("file://") else url)
+    places = [(parent.top / submodule.path / ".git", parent.top / submodule.path)]
+    if ".." not in submodule.name.split("/"):
+        kept = (
+            folder / "modules" / submodule.name for folder in (parent.git_dir, parent.common_dir)
+        )
+        places += [(folder, folder) for folder in kept]
+    if url:
+        places += [(local / ".git", local), (local, local)]
+    stores = (open_repository(git_dir, top) for git_dir, top in places)
+    return next((store for store in stores if store and store.commit_of(submodule.commit)), None)
+
+
+def _download(submodule: Submodule, parent: Git, access: Settings) -> Git:
+    # Without its password, so that a token that changes with each CI job finds the same folder.
+    key = hashlib.sha256(os.fsencode(Masker().mask(submodule.url))).hexdigest()[:32]
+    folder = submodule_cache() / key
+    kept = f"refs/complete/{submodule.commit}"  # written last: a killed download does not count
+    with locked(folder.with_suffix(".lock")):
+        store = checkout_at(folder)
+        if store and store.commit_of(kept):
+            return store
+        if store is None or any(store.git_dir.glob("*.lock")):
+            shutil.rmtree(folder, ignore_errors=True)
+        store = new_repository(folder, parent.object_format, access)
+        fetch = ("fetch", "--quiet", "--force", "--update-shallow", "--", submodule.url)
+        try:
+            store.run(*fetch, "refs/heads/*:refs/remotes/source/*", "refs/tags/*:refs/tags/*")
+            if not store.commit_of(submodule.commit):
+                store.run(*fetch, submodule.commit)
+        finally:
+            (store.git_dir / "FETCH_HEAD").unlink(missing_ok=True)  # it names the URL
+        store.run("update-ref", kept, submodule.commit)
+        return Git(store.git_dir, store.top)
+
+
+def _remote_url(git: Git) -> str:
+    urls = dict(git.config(r"^remote\..*\.url$"))
+    return urls.get("remote.origin.url") or next(iter(urls.values()), str(git.top))
+
+
+def _absolute_url(key: str, declared: dict[str, str], chosen: dict[str, str], base: str) -> str:
+    """In `.gitmodules`, and only there, `../name` is relative to the parent's own URL."""
+    url = chosen.get(key, "")
+    if url != declared.get(key) or not url.startswith(("./", "../")):
+        return url
+    base, separator = base.rstrip("/"), "/"
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == "..":
+            base, separator, _ = base.rpartition("/" if "/" in base else ":")
+    return base + separator + url

@@ -1,0 +1,164 @@
+"""Running git on a repository without changing it, whoever owns it."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import disk_full
+from manyforge.masking import Masker
+
+Settings = tuple[tuple[str, str], ...]
+
+# Set while a git hook runs, and then they would point every command at the hook's repository.
+_LOCATION_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "COMMON_DIR", "INDEX_FILE", "NAMESPACE", "PREFIX", "CONFIG"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "SHALLOW_FILE", "GRAFT_FILE"),
+    )
+)
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_PROTOCOL_FROM_USER": "0",
+    "LC_ALL": "C",
+}
+_SETTINGS = (
+    "core.fsmonitor=",
+    f"core.hooksPath={os.devnull}",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.file.allow=always",
+    "submodule.recurse=false",
+)
+
+
+class GitError(UnfitEnvironment):
+    """A git command failed."""
+
+
+@dataclass(frozen=True)
+class Git:
+    """One repository. Naming its folders outright spares it git's test of who owns them."""
+
+    git_dir: Path
+    top: Path
+    settings: Settings = ()
+    private: bool = False  # ours, so git may download into it what a partial clone lacks
+
+    def start(
+        self, *arguments: str, stdin: IO[bytes] | int, cwd: Path | None = None
+    ) -> subprocess.Popen[bytes]:
+        command = ["git", f"--git-dir={self.git_dir}", f"--work-tree={self.top}"]
+        command += [word for setting in _SETTINGS for word in ("-c", setting)]
+        return subprocess.Popen(
+            [*command, *arguments],
+            cwd=cwd or self.top,
+            env=self._environment(),
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def run(self, *arguments: str, cwd: Path | None = None, feed: str = "") -> str:
+        with self.start(*arguments, stdin=subprocess.PIPE, cwd=cwd) as process:
+            output, complaint = process.communicate(os.fsencode(feed))
+        if process.returncode:
+            raise self.error(arguments[0], complaint)
+        return os.fsdecode(output)
+
+    def ask(self, *arguments: str) -> str | None:
+        """The answer, or None where git has none."""
+        try:
+            return self.run(*arguments).removesuffix("\n")
+        except GitError:
+            return None
+
+    def records(self, *arguments: str, cwd: Path | None = None) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return self.run(*arguments, cwd=cwd).split("\0")[:-1]
+
+    def config(self, pattern: str, *source: str) -> Settings:
+        found = self.ask("config", *source, "-z", "--get-regexp", pattern) or ""
+        pairs = (record.partition("\n") for record in found.split("\0")[:-1])
+        return tuple((key, value if separator else "true") for key, separator, value in pairs)
+
+    def commit_of(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+
+    def error(self, command: str, complaint: bytes) -> UnfitEnvironment:
+        said = Masker().mask(" ".join(complaint.decode(errors="replace").split()))
+        if "No space left on device" in said:
+            return disk_full(self.top)
+        return GitError(
+            f"`git {command}` failed: {said}",
+            next_step=f"see that `git status` and `git fsck` work in {self.top}",
+        )
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """Where objects and tags are. A linked worktree shares it with the main one."""
+        return self.top / self.run("rev-parse", "--git-common-dir").removesuffix("\n")
+
+    @cached_property
+    def object_format(self) -> str:
+        return self.ask("config", "--local", "extensions.objectformat") or "sha1"
+
+    def _environment(self) -> dict[str, str]:
+        env = {k: v for k, v in os.environ.items() if k not in _LOCATION_VARIABLES} | _VARIABLES
+        if not self.private:
+            env["GIT_NO_LAZY_FETCH"] = "1"
+        # These may hold credentials, which a command line would show to every user.
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(self.settings, first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | {"GIT_CONFIG_COUNT": str(first + len(self.settings))}
+
+
+def open_repository(git_dir: Path, top: Path) -> Git | None:
+    """The repository at `git_dir`, if there is one and a git program to read it."""
+    if not os.path.exists(git_dir) or not shutil.which("git"):  # noqa: PTH110 (never raises)
+        return None
+    real = Git(git_dir, top).ask("rev-parse", "--absolute-git-dir")
+    if real is None:
+        return None
+    git = Git(Path(real), top)
+    if git.git_dir.stat().st_uid == os.geteuid():
+        return git
+    # git distrusts another user's repository because its settings can name programs to run.
+    filters = git.config(r"^filter\..*\.(clean|smudge|process|required)$", "--local", "--includes")
+    return replace(git, settings=tuple((key, "") for key, _ in filters))
+
+
+def checkout_at(folder: Path) -> Git | None:
+    return open_repository(folder / ".git", folder)
+
+
+def top_of(folder: Path) -> Path | None:
+    """The nearest folder, from this one upwards, that has a `.git`."""
+    ceilings = os.environ.get("GIT_CEILING_DIRECTORIES", "").split(os.pathsep)
+    for candidate in (folder, *folder.parents):
+        if candidate != folder and str(candidate) in ceilings:
+            break
+        if os.path.lexists(candidate / ".git"):
+            return candidate
+    return None
+
+
+def checkout_around(folder: Path) -> Git | None:
+    top = top_of(folder)
+    return checkout_at(top) if top else None
+
+
+def new_repository(top: Path, object_format: str, settings: Settings) -> Git:
+    top.mkdir(parents=True, exist_ok=True)
+    git = Git(top / ".git", top, settings, private=True)
+    chosen = [] if object_format == "sha1" else [f"--object-format={object_format}"]
+    git.run("init", "--quiet", "--template=", *chosen)
+    return git

@@ -1,0 +1,72 @@
+"""Symbolic links that leave the project, and would point at nothing in a container."""
+
+import os
+import posixpath
+from pathlib import Path
+
+from manyforge.source.collect import Collector
+from manyforge.source.git import Git
+from manyforge.source.history import read_index, read_untracked
+from manyforge.source.members import LINK, Member, parents_of
+
+
+def settle_links(collector: Collector, project: Path, git: Git | None) -> list[str]:
+    """Make links work in the packed source where that is safe, and warn of the rest.
+
+    What the repository around the project holds is copied in the link's place. Anything else
+    on this machine is copied only when `include` asks for it.
+    """
+    _drop_what_lies_behind_links(collector.members)
+    return _settle(collector, project, git, "", (project,))
+
+
+def _settle(
+    collector: Collector, project: Path, git: Git | None, prefix: str, within: tuple[Path, ...]
+) -> list[str]:
+    warnings = []
+    links = [
+        (n, m) for n, m in collector.members.items() if m.mode == LINK and n.startswith(prefix)
+    ]
+    for name, link in sorted(links):
+        if _stays_inside(name.removeprefix(prefix), link.content):
+            continue
+        real = Path(os.path.realpath(link.origin if isinstance(link.origin, str) else ""))
+        if real.is_relative_to(project):
+            target = os.path.relpath(real, (project / name).parent)
+            collector.members[name] = link._replace(content=target)
+        elif not (git and _holds(git, real)) or any(f.is_relative_to(real) for f in within):
+            warnings.append(
+                f"the link '{name}' points out of the project, to '{link.content}', and the build "
+                f"gets only the link; to copy what it points to, add '{name}' to `include`"
+            )
+        elif real.is_dir():
+            del collector.members[name]
+            count = len(collector.repositories)
+            collector.add_folder(real, f"{name}/", git)
+            del collector.repositories[count:]  # a copy is plain files
+            warnings += _settle(collector, project, git, f"{name}/", (*within, real))
+        else:
+            collector.add_file(str(real), name)
+    return warnings
+
+
+def _stays_inside(name: str, target: str) -> bool:
+    place = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
+    return not f"{place}/".startswith(("/", "../"))
+
+
+def _holds(git: Git, path: Path) -> bool:
+    """Whether git tracks or would track that file, or a file in that folder."""
+    if not path.is_relative_to(git.top) or ".git" in path.parts or not path.exists():
+        return False
+    folder = path if path.is_dir() else path.parent
+    files = {*read_index(git, folder), *read_untracked(git, folder)}
+    return bool(files) if path.is_dir() else path.name in files
+
+
+def _drop_what_lies_behind_links(members: dict[str, Member]) -> None:
+    """git still lists the files of a tracked folder that has been replaced by a link."""
+    links = {name for name, member in members.items() if member.mode == LINK}
+    if links:
+        for name in [name for name in members if not links.isdisjoint(parents_of(name))]:
+            del members[name]

@@ -1,0 +1,147 @@
+"""The source at one moment: a digest at once, and a tar when a job needs one."""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from manyforge.errors import UsageError
+from manyforge.files import cache_folder, disk_full
+from manyforge.source.collect import Collector
+from manyforge.source.git import checkout_around, top_of
+from manyforge.source.gitdir import git_members
+from manyforge.source.history import GITLINK, Repository
+from manyforge.source.links import settle_links
+from manyforge.source.members import Member, write_tar
+from manyforge.source.versions import version_warnings
+
+# 2 January 1980: the first day that a zip file can record in every time zone.
+EARLIEST_EPOCH = 315_619_200
+_LATEST_EPOCH = 2**32 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    digest: str
+    commit: str | None
+    epoch: int
+    warnings: tuple[str, ...]
+    members: Mapping[str, Member] = field(repr=False)
+    repositories: tuple[Repository, ...] = field(repr=False)
+    included: tuple[str, ...] = field(repr=False)  # members that only `include` brought in
+
+    def pack(self, target: Path) -> None:
+        """Write the tar that `digest` stands for, or fail and write nothing."""
+        heads = {repository.prefix: repository.history.commit for repository in self.repositories}
+        members = dict(self.members)
+        with TemporaryDirectory(prefix="manyforge-pack-") as scratch:
+            try:
+                for repository in self.repositories:
+                    members |= git_members(
+                        repository,
+                        self.members,
+                        heads=heads,
+                        ignored=list(self.included),
+                        epoch=self.epoch,
+                        scratch=Path(scratch),
+                    )
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise disk_full(Path(scratch).parent) from error
+                raise
+            write_tar(members, target, self.epoch)
+
+
+@contextmanager
+def take_snapshot(
+    tree: Path,
+    *,
+    include: Sequence[str] = (),
+    leave_out: Sequence[Path] = (),
+    include_from: Path | None = None,
+) -> Iterator[Snapshot]:
+    """Read the source in `tree`. `include` is looked up in `include_from`, if that is given."""
+    tree = tree.resolve()
+    checkout = include_from.resolve() if include_from else tree
+    chosen_epoch = _chosen_epoch()
+    with TemporaryDirectory(prefix="manyforge-source-") as scratch:
+        private = Path(scratch).resolve()
+        collector = Collector(private, _left_out(leave_out, tree, checkout, private))
+        git = checkout_around(tree)
+        collector.add_folder(tree, "", git)
+        warnings = [] if git else _unread_repository(tree)
+
+        chosen_by_git = set(collector.members)
+        for pattern in dict.fromkeys(include):
+            if not collector.add_included(pattern, checkout):
+                warnings.append(f"`include` has '{pattern}', which matches nothing in {checkout}")
+        warnings += settle_links(collector, tree, git)
+        members, repositories = collector.members, collector.repositories
+        warnings += version_warnings(members, repositories)
+
+        own = next((each.history for each in repositories if not each.prefix), None)
+        epoch = max(EARLIEST_EPOCH, (own and own.time) or 0)
+        epoch = epoch if chosen_epoch is None else chosen_epoch
+        included = tuple(sorted(members.keys() - chosen_by_git))
+        yield Snapshot(
+            digest=_digest(members, repositories, included, epoch),
+            commit=own.commit if own else None,
+            epoch=epoch,
+            warnings=tuple(warnings),
+            members=members,
+            repositories=tuple(repositories),
+            included=included,
+        )
+
+
+def _left_out(folders: Sequence[Path], tree: Path, checkout: Path, ours: Path) -> tuple[str, ...]:
+    """CI systems want caches inside the checkout, so ours is left out too."""
+    real = [folder.resolve() for folder in (*folders, cache_folder())]
+    real += [tree / path.relative_to(checkout) for path in real if path.is_relative_to(checkout)]
+    needed = (tree, checkout, ours)
+    return tuple(f"{path}/" for path in real if not any(n.is_relative_to(path) for n in needed))
+
+
+def _unread_repository(tree: Path) -> list[str]:
+    top = top_of(tree)
+    if top is None:
+        return []
+    why = "git cannot read it" if shutil.which("git") else "git is not installed"
+    return [
+        f"{top} has a `.git`, but {why}: the build gets the folder's files, also ignored ones, "
+        "and no commit, tags or missing submodules"
+    ]
+
+
+def _chosen_epoch() -> int | None:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
+    if not text:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= _LATEST_EPOCH):
+        raise UsageError(
+            f"SOURCE_DATE_EPOCH is '{text}', which is not a time in seconds since 1970",
+            next_step="set it as `git log -1 --format=%ct` prints it, or unset it",
+        )
+    return int(text)
+
+
+def _digest(
+    members: Mapping[str, Member],
+    repositories: Sequence[Repository],
+    included: tuple[str, ...],
+    epoch: int,
+) -> str:
+    """Of all that `pack` writes, and nothing of where this clone lies."""
+    digest = hashlib.sha256(ascii(("source", 1, epoch, included)).encode())
+    for name in sorted(members):
+        digest.update(ascii((name, members[name].mode, members[name].content)).encode())
+    for each in sorted(repositories, key=lambda repository: repository.prefix):
+        tracked = sorted((path, e.id * (e.mode == GITLINK)) for path, e in each.tracked.items())
+        state = (tracked, sorted(each.changed), sorted(each.submodules.items()))
+        digest.update(ascii((each.prefix, each.inner, each.history, state)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,83 @@
+"""Warnings for a project whose version comes from git, where git cannot give the right one."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from manyforge.source.history import Repository
+from manyforge.source.members import FILE, PROGRAM, Member
+
+# The project's own build files, and those of a stage such as `mylib/pytorch`.
+_BUILD_FILE = re.compile(
+    r"(?!(tests?|examples?|docs|benchmarks|third.?party|3rdparty|extern\w*|vendor)/)"
+    r"([^/]+/){0,2}(pyproject\.toml|setup\.py|setup\.cfg)"
+)
+_FROM_GIT = re.compile(
+    r"use_scm_version|tool\.setuptools[-_]scm|metadata\.setuptools_scm|setuptools[-_]scm\[simple"
+    r"|from setuptools_scm import|import setuptools_scm|versioneer|versioningit|dunamai"
+    r"|setuptools[-_]git[-_]versioning|dynamic-versioning|source\s*=\s*[\"'](vcs|scm)[\"']"
+    r"|\bgit\W{1,6}describe\b"
+)
+_ROOT_ABOVE = re.compile(r"""\broot["']?\s*[=:]\s*["']\.\.""")
+
+
+def version_warnings(members: Mapping[str, Member], repositories: list[Repository]) -> list[str]:
+    own = next((repository for repository in repositories if not repository.prefix), None)
+    others = tuple(repository.prefix for repository in repositories if repository.prefix)
+    names = (n for n in members if n.endswith((".toml", "setup.py", ".cfg")))
+    for name in sorted(names, key=lambda name: (name.count("/"), name)):
+        member = members[name]
+        if (
+            _BUILD_FILE.fullmatch(name)
+            and not name.startswith(others)
+            and member.mode in (FILE, PROGRAM)
+            and _takes_version_from_git(name, text := _read(member))
+        ):
+            problem = _problem(own, members, looks_above="/" not in name and _looks_above(text))
+            return [f"'{name}' takes the version from git, but {problem}"] if problem else []
+    return []
+
+
+def _problem(own: Repository | None, members: Mapping[str, Member], *, looks_above: bool) -> str:
+    if own is None:
+        if "PKG-INFO" in members or ".git_archival.txt" in members:
+            return ""
+        return "the source has no git history, so the version will be wrong: build from a clone"
+    if own.inner and looks_above:
+        return (
+            "its `root` lies above the project, and the build gets the project's folder alone, "
+            "with the tags: put `search_parent_directories = true` in place of `root`"
+        )
+    if any(re.search(r"\d", name) for name, _ in own.history.tags):
+        return ""
+    if own.history.shallow:
+        return (
+            "this shallow clone reaches no version tag, so the version will be wrong: run "
+            "`git fetch --unshallow --tags` (in GitHub Actions, check out with `fetch-depth: 0`)"
+        )
+    return (
+        "the commit reaches no version tag, so the version will be wrong: "
+        "run `git fetch --tags`, or tag a release"
+    )
+
+
+def _read(member: Member) -> str:
+    try:
+        text = Path(str(member.origin)).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return ""
+    return re.sub(r"(?m)^[ \t]*#.*", "", text)
+
+
+def _takes_version_from_git(name: str, text: str) -> bool:
+    if not _FROM_GIT.search(text):
+        return False
+    try:
+        return not (name.endswith(".toml") and "version" in tomllib.loads(text)["project"])
+    except (tomllib.TOMLDecodeError, KeyError, TypeError):
+        return True
+
+
+def _looks_above(text: str) -> bool:
+    return _ROOT_ABOVE.search(text) is not None
