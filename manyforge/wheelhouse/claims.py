@@ -31,8 +31,8 @@ class Claims:
         if kept == artifact or (first.stage == record.stage and _is_pure(artifact)):
             return None
         return Failure(
-            cause=f"jobs {first.id} and {record.id} both give {artifact.file}, with different bytes",
-            next_step='tell them apart with `local-version`, such as "pt{torch}{cuda}" or "{cuda}", '
+            cause=f"jobs {first.id} and {record.id} give different bytes as {artifact.file}",
+            next_step='tell them apart with `local-version`, such as "pt{torch}{cuda}", '
             "or drop one with `exclude`",
         )
 

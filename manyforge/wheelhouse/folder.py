@@ -117,8 +117,8 @@ class Wheelhouse:
         self._admit()
         return self._ledger.jobs[record.id]
 
-    def finish(self) -> Manifest:
-        """Write the report. Also right after an error or an interruption."""
+    def finish(self, *, summary: bool = True) -> Manifest:
+        """Write the report, and on GitHub the step summary. Safe after an error or a Ctrl-C."""
         try:
             self._admit()
             with self._ledger.held():
@@ -130,7 +130,8 @@ class Wheelhouse:
         finally:
             if self._staging:
                 self._staging.close()
-        append_summary(text)
+        if summary:
+            append_summary(text)
         return manifest
 
     def _is_due(self) -> bool:

@@ -1,0 +1,1 @@
+"""A plan cut into shards, and the workflows that run them on GitHub or GitLab."""

@@ -1,0 +1,200 @@
+"""Cut a plan into shards, so that each job is built once and no runner waits long.
+
+Shards run in waves: a wave starts when the one before has ended, and takes what it needs from it.
+Within a wave the CI engine hands the next shard to whichever runner is free. Times can only be
+estimated, so there are several shards for each runner, and the short ones come last.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from manyforge.ci.estimate import estimate
+from manyforge.errors import UsageError
+from manyforge.plan.job import Job, Plan, python_tag
+
+WAVES = 3  # a workflow has a job for each
+_SHARDS_FOR_EACH_RUNNER = 5  # more would balance better, but each shard makes its images anew
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    name: str
+    wave: int
+    arch: str
+    only: tuple[str, ...]  # job ids, each after those that it needs
+    skip: tuple[str, ...]  # stages to take from earlier waves
+    needed: bool  # by a later wave
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """Jobs that are never parted."""
+
+    jobs: tuple[Job, ...]
+    time: float
+
+
+def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
+    """At most `limit` shards, in the order to start them. No `runners` means as many as shards."""
+    if runners is not None and runners < 1:
+        raise UsageError(f"cannot plan for {runners} runners", next_step="ask for one or more")
+    pools: dict[tuple[int, str], list[_Unit]] = defaultdict(list)
+    for wave, units in enumerate(_waves(plan.jobs, runners or limit), start=1):
+        for unit in units:
+            pools[wave, unit.jobs[0].arch].append(unit)
+    by_id = {job.id: job for job in plan.jobs}
+    needed = {need for job in plan.jobs for need in job.needs}
+    last = max((wave for wave, _ in pools), default=1)
+    position = {id: index for index, id in enumerate(by_id)}
+    counts = _share_out({key: len(units) for key, units in pools.items()}, runners, limit)
+    shards: dict[str, Shard] = {}
+    for (wave, arch), units in pools.items():
+        for packed in _pack(units, counts[wave, arch], runners or limit):
+            jobs = sorted(
+                (job for unit in packed for job in unit.jobs), key=lambda j: position[j.id]
+            )
+            name = _name(jobs, shards)
+            shards[name] = Shard(
+                name=name,
+                wave=wave,
+                arch=arch,
+                only=tuple(job.id for job in jobs),
+                skip=_stages_from_elsewhere(jobs, by_id),
+                needed=wave < last and any(job.id in needed for job in jobs),
+            )
+    return tuple(shards.values())
+
+
+def without_only(arguments: Sequence[str]) -> list[str]:
+    """A second `--only` would add to a shard's jobs, not narrow them."""
+    kept, rest = [], iter(arguments)
+    for argument in rest:
+        if argument == "--only":
+            next(rest, None)
+        elif not argument.startswith("--only="):
+            kept.append(argument)
+    return kept
+
+
+def _waves(jobs: Sequence[Job], runners: int) -> list[list[_Unit]]:
+    """A needed stage runs as early as it can. The rest runs last, or where runners would idle."""
+    needs = _stage_needs(jobs)
+    depth = dict.fromkeys(needs, 0)
+    for _ in range(WAVES - 1):
+        depth = {stage: max((depth[n] + 1 for n in needs[stage]), default=0) for stage in needs}
+    needed = set().union(*needs.values())
+    waves, waiting = [], _longest_first(_units(jobs))
+    for wave in range(max(depth.values(), default=0)):
+        ready = [unit for unit in waiting if depth[unit.jobs[0].stage] <= wave]
+        due = [unit for unit in ready if unit.jobs[0].stage in needed]
+        others = [unit for unit in ready if unit.jobs[0].stage not in needed]
+        waves.append([*due, *_fillers(due, others, runners)])
+        placed = {unit.jobs[0].id for unit in waves[-1]}
+        waiting = [unit for unit in waiting if unit.jobs[0].id not in placed]
+    return [*waves, _joined_by_needs(waiting)]
+
+
+def _stage_needs(jobs: Sequence[Job]) -> dict[str, set[str]]:
+    stage_of = {job.id: job.stage for job in jobs}
+    needs: dict[str, set[str]] = {job.stage: set() for job in jobs}
+    for job in jobs:
+        needs[job.stage].update(stage_of[need] for need in job.needs if need in stage_of)
+    return needs
+
+
+def _cell(job: Job) -> tuple[str, ...]:
+    return job.stage, job.platform, job.cuda, job.torch or ""
+
+
+def _units(jobs: Iterable[Job]) -> list[_Unit]:
+    """Jobs that differ only in Python share compiled objects."""
+    cells = defaultdict(list)
+    for job in jobs:
+        cells[_cell(job)].append(job)
+    return [_Unit(tuple(group), estimate(group)) for group in cells.values()]
+
+
+def _longest_first(units: Iterable[_Unit]) -> list[_Unit]:
+    # Among equals, those that share an image stand together.
+    return sorted(units, key=lambda unit: (-unit.time, _cell(unit.jobs[0])))
+
+
+def _fillers(due: Sequence[_Unit], others: Sequence[_Unit], runners: int) -> Iterator[_Unit]:
+    """Work for runners that the due units leave idle, if it should end no later than they do."""
+    longest = max(unit.time for unit in due)
+    idle = longest * (runners - len(due))
+    for unit in others:
+        if unit.time <= min(longest, idle):
+            idle -= longest / (longest // unit.time)
+            yield unit
+
+
+def _joined_by_needs(units: Sequence[_Unit]) -> list[_Unit]:
+    """A chain of more stages than there are waves ends within one shard."""
+    owner = {job.id: index for index, unit in enumerate(units) for job in unit.jobs}
+    groups = {index: [unit] for index, unit in enumerate(units)}
+    for job in (job for unit in units for job in unit.jobs):
+        for need in job.needs:
+            if need in owner and owner[need] != owner[job.id]:
+                small, large = sorted((owner[need], owner[job.id]), key=lambda i: len(groups[i]))
+                moved = groups.pop(small)
+                groups[large] += moved
+                owner.update({member.id: large for unit in moved for member in unit.jobs})
+    return [
+        _Unit(tuple(job for unit in group for job in unit.jobs), sum(unit.time for unit in group))
+        for group in groups.values()
+    ]
+
+
+def _share_out(
+    sizes: Mapping[tuple[int, str], int], runners: int | None, limit: int
+) -> dict[tuple[int, str], int]:
+    """How many shards each wave gets on each processor. Small ones leave their share to others."""
+    counts = {}
+    for index, key in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        most = limit // (len(sizes) - index)
+        if runners:
+            most = min(most, runners * _SHARDS_FOR_EACH_RUNNER)
+            if sizes[key] > most > runners:
+                most -= most % runners  # whole rounds
+        counts[key] = min(sizes[key], most)
+        limit -= counts[key]
+    return counts
+
+
+def _pack(units: Sequence[_Unit], count: int, runners: int) -> Iterator[list[_Unit]]:
+    """Each round of shards is shorter than the one before, and evens out its misjudgements."""
+    waiting = _longest_first(units)[::-1]
+    weights = [math.ceil((count - index) / runners) for index in range(count)]
+    left = sum(unit.time for unit in waiting)
+    for index, weight in enumerate(weights):
+        target = left * weight / sum(weights[index:])
+        shard = [waiting.pop()]
+        time = shard[0].time
+        while len(waiting) >= count - index and time + waiting[-1].time / 2 <= target:
+            shard.append(waiting.pop())
+            time += shard[-1].time
+        left -= time
+        yield shard
+
+
+def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tuple[str, ...]:
+    stages, seen = set(), {job.id for job in jobs}
+    wanted = [need for job in jobs for need in job.needs]
+    while wanted:
+        need = wanted.pop()
+        if need in by_id and need not in seen:
+            seen.add(need)
+            stages.add(by_id[need].stage)
+            wanted += by_id[need].needs
+    return tuple(sorted(stages))
+
+
+def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
+    """The name stays the same from night to night, so that the shard finds its cache again."""
+    first = jobs[0]
+    more = len({_cell(job) for job in jobs}) - 1
+    name = first.id.replace(f"_{python_tag(first.python)}", "") + (f"-and-{more}" if more else "")
+    return f"{name}-{len(taken)}" if name in taken else name

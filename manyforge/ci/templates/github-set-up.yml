@@ -1,0 +1,7 @@
+- uses: actions/setup-python@v6
+  with:
+    python-version: "3.12"
+- name: Install manyforge
+  run: |
+    python -m pip install "$INSTALL"
+    echo "WORK=$RUNNER_TEMP/manyforge" >> "$GITHUB_ENV"

@@ -1,0 +1,52 @@
+@wave@:
+  name: ${{ matrix.shard }}
+  needs: [@earlier@]
+  if: ${{ !cancelled() && needs.plan.outputs.@wave@ != '' }}
+  strategy:
+    fail-fast: false
+    matrix: ${{ fromJSON(needs.plan.outputs.@wave@) }}
+  runs-on: ${{ matrix.arch == 'aarch64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
+  env:
+    SHARD: ${{ matrix.shard }}
+    ONLY: ${{ matrix.only }}
+    SKIP: ${{ matrix.skip }}
+    ARGUMENTS: ${{ matrix.arguments }}
+  steps:
+    - uses: actions/checkout@v5
+      with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
+    @set_up@
+    - uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/manyforge/cache
+        key: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@
+    - if: ${{ matrix.skip != '' }}
+      uses: actions/download-artifact@v5
+      with:
+        pattern: shard-needed-*
+        merge-multiple: true
+        path: ${{ runner.temp }}/manyforge/shards
+    - name: Build
+      env:
+        CACHE_URL: ${{ vars.CACHE_URL }}
+        AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_ACCESS_KEY_ID }}
+        AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_SECRET_ACCESS_KEY }}
+      run: |
+        @build@
+    - name: Collect this shard's wheels and logs
+      if: ${{ always() }}
+      run: |
+        @collect@
+    - if: ${{ always() }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: shard-${{ matrix.needed && 'needed' || 'final' }}-${{ matrix.shard }}
+        path: ${{ runner.temp }}/manyforge/own
+        compression-level: 0
+        overwrite: true
+        retention-days: 7
+    - if: ${{ !cancelled() && vars.CACHE_URL == '' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/manyforge/cache
+        key: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@${{ github.run_id }}-${{ github.run_attempt }}

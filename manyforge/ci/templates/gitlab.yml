@@ -1,0 +1,45 @@
+# Written by `manyforge init --ci gitlab`, and yours to edit. Unless this file is .gitlab-ci.yml,
+# name it there under `include`. Add a schedule under Build > Pipeline schedules.
+#
+# CI/CD variables, all optional; an s3:// address needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY:
+#   PUBLISH_TO   s3://bucket/prefix. Without it the wheelhouse is only kept as an artifact.
+#   CACHE_URL    s3://bucket/prefix. Without it each shard uses GitLab's cache.
+.wheels:
+  stage: build
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  variables:
+    # Check that this is where you get manyforge from: a version, a git URL or a wheel's URL.
+    INSTALL: "manyforge[s3]==@version@"
+    RUNNERS: "20" # how many jobs run at once
+    # Tags of runners that can start Docker in Docker.
+    RUNNER_X86_64: saas-linux-medium-amd64
+    RUNNER_AARCH64: saas-linux-medium-arm64
+
+wheels-plan:
+  extends: .wheels
+  image: python:3.12
+  variables:
+    PROJECT: { value: @project@, expand: false }
+    GIT_DEPTH: "0"
+    GIT_SUBMODULE_STRATEGY: recursive
+  before_script:
+    - python -m pip install "$INSTALL"
+  script:
+    - |
+      set -- "$PROJECT"  # add flags here, such as --no-jax; every shard gets them
+      manyforge plan "$@" --format gitlab --runners "$RUNNERS" > wheels-pipeline.yml
+  artifacts:
+    paths: [wheels-pipeline.yml]
+
+# The child pipeline builds the shards, merges them and publishes.
+wheels:
+  extends: .wheels
+  needs: [wheels-plan]
+  trigger:
+    include:
+      - artifact: wheels-pipeline.yml
+        job: wheels-plan
+    strategy: depend
+    forward:
+      pipeline_variables: true

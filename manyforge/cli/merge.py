@@ -1,0 +1,54 @@
+"""`manyforge merge`: the wheelhouses of a plan's shards, made into one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from manyforge.cli import options
+from manyforge.cli.output import note
+from manyforge.errors import ForgeError
+
+_MOST_REASONS = 20
+
+
+def command(
+    shards: Annotated[
+        list[Path], typer.Argument(help="The shards' output folders.", metavar="SHARD...")
+    ],
+    output: options.Output = Path("wheelhouse"),
+    plan: Annotated[
+        Path | None,
+        options.flag("plan", "From `plan --format json`: all its jobs must be there.", "FILE"),
+    ] = None,
+    only: Annotated[
+        options.Many, options.flag("only", "Take only jobs whose id matches.", "GLOB")
+    ] = None,
+    partial: Annotated[
+        bool, options.flag("partial", "Succeed even if the result is incomplete.")
+    ] = False,
+) -> None:
+    """Merge the shards of a CI run into one wheelhouse, with one manifest and report."""
+    from manyforge.wheelhouse.folder import REPORT
+    from manyforge.wheelhouse.merge import merge, read_plan
+
+    if plan is None and not partial:
+        note("without --plan, a shard that is not named cannot be noticed as missing")
+    manifest = merge(
+        shards,
+        output,
+        plan=read_plan(plan) if plan else None,
+        only=options.split_commas(only),
+        summary=not partial,
+        notify=note,
+    )
+    for name in dict.fromkeys(item.file for job in manifest.jobs for item in job.artifacts):
+        print(output / name)
+    reasons = manifest.incomplete()
+    for reason in reasons[:_MOST_REASONS]:
+        note(reason)
+    if reasons and not partial:
+        raise ForgeError(
+            f"{output} is incomplete, and `manyforge publish` will refuse it",
+            next_step=f"read {output / REPORT}, run those shards again, then merge again",
+        )

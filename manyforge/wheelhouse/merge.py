@@ -1,0 +1,162 @@
+"""Several shards' wheelhouses, made into one."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from manyforge.errors import UsageError
+from manyforge.files import replacing
+from manyforge.results import Failure
+from manyforge.wheelhouse.folder import Wheelhouse
+from manyforge.wheelhouse.manifest import (
+    MANIFEST,
+    JobFacts,
+    JobRecord,
+    Manifest,
+    is_plain_name,
+    parse_document,
+    read_manifest,
+)
+from manyforge.wheelhouse.records import unfinished
+from manyforge.wheelhouse.staging import holds
+
+# Of several copies of a job the first kind here counts, so one shard cannot hide another's failure.
+_PRECEDENCE = ("failed", "built", "cached", "blocked", "cancelled")
+_MISSING = Failure(cause="no shard has it", next_step="run its shard again, then merge again")
+
+
+@dataclass(frozen=True)
+class _PlanDocument:
+    jobs: tuple[JobFacts, ...]
+
+
+@dataclass(frozen=True)
+class _Copy:
+    shard: Path
+    record: JobRecord
+
+
+def read_plan(path: Path) -> tuple[JobFacts, ...]:
+    remedy = "write it with `manyforge plan --format json`"
+    if not path.exists() or path.is_dir():
+        raise UsageError(f"there is no plan file {path}", next_step=remedy)
+    jobs = parse_document(path.read_bytes(), TypeAdapter(_PlanDocument), path, "plan", remedy).jobs
+    if not jobs or not all(is_plain_name(job.id) for job in jobs):
+        raise UsageError(f"{path} is not a manyforge plan: it lacks job ids", next_step=remedy)
+    return jobs
+
+
+def merge(
+    shards: Sequence[Path],
+    output: Path,
+    *,
+    plan: Sequence[JobFacts] | None = None,
+    only: Sequence[str] = (),
+    summary: bool = True,
+    notify: Callable[[str], None],
+) -> Manifest:
+    """With a plan the result holds exactly its jobs, and those that no shard has are unfinished."""
+    if output.resolve() in (shard.resolve() for shard in shards):
+        raise UsageError(
+            f"the output folder {output} is also one of the shards",
+            next_step="name another with --output",
+        )
+    copies = _read_shards(shards, plan is not None, notify)
+    wanted = {job.id: job for job in plan or (found[0].record for found in copies.values())}
+    if strays := [id for id in copies if id not in wanted]:
+        notify(f"left out, as the plan does not have them: {', '.join(strays)}")
+    jobs = _narrowed(wanted, only)
+    for job in jobs:
+        _refuse_other_cells(job, copies.get(job.id, ()))
+    house = Wheelhouse(output)
+    house.expect(unfinished(job.as_job()) for job in jobs)
+    try:
+        for job in jobs:
+            if job.id in copies:
+                _take(house, _chosen(copies[job.id]))
+            else:
+                house.add(replace(unfinished(job.as_job()), failure=_MISSING), {})
+    finally:
+        manifest = house.finish(summary=summary)
+    return manifest
+
+
+def _read_shards(
+    shards: Iterable[Path], has_plan: bool, notify: Callable[[str], None]
+) -> dict[str, list[_Copy]]:
+    copies = defaultdict(list)
+    for shard in shards:
+        # Only a plan can tell what such a shard was to hold; without one it is an error.
+        if has_plan and not (shard / MANIFEST).exists():
+            notify(f"the shard {shard} is missing: it has no {MANIFEST}")
+            continue
+        for record in read_manifest(shard).jobs:
+            copies[record.id].append(_Copy(shard, record))
+    return dict(copies)
+
+
+def _narrowed(jobs: Mapping[str, JobFacts], patterns: Sequence[str]) -> list[JobFacts]:
+    chosen = set() if patterns else set(jobs)
+    for pattern in patterns:
+        matches = [pattern] if pattern in jobs else [id for id in jobs if fnmatchcase(id, pattern)]
+        if not matches:
+            raise UsageError(
+                f"--only {pattern!r} matches no job of the shards",
+                next_step="see the ids in their report.md; a run that was refused lists none",
+            )
+        chosen.update(matches)
+    return [job for id, job in jobs.items() if id in chosen]
+
+
+def _cell(job: JobFacts) -> str:
+    torch = f", torch {job.torch}" if job.torch else ""
+    return f"{job.platform}, Python {job.python}, CUDA {job.cuda}{torch}"
+
+
+def _refuse_other_cells(job: JobFacts, copies: Iterable[_Copy]) -> None:
+    for copy in copies:
+        if _cell(copy.record) != _cell(job):
+            raise UsageError(
+                f"job {job.id} stands for ({_cell(job)}), but in {copy.shard} "
+                f"for ({_cell(copy.record)})",
+                next_step="list all these values in the settings, which makes the ids differ, "
+                "and split the work with --only",
+            )
+
+
+def _chosen(copies: Sequence[_Copy]) -> _Copy:
+    first = min(copies, key=lambda copy: _PRECEDENCE.index(copy.record.status))
+    if not first.record.ok:
+        return first
+    for other in copies:
+        if other.record.ok and set(other.record.artifacts) != set(first.record.artifacts):
+            cause = f"{first.shard} and {other.shard} both built it, with different results"
+            return _failed(first, cause, "build it in one shard, and hand it to others with --skip")
+    return first
+
+
+def _failed(copy: _Copy, cause: str, next_step: str) -> _Copy:
+    failure = Failure(cause=cause, next_step=next_step)
+    return _Copy(copy.shard, replace(copy.record, status="failed", failure=failure, artifacts=()))
+
+
+def _take(house: Wheelhouse, copy: _Copy) -> None:
+    shard = copy.shard
+    files = replace(copy.record, earlier=()).files()
+    whole = {item.sha256: shard / path for path, item in files.items() if holds(shard / path, item)}
+    if lost := [item.file for item in copy.record.artifacts if item.sha256 not in whole]:
+        cause = f"{', '.join(lost)} is missing or damaged in {shard}"
+        copy = _failed(copy, cause, "fetch or run that shard again, then merge again")
+    # What an unfinished job lists is of some earlier run.
+    rejected = () if copy.record.status == "cancelled" else copy.record.rejected
+    rejected = tuple(item for item in rejected if item.sha256 in whole)
+    log = Wheelhouse(shard).log_path(copy.record.id)
+    if log.is_file() and not log.is_symlink():
+        with replacing(house.log_path(copy.record.id)) as partial:
+            shutil.copyfile(log, partial)
+    house.add(replace(copy.record, earlier=(), rejected=rejected), whole)
