@@ -1,5 +1,5 @@
 # Paths are plain strings here: pathlib triples the time for very many files.
-# ruff: noqa: PTH
+# ruff: noqa: PTH115, PTH208
 """Choosing the files of the source: by git, by walking a folder, and by `include`."""
 
 import os
