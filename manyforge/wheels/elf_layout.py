@@ -1,0 +1,118 @@
+"""The header, segments and sections of an ELF file.
+
+pyelftools takes seconds over the symbols of a large library, and believes a damaged file's counts.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from manyforge.wheels.window import BadBinary, Window
+
+MAGIC = b"\x7fELF"
+PT_LOAD = 1
+_PAGE = 4096
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    size: int  # in the file
+    align: int
+
+
+class Section(NamedTuple):
+    name: int  # an offset into the table of section names
+    type: int
+    offset: int
+    size: int
+    link: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    file: Window
+    order: str  # of bytes, as struct writes it
+    wide: bool  # 64 bits
+    type: int
+    machine: int
+    segments: tuple[Segment, ...]
+    sections: tuple[Section, ...]
+    names_index: int
+
+    def segment(self, type: int) -> Segment | None:
+        return next((segment for segment in self.segments if segment.type == type), None)
+
+    def at(self, address: int, what: str) -> Window:
+        """The file from where it is mapped to `address` on."""
+        for load in self.segments:
+            if load.type == PT_LOAD and load.address <= address < load.address + load.size:
+                offset = load.offset + address - load.address
+                return self.file.part(offset, self.file.size - offset, what)
+        raise BadBinary(f"{what} is in no load segment")
+
+    def sections_named(self, name: str) -> list[Window]:
+        if not 0 < self.names_index < len(self.sections):
+            return []
+        table = self.sections[self.names_index]
+        names = self.file.read(table.offset, table.size, "the table of section names")
+        wanted, without_content = name.encode() + b"\0", 8
+        return [
+            self.file.part(section.offset, section.size, f"the section {name}")
+            for section in self.sections
+            if names.startswith(wanted, section.name) and section.type != without_content
+        ]
+
+    def require_loadable(self) -> None:
+        for load in self.segments:
+            if load.type == PT_LOAD and load.size:
+                self.file.part(load.offset, load.size, "a load segment")
+                if (load.address - load.offset) % max(load.align, _PAGE):
+                    raise BadBinary(
+                        f"a load segment's offset ({load.offset:#x}) and address"
+                        f" ({load.address:#x}) are out of step"
+                    )
+
+
+def read_layout(file: Window) -> Layout:
+    magic, bits, byte_order = file.unpack("4sBB", 0, "the ELF header")
+    if magic != MAGIC or bits not in (1, 2) or byte_order not in (1, 2):
+        raise BadBinary("the ELF header is damaged")
+    order, wide = "<>"[byte_order - 1], bits == 2
+    header = order + ("HH12xQQ8xH2xHH" if wide else "HH8xLL8xH2xHH")
+    fields = file.unpack(header, 16, "the ELF header")
+    type, machine, segments_at, sections_at, segment_count, section_count, names_index = fields
+    sections: tuple[Section, ...] = ()
+    if sections_at:
+        # Numbers too large for the header are kept in the first section.
+        first = _sections(file, order, wide, sections_at, 1)[0]
+        sections = _sections(file, order, wide, sections_at, section_count or first.size)
+        names_index = first.link if names_index == 0xFFFF else names_index
+    return Layout(
+        file=file,
+        order=order,
+        wide=wide,
+        type=type,
+        machine=machine,
+        segments=_segments(file, order, wide, segments_at, segment_count),
+        sections=sections,
+        names_index=names_index,
+    )
+
+
+def table(file: Window, row: str, offset: int, count: int, what: str) -> list[tuple[int, ...]]:
+    return list(struct.iter_unpack(row, file.read(offset, count * struct.calcsize(row), what)))
+
+
+def _segments(file: Window, order: str, wide: bool, at: int, count: int) -> tuple[Segment, ...]:
+    rows = table(file, order + ("LLQQ8xQ8xQ" if wide else "LLL4xL4xLL"), at, count, "a segment")
+    if wide:
+        return tuple(Segment(*row) for row in rows)
+    return tuple(Segment(type, flags, *place, align) for type, *place, flags, align in rows)
+
+
+def _sections(file: Window, order: str, wide: bool, at: int, count: int) -> tuple[Section, ...]:
+    row = order + ("LL16xQQL20x" if wide else "LL8xLLL12x")
+    return tuple(Section(*row) for row in table(file, row, at, count, "the table of sections"))

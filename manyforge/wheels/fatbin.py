@@ -1,0 +1,104 @@
+"""The GPU code in a file. NVIDIA does not document these layouts; listing needs no unpacking."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from manyforge.gpu_archs import Target
+from manyforge.wheels.elf_layout import read_layout
+from manyforge.wheels.window import BadBinary, Window
+
+MAGIC = bytes.fromhex("50ed55ba")
+_CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16
+_ENTRY, _ENTRY_SIZE = "<H2xLQ12xL8xQ", 48
+_PTX, _CUBIN = 1, 2
+_SUFFIXES = {0x100000: "a", 0x200000: "f"}
+_SMALL_CUBIN = 4096
+_PTX_TARGET = re.compile(rb"^\.target\s+sm_(\d{2,3})([af]?)\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Fatbin:
+    """One unit of device code, usually one source file, in each form that it was compiled to."""
+
+    cubins: frozenset[Target] = frozenset()
+    ptx: frozenset[Target] = frozenset()
+    is_empty: bool = False  # nvcc's link step adds one, for its default architecture
+
+    def runs_on(self, gpu: Target) -> bool:
+        return any(cubin.runs_on(gpu) for cubin in self.cubins) or self.has_ptx_for(gpu)
+
+    def has_ptx_for(self, gpu: Target) -> bool:
+        return any(ptx.runs_on(gpu, as_ptx=True) for ptx in self.ptx)
+
+
+def fatbins_in_elf(file: Window) -> Iterator[Fatbin]:
+    layout = read_layout(file)
+    # Relocatable code stays behind in a file after it has been linked into the other section.
+    for section in layout.sections_named(".nv_fatbin") or layout.sections_named("__nv_relfatbin"):
+        yield from read_fatbins(section)
+
+
+def read_fatbins(section: Window) -> Iterator[Fatbin]:
+    offset = _skip_padding(section, 0)
+    while offset < section.size:
+        magic, header_size, size = section.unpack(_CONTAINER, offset, "a fatbin")
+        if magic != MAGIC or header_size < _CONTAINER_SIZE:
+            raise BadBinary(f"there is no fatbin at offset {offset:#x} of its device code")
+        yield _read_entries(section.part(offset + header_size, size, "a fatbin"))
+        offset = _skip_padding(section, offset + header_size + size)
+
+
+def _skip_padding(section: Window, offset: int) -> int:
+    step = 16
+    while block := section.read(offset, min(step, section.size - offset), "a fatbin"):
+        rest = block.lstrip(b"\0")
+        offset += len(block) - len(rest)
+        if rest:
+            break
+        step = 1 << 16
+    return offset
+
+
+def _read_entries(entries: Window) -> Fatbin:
+    targets: dict[int, set[Target]] = {_CUBIN: set(), _PTX: set()}
+    offset, is_empty = 0, True
+    while offset < entries.size:
+        kind, header_size, size, number, flags = entries.unpack(_ENTRY, offset, "a fatbin's entry")
+        if header_size < _ENTRY_SIZE:
+            raise BadBinary("a fatbin's entry has a damaged header")
+        payload = entries.part(offset + header_size, size, "a fatbin's entry")
+        if kind in targets:
+            suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
+            targets[kind].add(_target(number, suffix))
+            is_empty = is_empty and kind == _CUBIN and _is_empty_cubin(payload)
+        offset += header_size + size
+    return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty)
+
+
+def _is_empty_cubin(cubin: Window) -> bool:
+    if cubin.size > _SMALL_CUBIN:
+        return False
+    data = cubin.head(_SMALL_CUBIN)
+    return b"\0.shstrtab\0.strtab\0.symtab\0" in data and not re.search(
+        rb"\.text\.|\.nv\.(global|constant)", data
+    )
+
+
+def read_cubin(file: Window) -> Fatbin:
+    """A file of machine code for one GPU. The header's flags were rearranged in ABI version 8."""
+    abi_version, flags = file.unpack("<8xB39xL", 0, "the ELF header")
+    if abi_version >= 8:
+        return Fatbin(cubins=frozenset([_target(flags >> 8 & 0xFF, "a" if flags & 0x8 else "")]))
+    return Fatbin(cubins=frozenset([_target(flags & 0xFF, "a" if flags & 0x800 else "")]))
+
+
+def read_ptx(head: bytes) -> Fatbin | None:
+    found = _PTX_TARGET.search(head)
+    return Fatbin(ptx=frozenset([_target(int(found[1]), found[2].decode())])) if found else None
+
+
+def _target(number: int, suffix: str) -> Target:
+    if not 10 <= number < 1000:
+        raise BadBinary(f"its device code names the architecture {number}")
+    return Target(*divmod(number, 10), suffix)

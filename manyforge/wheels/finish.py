@@ -1,0 +1,131 @@
+"""From the wheel that a back end built to the one that is released."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from manyforge.errors import ForgeError, UsageError
+from manyforge.plan.job import Job, python_tag
+from manyforge.wheels.archive import chunks_of
+from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
+from manyforge.wheels.elf_layout import MAGIC
+from manyforge.wheels.labels import labelled
+from manyforge.wheels.linkage import Linkage
+from manyforge.wheels.names import WheelName
+from manyforge.wheels.policy import policy_of
+from manyforge.wheels.python_api import untrue_python_tags
+from manyforge.wheels.record import Recorded, recorded
+from manyforge.wheels.repair import Binary, Repair
+from manyforge.wheels.requirements import with_nvidia_packages, with_torch
+from manyforge.wheels.rewrite import Changes, rewrite, true_name
+from manyforge.wheels.tools import Log
+from manyforge.wheels.wheel import Wheel, open_wheel
+from manyforge.wheels.window import BadBinary
+
+_WHEN_UNTRUE = {
+    "py3-none": "take `tag` out of this stage, or move the extension to a stage of its own",
+    "abi3": "build it for the limited API (in setuptools, `py_limited_api=True`), or take `tag` out",
+    None: "keep what earlier builds left behind out of the source: delete it, or have git ignore it",
+}
+
+
+def finish_wheel(
+    wheel: Path,
+    output: Path,
+    job: Job,
+    *,
+    needed_wheels: Sequence[Path],
+    site_packages: Path,
+    epoch: int,
+    log: Log,
+) -> Path:
+    """Tag, label and repair `wheel` into the folder `output`. Equal inputs give equal bytes."""
+    policy = policy_of(job.platform)
+    if policy is None:
+        raise UsageError(f'"{job.platform}" is not a manylinux tag', next_step="change `platform`")
+    output.mkdir(parents=True, exist_ok=True)
+    with open_wheel(wheel) as built, tempfile.TemporaryDirectory(dir=output, prefix=".") as folder:
+        scratch = Path(folder).resolve()
+        hashes, binaries = _unpack_binaries(built, scratch)
+        name = _final_name(built, job, {member: one.elf for member, one in binaries.items()})
+        requires = built.headers("METADATA").all("Requires-Dist")
+        if job.torch:
+            requires = with_torch(requires, job.torch, stable_abi=job.torch_stable_abi)
+        repaired = Repair(
+            name,
+            {member: one for member, one in binaries.items() if _is_for(job, one.elf)},
+            linkage=Linkage(job, policy, needed_wheels, site_packages),
+            policy=policy,
+            pythons=job.pythons,
+            scratch=scratch,
+            log=log,
+        ).run()
+        if repaired.from_nvidia:
+            requires = with_nvidia_packages(requires, repaired.from_nvidia, job.cuda)
+        changes = Changes(
+            name=name, hashes=hashes, files=repaired.files, requires_dist=requires, epoch=epoch
+        )
+        return rewrite(built, output, changes)
+
+
+def _is_for(job: Job, elf: Elf) -> bool:
+    return elf.is_loadable and elf.processor == job.arch
+
+
+def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], dict[str, Binary]]:
+    """Hash every member, as a build may have changed some after RECORD was written."""
+    hashes, binaries = {}, {}
+    for number, member in enumerate(sorted(wheel.members)):
+        chunks = chunks_of(wheel.archive, wheel.members[member])
+        head = next(chunks, b"")
+        if not head.startswith(MAGIC):
+            hashes[member] = recorded(chain([head], chunks))
+            continue
+        file = scratch / str(number)
+        hashes[member] = recorded(_saving(chain([head], chunks), file))
+        try:
+            elf = read_elf_file(file)
+        except BadBinary as error:
+            if has_library_name(member):
+                raise ForgeError(
+                    f"{member} cannot be loaded: {error}",
+                    next_step="if the build strips or patches it, leave that out",
+                ) from error
+        else:
+            if elf.kind != "device":
+                binaries[member] = Binary(file, elf)
+    return hashes, binaries
+
+
+def _saving(chunks: Iterable[bytes], file: Path) -> Iterator[bytes]:
+    with file.open("wb") as stream:
+        for chunk in chunks:
+            stream.write(chunk)
+            yield chunk
+
+
+def _final_name(wheel: Wheel, job: Job, binaries: Mapping[str, Elf]) -> WheelName:
+    built = true_name(wheel)
+    name = replace(
+        built,
+        name=canonicalize_name(built.name).replace("-", "_"),
+        version=labelled(built.version, job.local_version),
+    )
+    if job.tag == "py3-none":
+        name = replace(name, pythons=("py3",), abis=("none",))
+    if built.platforms == ("any",) and not binaries:
+        return name
+    name = replace(name, platforms=(job.platform,))
+    interpreter = python_tag(job.python)
+    if job.tag == "abi3" and "abi3" not in built.abis:
+        name = replace(name, pythons=(interpreter,), abis=("abi3",))
+    if job.tag is None and built.abis == ("none",) and any(untrue_python_tags(name, binaries)):
+        # The back end took an extension for package data.
+        name = replace(name, pythons=(interpreter.removesuffix("t"),), abis=(interpreter,))
+    for member, reason in untrue_python_tags(name, binaries):
+        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[job.tag])
+    return name

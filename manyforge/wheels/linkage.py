@@ -1,0 +1,180 @@
+"""For each library that a built wheel needs, where its users will get it from."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from manyforge.plan.job import CPU, Job
+from manyforge.wheels.contents import read_contents
+from manyforge.wheels.cuda_libraries import cuda_library, is_driver, is_framework
+from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
+from manyforge.wheels.policy import Policy
+from manyforge.wheels.search_paths import expand, is_portable
+from manyforge.wheels.wheel import install_path, open_wheel
+from manyforge.wheels.window import BadBinary
+
+_TORCH_FOLDER = "torch/lib"
+_FRAMEWORK_FOLDERS = (_TORCH_FOLDER, "paddle/base", "paddle/libs", "jaxlib")
+_NOT_WITH_TORCH = ("npp", "nvjpeg", "nvfatbin", "cutensor")
+_SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib64", "/usr/local/lib")
+
+
+@dataclass(frozen=True)
+class Outside:
+    """The user's machine has it, or another wheel."""
+
+    name: str  # to ask the loader for
+    folders: tuple[str, ...] = ()  # to search, seen from site-packages
+    from_nvidia: bool = False  # the wheel must require NVIDIA's package
+
+
+@dataclass(frozen=True)
+class Inside:
+    """The wheel has it."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Graft:
+    """It must be copied into the wheel."""
+
+    file: Path | None  # None: it is nowhere to be found
+
+
+class Linkage:
+    def __init__(
+        self, job: Job, policy: Policy, needed_wheels: Sequence[Path], site_packages: Path
+    ) -> None:
+        self._job = job
+        self._policy = policy
+        self._needed_wheels = needed_wheels
+        self._site = site_packages.resolve()
+
+    def source_of(
+        self, needed: str, path: str, elf: Elf, own: Mapping[str, Elf]
+    ) -> Outside | Inside | Graft:
+        """Where the file at `path` gets `needed` from; `own` is the wheel's, by install path."""
+        # A library without a soname is needed by the path that the linker was given.
+        name = posixpath.basename(needed)
+        if self._policy.allows(name) or is_driver(name):
+            return Outside(name)
+        if inside := _among(name, own, path, elf):
+            return Inside(inside)
+        if staged := self._stage_files.get(name):
+            return _installed_at(staged)
+        if outside := self._by_cuda_runtime(name):
+            return outside
+        folders = [posixpath.dirname(needed), *self._folders_of(path, elf)]
+        file = self._find(name, folders)
+        installed = self.in_site_packages(str(file.parent)) if file else None
+        if installed is not None and not cuda_library(name):
+            return Outside(name, (installed,))
+        if is_framework(name) or self._is_excluded(name, file):
+            return Outside(name)
+        return self._last_resort(name) if file is None else Graft(file)
+
+    def in_site_packages(self, folder: str) -> str | None:
+        """An absolute folder as seen from site-packages, if it is in there."""
+        real = Path(os.path.realpath(folder))
+        inside = folder.startswith("/") and real.is_relative_to(self._site)
+        return real.relative_to(self._site).as_posix() if inside else None
+
+    def _by_cuda_runtime(self, name: str) -> Outside | None:
+        library, runtime = cuda_library(name), self._job.cuda_runtime
+        if library is None or runtime == "bundle":
+            return None
+        if runtime == "system" or self._job.cuda == CPU or self._is_excluded(name, None):
+            return Outside(name)
+        folder = library.folder_for(int(self._job.cuda.partition(".")[0]))
+        if runtime == "pip" or library.name in _NOT_WITH_TORCH:
+            return Outside(name, (folder,), from_nvidia=True)
+        # Older builds of torch hold CUDA's libraries themselves.
+        return Outside(name, (_TORCH_FOLDER, folder))
+
+    def _is_excluded(self, name: str, file: Path | None) -> bool:
+        texts = (name, str(file), str(file.resolve())) if file else (name,)
+        return any(fnmatchcase(text, one) for text in texts for one in self._job.repair_exclude)
+
+    def _folders_of(self, path: str, elf: Elf) -> Iterator[str]:
+        for entry in elf.search_path:
+            yield expand(entry, str(self._site / path)) if is_portable(entry) else entry
+        # A framework is imported first, and its copy of a library such as libgomp is then loaded.
+        if self._job.torch or any(map(is_framework, elf.needed)):
+            yield from (str(self._site / folder) for folder in _FRAMEWORK_FOLDERS)
+
+    def _find(self, name: str, folders: Iterable[str]) -> Path | None:
+        for folder in (*folders, *self._machine_folders):
+            file = Path(folder, name)
+            if file.is_absolute() and file.parent.name != "stubs" and self._fits(file):
+                return file
+        return None
+
+    def _fits(self, file: Path) -> bool:
+        try:
+            return read_elf_file(file).processor == self._job.arch
+        except (OSError, BadBinary):
+            return False
+
+    def _last_resort(self, name: str) -> Outside | Graft:
+        if staged := self._stage_sonames.get(name):
+            return _installed_at(staged)
+        if installed := self._site_files.get(name):
+            return Graft(self._site / installed) if cuda_library(name) else _installed_at(installed)
+        return Graft(None)
+
+    @cached_property
+    def _machine_folders(self) -> list[str]:
+        variables = {**os.environ, **self._job.env}
+        lists = ("AUDITWHEEL_LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH")
+        chosen = [folder for name in lists for folder in variables.get(name, "").split(":")]
+        toolkit = variables.get("CUDA_HOME", "/usr/local/cuda") + "/lib64"
+        return [*chosen, toolkit, *_configured_folders(Path("/etc/ld.so.conf")), *_SYSTEM_FOLDERS]
+
+    @cached_property
+    def _stage_files(self) -> dict[str, str]:
+        """The needed stages' libraries by file name, which takes no unpacking."""
+        paths: list[str] = []
+        for path in self._needed_wheels:
+            with open_wheel(path) as wheel:
+                paths += map(install_path, filter(has_library_name, wheel.members))
+        return {posixpath.basename(path): path for path in sorted(paths, reverse=True)}
+
+    @cached_property
+    def _stage_sonames(self) -> dict[str, str]:
+        libraries = (one for path in self._needed_wheels for one in read_contents(path).libraries)
+        return {library.soname: library.path for library in libraries if library.soname}
+
+    @cached_property
+    def _site_files(self) -> dict[str, str]:
+        files = sorted(self._site.rglob("*.so*"), reverse=True)
+        return {file.name: file.relative_to(self._site).as_posix() for file in files}
+
+
+def _installed_at(path: str) -> Outside:
+    return Outside(posixpath.basename(path), (posixpath.dirname(path) or ".",))
+
+
+def _among(name: str, own: Mapping[str, Elf], path: str, elf: Elf) -> str | None:
+    """The wheel's own library of that name; of several, the one that the loader would take."""
+    libraries = {where: one for where, one in own.items() if one.kind == "library"}
+    found = [where for where in libraries if posixpath.basename(where) == name]
+    found = found or [where for where, one in libraries.items() if one.soname == name]
+    searched = [expand(entry, path) for entry in (*elf.search_path, "$ORIGIN")]
+    folders = {posixpath.dirname(where) or ".": where for where in found}
+    return next((folders[one] for one in searched if one in folders), min(found, default=None))
+
+
+def _configured_folders(file: Path, depth: int = 0) -> Iterator[str]:
+    lines = file.read_text(errors="replace").splitlines() if file.is_file() and depth < 5 else []
+    for line in (line.partition("#")[0].strip() for line in lines):
+        if line.startswith("include "):
+            pattern = file.parent / line.removeprefix("include ").strip()
+            for included in sorted(pattern.parent.glob(pattern.name)):
+                yield from _configured_folders(included, depth + 1)
+        elif line:
+            yield line

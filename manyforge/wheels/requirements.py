@@ -1,0 +1,80 @@
+"""The requirements that a wheel gets from its build: its torch, and NVIDIA's libraries."""
+
+from collections.abc import Iterable, Sequence
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from manyforge.errors import ForgeError
+from manyforge.wheels.cuda_libraries import cuda_library, soname_number
+
+# Their packages are not numbered as their sonames are.
+_NUMBERED_OTHERWISE = ("nvtx", "cufile")
+
+
+def parse_requirement(line: str) -> Requirement | None:
+    try:
+        return Requirement(line)
+    except (InvalidRequirement, RecursionError):
+        return None
+
+
+def required(lines: Iterable[str]) -> list[Requirement]:
+    """The requirements that no extra has to be asked for."""
+    parsed = filter(None, map(parse_requirement, lines))
+    return [one for one in parsed if "extra" not in str(one.marker).replace("(", " ").split()]
+
+
+def requirements_on(project: str, lines: Iterable[str]) -> list[Requirement]:
+    name = canonicalize_name(project)
+    return [one for one in required(lines) if canonicalize_name(one.name) == name]
+
+
+def admits_torch(specifier: SpecifierSet, torch: str) -> bool:
+    """A torch written without its patch number may be any of them."""
+    patches = [torch] if len(Version(torch).release) > 2 else [f"{torch}.{n}" for n in range(10)]
+    pins = [one.version for one in specifier if one.version.partition("+")[0] in patches]
+    return any(specifier.contains(version, prereleases=True) for version in patches + pins)
+
+
+def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[str, ...]:
+    """Narrow the project's own requirement to the minor version that was built against."""
+    version = Version(torch)
+    minor = f"{version.major}.{version.minor}"
+    lowest = f"{minor}.0.dev0" if version.is_prerelease else minor
+    merged = Requirement(f"torch>={lowest}" if stable_abi else f"torch=={minor}.*")
+    kept = []
+    for line in lines:
+        own = next((one for one in requirements_on("torch", [line]) if not one.marker), None)
+        if own is None:
+            kept.append(line)
+            continue
+        if not admits_torch(own.specifier, torch):
+            raise ForgeError(
+                f'the project requires "{line}", but this job builds against torch {torch}',
+                next_step="widen that requirement, or take this version out of `torch`",
+            )
+        merged.specifier &= own.specifier
+        merged.extras |= own.extras
+    return (*kept, str(merged))
+
+
+def with_nvidia_packages(
+    lines: Sequence[str], sonames: Iterable[str], cuda: str
+) -> tuple[str, ...]:
+    """Add the packages that hold these libraries, unless the project names them itself."""
+    major = int(cuda.partition(".")[0])
+    added = {}
+    for soname in sorted(sonames):
+        library, number = cuda_library(soname), soname_number(soname)
+        if library is None or requirements_on(library.package_for(major), lines):
+            continue
+        versions = ""
+        if library.numbered_as_cuda:
+            versions = f">={cuda},<{major + 1}"
+        elif number is not None and library.name not in _NUMBERED_OTHERWISE:
+            versions = f">={number},<{number + 1}"
+        added[library.name] = library.package_for(major) + versions
+    return (*lines, *sorted(added.values()))

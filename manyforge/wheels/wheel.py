@@ -1,0 +1,74 @@
+"""An open wheel: its members, its metadata, and where its files get installed."""
+
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyforge.wheels.archive import bad_archive, files_of, is_unsafe, open_zip, read_small
+from manyforge.wheels.headers import Headers
+from manyforge.wheels.names import WheelName, parse_wheel_name
+
+# An environment's root, seen from its site-packages.
+PREFIX = "../../.."
+_SCHEMES = {
+    "purelib": "",
+    "platlib": "",
+    "scripts": f"{PREFIX}/bin/",
+    "headers": f"{PREFIX}/include/",
+    "data": f"{PREFIX}/",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wheel:
+    path: Path
+    name: WheelName
+    archive: zipfile.ZipFile
+    members: Mapping[str, zipfile.ZipInfo]  # files only
+    dist_info: str
+
+    def read(self, file: str) -> bytes:
+        """A file of the dist-info folder."""
+        entry = self.members.get(f"{self.dist_info}/{file}")
+        if entry is None:
+            raise bad_archive(f"{self.path.name} has no {self.dist_info}/{file}")
+        return read_small(self.archive, entry)
+
+    def headers(self, file: str) -> Headers:
+        return Headers.parse(self.read(file))
+
+
+@contextmanager
+def open_wheel(path: Path) -> Iterator[Wheel]:
+    name = parse_wheel_name(path.name)
+    with open_zip(path) as archive:
+        members: dict[str, zipfile.ZipInfo] = {}
+        for entry in files_of(archive):
+            if is_unsafe(entry.filename):
+                raise bad_archive(f'{path.name} has a member outside itself: "{entry.filename}"')
+            if members.setdefault(entry.filename, entry) is not entry:
+                raise bad_archive(f'{path.name} has two members named "{entry.filename}"')
+        folders = top_folders(members, ".dist-info")
+        if len(folders) != 1:
+            raise bad_archive(f"{path.name} has {len(folders)} .dist-info folders, not one")
+        yield Wheel(path=path, name=name, archive=archive, members=members, dist_info=folders[0])
+
+
+def top_folders(members: Iterable[str], suffix: str) -> list[str]:
+    tops = {member.partition("/")[0] for member in members if "/" in member}
+    return sorted(top for top in tops if top.endswith(suffix))
+
+
+def data_scheme(member: str) -> str | None:
+    """`a-1.data/scripts/run` -> `scripts`."""
+    parts = member.split("/", 2)
+    in_data = len(parts) == 3 and parts[0].endswith(".data") and parts[1] in _SCHEMES
+    return parts[1] if in_data else None
+
+
+def install_path(member: str) -> str:
+    """Where a member is installed, seen from the site-packages of a virtual environment."""
+    scheme = data_scheme(member)
+    return _SCHEMES[scheme] + member.split("/", 2)[2] if scheme else member
