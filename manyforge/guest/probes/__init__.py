@@ -1,0 +1,1 @@
+"""Scripts that run under the interpreter that a wheel is built for, 3.8 and on."""

@@ -1,0 +1,98 @@
+"""Running the commands and probes of a validation, and keeping what they print."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+PROBES = Path(__file__).parent / "probes"
+_KEPT_LINES = 2000
+_PROBE_SECONDS = 600
+_LEAKS = ("PYTHONPATH", "PYTHONHOME", "LD_PRELOAD", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: str
+    answer: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def clean_variables(*, keep_library_path: bool = False) -> dict[str, str]:
+    """Ours, less what would let a wheel find things that its users do not have."""
+    variables = {name: value for name, value in os.environ.items() if name not in _LEAKS}
+    folders = [
+        folder
+        for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        # Some clusters can offer the driver in no other way.
+        if folder and (keep_library_path or os.access(f"{folder}/libcuda.so.1", os.R_OK))
+    ]
+    return variables | ({"LD_LIBRARY_PATH": ":".join(folders)} if folders else {})
+
+
+def run(
+    argv: Sequence[str | Path],
+    variables: Mapping[str, str],
+    folder: Path,
+    *,
+    echo: bool = True,
+    timeout: float | None = None,
+) -> Outcome:
+    try:
+        process = subprocess.Popen(
+            argv,
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        return Outcome(127, f"error: cannot run {argv[0]}: {error.strerror}")
+    lines: deque[str] = deque(maxlen=_KEPT_LINES)
+
+    def read() -> None:
+        for line in process.stdout or ():
+            lines.append(line)
+            if echo:
+                sys.stdout.write(line)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        status = process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+        return Outcome(124, f"error: it did not end within {timeout} s")
+    reader.join(5)  # a server that a test left running may hold the pipe for ever
+    return Outcome(status, "".join(lines.copy()))
+
+
+def probe(
+    python: str | Path, question: str, variables: Mapping[str, str], folder: Path, **arguments: Any
+) -> Outcome:
+    """Ask in a process of its own."""
+    with tempfile.NamedTemporaryFile(dir=folder) as answer:
+        program = [python, "-I", "-X", "faulthandler", PROBES / "validate_probe.py"]
+        argv = [*program, question, json.dumps(arguments), answer.name]
+        outcome = run(argv, variables, folder, echo=False, timeout=_PROBE_SECONDS)
+        text = Path(answer.name).read_text()
+    if not outcome.ok:
+        return outcome
+    if not text:
+        return Outcome(1, f"{outcome.output}\nerror: it ended the interpreter")
+    return Outcome(0, outcome.output, json.loads(text))

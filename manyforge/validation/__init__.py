@@ -1,0 +1,1 @@
+"""Trying wheels as their users will: installed into a clean environment."""

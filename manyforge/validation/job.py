@@ -1,0 +1,253 @@
+"""Validate one job's wheels: choose the runtime image, send the order, read the trials."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.guest.validate_order import Order, Setup
+from manyforge.images.spec import Image, ImageSpec
+from manyforge.masking import Masker
+from manyforge.plan.job import CPU, Job
+from manyforge.plan.placeholders import fill
+from manyforge.results import Trial
+from manyforge.sandbox.protocol import Engine, Log, Sandbox
+from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
+from manyforge.validation.surroundings import Surroundings, secrets_in
+from manyforge.validation.wheel import Wheel, open_wheels, parse_requirements
+
+GpuUse = Literal["auto", "require", "off"]
+
+_FRAMEWORK_PACKAGES = {
+    "torch": {"torch"},
+    "jax": {"jax", "jaxlib"},
+    "paddle": {"paddlepaddle", "paddlepaddle-gpu"},
+}
+
+
+def runtime_specs(job: Job, needed_jobs: Sequence[Job]) -> tuple[ImageSpec, ...]:
+    """The images that validation will most likely ask for."""
+    if job.build == "sdist" and not job.tests.sdist:
+        return ()
+    return (expected_spec(job, needed_jobs),)
+
+
+def validate_job(
+    engine: Engine,
+    job: Job,
+    wheels: Sequence[Path],
+    *,
+    needed: Sequence[tuple[Job, Sequence[Path]]],
+    source: Path | None,
+    gpu: GpuUse,
+    log: Log,
+    surroundings: Surroundings | None = None,
+) -> tuple[Trial, ...]:
+    """Try each wheel on every Python of the job. `source` is the packed source, for the tests."""
+    own = open_wheels(wheels)
+    if not own:
+        return ()
+    surroundings = surroundings or Surroundings()
+    beside = [(other, open_wheels(paths)) for other, paths in needed]
+    handed_in = {name: os.environ[name] for name in job.pass_env if name in os.environ}
+    urls = [job.torch_index, surroundings.index_url, *surroundings.extra_index_urls]
+    masker = Masker([*handed_in.values(), *secrets_in(urls)])
+    validation = _Validation(
+        engine=engine,
+        job=job,
+        wheels=own,
+        needed=[wheel for _, some in beside for wheel in some],
+        runtime=runtime_of([(job, own), *beside]),
+        source=source,
+        gpu=_gpu_use(engine, job, gpu),
+        log=lambda line: log(masker.mask(line)),
+        surroundings=surroundings,
+        handed_in=handed_in,
+    )
+    return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in validation.run())
+
+
+def _gpu_use(engine: Engine, job: Job, asked: GpuUse) -> GpuUse:
+    if asked == "off" or job.cuda == CPU:
+        return "off"
+    if engine.has_gpu():
+        return asked
+    if asked == "require":
+        raise _no_gpu("the Docker daemon has none" if engine.isolated else "this machine has none")
+    return "off"
+
+
+def _no_gpu(problem: str) -> UnfitEnvironment:
+    return UnfitEnvironment(
+        f"--gpu require needs a GPU, and {problem}",
+        next_step="validate where `nvidia-smi` shows one (Docker also needs the NVIDIA Container "
+        "Toolkit; --engine local does not), or use --gpu auto",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Validation:
+    engine: Engine
+    job: Job
+    wheels: Sequence[Wheel]
+    needed: Sequence[Wheel]
+    runtime: Runtime
+    source: Path | None
+    gpu: GpuUse
+    log: Log
+    surroundings: Surroundings
+    handed_in: Mapping[str, str]
+
+    def run(self) -> list[Trial]:
+        spec = self.runtime.spec
+        if spec.packages and self.runtime.unexplained and self.engine.isolated:
+            # A package that only the tests ask for must not supply what the wheel lacks.
+            tests = replace(self.job.tests, command=None, with_sets=())
+            bare = replace(self, job=replace(self.job, tests=tests))
+            trials = bare._run_in(replace(spec, packages=()))
+            if any(trial.status == "failed" for trial in trials):
+                return trials
+        return self._run_in(spec)
+
+    def _run_in(self, spec: ImageSpec) -> list[Trial]:
+        image = self.engine.image(spec, self.log)
+        trials, pairs = [], []
+        for wheel in self.wheels:
+            for python in self.job.pythons:
+                if reason := self._obstacle(wheel, python, image):
+                    file = wheel.path.name
+                    trials.append(Trial(file=file, python=python, status="not run", reason=reason))
+                else:
+                    pairs.append((wheel, python))
+        if pairs:
+            trials += self._try(pairs, image)
+        trials.sort(key=lambda trial: (trial.file, self.job.pythons.index(trial.python)))
+        return [self._completed(trial, image) for trial in trials]
+
+    def _obstacle(self, wheel: Wheel, python: str, image: Image) -> str | None:
+        if not wheel.serves(python):
+            return f"the wheel is not for Python {python}"
+        if python not in image.pythons:
+            return f"{image.name} has no Python {python}"
+        served = {other.name for other in self.needed if other.serves(python)}
+        if lacking := sorted({other.name for other in self.needed} - served):
+            return f"it needs {lacking[0]}, of which there is no wheel for Python {python}"
+        return None
+
+    def _try(self, pairs: Sequence[tuple[Wheel, str]], image: Image) -> list[Trial]:
+        name = f"validate-{self.job.id}"
+        with self.engine.sandbox(image, name=name, gpu=self.gpu != "off") as sandbox:
+            order, result = sandbox.work / "order.json", sandbox.work / "trials.json"
+            for wheel in (*self.wheels, *self.needed):
+                sandbox.put(wheel.path, _place_of(wheel, sandbox))
+            if self.source and self.job.tests.command:
+                sandbox.unpack(self.source, sandbox.project)
+            sandbox.put(self._order(pairs, image, sandbox).to_json(), order)
+            command = sandbox.guest_command("validate", str(order), str(result))
+            try:
+                status = sandbox.run(
+                    command, log=self.log, env=self.handed_in, timeout=self.job.timeout
+                )
+            except TimeoutError:
+                reason = f"validation took over {self.job.timeout:g} s; raise `timeout`"
+                return [
+                    Trial(file=wheel.path.name, python=python, status="failed", reason=reason)
+                    for wheel, python in pairs
+                ]
+            if status:
+                why = "ran out of memory" if sandbox.ran_out_of_memory() else f"ended ({status})"
+                raise ForgeError(
+                    f"the validation of {self.job.id} {why} before it had a result",
+                    next_step="its output says more; see that memory and disk space suffice",
+                )
+            answer = json.loads(sandbox.read(result))
+        if answer["gpu_problem"] and self.gpu == "require":
+            raise _no_gpu(answer["gpu_problem"])
+        return [
+            Trial(**{**row, "test_with": tuple(row["test_with"]), "ran": tuple(row["ran"])})
+            for row in answer["trials"]
+        ]
+
+    def _order(self, pairs: Sequence[tuple[Wheel, str]], image: Image, sandbox: Sandbox) -> Order:
+        job = self.job
+        return Order(
+            setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
+            project=str(sandbox.project),
+            downloads=str(sandbox.caches / "downloads"),
+            uv=image.uv,
+            driver_stub=image.driver_stub,
+            isolated=self.engine.isolated,
+            gpu=self.gpu,
+            cuda=job.cuda,
+            cuda_runtime=job.cuda_runtime,
+            machine_has_libraries=self.runtime.has_system_cuda,
+            torch=job.torch,
+            torch_index=job.torch_index,
+            frameworks=list(dict.fromkeys([*(["torch"] if job.torch else []), *job.frameworks])),
+            test_requires=job.tests.requires,
+            test_extras=job.tests.extras,
+            test_with=job.tests.with_sets,
+            test_env=job.env,
+            index_url=self.surroundings.index_url,
+            extra_index_urls=self.surroundings.extra_index_urls,
+            outer_packages=_own_packages() if self.surroundings.system_site_packages else {},
+        )
+
+    def _setup(self, wheel: Wheel, python: str, image: Image, sandbox: Sandbox) -> Setup:
+        needed = {other.name: other for other in self.needed if other.serves(python)}
+        together = [wheel, *needed.values()]
+        test = self.job.tests.command
+        project = str(sandbox.project)
+        return Setup(
+            python=python,
+            interpreter=image.pythons[python],
+            wheel=str(_place_of(wheel, sandbox)),
+            needed=[str(_place_of(other, sandbox)) for other in needed.values()],
+            has_requirements=any(one.requirements for one in together),
+            undeclared=list(_undeclared_frameworks(self.job, together)),
+            modules=wheel.modules(),
+            libraries=wheel.libraries(),
+            own_names=sorted({name for one in together for name in one.top_level()}),
+            links_driver=self.runtime.links_driver,
+            test=test and fill(test, self.job, shell=True, python=python, project=project),
+        )
+
+    def _completed(self, trial: Trial, image: Image) -> Trial:
+        """Add what the client knows. A library that is opened late has the image's version."""
+        wheel = next(wheel for wheel in self.wheels if wheel.path.name == trial.file)
+        supplied = trial.ran and self.runtime.has_system_cuda
+        offered = {k: v for k, v in image.versions.items() if supplied and k in ("cuda", "cudnn")}
+        return replace(
+            trial,
+            versions={**offered, **trial.versions},
+            system_libraries=self.runtime.system_libraries,
+            installed_size=wheel.contents.installed_size,
+        )
+
+
+def _place_of(wheel: Wheel, sandbox: Sandbox) -> PurePosixPath:
+    return sandbox.work / "wheels" / wheel.path.name
+
+
+def _undeclared_frameworks(job: Job, wheels: Sequence[Wheel]) -> Iterator[str]:
+    """A binding often leaves its framework to the user, who has the one that it was built with."""
+    declared = {name for wheel in wheels for name in wheel.required_names}
+    for framework in job.frameworks:
+        names = _FRAMEWORK_PACKAGES.get(framework, {framework})
+        stage = [r for r in parse_requirements(job.requires) if canonicalize_name(r.name) in names]
+        if not names & declared:
+            yield from map(str, stage)
+        if framework == "paddle" and (stage or names & declared):
+            yield "setuptools"  # Paddle imports it without declaring it
+
+
+def _own_packages() -> dict[str, list[str]]:
+    python = "{}.{}{}".format(*sys.version_info[:2], "t" if "t" in sys.abiflags else "")
+    folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return {python: folders}
