@@ -59,7 +59,7 @@ def parse_cuda(text: str) -> str:
 
 
 def parse_torch(text: str) -> str:
-    """A release as written: `2.5.1`, or `2.5` for the newest 2.5.x."""
+    """A release such as `2.5.1`, with as many numbers as were written."""
     try:
         version = Version(text)
     except InvalidVersion:

@@ -1,0 +1,8 @@
+"""`manyforge schema`: print the JSON Schema of the settings."""
+
+
+def command() -> None:
+    """Print the JSON Schema of the settings, for an editor."""
+    from manyforge.settings.schema import schema_text
+
+    print(schema_text(), end="")

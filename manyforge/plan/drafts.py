@@ -1,0 +1,103 @@
+"""Cells gathered into the jobs that will build them, and those jobs' ids."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from manyforge.plan.facts import Facts
+from manyforge.plan.job import LeftOut, arch_of, cuda_tag, python_tag
+from manyforge.plan.matrix import Cell, CellSettings, cells_of, default_cuda
+from manyforge.plan.placeholders import torch_tag
+from manyforge.plan.stages import ResolvedStage, this_platform
+from manyforge.settings.model import Settings, Stage
+from manyforge.settings.values import numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """A job before its needs are found and its defaults applied."""
+
+    id: str
+    cell: Cell  # of the interpreter that builds
+    pythons: tuple[str, ...]
+    settings: Stage
+
+    def serves(self, python: str) -> bool:
+        if self.settings.tag == "abi3":
+            return not python.endswith("t") and numbers(python) >= numbers(self.cell.python)
+        return self.settings.tag == "py3-none" or python == self.cell.python
+
+
+def draft_stage(
+    stage: ResolvedStage, flags: Settings, facts: Facts
+) -> tuple[list[Draft], list[LeftOut]]:
+    if stage.absent:
+        return [], [LeftOut(stage=stage.name, reason=stage.absent)]
+    cell_settings = CellSettings(stage, flags, facts)
+    groups: dict[object, list[tuple[Cell, Stage]]] = {}
+    left_out = []
+    for cell in cells_of(stage, facts):
+        settings = cell_settings.of(cell)
+        if isinstance(settings, LeftOut):
+            left_out.append(settings)
+        else:
+            groups.setdefault(_shared_by(cell, settings), []).append((cell, settings))
+    name = _namer(stage, facts)
+    drafts = []
+    for group in groups.values():
+        group.sort(key=lambda pair: (numbers(pair[0].python), pair[0].python.endswith("t")))
+        cell, settings = group[0]
+        pythons = tuple(dict.fromkeys(other.python for other, _ in group))
+        drafts.append(Draft(id=name(cell, settings), cell=cell, pythons=pythons, settings=settings))
+    if stage.settings.build == "sdist":
+        # One serves all platforms, so it is made where nothing need be emulated.
+        drafts = sorted(drafts, key=lambda draft: draft.cell.platform != this_platform())[:1]
+    return drafts, left_out
+
+
+def _shared_by(cell: Cell, settings: Stage) -> object:
+    """What the cells of one job have in common."""
+    if settings.build == "sdist":
+        return cell.platform
+    return cell.platform, cell.torch, cell.cuda, settings.tag or cell.python
+
+
+def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
+    """An axis shows in the id if it varies with the flags or without them."""
+    matrices = (stage.axes, stage.written_axes)
+
+    def varies(values: Callable[..., Iterable[object]]) -> bool:
+        return any(len(set(values(axes))) > 1 for axes in matrices)
+
+    show_torch = varies(lambda axes: axes["torch"])
+    show_arch = varies(lambda axes: axes["platform"])
+    show_cuda = varies(
+        lambda axes: (
+            axes["cuda"]
+            or [
+                default_cuda(one, where, facts)
+                for one in axes["torch"]
+                for where in axes["platform"]
+            ]
+        )
+    )
+    two_of_a_minor = any(
+        len(set(map(torch_tag, axes["torch"]))) < len(axes["torch"]) for axes in matrices
+    )
+
+    def name(cell: Cell, settings: Stage) -> str:
+        parts = [stage.name]
+        if settings.build == "sdist":
+            return stage.name
+        if not settings.tag:
+            parts.append(python_tag(cell.python))
+        if show_torch and cell.torch:
+            short = re.sub(r"\W", "", cell.torch) if two_of_a_minor else torch_tag(cell.torch)
+            parts.append(f"pt{short}")
+        if show_cuda:
+            parts.append(cuda_tag(cell.cuda))
+        if show_arch:
+            parts.append(arch_of(cell.platform))
+        return "_".join(parts)
+
+    return name

@@ -1,0 +1,125 @@
+"""What planning learns from the project's files, each read once."""
+
+import os
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from manyforge.errors import UsageError
+from manyforge.plan.job import CPU, USUAL_PYTHONS
+from manyforge.plan.stages import ResolvedStage
+from manyforge.plan.toolkits import DEFAULT_CUDA
+from manyforge.settings import metadata
+from manyforge.settings.model import Options, Settings
+from manyforge.settings.sources import Sources
+
+LATER_PYTHONS = ("3.13", "3.14")
+FRAMEWORKS = {
+    "torch": "torch",
+    "jax": "jax",
+    "jaxlib": "jax",
+    "paddlepaddle": "paddle",
+    "paddlepaddle-gpu": "paddle",
+}
+
+
+@cache
+def frameworks_in(requires: tuple[str, ...]) -> tuple[str, ...]:
+    """The modules of the frameworks among these requirements."""
+    modules = (FRAMEWORKS.get(canonicalize_name(Requirement(line).name)) for line in requires)
+    return tuple(dict.fromkeys(filter(None, modules)))
+
+
+@cache
+def _allows(wanted: str, python: str) -> bool:
+    # Images have a late patch release of each interpreter.
+    return SpecifierSet(wanted).contains(f"{python.removesuffix('t')}.99")
+
+
+class Facts:
+    def __init__(self, tree: Path, stages: Mapping[str, ResolvedStage], flags: Settings) -> None:
+        self._tree = tree
+        self._stages = stages
+        self._flags = flags
+        self._tables = [table for stage in stages.values() for table in stage.tables]
+        self.sources = Sources(
+            tree,
+            {table.path for table in self._tables},
+            {path for table in self._tables for path in table.include},
+        )
+        self.is_inside = cache(self._is_inside)
+        self.group_requirements = cache(self._group_requirements)
+        self._requires_python = cache(lambda path: metadata.requires_python(tree / path))
+        self._python_ranges: dict[str, str] = {}
+        for name, stage in stages.items():
+            # A stage cannot be installed where what it needs cannot.
+            wanted = self._requires_python(stage.settings.path)
+            for need in stage.settings.needs:
+                wanted &= self._python_ranges[need]
+            self._python_ranges[name] = str(wanted)
+
+    @cached_property
+    def default_cuda(self) -> str:
+        stages = self._stages.values()
+        axes = any(stage.settings.cuda or stage.axes["torch"] for stage in stages)
+        keys = any(
+            table.toolkit or table.gpu_archs or table.cuda_libs
+            for table in (*self._tables, self._flags)
+        )
+        return DEFAULT_CUDA if axes or keys or self.sources.use_cuda else CPU
+
+    def default_pythons(self, stage: str) -> tuple[str, ...]:
+        for choices in (USUAL_PYTHONS, LATER_PYTHONS):
+            if found := tuple(one for one in choices if not self.refusal_of(stage, one)):
+                return found
+        return USUAL_PYTHONS  # each is then left out, with its reason
+
+    def refusal_of(self, stage: str, python: str) -> str | None:
+        wanted = self._python_ranges[stage]
+        return None if _allows(wanted, python) else f'the project requires Python "{wanted}"'
+
+    def check_paths(self, stage: str, options: Options) -> None:
+        named = [("path", options.path), ("version-file", options.version_file)]
+        for key, path in (*named, *(("include", path) for path in options.include)):
+            if not self.is_inside(path):
+                raise UsageError(
+                    f'stage "{stage}": {key} "{path}" leads out of the project through a link',
+                    next_step="move it into the project: a job gets a copy of the project alone",
+                )
+        folder = self._tree / options.path
+        # Shell lines may yet write what is missing.
+        scripted = options.before_all or options.before_build
+        if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on odd names)
+            raise UsageError(
+                f'stage "{stage}": path "{options.path}" is not a folder of the project',
+                next_step="correct `path`; if it is a submodule, fetch it first",
+            )
+        if not scripted and not metadata.is_project(folder):
+            raise UsageError(
+                f'stage "{stage}": there is no pyproject.toml or setup.py in "{folder.absolute()}"',
+                next_step="name the project's folder, or set `path` to the folder that has one",
+            )
+
+    def version_file(self, stage: str, options: Options) -> str:
+        """From the project's root, though it may be written from the stage's folder."""
+        for path in (Path(options.version_file), Path(options.path, options.version_file)):
+            if os.path.isfile(self._tree / path) and self.is_inside(str(path)):  # noqa: PTH113
+                return path.as_posix()
+        if options.before_all or options.before_build:
+            return options.version_file
+        raise UsageError(
+            f'stage "{stage}": version-file "{options.version_file}" is not a file of the project',
+            next_step="name the file that holds __version__, from the project's root",
+        )
+
+    def _is_inside(self, path: str) -> bool:
+        return Path(os.path.realpath(self._tree / path)).is_relative_to(self._tree.resolve())
+
+    def _group_requirements(self, path: str, groups: tuple[str, ...]) -> tuple[str, ...]:
+        if not groups:
+            return ()
+        return metadata.group_requirements((self._tree / path, self._tree), groups)

@@ -1,0 +1,147 @@
+"""A stage's cells: which are built, with which settings, and why the others are not."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from manyforge.errors import UsageError
+from manyforge.gpu_archs import target_of
+from manyforge.plan import torch_builds
+from manyforge.plan.facts import Facts
+from manyforge.plan.job import CPU, USUAL_PYTHONS, LeftOut, arch_of
+from manyforge.plan.stages import ResolvedStage
+from manyforge.settings.model import Selector, Settings, Stage
+
+MOST_JOBS = 10_000
+MOST_CELLS = 10 * MOST_JOBS
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    stage: str
+    platform: str
+    torch: str | None
+    cuda: str
+    python: str
+
+    def left_out(self, reason: str) -> LeftOut:
+        return LeftOut(
+            stage=self.stage,
+            reason=reason,
+            platform=self.platform,
+            python=self.python,
+            cuda=self.cuda,
+            torch=self.torch,
+        )
+
+    def is_in(self, selector: Selector) -> bool:
+        return (
+            (not selector.python or self.python in selector.python)
+            and (not selector.cuda or self.cuda in selector.cuda)
+            and (not selector.torch or torch_builds.is_one_of(self.torch, selector.torch))
+            and (not selector.platform or self.platform in selector.platform)
+            and (not selector.stage or self.stage in selector.stage)
+        )
+
+
+def too_many(count: str) -> UsageError:
+    return UsageError(
+        f"the settings give {count}, and the limit is {MOST_JOBS:,} jobs",
+        next_step="shorten the lists of `python`, `torch` and `cuda`, or plan a part with flags",
+    )
+
+
+def check_size(stages: Iterable[ResolvedStage]) -> None:
+    """Refuse a matrix that is too large even to look through."""
+    defaults = {"python": len(USUAL_PYTHONS)}
+    cells = sum(
+        prod(len(values) or defaults.get(axis, 1) for axis, values in stage.axes.items())
+        for stage in stages
+        if not stage.absent
+    )
+    if cells > MOST_CELLS:
+        raise too_many(f"{cells:,} cells")
+
+
+def cells_of(stage: ResolvedStage, facts: Facts) -> Iterator[Cell]:
+    pythons = stage.axes["python"] or facts.default_pythons(stage.name)
+    for platform, torch in product(stage.axes["platform"], stage.axes["torch"] or (None,)):
+        for cuda in stage.axes["cuda"] or (default_cuda(torch, platform, facts),):
+            yield from (Cell(stage.name, platform, torch, cuda, python) for python in pythons)
+
+
+def default_cuda(torch: str | None, platform: str, facts: Facts) -> str:
+    return (torch and torch_builds.pypi_cuda(torch, arch_of(platform))) or facts.default_cuda
+
+
+def describe(selector: Selector) -> str:
+    said = ((key, getattr(selector, key)) for key in Selector.model_fields)
+    return ", ".join(f"{key} {' or '.join(values)}" for key, values in said if values)
+
+
+class CellSettings:
+    """The settings of a stage's cells. Cells under the same overrides share one object."""
+
+    def __init__(self, stage: ResolvedStage, flags: Settings, facts: Facts) -> None:
+        self._stage = stage
+        self._flags = flags
+        self._facts = facts
+        self._known: dict[tuple[int, ...], Stage] = {}
+
+    def of(self, cell: Cell) -> Stage | LeftOut:
+        overrides = self._stage.settings.override
+        applying = tuple(place for place, one in enumerate(overrides) if cell.is_in(one.when))
+        if applying not in self._known:
+            self._known[applying] = self._merge(applying)
+        settings = self._known[applying]
+        reason = self._refusal(cell, settings)
+        return cell.left_out(reason) if reason else settings
+
+    def _merge(self, applying: tuple[int, ...]) -> Stage:
+        settings, own_archs = self._stage.settings, self._stage.has_own_archs
+        for place in applying:
+            changes = self._stage.settings.override[place].said()
+            del changes["when"]
+            settings, own_archs = settings.refined(changes), own_archs or "gpu_archs" in changes
+        flags = self._flags.said()
+        changes = {key: flags[key] for key in ("env", "image", "gpu_archs") if flags.get(key)}
+        if own_archs and settings.gpu_archs and self._flags.gpu_archs:
+            asked = set(map(target_of, self._flags.gpu_archs))
+            changes["gpu_archs"] = tuple(a for a in settings.gpu_archs if target_of(a) in asked)
+        return settings.refined(changes)
+
+    def _refusal(self, cell: Cell, settings: Stage) -> str | None:
+        if rule := next(filter(cell.is_in, settings.exclude), None):
+            return f"excluded: {describe(rule)}"
+        if reason := _missing_torch(cell, settings) or self._facts.refusal_of(
+            cell.stage, cell.python
+        ):
+            return reason
+        if settings.tag == "abi3" and settings.build == "wheel" and cell.python.endswith("t"):
+            return 'abi3 does not cover free-threaded Python; override tag = "" for it'
+        if self._flags.gpu_archs and not settings.gpu_archs and cell.cuda != CPU:
+            return f"its own gpu-archs have none of {', '.join(self._flags.gpu_archs)}"
+        return None
+
+
+def _missing_torch(cell: Cell, settings: Stage) -> str | None:
+    if cell.torch is None:
+        return None
+    added = [
+        build
+        for build in settings.extra_torch_builds
+        if cell.cuda in build.cuda and torch_builds.is_one_of(cell.torch, build.torch)
+    ]
+    if torch_builds.is_newer_than_table(cell.torch) or any(cell.python in b.python for b in added):
+        return None
+    arch = arch_of(cell.platform)
+    name = f"torch {cell.torch}" + ("" if arch == "x86_64" else f" on {arch}")
+    release = torch_builds.release(cell.torch, arch)
+    if release is None:
+        return None if added else f"{name} is not in the table; see `extra-torch-builds`"
+    if cell.cuda not in release.cudas and not added:
+        return f"{name} has no known build for CUDA {cell.cuda}, only {', '.join(release.cudas)}"
+    if cell.python not in release.pythons:
+        return f"{name} has no build for Python {cell.python}, only {', '.join(release.pythons)}"
+    return None

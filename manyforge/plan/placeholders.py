@@ -1,0 +1,68 @@
+"""`{python}`, `{cuda}` and their kin in the settings' texts."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from manyforge.plan.job import PROJECT_FOLDER, Job, cuda_tag, python_tag
+
+NAMES = ("python", "cuda", "cuda_version", "torch", "torch_version", "arch", "gpu_archs", "project")
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(" + "|".join(NAMES) + r")\}")
+_SHELL_TOKEN = re.compile(r"""\$\(|\\.|(?<!\S)#|[()"'\n]""", re.DOTALL)
+_CLOSERS = {"'": "'", '"': '"', "#": "\n", "(": ")", "$(": ")"}
+
+
+def torch_tag(torch: str) -> str:
+    """`2.5.1` -> `25`."""
+    return "".join(re.findall(r"\d+", torch)[:2])
+
+
+def fill(
+    text: str, job: Job, *, shell: bool, python: str | None = None, project: str = PROJECT_FOLDER
+) -> str:
+    """Other braces, and `${name}`, stay. With `shell`, a value reaches the command as it is."""
+    if "{" not in text:
+        return text
+    archs = (arch.removesuffix("+PTX").replace(".", "") for arch in job.gpu_archs)
+    values = {
+        "python": python_tag(python or job.python),
+        "cuda": cuda_tag(job.cuda),
+        "cuda_version": job.cuda,
+        "torch": torch_tag(job.torch or ""),
+        "torch_version": job.torch or "",
+        "arch": job.arch,
+        "gpu_archs": ";".join(dict.fromkeys(archs)),
+        "project": project,
+    }
+    if shell:
+        return _fill_script(text, values)
+    return _PLACEHOLDER.sub(lambda found: values[found[1]], text)
+
+
+def _fill_script(script: str, values: Mapping[str, str]) -> str:
+    pieces = _PLACEHOLDER.split(script)
+    opened: list[str] = []
+    for place in range(1, len(pieces), 2):
+        _follow_quotes(pieces[place - 1], opened)
+        pieces[place] = _quoted(values[pieces[place]], opened[-1] if opened else "")
+    return "".join(pieces)
+
+
+def _follow_quotes(code: str, opened: list[str]) -> None:
+    """Keep `opened` as the stack of quotes, comments and subshells that `code` leaves open."""
+    for token in _SHELL_TOKEN.findall(code):
+        inside = opened[-1] if opened else ""
+        # A backslash escapes nothing in single quotes or in a comment.
+        if _CLOSERS.get(inside) == (token[-1] if inside in ("'", "#") else token):
+            opened.pop()
+        elif token in {"'": (), "#": (), '"': ("$(",)}.get(inside, _CLOSERS):
+            opened.append(token)
+
+
+def _quoted(value: str, inside: str) -> str:
+    if inside == "'":
+        return value.replace("'", "'\\''")
+    if inside == '"':
+        return re.sub(r'["$`\\]', r"\\\g<0>", value)
+    return shlex.quote(value)

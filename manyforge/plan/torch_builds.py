@@ -1,0 +1,63 @@
+"""Which builds of torch exist, and where."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from manyforge.plan.job import cuda_tag
+from manyforge.settings.values import numbers
+
+
+@dataclass(frozen=True)
+class Release:
+    pypi: str  # the CUDA version of the build on PyPI, or "cpu"
+    cudas: tuple[str, ...]
+    pythons: tuple[str, ...]
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("torch_builds.toml").read_text("utf-8"))
+
+
+@cache
+def newest_known() -> str:
+    return str(max(_table()["x86_64"], key=numbers))
+
+
+@cache
+def is_newer_than_table(version: str) -> bool:
+    return numbers(version)[:2] > numbers(newest_known())[:2]
+
+
+@cache
+def release(version: str, arch: str) -> Release | None:
+    rows = _table().get(arch, {})
+    full = [str(number) for number in (*numbers(version), 0)[:3]]
+    row = rows.get(".".join(full)) or rows.get(".".join(full[:2]))
+    if row is None:
+        return None
+    return Release(row["pypi"], tuple(row["cuda"].split()), tuple(row["python"].split()))
+
+
+def pypi_cuda(version: str, arch: str) -> str | None:
+    """A torch newer than the table is expected to be like the newest in it."""
+    found = release(newest_known() if is_newer_than_table(version) else version, arch)
+    return found.pypi if found else None
+
+
+def torch_index_for(version: str, cuda: str, arch: str) -> str | None:
+    """None where PyPI has that build."""
+    if cuda == pypi_cuda(version, arch):
+        return None
+    return str(_table()["index"]).replace("{cuda}", cuda_tag(cuda))
+
+
+def is_one_of(version: str | None, wanted: Iterable[str]) -> bool:
+    """`2.5` stands for every 2.5.x."""
+    if version is None:
+        return False
+    return any(one in (version, f"{version}.0") or version.startswith(f"{one}.") for one in wanted)

@@ -1,0 +1,97 @@
+"""Finding and reading a project's settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from manyforge.errors import UsageError
+from manyforge.settings.model import Settings
+from manyforge.settings.toml import read_toml
+
+SETTINGS_FILE = "manyforge.toml"
+MOST_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where settings are written, and what stands there."""
+
+    path: Path
+    table: object
+
+
+def check_project(project: Path) -> None:
+    if not project.is_dir():
+        problem = "is not a folder" if project.exists() else "does not exist"
+        raise UsageError(
+            f'the project "{project}" {problem}',
+            next_step="name the folder that holds pyproject.toml or setup.py",
+        )
+
+
+def find_sources(project: Path) -> list[Source]:
+    """The places of a project that hold settings, the one that counts first."""
+    sources = [_own_file(path) for path in settings_files(project)]
+    pyproject = project / "pyproject.toml"
+    if pyproject.is_file() and (table := _tool_table(read_toml(pyproject))) is not None:
+        sources.append(Source(pyproject, table))
+    return sources
+
+
+def settings_files(project: Path) -> list[Path]:
+    """In any letter case, so that a file that counts on macOS counts on Linux too."""
+    found = (path for path in project.iterdir() if path.name.lower() == SETTINGS_FILE)
+    return sorted(found, reverse=True)
+
+
+def read_settings(project: Path, config: Path | None) -> tuple[Settings, tuple[str, ...]]:
+    """The settings, empty where there are none, and notices about them."""
+    check_project(project)
+    sources = [_own_file(config)] if config else find_sources(project)
+    if not sources:
+        return Settings.model_validate({}), ()
+    used, *unused = sources
+    notices = (f"The settings in {other.path} are not used: {used.path} is." for other in unused)
+    return validate(used.table, str(used.path)), tuple(notices)
+
+
+def validate(table: object, origin: str) -> Settings:
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as error:
+        problems = [f"{origin}: {problem}" for problem in problems_of(error)]
+    except RecursionError:
+        problems = [f"{origin}: its tables are nested too deeply"]
+    raise UsageError(
+        "\n       ".join(problems[:MOST_PROBLEMS_SHOWN]),
+        next_step="correct the settings; `manyforge schema` describes every key",
+    )
+
+
+def problems_of(error: ValidationError) -> list[str]:
+    problems = []
+    for found in error.errors():
+        steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in found["loc"])
+        place = "".join(steps).lstrip(".")
+        message = "is missing" if found["type"] == "missing" else found["msg"]
+        message = message.removeprefix("Value error, ")
+        problems.append(f"{place}: {message}" if place else message)
+    return problems
+
+
+def _own_file(path: Path) -> Source:
+    document = read_toml(path)
+    table = _tool_table(document)
+    if table is not None and (len(document) == 1 or "project" in document):
+        return Source(path, table)
+    if path.name == "pyproject.toml":
+        return Source(path, table or {})
+    return Source(path, document)
+
+
+def _tool_table(document: dict[str, Any]) -> object:
+    tools = (tools for name, tools in document.items() if name.lower() == "tool")
+    tables = (item for group in tools if isinstance(group, dict) for item in group.items())
+    return next((table for name, table in tables if name.lower() == "manyforge"), None)

@@ -1,0 +1,71 @@
+"""The stages that a project's folders show."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from manyforge.settings.metadata import is_project
+
+LONE_STAGE = "wheel"
+CORE_STAGE = "common"
+
+# Folders that hold no part of what a project ships.
+SIDE_FOLDERS = frozenset(
+    ("bench", "benchmark", "benchmarks", "demo", "demos", "doc", "docs", "example", "examples")
+) | frozenset(("sample", "samples", "test", "tests", "tutorials"))
+VENDOR_FOLDERS = frozenset(
+    ("3rdparty", "deps", "extern", "external", "third-party", "third_party", "thirdparty", "vendor")
+)
+
+
+@dataclass(frozen=True)
+class Binding:
+    folders: tuple[str, ...]
+    keys: dict[str, Any]
+
+
+BINDINGS = {
+    "torch": Binding(("pytorch", "torch"), {"build": "sdist", "requires": ("torch",)}),
+    "jax": Binding(("jax",), {"build": "sdist", "requires": ("jax", "jaxlib")}),
+    "paddle": Binding(
+        ("paddle",),
+        {
+            "platform": ("manylinux_2_28_x86_64",),
+            "needs": (CORE_STAGE,),
+            "requires": ("paddlepaddle-gpu",),
+        },
+    ),
+}
+
+
+def discover_stages(tree: Path, root: str = ".") -> dict[str, dict[str, Any]]:
+    """The keys of each stage, by its name, for the project in the folder `root` of `tree`."""
+    packages = _packages(tree / root) + _packages(tree / root / "src")
+    bindings = max((_bindings(tree, package) for package in packages), key=len, default={})
+    if bindings and is_project(tree / root):
+        return {CORE_STAGE: {"tag": "py3-none"}, **bindings}
+    return {LONE_STAGE: {}}
+
+
+def _packages(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    others = SIDE_FOLDERS | VENDOR_FOLDERS | {"build", "dist"}
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if path.name.lower() not in others
+        and not path.name.startswith(".")
+        and os.access(path, os.X_OK)
+        and path.is_dir()
+    ]
+
+
+def _bindings(tree: Path, package: Path) -> dict[str, dict[str, Any]]:
+    stages = {}
+    for name, binding in BINDINGS.items():
+        folders = (package / folder for folder in binding.folders)
+        if found := next(filter(is_project, folders), None):
+            stages[name] = {"path": found.relative_to(tree).as_posix(), **binding.keys}
+    return stages
