@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
@@ -32,12 +31,6 @@ def frameworks_in(requires: tuple[str, ...]) -> tuple[str, ...]:
     """The modules of the frameworks among these requirements."""
     modules = (FRAMEWORKS.get(canonicalize_name(Requirement(line).name)) for line in requires)
     return tuple(dict.fromkeys(filter(None, modules)))
-
-
-@cache
-def _allows(wanted: str, python: str) -> bool:
-    # Images have a late patch release of each interpreter.
-    return SpecifierSet(wanted).contains(f"{python.removesuffix('t')}.99")
 
 
 class Facts:
@@ -80,7 +73,9 @@ class Facts:
 
     def refusal_of(self, stage: str, python: str) -> str | None:
         wanted = self._python_ranges[stage]
-        return None if _allows(wanted, python) else f'the project requires Python "{wanted}"'
+        if metadata.allows(wanted, python):
+            return None
+        return f'the project requires Python "{wanted}"'
 
     def check_paths(self, stage: str, options: Options) -> None:
         named = [("path", options.path), ("version-file", options.version_file)]

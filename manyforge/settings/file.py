@@ -31,7 +31,7 @@ def check_project(project: Path) -> None:
         )
 
 
-def find_sources(project: Path) -> list[Source]:
+def _find_sources(project: Path) -> list[Source]:
     """The places of a project that hold settings, the one that counts first."""
     sources = [_own_file(path) for path in settings_files(project)]
     pyproject = project / "pyproject.toml"
@@ -46,10 +46,16 @@ def settings_files(project: Path) -> list[Path]:
     return sorted(found, reverse=True)
 
 
+def settings_place(project: Path) -> Path | None:
+    """The file that has the project's settings, even if they are faulty."""
+    places = settings_files(project) or [source.path for source in _find_sources(project)]
+    return next(iter(places), None)
+
+
 def read_settings(project: Path, config: Path | None) -> tuple[Settings, tuple[str, ...]]:
     """The settings, empty where there are none, and notices about them."""
     check_project(project)
-    sources = [_own_file(config)] if config else find_sources(project)
+    sources = [_own_file(config)] if config else _find_sources(project)
     if not sources:
         return Settings.model_validate({}), ()
     used, *unused = sources

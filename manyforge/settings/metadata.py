@@ -4,6 +4,7 @@ import ast
 import configparser
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,12 @@ def requires_python(folder: Path) -> SpecifierSet:
                     next_step='write it as in ">=3.9"',
                 ) from None
     return SpecifierSet()
+
+
+@cache
+def allows(wanted: str, python: str) -> bool:
+    # Images have a late patch release of each interpreter.
+    return SpecifierSet(wanted).contains(f"{python.removesuffix('t')}.99")
 
 
 def _in_pyproject(path: Path) -> object:

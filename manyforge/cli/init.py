@@ -1,0 +1,56 @@
+"""`manyforge init`: write the discovered settings, and a scheduled workflow."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from manyforge.cli import options
+from manyforge.cli.output import note
+from manyforge.errors import UsageError
+from manyforge.files import write_whole
+
+
+class Ci(StrEnum):
+    github = "github"
+    gitlab = "gitlab"
+
+
+def command(
+    project: options.Project = Path(),
+    ci: Annotated[Ci | None, options.flag("ci", "Also write a scheduled workflow.")] = None,
+    force: Annotated[bool, options.flag("force", "Replace a file that exists.")] = False,
+) -> None:
+    """Write the discovered settings as a commented manyforge.toml."""
+    from manyforge.ci.workflows import workflow
+    from manyforge.plan.starter import printable, starter_settings
+    from manyforge.settings.cibuildwheel import carry_over
+    from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
+
+    check_project(project)
+    existing = settings_place(project)
+    files: dict[Path, str] = {}
+    left_behind: tuple[str, ...] = ()
+    if existing and ci:
+        note(f"note: Keeping the settings in {existing}.")
+    elif existing and not force:
+        raise UsageError(
+            f"the project already has settings, in {existing}",
+            next_step="add --force to start afresh, or --ci github to add only a workflow",
+        )
+    else:
+        carried = carry_over(project)
+        target = next(iter(settings_files(project)), project / SETTINGS_FILE)
+        files[target], left_behind = starter_settings(project, carried), carried.left_behind
+    if ci:
+        path, files[path] = workflow(ci.value, project)
+        if os.path.lexists(path) and not force:
+            raise UsageError(f"{path} exists already", next_step="add --force to replace it")
+
+    for path, text in files.items():
+        write_whole(path, text.encode())
+        print(f"Wrote {path}")
+    if left_behind:
+        note("Not carried over from [tool.cibuildwheel]:")
+    for line in left_behind:
+        note(f"  {printable(line)}")
