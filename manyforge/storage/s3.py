@@ -11,7 +11,7 @@ import boto3
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import ClientError
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from manyforge.errors import UsageError
 from manyforge.files import replacing
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ATTEMPTS = 5
-PAUSE = wait_exponential_jitter(0.5, max=8, jitter=0.5)
+PAUSE = wait_random_exponential(multiplier=1, max=8)
 # botocore repeats one request, such as one part of a large file; tenacity the whole transfer.
 CLIENT = Config(
     retries={"mode": "standard", "total_max_attempts": 2},

@@ -1,0 +1,99 @@
+"""`manyforge publish`: add a wheelhouse to an index."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from manyforge.cli.options import flag
+
+if TYPE_CHECKING:
+    from manyforge.publish.publisher import Outcome
+
+
+class Layout(StrEnum):
+    simple = "simple"
+    flat = "flat"
+
+
+def command(
+    wheelhouse: Annotated[
+        Path, typer.Argument(help="A folder that run or merge wrote.", metavar="WHEELHOUSE")
+    ],
+    destination: Annotated[
+        str, typer.Argument(help="A folder, or s3://bucket/prefix.", metavar="DESTINATION")
+    ],
+    layout: Annotated[
+        Layout | None,
+        flag("layout", "simple (default): an index for each variant; flat: pages for pip -f."),
+    ] = None,
+    folder_template: Annotated[
+        str | None,
+        flag(
+            "folder-template",
+            "A variant's folder in the flat layout; torch-{torch_version}_{cuda} by default.",
+            "TEMPLATE",
+        ),
+    ] = None,
+    dry_run: Annotated[bool, flag("dry-run", "Verify and compare, but write nothing.")] = False,
+    partial: Annotated[bool, flag("partial", "Publish what passed, though jobs failed.")] = False,
+    quick_adopt: Annotated[
+        bool, flag("quick-adopt", "List files that others put there unread, without hashes.")
+    ] = False,
+    acl: Annotated[
+        str | None, flag("acl", "For buckets that rely on ACLs, as public-read.", "ACL")
+    ] = None,
+    base_url: Annotated[
+        str | None, flag("base-url", "The index's public address, for install commands.", "URL")
+    ] = None,
+    endpoint_url: Annotated[
+        str | None, flag("endpoint-url", "An S3 server other than AWS.", "URL")
+    ] = None,
+) -> None:
+    """Add a wheelhouse to an index in a folder or on S3.
+
+    The index remembers --layout, --folder-template, --base-url and --acl.
+    """
+    from manyforge.cli.transfer_progress import TransferProgress
+    from manyforge.publish.publisher import Request, publish
+
+    request = Request(
+        wheelhouse=wheelhouse,
+        destination=destination,
+        layout=layout.value if layout else None,
+        folder_template=folder_template,
+        base_url=base_url,
+        acl=acl,
+        endpoint_url=endpoint_url,
+        dry_run=dry_run,
+        partial=partial,
+        quick_adopt=quick_adopt,
+    )
+    with TransferProgress() as progress:
+        outcome = publish(request, progress)
+    _print_outcome(outcome, dry_run)
+
+
+def _print_outcome(outcome: "Outcome", dry_run: bool) -> None:
+    from rich.filesize import decimal
+
+    from manyforge.publish.offers import offers
+
+    groups = {
+        "would upload" if dry_run else "uploaded": outcome.uploaded,
+        "already there": outcome.present,
+        "would adopt" if dry_run else "adopted": outcome.adopted,
+    }
+    for verb, entries in groups.items():
+        if entries:
+            print(f"{verb}: {len(entries)} ({decimal(sum(entry.size for entry in entries))})")
+        for entry in entries:
+            print(f"  {entry.key}")
+    if outcome.unlisted:
+        print(f"gone, {'would no longer be' if dry_run else 'no longer'} listed:")
+        print("\n".join(f"  {key}" for key in outcome.unlisted))
+    for offer in offers([*outcome.uploaded, *outcome.present], outcome.index.layout):
+        print(f"\n# {offer.variant}", *offer.commands(outcome.index, "pip"), sep="\n")
+    landing = f"landing page: {outcome.index.address}{outcome.landing}"
+    print("\n" + ("dry run: nothing was written" if dry_run else landing))

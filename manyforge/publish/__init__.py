@@ -1,0 +1,1 @@
+"""From a wheelhouse to an index that installers read."""

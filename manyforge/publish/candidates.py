@@ -1,0 +1,155 @@
+"""The files of a wheelhouse that may be published: those that its manifest lists as passed."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from manyforge.errors import ForgeError
+from manyforge.files import sha256_of
+from manyforge.plan.job import cuda_tag
+from manyforge.publish.catalog import Entry, Settings
+from manyforge.publish.distributions import Metadata, largest_members, parse_name, read_metadata
+from manyforge.publish.layouts import place
+from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.results import Artifact
+from manyforge.storage.protocol import Progress
+from manyforge.wheelhouse.manifest import JobRecord, Manifest
+from manyforge.wheels.archive import BadArchive
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    entry: Entry
+    metadata: bytes | None
+
+    def at(self, key: str) -> "Candidate":
+        return replace(self, entry=self.entry.changed(key=key))
+
+
+def passed_jobs(manifest: Manifest, *, partial: bool, watcher: Watcher) -> list[JobRecord]:
+    reasons = manifest.incomplete()
+    jobs = [job for job in manifest.jobs if job.ok and job.artifacts]
+    if not jobs:
+        refuse("the wheelhouse holds no file that passed", reasons, "see its report.md and logs")
+    if reasons and not partial:
+        refuse(
+            "the wheelhouse is incomplete",
+            reasons,
+            "run those jobs again, or publish what passed with --partial",
+        )
+    for reason in reasons:
+        watcher.warn(f"publishing although {reason}")
+    if untried := [job.id for job in jobs if job.build == "wheel" and not _was_tried(job)]:
+        watcher.warn(f"not validated: {len(untried)} of {len(jobs)} jobs, such as {untried[0]}")
+    return jobs
+
+
+def _was_tried(job: JobRecord) -> bool:
+    return any(trial.status == "passed" for trial in job.trials)
+
+
+def verified(
+    wheelhouse: Path, jobs: Sequence[JobRecord], settings: Settings, watcher: Watcher
+) -> list[Candidate]:
+    """Raise unless every file is what the manifest says, and within its size ceiling."""
+    entries = _entries(jobs, settings)
+    ceilings: dict[Artifact, int] = {}
+    for job in jobs:
+        for item in job.artifacts:
+            ceiling = item.size if "size" in job.ignore_checks else job.max_size
+            ceilings[item] = min(ceiling, ceilings.get(item, ceiling))
+
+    def inspect(item: Artifact, progress: Progress) -> Metadata | str:
+        outcome = _inspect(wheelhouse / item.file, item, ceilings[item])
+        progress(item.size)
+        return outcome
+
+    items = list(ceilings)
+    outcomes = each("verifying", inspect, items, watcher, size=sum(item.size for item in items))
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        refuse("nothing was published", problems, "build again with `manyforge run`")
+    found = {i.file: o for i, o in zip(items, outcomes, strict=True) if isinstance(o, Metadata)}
+    return [_candidate(wheelhouse, entry, found[entry.file]) for entry in entries]
+
+
+def _candidate(wheelhouse: Path, entry: Entry, metadata: Metadata) -> Candidate:
+    entry = entry.changed(requires_python=metadata.requires_python, metadata_sha256=metadata.sha256)
+    return Candidate(wheelhouse / entry.file, entry, metadata.text)
+
+
+def _inspect(path: Path, item: Artifact, ceiling: int) -> Metadata | str:
+    """The file's metadata, or what is wrong with the file."""
+    if not path.is_file():
+        return f"{path} is in the manifest but missing"
+    if path.stat().st_size != item.size or sha256_of(path) != item.sha256:
+        return f"{path} is not the file that passed: its size or SHA-256 is not the manifest's"
+    try:
+        metadata = read_metadata(path)
+    except BadArchive as error:
+        return error.cause
+    if item.size > ceiling:
+        largest = ", ".join(f"{name} ({decimal(size)})" for name, size in largest_members(path))
+        return f"{path} has {item.size:,} bytes, over max-size {ceiling:,}; largest: {largest}"
+    return metadata
+
+
+def _entries(jobs: Sequence[JobRecord], settings: Settings) -> list[Entry]:
+    by_id = {job.id: job for job in jobs}
+    own = {job.id: [_entry(job, item, settings) for item in job.artifacts] for job in jobs}
+    entries: dict[str, Entry] = {}
+    for job in jobs:
+        needed = [entry for id in _needed(job, by_id) for entry in own[id] if entry.name.tags]
+        for entry in own[job.id]:
+            entry = entry.changed(needs=tuple(sorted({other.pin for other in needed})))
+            first = entries.setdefault(entry.key, entry)
+            if (first.torch, first.cuda) != (entry.torch, entry.cuda):
+                # A pure wheel that several cells gave is tied to none of them.
+                entries[entry.key] = first.changed(cuda=None, torch=None, torch_index=None)
+    for job in jobs:
+        # A variant's index must be enough to install it, whatever label its needs carry.
+        for entry in (entry for entry in own[job.id] if entry.name.tags):
+            for key in (other.key for id in _needed(job, by_id) for other in own[id]):
+                if entries[key].variants and entry.variants:
+                    entries[key] = entries[key].also_where(entry)
+    return list(entries.values())
+
+
+def _needed(job: JobRecord, by_id: Mapping[str, JobRecord]) -> Iterator[str]:
+    seen = {job.id}
+    waiting = list(job.needs)
+    while waiting:
+        id = waiting.pop()
+        if id in by_id and id not in seen:
+            seen.add(id)
+            waiting += by_id[id].needs
+            yield id
+
+
+def _entry(job: JobRecord, item: Artifact, settings: Settings) -> Entry:
+    name = parse_name(item.file)
+    if name is None:
+        raise ForgeError(
+            f"the manifest lists {item.file!r}, which is not the name of a wheel or an sdist",
+            next_step="build again with `manyforge run`",
+        )
+    key, variants = place(settings, job.as_job(), item.file, name)
+    entry = Entry(key=key, size=item.size, sha256=item.sha256, variants=variants)
+    if not name.tags:
+        return entry
+    # A login, even a masked one, has no place on a public page.
+    index = job.torch_index and re.sub(r"(?<=://)[^/]*@", "", job.torch_index)
+    return entry.changed(cuda=job.cuda, torch=_torch_version(job), torch_index=index)
+
+
+def _torch_version(job: JobRecord) -> str | None:
+    """With its label, a pin also replaces another CUDA's build of the same torch."""
+    if not job.torch or not job.torch_index:
+        return job.torch
+    labelled = job.torch if "+" in job.torch else f"{job.torch}+{cuda_tag(job.cuda)}"
+    # Some builds for other processors carry no label.
+    usual = labelled if job.platform.endswith("x86_64") else job.torch
+    return job.provenance.requirements.get("torch", usual)

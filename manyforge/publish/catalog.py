@@ -1,0 +1,163 @@
+"""The list of published files, from which every page is made. See docs/publishing.md."""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from manyforge.errors import UsageError
+from manyforge.publish.distributions import FileName, parse_name
+from manyforge.storage.protocol import Storage
+
+CATALOG = "manyforge-index.json"
+FORMAT = 1
+
+LayoutName = Literal["simple", "flat"]
+
+
+class _Stored(BaseModel):
+    # Releases of several ages may share an index, so each hands on the fields it does not know.
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class Entry(_Stored):
+    key: str
+    size: int
+    sha256: str | None = None  # None: adopted without being read
+    variants: tuple[str, ...] = ()  # its own, then those that need it; none: listed in all
+    requires_python: str | None = None
+    metadata_sha256: str | None = None
+    cuda: str | None = None
+    torch: str | None = None  # the version to install, with its label where it has one
+    torch_index: str | None = None
+    needs: tuple[str, ...] = ()  # pins of the wheels that it was validated with
+    adopted: bool = False
+    removed: bool = False  # the file is gone; the entry stays so that its page is emptied
+
+    @field_validator("key")
+    @classmethod
+    def _names_a_distribution(cls, key: str) -> str:
+        if parse_name(key.rpartition("/")[2]) is None:
+            raise ValueError(f"{key!r} is not a wheel or an sdist")
+        return key
+
+    @property
+    def file(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
+    def name(self) -> FileName:
+        name = parse_name(self.file)
+        assert name
+        return name
+
+    @property
+    def metadata_key(self) -> str:
+        return f"{self.key}.metadata"
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name.project}=={self.name.version}"
+
+    def changed(self, **fields: object) -> "Entry":
+        return self.model_copy(update=fields)
+
+    def shares_a_page_with(self, other: "Entry") -> bool:
+        return not (
+            self.variants and other.variants and set(self.variants).isdisjoint(other.variants)
+        )
+
+    def also_where(self, other: "Entry") -> "Entry":
+        """This entry, listed also wherever `other` is."""
+        both = dict.fromkeys(self.variants + other.variants)
+        return self.changed(variants=tuple(both) if self.variants and other.variants else ())
+
+
+class Settings(_Stored):
+    """What an index remembers from one publish to the next."""
+
+    layout: LayoutName = "simple"
+    folder_template: str | None = None
+    base_url: str | None = None
+    acl: str | None = None
+
+
+class Catalog(_Stored):
+    format: int = FORMAT
+    settings: Settings = Settings()
+    files: tuple[Entry, ...] = ()  # oldest first
+
+    @property
+    def listed(self) -> list[Entry]:
+        return [entry for entry in self.files if not entry.removed]
+
+    def merged(self, entries: Iterable[Entry], gone: Collection[str] = ()) -> "Catalog":
+        files = {e.key: e.changed(removed=True) if e.key in gone else e for e in self.files}
+        for entry in entries:
+            old = files.get(entry.key)
+            files[entry.key] = entry if old is None or old.removed else _updated(old, entry)
+        return self.model_copy(update={"files": _without_spare_removed(files.values())})
+
+    def to_bytes(self) -> bytes:
+        head = {
+            **self.model_dump(exclude={"files", "settings"}),
+            "settings": self.settings.model_dump(exclude_none=True),
+        }
+        # A line for each file keeps an index that lives in git easy to compare.
+        lines = ",\n".join(entry.model_dump_json(exclude_defaults=True) for entry in self.files)
+        return f'{json.dumps(head)[:-1]}, "files": [\n{lines}\n]}}\n'.encode()
+
+
+def _updated(old: Entry, new: Entry) -> Entry:
+    if not new.adopted:
+        return new.changed(**old.model_extra or {}).also_where(old)
+    if new.sha256 is None and new.size == old.size:
+        return old
+    # Adoption learns what is in a file, but only its publisher knew what it was built for.
+    content = {"size", "sha256", "requires_python", "metadata_sha256"}
+    return old.changed(**new.model_dump(include=content))
+
+
+def _without_spare_removed(entries: Collection[Entry]) -> tuple[Entry, ...]:
+    """Keep a removed entry only while no other stands for its pages."""
+
+    def pages(entry: Entry) -> set[tuple[str, str]]:
+        return {(variant, entry.name.project) for variant in entry.variants or ("",)}
+
+    covered = {page for entry in entries if not entry.removed for page in pages(entry)}
+    kept = []
+    for entry in entries:
+        if not entry.removed or not pages(entry) <= covered:
+            kept.append(entry)
+            covered |= pages(entry)
+    return tuple(kept)
+
+
+def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
+    """The catalog and its version; an empty one and None where there is no index yet."""
+    found = storage.read_versioned(CATALOG)
+    if found is None:
+        return Catalog(), None
+    place = f"{storage.url}/{CATALOG}"
+    try:
+        document = json.loads(found.data)
+        number = document.get("format") if isinstance(document, dict) else None
+        if type(number) is not int:
+            raise ValueError('it has no "format" number')
+        if number > FORMAT:
+            raise UsageError(
+                f"{place} has format {number}, and this manyforge reads format {FORMAT}",
+                next_step="upgrade manyforge",
+            )
+        return Catalog.model_validate(document), found.version
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise UsageError(
+        f"{place} is damaged: {problem}",
+        next_step="restore it, or delete it and publish with the index's first flags: the files"
+        " that are there are then adopted",
+    )

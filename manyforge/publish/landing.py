@@ -1,0 +1,113 @@
+"""The page for people: every variant, with the command that installs it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+from urllib.parse import quote
+
+from packaging.tags import Tag
+
+from manyforge.plan.job import CPU
+from manyforge.publish.catalog import Catalog
+from manyforge.publish.layouts import SHARED
+from manyforge.publish.offers import Index, Installer, Offer, offers
+from manyforge.publish.pages import MARK
+
+_NAMES_IN_TITLE = 3
+
+
+def landing_page(catalog: Catalog, index: Index) -> str:
+    variants: dict[str, list[Offer]] = defaultdict(list)
+    for offer in offers(catalog.listed, index.layout):
+        variants[offer.variant].append(offer)
+    shared = SHARED[index.layout]
+    order = sorted(variants, key=lambda name: (name != shared, _natural(name, variants[name])))
+    order.reverse()
+    projects = sorted({entry.name.project for entry in catalog.listed})
+    title = ", ".join(projects) if 0 < len(projects) <= _NAMES_IN_TITLE else "Python packages"
+    links = " ".join(f'<a href="#{quote(name)}">{escape(name)}</a>' for name in order)
+    template = Template(files(__package__).joinpath("landing.html").read_text("utf-8"))
+    return template.substitute(
+        mark=MARK,
+        title=escape(title),
+        # Unless the address was given, the page trusts the one that it is loaded from.
+        guess="" if catalog.settings.base_url else escape(index.address),
+        contents=f"<nav>{links}</nav>" if len(order) > 4 else "",
+        variants="\n".join(_section(name, variants[name], index) for name in order),
+    )
+
+
+def _natural(variant: str, found: Sequence[Offer]) -> list[list[int]]:
+    """By torch and CUDA, as numbers: `pt210` is later than `pt29`, but so is `pt30`."""
+    entry = found[0].entry
+    return [
+        _numbers((entry.torch or "").partition("+")[0]),
+        _numbers(entry.cuda or ""),
+        _numbers(variant),
+    ]
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", text)]
+
+
+def _section(variant: str, found: Sequence[Offer], index: Index) -> str:
+    purposes = {_built_for(offer) for offer in found}
+    purpose = purposes.pop() if len(purposes) == 1 else ""
+    fallback = "Without a variant" if variant == SHARED[index.layout] else variant
+    link = f'<a href="{index.page_of(variant)}">{escape(variant)}</a>'
+    body = "\n".join(_offer(offer, index, say_purpose=not purpose) for offer in found)
+    return (
+        f'<section id="{escape(variant)}">\n'
+        f"<header><h2>{escape(purpose or fallback)}</h2>{link}</header>\n{body}\n</section>"
+    )
+
+
+def _offer(offer: Offer, index: Index, *, say_purpose: bool) -> str:
+    name = offer.entry.name
+    tags = {tag for entry in offer.files for tag in entry.name.tags}
+    facts = [_built_for(offer) if say_purpose else "", _pythons(offer, tags), _processors(tags)]
+    commands = "".join(_command(offer, index, installer) for installer in ("pip", "uv"))
+    return (
+        f"<p><b>{escape(name.project)}</b> {escape(str(name.version))}"
+        f" <small>{escape(' · '.join(filter(None, facts)))}</small></p>\n{commands}"
+    )
+
+
+def _command(offer: Offer, index: Index, installer: Installer) -> str:
+    # A line may wrap between words, but not at the hyphens of a flag.
+    lines = (
+        " ".join(f"<span>{escape(word)}</span>" for word in line.split(" "))
+        for line in offer.commands(index, installer)
+    )
+    return (
+        f'<pre class="{installer}">'
+        + "\n".join(f"<code>{line}</code>" for line in lines)
+        + "</pre>"
+    )
+
+
+def _built_for(offer: Offer) -> str:
+    entry = offer.entry
+    torch = entry.torch and f"torch {entry.torch.partition('+')[0]}"
+    cuda = entry.cuda and ("CPU only" if entry.cuda == CPU else f"CUDA {entry.cuda}")
+    return ", ".join(filter(None, (torch, cuda)))
+
+
+def _pythons(offer: Offer, tags: Iterable[Tag]) -> str:
+    versions = set()
+    for tag in tags:
+        if match := re.fullmatch(r"cp(\d)(\d+)", tag.interpreter):
+            suffix = " and later" if tag.abi == "abi3" else "t" if tag.abi.endswith("t") else ""
+            versions.add((int(match[1]), int(match[2]), suffix))
+    if versions:
+        return "Python " + ", ".join(f"{a}.{b}{suffix}" for a, b, suffix in sorted(versions))
+    return f"Python {offer.entry.requires_python}" if offer.entry.requires_python else ""
+
+
+def _processors(tags: Iterable[Tag]) -> str:
+    platforms = {re.sub(r"(many)?linux(_\d+_\d+|\d*)_", "Linux ", tag.platform) for tag in tags}
+    return ", ".join(sorted(platforms - {"any"})) if platforms else "source, built on install"

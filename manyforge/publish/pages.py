@@ -1,0 +1,83 @@
+"""The pages that installers read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+from urllib.parse import quote
+
+from manyforge.publish.catalog import Catalog, Entry
+from manyforge.publish.distributions import FileName
+from manyforge.publish.layouts import SHARED
+
+# Tells our pages from other people's, in every release.
+MARK = '<meta name="generator" content="manyforge">'
+
+
+def installer_pages(catalog: Catalog) -> dict[str, str]:
+    layout = catalog.settings.layout
+    pages_of = _simple_pages if layout == "simple" else _flat_pages
+    return {
+        key: page
+        for variant, entries in _by_variant(catalog.files, SHARED[layout]).items()
+        for key, page in pages_of(variant, entries)
+    }
+
+
+def _by_variant(entries: Sequence[Entry], shared: str) -> Mapping[str, list[Entry]]:
+    everywhere = dict.fromkeys(variant for e in entries for variant in e.variants or (shared,))
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        for variant in entry.variants or everywhere:
+            groups[variant].append(entry)
+    return groups
+
+
+def _simple_pages(variant: str, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+    projects: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        projects[entry.name.project].append(entry)
+    for project, files in projects.items():
+        folder = f"{variant}/{project}/"
+        yield f"{folder}index.html", _page(f"Links for {project}", _links(files, folder))
+    listed = sorted({entry.name.project for entry in entries if not entry.removed})
+    links = (f'<a href="{quote(project)}/">{escape(project)}</a>' for project in listed)
+    yield f"{variant}/index.html", _page(f"Projects in {variant}", links)
+
+
+def _flat_pages(variant: str, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+    for key in (f"{variant}/index.html", f"{variant}.html"):
+        yield key, _page(f"Links for {variant}", _links(entries, key[: key.rfind("/") + 1]))
+
+
+def _links(entries: Sequence[Entry], folder: str) -> Iterator[str]:
+    # Of two files with one name the older stays, as lock files may hold its digest.
+    files: dict[FileName, Entry] = {}
+    for entry in entries:
+        if not entry.removed:
+            files.setdefault(entry.name, entry)
+    for entry in sorted(files.values(), key=lambda e: (e.name.project, e.name.version, e.file)):
+        yield _link(entry, folder)
+
+
+def _link(entry: Entry, folder: str) -> str:
+    inside = entry.key.startswith(folder)
+    path = entry.key.removeprefix(folder) if inside else "../" * folder.count("/") + entry.key
+    # `quote` writes a plus sign as %2B; S3 would read a bare one as a space.
+    attributes = {"href": quote(path) + (f"#sha256={entry.sha256}" if entry.sha256 else "")}
+    if entry.requires_python:
+        attributes["data-requires-python"] = entry.requires_python
+    if entry.metadata_sha256:
+        # Installers that know only the older name of this attribute fetch the wheel instead.
+        attributes["data-core-metadata"] = f"sha256={entry.metadata_sha256}"
+    text = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
+    return f"<a {text}>{escape(entry.file)}</a>"
+
+
+def _page(title: str, links: Iterable[str]) -> str:
+    body = "".join(f"{link}<br>\n" for link in links)
+    return (
+        f'<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n{MARK}\n'
+        '<meta name="pypi:repository-version" content="1.0">\n'
+        f"<title>{escape(title)}</title>\n</head>\n<body>\n<h1>{escape(title)}</h1>\n"
+        f"{body}</body>\n</html>\n"
+    )

@@ -1,0 +1,68 @@
+"""Work on many files at once, and say how it goes."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from threading import Event
+from typing import NoReturn, Protocol, TypeVar
+
+from manyforge.errors import ForgeError
+from manyforge.storage.protocol import Progress
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+WORKERS = 8
+_PROBLEMS_SHOWN = 20
+
+
+class Watcher(Protocol):
+    """Told of a publish as it goes. `advance` is called from several threads."""
+
+    def begin(self, step: str, files: int, size: int) -> None: ...
+
+    def advance(self, files: int, size: int) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+
+def each(
+    step: str,
+    work: Callable[[Item, Progress], Outcome],
+    items: Sequence[Item],
+    watcher: Watcher,
+    *,
+    size: int = 0,
+) -> list[Outcome]:
+    """The outcomes in order. The first error, or an interruption, stops the transfers under way."""
+    if not items:
+        return []
+    stopping = Event()
+
+    def progress(count: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        watcher.advance(0, count)
+
+    def one(item: Item) -> Outcome:
+        outcome = work(item, progress)
+        watcher.advance(1, 0)
+        return outcome
+
+    watcher.begin(step, len(items), size)
+    pool = ThreadPoolExecutor(WORKERS)
+    try:
+        futures = [pool.submit(one, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def refuse(cause: str, problems: Sequence[str], next_step: str) -> NoReturn:
+    """Fail with all that is wrong at once."""
+    lines = list(problems[:_PROBLEMS_SHOWN])
+    if len(problems) > len(lines):
+        lines.append(f"and {len(problems) - len(lines)} more")
+    raise ForgeError("\n  ".join([f"{cause}:" if lines else cause, *lines]), next_step=next_step)

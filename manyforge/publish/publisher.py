@@ -1,0 +1,153 @@
+"""A publish from start to end: verify, compare, files, catalog, pages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyforge.errors import UsageError
+from manyforge.publish import transfers
+from manyforge.publish.candidates import passed_jobs, verified
+from manyforge.publish.catalog import CATALOG, Catalog, Entry, LayoutName, read_catalog
+from manyforge.publish.layouts import LANDING_PAGES
+from manyforge.publish.offers import Index
+from manyforge.publish.parallel import Watcher, each
+from manyforge.publish.survey import Survey, doubts, survey
+from manyforge.publish.update import (
+    all_pages,
+    index_of,
+    landing_key,
+    update_catalog,
+    update_pages,
+    with_settings,
+)
+from manyforge.storage.open import open_storage
+from manyforge.storage.protocol import Storage
+from manyforge.wheelhouse.manifest import read_manifest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Of layout, template, base URL and ACL, the index remembers what is left out."""
+
+    wheelhouse: Path
+    destination: str
+    layout: LayoutName | None = None
+    folder_template: str | None = None
+    base_url: str | None = None
+    acl: str | None = None
+    endpoint_url: str | None = None
+    dry_run: bool = False
+    partial: bool = False
+    quick_adopt: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What was done; after a dry run, what would be."""
+
+    uploaded: Sequence[Entry]
+    present: Sequence[Entry]
+    adopted: Sequence[Entry]
+    unlisted: Sequence[str]
+    index: Index
+    landing: str
+
+
+def publish(request: Request, watcher: Watcher) -> Outcome:
+    given = _given_settings(request)
+    jobs = passed_jobs(read_manifest(request.wheelhouse), partial=request.partial, watcher=watcher)
+    storage = _open(request)
+    before, version = read_catalog(storage)
+    catalog = with_settings(before, version is not None, given)
+    settings = catalog.settings
+    given["layout"] = settings.layout
+    if request.folder_template and settings.layout != "flat":
+        raise UsageError(
+            f"--folder-template {request.folder_template!r} is for the flat layout",
+            next_step="add --layout flat, or leave it out",
+        )
+    if settings.acl != request.acl:
+        storage = open_storage(
+            request.destination, endpoint_url=request.endpoint_url, acl=settings.acl
+        )
+
+    found = survey(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
+    listed = {(entry.key, entry.size) for entry in before.listed}
+    strays = [e for e in found.strays if not request.quick_adopt or (e.key, e.size) not in listed]
+    landing = landing_key(storage)
+    if landing != LANDING_PAGES[0]:
+        watcher.warn(f"{LANDING_PAGES[0]} is not manyforge's, so the landing page is {landing}")
+
+    if request.dry_run:
+        catalog = catalog.merged([*strays, *found.entries], set(found.gone))
+    else:
+        transfers.upload(storage, found.new, watcher)
+        transfers.complete(storage, before, found, watcher)
+        if not request.quick_adopt:
+            strays = transfers.adopt(storage, strays, watcher)
+        if version is not None and settings.acl != before.settings.acl:
+            _apply_new_acl(storage, before, found, landing, watcher)
+        catalog = update_catalog(storage, given, [*strays, *found.entries], found.gone)
+        update_pages(storage, landing, watcher)
+
+    for doubt in doubts(catalog, [*found.entries, *strays]):
+        watcher.warn(doubt)
+    if not storage.is_exclusive:
+        watcher.warn("this server has no conditional writes: run only one publish at a time")
+    return Outcome(
+        uploaded=[candidate.entry for candidate in found.new],
+        present=[candidate.entry for candidate in found.present],
+        adopted=strays,
+        unlisted=sorted(set(found.gone) - {entry.key for entry in found.entries}),
+        index=index_of(storage, settings),
+        landing=landing,
+    )
+
+
+def _given_settings(request: Request) -> dict[str, str]:
+    url = request.base_url
+    if url and not (
+        url.isprintable() and re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url)
+    ):
+        raise UsageError(
+            f"--base-url {re.sub('://.*@', '://***@', url)!r} is not a plain URL",
+            next_step="give the address at which people reach the index, as https://host/path,"
+            " without a login, a query or spaces",
+        )
+    given = {
+        "layout": request.layout,
+        "folder_template": request.folder_template,
+        "base_url": url and url.removesuffix("/") + "/",
+        "acl": request.acl,
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def _open(request: Request) -> Storage:
+    storage = open_storage(request.destination, endpoint_url=request.endpoint_url, acl=request.acl)
+    if storage.is_bucket:
+        return storage
+    if request.acl or request.endpoint_url:
+        raise UsageError(
+            f"--acl and --endpoint-url are for a bucket, and {request.destination!r} is a folder",
+            next_step="write the destination as s3://bucket/prefix, or leave them out",
+        )
+    if request.wheelhouse.resolve().is_relative_to(storage.url):
+        raise UsageError(
+            f"the destination {request.destination!r} holds the wheelhouse, whose old and"
+            " unlisted files would be adopted",
+            next_step="publish to a folder of its own",
+        )
+    return storage
+
+
+def _apply_new_acl(
+    storage: Storage, before: Catalog, found: Survey, landing: str, watcher: Watcher
+) -> None:
+    """To all that earlier publishes wrote. Adopted files keep the access their owner gave them."""
+    keys = [CATALOG, *all_pages(storage, before, landing)]
+    keys += [entry.key for entry in before.listed if not entry.adopted]
+    keys += [entry.metadata_key for entry in before.listed]
+    there = [key for key in keys if key in found.sizes]
+    each("setting the ACL", lambda key, _: storage.apply_acl(key), there, watcher)

@@ -1,0 +1,136 @@
+"""Compare the candidates with what the destination holds. Nothing is written here."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from manyforge.publish.candidates import Candidate
+from manyforge.publish.catalog import CATALOG, Catalog, Entry
+from manyforge.publish.distributions import FileName, parse_name
+from manyforge.publish.layouts import variants_of_adopted
+from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.storage.protocol import Storage
+from manyforge.wheelhouse.manifest import REJECTED
+
+NEW_VERSION = "a published file never changes: give the project a new version or local-version"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    new: Sequence[Candidate]
+    present: Sequence[Candidate]  # there already, with the same bytes
+    strays: Sequence[Entry]  # there, but not in the catalog as they are
+    gone: Sequence[str]  # in the catalog, but no longer there
+    sizes: Mapping[str, int]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return sorted((one.entry for one in (*self.new, *self.present)), key=lambda e: e.key)
+
+
+def survey(
+    storage: Storage, catalog: Catalog, candidates: Sequence[Candidate], watcher: Watcher
+) -> Survey:
+    """Raise if a candidate's name is published with other bytes."""
+    # The catalog was read first, so whatever it lists was there before this listing began.
+    sizes = storage.sizes()
+    known = {entry.key: entry for entry in catalog.listed}
+    held = {entry.key: entry for entry in _held(catalog, known, sizes)}
+    namesakes: dict[FileName, list[Entry]] = defaultdict(list)
+    for entry in held.values():
+        namesakes[entry.name].append(entry)
+    pairs = [
+        (candidate, other)
+        for candidate in candidates
+        for other in namesakes[candidate.entry.name]
+        if other.key == candidate.entry.key or other.shares_a_page_with(candidate.entry)
+    ]
+    _refuse_other_bytes(storage, pairs, watcher)
+
+    found_at = {candidate.entry.key: other.key for candidate, other in pairs}
+    present = [
+        candidate if key in held else candidate.at(found_at[key])
+        for candidate in candidates
+        if (key := candidate.entry.key) in found_at
+    ]
+    ours = {candidate.entry.key for candidate in present}
+    strays = [
+        entry
+        for key, entry in held.items()
+        if key not in ours and (key not in known or entry.sha256 is None)
+    ]
+    for entry in strays:
+        if entry.key in known and known[entry.key].size != entry.size:
+            watcher.warn(f"{entry.key} was replaced from outside; lock files that name it break")
+    return Survey(
+        new=[candidate for candidate in candidates if candidate.entry.key not in found_at],
+        present=present,
+        strays=strays,
+        gone=[key for key in known if key not in sizes],
+        sizes=sizes,
+    )
+
+
+def _held(
+    catalog: Catalog, known: Mapping[str, Entry], sizes: Mapping[str, int]
+) -> Iterator[Entry]:
+    """The destination's wheels and sdists; without a digest where it has yet to be taken."""
+    other_indexes = tuple(key.removesuffix(CATALOG) for key in sizes if key.endswith(f"/{CATALOG}"))
+    for key, size in sorted(sizes.items()):
+        *folders, file = key.split("/")
+        if entry := known.get(key):
+            unread = {"size": size, "sha256": None, "metadata_sha256": None, "adopted": True}
+            yield entry if entry.size == size and entry.sha256 else entry.changed(**unread)
+        elif (
+            (name := parse_name(file)) and _are_open(folders) and not key.startswith(other_indexes)
+        ):
+            variants = variants_of_adopted(catalog.settings.layout, key, name)
+            yield Entry(key=key, size=size, variants=variants, adopted=True)
+
+
+def _are_open(folders: Sequence[str]) -> bool:
+    return all(
+        folder and folder.isprintable() and not folder.startswith(".") and folder != REJECTED
+        for folder in folders
+    )
+
+
+def _refuse_other_bytes(
+    storage: Storage, pairs: Sequence[tuple[Candidate, Entry]], watcher: Watcher
+) -> None:
+    def differs(pair: tuple[Candidate, Entry], _progress: object) -> bool:
+        ours, theirs = pair[0].entry, pair[1]
+        return ours.size != theirs.size or ours.sha256 != storage.sha256(theirs.key)
+
+    verdicts = each("comparing", differs, pairs, watcher)
+    clashes = [
+        f"{storage.url}/{theirs.key}"
+        for (_, theirs), differing in zip(pairs, verdicts, strict=True)
+        if differing
+    ]
+    if clashes:
+        refuse(
+            "nothing was uploaded, as these are published with other bytes", clashes, NEW_VERSION
+        )
+
+
+def doubts(catalog: Catalog, ours: Sequence[Entry]) -> Iterator[str]:
+    """What would mislead an installer on the pages that list our files."""
+    releases: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in catalog.listed:
+        releases[entry.name.project, entry.name.version.public].append(entry)
+    for release in dict.fromkeys((e.name.project, e.name.version.public) for e in ours):
+        labels: dict[str, set[str]] = defaultdict(set)
+        shared: dict[FileName, Entry] = {}
+        for entry in releases[release]:
+            for variant in entry.variants if entry.name.version.local else ():
+                labels[variant].add(f"+{entry.name.version.local}")
+            first = entry if entry.variants else shared.setdefault(entry.name, entry)
+            if (first.size, first.sha256) != (entry.size, entry.sha256):
+                yield f"{entry.key} is not listed, as {first.key} has its name and other bytes"
+        for variant, found in labels.items():
+            if len(found) > 1:
+                yield (
+                    f"{variant} mixes variants of {' '.join(release)} ({', '.join(sorted(found))}):"
+                    " without a pinned label, installers take the one that sorts last"
+                )
