@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlsplit
 
+from manyforge.masking import Masker
+
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = (
     "SSL_CERT_FILE",
@@ -19,6 +21,7 @@ _CA_VARIABLES = (
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
 )
 _PASSED = (
     "PIP_DEFAULT_TIMEOUT",
@@ -39,6 +42,9 @@ class HostAccess:
     def ca_env(self, path_in_container: PurePath | str) -> dict[str, str]:
         """The variables that make tools trust a copy of `ca_bundle` at that path."""
         return dict.fromkeys(_CA_VARIABLES, str(path_in_container)) if self.ca_bundle else {}
+
+    def masked(self, text: str) -> str:
+        return Masker(self.secrets).mask(text)
 
 
 def host_access() -> HostAccess:

@@ -1,0 +1,174 @@
+"""Choosing conda-forge packages. This happens on the host, before any long work."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import rattler
+import tenacity
+from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
+from rattler.package_streaming import download_bytes
+
+from manyforge.daemon.access import HostAccess
+from manyforge.errors import UnfitEnvironment, UsageError
+from manyforge.files import cache_folder, sha256_of, write_whole
+
+CHANNEL = "conda-forge"
+GLIBC = "2.28"
+_OLD_CXX_RUNTIME = ("libstdcxx-ng <9", "libstdcxx <9")
+_NETWORK_REMEDY = "check the network, HTTPS_PROXY, SSL_CERT_FILE and CONDA_CHANNEL_ALIAS"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Packages for one prefix."""
+
+    name: str
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()  # take just these from the solution
+    without: tuple[str, ...] = ()
+    old_cxx_runtime: bool = False  # prefer builds that manylinux_2_28's libstdc++ can load
+    setting: str = ""  # the key that the user changes when this cannot be had
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    name: str
+    version: str
+    file: str  # as linux-64/zlib-1.3.1-h0_0.conda
+    url: str
+    sha256: str
+
+
+def subdir(arch: str) -> str:
+    return "linux-64" if arch == "x86_64" else f"linux-{arch}"
+
+
+def channel(access: HostAccess) -> rattler.Channel:
+    if alias := access.env.get("CONDA_CHANNEL_ALIAS"):
+        return rattler.Channel(CHANNEL, rattler.ChannelConfig(alias.rstrip("/") + "/"))
+    return rattler.Channel(CHANNEL)
+
+
+def _transient(error: BaseException) -> bool:
+    return isinstance(error, GatewayError | OSError | RuntimeError)
+
+
+_retried = tenacity.retry(
+    retry=tenacity.retry_if_exception(_transient),
+    stop=tenacity.stop_after_attempt(3),
+    wait=tenacity.wait_exponential(multiplier=0.5),
+    reraise=True,
+)
+
+
+class Catalogue:
+    """conda-forge, as a machine of one processor and glibc sees it."""
+
+    def __init__(self, access: HostAccess, *, arch: str, glibc: str = GLIBC) -> None:
+        self._access = access
+        self._arch = arch
+        self._gateway = rattler.Gateway(cache_dir=cache_folder() / "conda/index")
+        virtual = {"__glibc": glibc, "__linux": "4.18", "__unix": "0", "__cuda": "99"}
+        self._virtual = [
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in virtual.items()
+        ]
+
+    def choose(self, request: Request) -> tuple[Package, ...]:
+        try:
+            wanted = [self._parse(spec, request) for spec in request.specs]
+            packages = self._solve(request.specs, request.constraints)
+            if request.old_cxx_runtime:
+                packages = self._with_old_cxx_runtime(request, wanted, packages)
+        except SolverError as error:
+            raise self._unsolvable(request, error) from error
+        except (GatewayError, OSError, RuntimeError) as error:
+            raise self._unreachable(error) from error
+        return tuple(
+            package
+            for package in packages
+            if package.name not in request.without
+            and (not request.only or package.name in request.only)
+        )
+
+    def download(self, package: Package) -> Path:
+        path = cache_folder() / "conda/archives" / package.file
+        if not (path.exists() and sha256_of(path) == package.sha256):
+            try:
+                content = _fetch(package)
+            except (OSError, RuntimeError) as error:
+                raise self._unreachable(error) from error
+            write_whole(path, content)
+        return path
+
+    def _with_old_cxx_runtime(
+        self, request: Request, wanted: Sequence[str], newest: list[Package]
+    ) -> list[Package]:
+        same = [f"{each.name} =={each.version}" for each in newest if each.name in wanted]
+        try:
+            return self._solve((*request.specs, *same), request.constraints + _OLD_CXX_RUNTIME)
+        except SolverError:
+            return newest
+
+    @_retried
+    def _solve(self, specs: Sequence[str], constraints: Sequence[str]) -> list[Package]:
+        records = asyncio.run(
+            rattler.solve(
+                [channel(self._access)],
+                specs,
+                gateway=self._gateway,
+                platforms=[rattler.Subdir(subdir(self._arch)), rattler.Subdir("noarch")],
+                virtual_packages=self._virtual,
+                constraints=constraints,
+            )
+        )
+        order = [record.name for record in rattler.PackageRecord.sort_topologically([*records])]
+        return [
+            Package(
+                name=record.name.normalized,
+                version=str(record.version),
+                file=f"{record.subdir}/{unquote(record.file_name)}",
+                url=record.url,
+                sha256=(record.sha256 or b"").hex(),
+            )
+            for record in sorted(records, key=lambda record: order.index(record.name))
+        ]
+
+    @staticmethod
+    def _parse(spec: str, request: Request) -> str:
+        """The package's name."""
+        remedy = f"write `{request.setting}` entries as NAME or NAME=VERSION, such as glog=0.4"
+        try:
+            parsed = rattler.MatchSpec(spec)
+        except InvalidMatchSpecError as error:
+            raise UsageError(f"{spec!r} names no package: {error}", next_step=remedy) from error
+        if "/" in spec or "::" in spec or parsed.channel:
+            raise UsageError(f"{spec!r}: packages come from {CHANNEL} alone", next_step=remedy)
+        return str(parsed.name.normalized)
+
+    def _unsolvable(self, request: Request, error: Exception) -> UsageError | UnfitEnvironment:
+        asked = ", ".join(map(repr, request.specs + request.constraints))
+        reasons = "\n".join(str(error).strip().splitlines()[:12])
+        cause = f"{CHANNEL} cannot supply {asked} for {subdir(self._arch)}: {reasons}"
+        if request.setting:
+            return UsageError(cause, next_step=f"change `{request.setting}`, or use an `image`")
+        return UnfitEnvironment(cause, next_step=f"use a complete mirror of {CHANNEL}")
+
+    def _unreachable(self, error: Exception) -> UnfitEnvironment:
+        cause = f"cannot read {CHANNEL} at {channel(self._access).base_url}: {error}"
+        return UnfitEnvironment(self._access.masked(cause), next_step=_NETWORK_REMEDY)
+
+
+@_retried
+def _fetch(package: Package) -> bytes:
+    content = asyncio.run(download_bytes(rattler.Client(), package.url))
+    if hashlib.sha256(content).hexdigest() != package.sha256:
+        raise OSError(f"{package.file} arrived damaged")
+    return content

@@ -1,0 +1,122 @@
+"""`cuda-libs` names -> conda-forge packages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from manyforge.errors import UsageError
+from manyforge.images.conda import Request, subdir
+
+Part = Literal["all", "headers", "runtime"]
+
+
+@dataclass(frozen=True)
+class Library:
+    runtime: tuple[str, ...]  # the first is asked for; the others come with some versions of it
+    development: tuple[str, ...]
+    needs: tuple[str, ...] = ()  # in order to load
+    large: bool = False
+
+
+def _split(package: str, *needs: str, large: bool = False) -> Library:
+    return Library((package,), (f"{package}-dev",), needs, large)
+
+
+# Large ones get a layer each, in this order: the commonest first, and cuDNN, whose version
+# differs between stages, last.
+LIBRARIES = {
+    "cublas": _split("libcublas", large=True),
+    "cusparse": _split("libcusparse", "nvjitlink", large=True),
+    "cusolver": _split("libcusolver", "cublas", "cusparse", large=True),
+    "cufft": _split("libcufft", large=True),
+    "curand": _split("libcurand", large=True),
+    "npp": _split("libnpp", large=True),
+    "nccl": Library(("nccl",), ("nccl",), large=True),
+    "cudnn": Library(("cudnn", "libcudnn"), ("cudnn", "libcudnn-dev"), ("cublas", "nvrtc"), True),
+    "cudart": Library(("cuda-cudart", "cuda-cudart_linux-64", "cuda-cudart_linux-aarch64"), ()),
+    "cufile": _split("libcufile"),
+    "cupti": _split("cuda-cupti"),
+    "nvjitlink": _split("libnvjitlink"),
+    "nvjpeg": _split("libnvjpeg"),
+    "nvml": Library((), ("cuda-nvml-dev",)),
+    "nvrtc": _split("cuda-nvrtc"),
+    "nvtx": _split("cuda-nvtx"),
+    "profiler-api": Library((), ("cuda-profiler-api",)),
+}
+# These have versions of their own, and exist for CUDA 11 as well.
+SEPARATE = ("cudnn", "nccl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    name: str
+    part: Part
+    version: str = ""  # as "=8"
+
+    def request(self, toolkit: str) -> Request:
+        library = LIBRARIES[self.name]
+        packages = {
+            "all": library.development + library.runtime,
+            "headers": library.development,
+            "runtime": library.runtime,
+        }[self.part]
+        return Request(
+            name=f"cuda-{self.name.replace('-', '_')}",
+            specs=(packages[0] + self.version, f"cuda-version={toolkit}"),
+            only=packages,
+            setting="cuda-libs",
+        )
+
+
+def parse_library(text: str) -> Wanted:
+    """`cudnn=8`, `cublas-headers`."""
+    full = text.replace("<", "=").replace(">", "=").replace("!", "=").partition("=")[0].strip()
+    name = full.removesuffix("-headers")
+    if name not in LIBRARIES:
+        raise UsageError(
+            f"unknown CUDA library {text!r}",
+            next_step=f"choose `cuda-libs` from {', '.join(sorted(LIBRARIES))}",
+        )
+    version = text.strip().removeprefix(full).strip()
+    return Wanted(name=name, part="all" if name == full else "headers", version=version)
+
+
+def wanted_libraries(texts: Iterable[str], *, runtime: bool) -> list[Wanted]:
+    """What was asked for and what that needs, once each, in the order of the layers."""
+    asked = [parse_library(text) for text in texts]
+    whole = [each.name for each in asked if each.part == "all"]
+    for name in whole:
+        whole.extend(need for need in LIBRARIES[name].needs if need not in whole)
+    found = []
+    for name, library in LIBRARIES.items():
+        versions = sorted({each.version for each in asked if each.name == name and each.version})
+        # Where two stages differ, as on cudnn=8 and cudnn=9, a runtime image holds both.
+        for version in versions if runtime and versions else [_one_version(name, versions)]:
+            if runtime and name in whole and library.runtime:
+                found.append(Wanted(name=name, part="runtime", version=version))
+            elif not runtime and library.development and name in whole:
+                found.append(Wanted(name=name, part="all", version=version))
+            elif not runtime and library.development and any(each.name == name for each in asked):
+                found.append(Wanted(name=name, part="headers", version=version))
+    return found
+
+
+def _one_version(name: str, versions: list[str]) -> str:
+    if len(versions) > 1:
+        asked = " and ".join(repr(name + version) for version in versions)
+        raise UsageError(f"one image cannot hold {asked}", next_step="keep one in `cuda-libs`")
+    return versions[0] if versions else ""
+
+
+def toolkit_request(toolkit: str, arch: str) -> Request:
+    return Request(
+        name="toolkit",
+        specs=(
+            "cuda-nvcc-impl",
+            "cuda-cuobjdump",
+            f"cuda-driver-dev_{subdir(arch)}",
+            f"cuda-version={toolkit}",
+        ),
+        without=("_openmp_mutex", "libgcc", "libgcc-ng", "libgomp", "libstdcxx", "libstdcxx-ng"),
+        setting="cuda",
+    )

@@ -1,0 +1,37 @@
+"""What an image says of itself, in a file inside it and in a label on it."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from manyforge.errors import UnfitEnvironment
+from manyforge.images.spec import DESCRIPTION_FILE, Image
+
+FORMAT = 1
+DESCRIPTION_LABEL = "manyforge.description"
+
+
+def parse_description(text: str | bytes, *, place: str) -> Image:
+    """The `id` inside an image stands for its packages: the daemon's own id comes later."""
+    try:
+        document = json.loads(text)
+        if document["format"] > FORMAT:
+            raise UnfitEnvironment(
+                f"{place} was written by a newer manyforge (format {document['format']})",
+                next_step="upgrade manyforge",
+            )
+        known = {field.name for field in dataclasses.fields(Image)}
+        return Image(**{key: value for key, value in document.items() if key in known})
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnfitEnvironment(
+            f"{place} is not a description of a manyforge image: {error}",
+            next_step="make the image again with `manyforge image build`",
+        ) from error
+
+
+def read_description(path: Path = Path(DESCRIPTION_FILE)) -> Image | None:
+    """This machine as an image, if it is one."""
+    try:
+        return parse_description(path.read_bytes(), place=str(path))
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,73 @@
+"""The last layer of an image: its variables and its description."""
+
+import json
+from collections.abc import Mapping
+
+from manyforge.images.description import FORMAT
+from manyforge.images.layers import Fitting, Layer, interpreter_path
+from manyforge.images.spec import CUDA_HOME, TOOLS_BIN, ImageSpec
+
+TOOL_PYTHON = "/opt/manyforge/python/bin/python"
+GCC_BIN = "/opt/manyforge/gcc/bin"
+PACKAGES = "/opt/manyforge/packages"
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def variables_of(spec: ImageSpec, fitting: Fitting, base: Mapping[str, str]) -> dict[str, str]:
+    """What the image sets, on top of its base's variables."""
+    env = {"LANG": base.get("LANG", "C.UTF-8"), "PATH": base.get("PATH", _USUAL_PATH)}
+
+    def lead(name: str, *folders: str) -> None:
+        env[name] = ":".join(filter(None, (*folders, env.get(name, base.get(name)))))
+
+    lead("PATH", TOOLS_BIN)
+    if spec.packages:
+        lead("PATH", f"{PACKAGES}/bin")
+    if spec.kind == "runtime":
+        return env
+
+    env |= {
+        "AUDITWHEEL_ARCH": spec.arch,
+        "AUDITWHEEL_PLAT": f"manylinux_2_28_{spec.arch}",
+        "AUDITWHEEL_POLICY": "manylinux_2_28",
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses older projects without it
+    }
+    if spec.packages:
+        lead("C_INCLUDE_PATH", f"{PACKAGES}/include")
+        lead("CPLUS_INCLUDE_PATH", f"{PACKAGES}/include")
+        lead("LIBRARY_PATH", f"{PACKAGES}/lib")
+        lead("CMAKE_PREFIX_PATH", PACKAGES)
+        lead("PKG_CONFIG_PATH", f"{PACKAGES}/lib/pkgconfig", f"{PACKAGES}/share/pkgconfig")
+    if not fitting.gcc:
+        lead("PATH", GCC_BIN)
+        ours = {"CC": f"{GCC_BIN}/gcc", "CXX": f"{GCC_BIN}/g++", "CUDAHOSTCXX": f"{GCC_BIN}/g++"}
+        env |= {name: value for name, value in ours.items() if name in base}
+    if spec.toolkit:
+        env |= {"CUDA_HOME": CUDA_HOME, "CUDA_PATH": CUDA_HOME}
+        lead("PATH", f"{CUDA_HOME}/bin")
+        lead("LIBRARY_PATH", f"{CUDA_HOME}/lib64", f"{CUDA_HOME}/lib64/stubs")
+    return env
+
+
+def last_layer(
+    spec: ImageSpec, fitting: Fitting, env: Mapping[str, str], base: str | None
+) -> Layer:
+    """`base` names the user's base exactly."""
+    description = {
+        "format": FORMAT,
+        "kind": spec.kind,
+        "arch": spec.arch,
+        "tool_python": TOOL_PYTHON,
+        "uv": f"{TOOLS_BIN}/uv",
+        "pythons": {
+            python: fitting.pythons.get(python) or interpreter_path(python)
+            for python in spec.pythons
+        },
+        "versions": {"base": base} if base else {},
+    }
+    return Layer(
+        title="its description",
+        recipe="finish.sh",
+        scripts=("describe.py",),
+        files={"request.json": json.dumps({"description": description, "env": env})},
+    )

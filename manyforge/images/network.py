@@ -1,0 +1,67 @@
+"""Which network containers use: the default one, unless only the host reaches the indexes."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+from manyforge.daemon.access import HostAccess
+from manyforge.daemon.connection import Daemon
+from manyforge.files import cache_folder, write_whole
+from manyforge.images.conda import channel
+from manyforge.images.layers import short_digest
+
+Address = tuple[str, int]
+Reaches = Callable[[list[Address], str | None], bool]  # from a container on that network
+
+HOST_NETWORK = "host"
+PROBE_SECONDS = 4
+PROBE = f"""
+for address; do
+    PATH=$PATH:/opt/manyforge/seed/bin timeout {PROBE_SECONDS} bash -c ': <>"/dev/tcp/$0"' "$address" || exit 1
+done
+"""
+_REMEMBERED_SECONDS = 3600
+_DEFAULT = "default"
+
+
+def index_addresses(access: HostAccess) -> list[Address]:
+    """Where containers must connect to in order to download: the indexes, or their proxy."""
+    addresses = []
+    for text in filter(None, (channel(access).base_url, access.env.get("PIP_INDEX_URL"))):
+        with contextlib.suppress(ValueError):
+            url = urlsplit(text)
+            proxy = access.env.get(f"{url.scheme}_proxy") or access.env.get("all_proxy")
+            exempt = {"no": access.env.get("no_proxy", "")}
+            if proxy and not proxy_bypass_environment(url.hostname or "", exempt):
+                url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+            if url.hostname:
+                addresses.append((url.hostname, url.port or (443 if url.scheme == "https" else 80)))
+    return list(dict.fromkeys(addresses))
+
+
+def host_reaches(addresses: list[Address]) -> bool:
+    try:
+        for address in addresses:
+            socket.create_connection(address, timeout=PROBE_SECONDS).close()
+    except OSError:
+        return False
+    return True
+
+
+def choose_network(daemon: Daemon, addresses: list[Address], reaches: Reaches) -> str | None:
+    """A network that worked is remembered for an hour; a failure never is."""
+    memo = cache_folder() / "network" / short_digest(daemon.info.get("ID"), addresses)
+    with contextlib.suppress(OSError, UnicodeError):
+        fresh = 0 <= time.time() - memo.stat().st_mtime < _REMEMBERED_SECONDS
+        if fresh and (verdict := memo.read_text()) in (_DEFAULT, HOST_NETWORK):
+            return None if verdict == _DEFAULT else verdict
+    if not host_reaches(addresses):
+        return None
+    for network in (None, HOST_NETWORK):
+        if reaches(addresses, network):
+            write_whole(memo, (network or _DEFAULT).encode())
+            return network
+    return None

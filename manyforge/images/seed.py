@@ -1,0 +1,150 @@
+"""The default base: glibc 2.28, a shell and micromamba, as a tar file made on the host.
+
+Archives are read, never unpacked, so the host's file system may ignore case.
+"""
+
+import asyncio
+import io
+import re
+import tarfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from rattler.package_streaming import PackageArchive
+
+from manyforge.images.conda import GLIBC, Catalogue, Request, subdir
+
+REVISION = 1  # part of every default image's name: raise it when the seed changes
+MICROMAMBA = "opt/manyforge/bin/micromamba"
+MICROMAMBA_REQUEST = Request(name="micromamba", specs=("micromamba>=2.3,<3",))
+SHELL_REQUEST = Request(
+    name="shell", specs=("bash", "coreutils"), only=("bash", "coreutils", "ncurses", "readline")
+)
+
+_SHELL_FOLDER = "opt/manyforge/seed"
+_GLIBC_FILES = re.compile(
+    r"(?:usr/)?(?P<library>lib64/(?:[^/]+\.so\.\d+|[^/]+-[\d.]+\.so|gconv/.+))"
+    r"|usr/lib(?:64)?/(?P<locale>locale/C\.utf8/.+)"
+    r"|(?:usr/)?(?P<program>sbin/ldconfig|bin/(?:getconf|getent|iconv|ldd|locale))"
+)
+_FOLDERS = ("home", "root", "opt", "run", "usr/local/bin", "usr/local/lib", "var")
+_LINKS = {
+    "bin": "usr/bin",
+    "lib": "usr/lib",
+    "lib64": "usr/lib64",
+    "sbin": "usr/sbin",
+    "usr/bin/bash": f"/{_SHELL_FOLDER}/bin/bash",
+}
+_TEXTS = {
+    "etc/group": "root:x:0:\nnobody:x:65534:\n",
+    "etc/ld.so.conf": "include ld.so.conf.d/*.conf\n",
+    "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "etc/os-release": f'NAME="manyforge"\nID=manyforge\nVERSION_ID="{GLIBC}"\n',
+    "etc/passwd": "root:x:0:0::/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    content: bytes = b""
+    link: str | None = None
+    mode: int = 0o755
+
+
+def sysroot_request(arch: str) -> Request:
+    name = f"sysroot_{subdir(arch)}"
+    return Request(name="glibc", specs=(f"{name}={GLIBC}",), only=(name,))
+
+
+def seed_archive(catalogue: Catalogue, arch: str) -> bytes:
+    return root_archive(
+        [
+            *glibc_entries(catalogue, arch),
+            *_entries(catalogue, SHELL_REQUEST, _place_shell),
+            *micromamba_entries(catalogue),
+        ]
+    )
+
+
+def glibc_entries(catalogue: Catalogue, arch: str) -> list[Entry]:
+    entries = _entries(catalogue, sysroot_request(arch), _place_glibc)
+    if arch == "aarch64":  # its programs name their loader in /lib
+        entries.append(Entry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{GLIBC}.so"))
+    return entries
+
+
+def micromamba_entries(catalogue: Catalogue) -> list[Entry]:
+    return _entries(catalogue, MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
+
+
+def root_archive(entries: Iterable[Entry]) -> bytes:
+    entries = [
+        *entries,
+        *(Entry(path, link=link) for path, link in _LINKS.items()),
+        *(Entry(path, text.encode(), mode=0o644) for path, text in _TEXTS.items()),
+    ]
+    return tar_of(entries, dict.fromkeys(_FOLDERS, 0o755) | {"tmp": 0o1777, "var/tmp": 0o1777})
+
+
+def tar_of(entries: Iterable[Entry], folders: dict[str, int] | None = None) -> bytes:
+    """Given `folders` and their modes, every parent folder is listed too."""
+    unique = {entry.path: entry for entry in entries}
+    if folders is not None:
+        parents = {str(up) for path in (*unique, *folders) for up in PurePosixPath(path).parents}
+        folders = dict.fromkeys(parents - {"."}, 0o755) | folders
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for folder, mode in sorted((folders or {}).items()):
+            member = tarfile.TarInfo(folder)
+            member.type, member.mode = tarfile.DIRTYPE, mode
+            archive.addfile(member)
+        for entry in unique.values():
+            member = tarfile.TarInfo(entry.path)
+            member.size, member.mode = len(entry.content), entry.mode
+            if entry.link:
+                member.type, member.linkname = tarfile.SYMTYPE, entry.link
+            archive.addfile(member, io.BytesIO(entry.content))
+    return buffer.getvalue()
+
+
+def _place_glibc(name: str) -> str | None:
+    found = _GLIBC_FILES.fullmatch(name.partition("/sysroot/")[2])
+    if not found:
+        return None
+    if found["locale"]:
+        return f"usr/lib/{found['locale']}"
+    return f"usr/{found['library'] or found['program']}"
+
+
+def _place_shell(name: str) -> str | None:
+    wanted = re.fullmatch(r"bin/[^/]+|lib/[^/]+\.so[.\d]*", name)
+    return f"{_SHELL_FOLDER}/{name}" if wanted else None
+
+
+def _entries(
+    catalogue: Catalogue, request: Request, place: Callable[[str], str | None]
+) -> list[Entry]:
+    packages = catalogue.choose(request)
+    entries = [
+        entry
+        for package in packages
+        for entry in asyncio.run(_read(catalogue.download(package), place))
+    ]
+    contents = "".join(f"{package.file} {package.sha256}\n" for package in packages)
+    listing = Entry(f"opt/manyforge/contents/{request.name}.txt", contents.encode(), mode=0o644)
+    return [*entries, listing]
+
+
+async def _read(path: Path, place: Callable[[str], str | None]) -> list[Entry]:
+    entries = []
+    async for member in (await PackageArchive.from_path(path)).stream("pkg"):
+        target = place(member.name)
+        if target and member.is_file:
+            entries.append(Entry(target, await member.read()))
+        elif target and member.is_symlink:
+            entries.append(Entry(target, link=member.link_target))
+        elif target and member.is_hardlink:
+            entries.append(Entry(target, link=f"/{place(member.link_target or '')}"))
+    return entries
