@@ -1,0 +1,57 @@
+"""Use an idle core while a build that compiles one file at a time waits for another job.
+
+The guess is that the next files in the source's folder will be compiled with the same flags.
+A wrong guess costs only idle time, since it just adds an entry that nobody asks for.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from manyforge.guest.shim import locks
+from manyforge.guest.shim.command import Command
+from manyforge.guest.shim.config import AHEAD_FOLDER, Config
+from manyforge.guest.shim.recipe import Compiler
+from manyforge.guest.shim.serving import Request
+
+
+def likely_next(command: Command) -> Iterator[Command]:
+    folder, name = os.path.split(command.source)
+    stem, suffix = os.path.splitext(name)
+    # Builds that ask for a dependency file are run by ninja or make, which fill the cores.
+    if command.depfile or command.probe or os.path.basename(command.output) != f"{stem}.o":
+        return
+    for other in sorted(os.listdir(folder or ".")):
+        if other > name and other.endswith(suffix):
+            output = other.removesuffix(suffix) + ".o"
+            yield command._replace(source=os.path.join(folder, other), output=output, threads=1)
+
+
+class Ahead:
+    def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
+        self._config = config
+        self._compiler = compiler
+        self._guesses = likely_next(command)
+        self._child = 0
+
+    def step(self) -> None:
+        """Start on the next guess, if the last one is done and a slot is idle."""
+        if self._child and not os.waitpid(self._child, os.WNOHANG)[0]:
+            return
+        self._child = 0
+        if locks.has_idle_slot(self._config) and (guess := next(self._guesses, None)):
+            self._child = os.fork()
+            if not self._child:
+                with suppress(BaseException):
+                    self._work_on(guess)
+                os._exit(0)
+
+    def _work_on(self, guess: Command) -> None:
+        # The build must not wait for this process or its streams; removing the shims ends it.
+        os.setsid()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for stream in range(3):
+            os.dup2(nowhere, stream)
+        os.closerange(3, 1024)
+        locks.try_lock(f"{self._config.work}/{AHEAD_FOLDER}/{os.getpid()}")
+        Request(self._config, self._compiler, guess).prepare()

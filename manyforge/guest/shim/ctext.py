@@ -1,0 +1,102 @@
+"""Just enough reading of C and C++ text."""
+
+import os
+import re
+from collections.abc import Iterator
+
+_LITERAL = (
+    rb'R"(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"'
+    rb'|"(?:\\.|[^"\\\n])*"'
+    rb"|'(?<![0-9A-Fa-f]')(?:\\.[^'\n]{0,9}|[^'\\\n])'"
+)
+_COMMENT_OR_LITERAL = re.compile(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
+_DIRECTIVE = re.compile(rb"#[ \t]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
+_HEADER_NAME = re.compile(rb'<([^<>\n"]{1,300})>|"([^"\n]{1,300})"')
+_MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
+_WORD = re.compile(rb"\w+")
+_STRUCTURE = re.compile(rb"\(\s*\*\s*\w+\s*\)|\w+|[{}();]")
+
+
+def _spliced(text: bytes) -> bytes:
+    return re.sub(rb"\\[ \t\r]*\n", b"", text) if b"\\" in text else text
+
+
+def without_comments(text: bytes) -> bytes:
+    return _COMMENT_OR_LITERAL.sub(lambda it: b" " if it[0][:1] == b"/" else it[0], _spliced(text))
+
+
+def bare_code(text: bytes) -> bytes:
+    """Without comments, strings and characters."""
+    return _COMMENT_OR_LITERAL.sub(b" ", _spliced(text))
+
+
+def words(text: bytes) -> set[str]:
+    return {word.decode() for word in set(_WORD.findall(text))}
+
+
+def directives(text: bytes) -> bytes:
+    """The lines that can name a header or a macro, less their `#`; perhaps a few more."""
+    return b"\n".join(_DIRECTIVE.findall(_spliced(text)))
+
+
+def header_names(lines: bytes) -> set[str]:
+    found = {angled or quoted for angled, quoted in _HEADER_NAME.findall(lines)}
+    return {os.fsdecode(name) for name in found if b"\0" not in name}
+
+
+def macro_names(lines: bytes) -> set[str]:
+    return {name.decode() for name in re.findall(rb"(?m)^(?:define|undef)\s+(\w+)", lines)}
+
+
+def stretches(preprocessed: bytes) -> Iterator[tuple[list[str], bytes]]:
+    """Each run of text with the chain of files that it is in. `#line` cannot disguise a file."""
+    parts = _MARKER.split(b"\n" + preprocessed)
+    chain = [""]  # stands for the source
+    for index in range(1, len(parts), 3):
+        name, flags, text = parts[index : index + 3]
+        if flags.startswith(b" 1"):
+            chain.append(os.fsdecode(re.sub(rb"\\(.)", rb"\1", name) if b"\\" in name else name))
+        elif flags.startswith(b" 2") and len(chain) > 1:
+            chain.pop()
+        yield chain, text
+
+
+def declared_names(code: bytes, *, closed: frozenset[str]) -> set[str]:
+    """The words at namespace scope, which include all that is declared there.
+
+    The namespaces in `closed` are not entered: what is in them cannot be had without their name.
+    """
+    names: set[bytes] = set()
+    open_scopes: list[bool] = []
+    statement: list[bytes] = []
+    hidden = 0
+    for token in _STRUCTURE.findall(code):
+        if token in (b"{", b"("):
+            is_open = token == b"{" and _opens_scope(statement, closed)
+            open_scopes.append(is_open)
+            hidden += not is_open
+            statement = [] if token == b"{" else statement
+        elif token in (b"}", b")"):
+            hidden -= bool(open_scopes) and not open_scopes.pop()
+            statement = [] if token == b"}" else statement
+        elif token == b";":
+            statement = []
+        elif not hidden:
+            statement.append(token.strip(b"(*) \t\n"))
+            names.add(statement[-1])
+    return {name.decode() for name in names if not name[:1].isdigit()}
+
+
+def _opens_scope(statement: list[bytes], closed: frozenset[str]) -> bool:
+    if b"namespace" in statement:
+        return closed.isdisjoint(word.decode() for word in statement)
+    return statement[-1:] == [b"extern"] or b"enum" in statement
+
+
+def can_be_pasted(name: str, pieces: set[str]) -> bool:
+    """Whether `##` could make `name` of `pieces` and numbers."""
+    reached = [0]
+    for end in range(1, len(name) + 1):
+        if any(name[start:end] in pieces or name[start:end].isdigit() for start in reached):
+            reached.append(end)
+    return reached[-1] == len(name)

@@ -1,0 +1,187 @@
+"""Whether an object that was compiled with Python's headers owes nothing to them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from manyforge.guest.shim import ctext
+from manyforge.guest.shim.command import spelled
+from manyforge.guest.shim.digests import digest_bytes
+from manyforge.guest.shim.elf import symbol_names
+from manyforge.guest.shim.origins import Origin, Origins
+from manyforge.guest.shim.recipe import Recipe
+
+PYTHONS_NAME = re.compile(r"_?(Py[A-Z_]|PY_)")
+_PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
+_BINDING_NAMESPACES = frozenset({"pybind11", "nanobind"})
+_ALIAS = re.compile(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
+_TAG = re.compile(rb"\b(?:struct|union)\s+(_\w+)")
+_PYTHON_SIDE = (Origin.PYTHON, Origin.BINDING)
+
+
+class Bound(Exception):
+    """The object may differ under another interpreter; the argument says why."""
+
+
+class Freedom(NamedTuple):
+    """What another interpreter's build must find unchanged to use the object."""
+
+    text: list[str]  # for each pass, the digest of the project's and torch's preprocessed text
+    used: list[str]  # the words in the project's preprocessed text
+    mentioned: list[str]  # the words in its files and flags, before preprocessing
+    tested: list[str]  # the words in the directives of torch's Python-free headers
+    named: list[str]  # the headers that its files ask for
+    macros: list[str]  # all that the Python-side headers may define
+    headers: list[str]  # the interpreter's headers that are included from outside them
+    outline: dict[str, str] | None  # see `outline_of_python`
+
+
+def refuse_bound_object(recipe: Recipe, content: bytes) -> None:
+    if recipe.debug:
+        raise Bound("its debug information describes Python")
+    symbols = symbol_names(content)
+    if symbols is None or any(map(_PYTHONS_SYMBOL.match, symbols)):
+        raise Bound("it uses Python")
+
+
+def _by_origin(preprocessed: bytes, origins: Origins) -> tuple[dict[Origin, bytes], str]:
+    """The text of each origin, and the digest of what must not depend on the interpreter."""
+    parts: dict[Origin, list[bytes]] = {origin: [] for origin in Origin}
+    digest = hashlib.sha256()
+    for chain, text in ctext.stretches(preprocessed):
+        origin = origins.of(chain[-1])
+        if origin is Origin.PROJECT and any(origins.of(one) is Origin.PYTHON for one in chain):
+            origin = Origin.PYTHON  # a library that only some interpreters bring along
+        parts[origin].append(text)
+        if origin in (Origin.PROJECT, Origin.TORCH):
+            digest.update(text)
+    return {origin: b"".join(texts) for origin, texts in parts.items()}, digest.hexdigest()
+
+
+def _used_words(text: Mapping[Origin, bytes]) -> set[str]:
+    """The project's words; none may be a name that only Python-side headers declare."""
+    project = ctext.bare_code(text[Origin.PROJECT])
+    python, binding = (ctext.bare_code(text[origin]) for origin in _PYTHON_SIDE)
+    aliases = {*_ALIAS.findall(binding), *_ALIAS.findall(project)}
+    project = _ALIAS.sub(b" ", project)
+    # An alias such as `py` is also a common variable, so it counts only as a namespace.
+    for alias in aliases:
+        if re.search(rb"\b%s\s*::|\bnamespace\b[^;{]*\b%s\s*;" % (alias, alias), project):
+            raise Bound("it uses Python")
+    used = ctext.words(project)
+    declared = ctext.declared_names(python + b";" + binding, closed=_BINDING_NAMESPACES)
+    certain = {name for name in declared if PYTHONS_NAME.match(name)} | _BINDING_NAMESPACES
+    certain |= {tag.decode() for tag in _TAG.findall(python)}
+    if used & certain:
+        raise Bound("it uses Python")
+    for name in (used & declared) - {alias.decode() for alias in aliases}:
+        word = re.compile(rb"%s\b(?<!\w%s)" % (name.encode(), name.encode()))
+        if not (word.search(text[Origin.TOOLCHAIN]) or word.search(text[Origin.TORCH])):
+            raise Bound("it uses Python")
+    return used
+
+
+def outline_of_python(
+    recipe: Recipe, headers: Sequence[str], origins: Origins
+) -> dict[str, str] | None:
+    """Each name that including the interpreter's headers brings, with a digest of its meaning.
+
+    The interpreter's own macros have the meaning "python", since they can rest on each other.
+    """
+    options = [one for one in recipe.passes[-1] if one.name not in ("-include", "-imacros")]
+    source = f"{recipe.scratch}/outline{os.path.splitext(recipe.source)[1]}"
+    with open(source, "w") as stream:
+        stream.writelines(f"#include <{name}>\n" for name in ("Python.h", *headers))
+    done = recipe.host.run([*spelled(options), "-E", "-dD", source])
+    if done.returncode:
+        return None
+    outline = {}
+    code = []
+    for chain, text in ctext.stretches(done.stdout):
+        own = origins.of(chain[-1]) is Origin.PYTHON
+        for name, meaning in re.findall(rb"(?m)^#define (\w+)(.*)", text):
+            outline[name.decode()] = "python" if own else digest_bytes(meaning)[:8]
+        code.append(re.sub(rb"(?m)^#.*", b"", text))
+    declared = ctext.declared_names(ctext.bare_code(b"".join(code)), closed=frozenset())
+    return {**dict.fromkeys(declared, "declared"), **outline}
+
+
+def examine(
+    recipe: Recipe,
+    passes: Iterable[bytes],
+    texts: Mapping[str, bytes],
+    origins: Origins,
+    found_in_python: Sequence[str],
+) -> Freedom:
+    """`passes` are the preprocessed texts and `texts` the files read. Raises `Bound`."""
+    digests, used = [], set()
+    for preprocessed in passes:
+        text, digest = _by_origin(preprocessed, origins)
+        if not text[Origin.PYTHON].strip() and not text[Origin.PROJECT].strip():
+            raise Bound("its preprocessed text has no line markers")
+        digests.append(digest)
+        used |= _used_words(text)
+    flags = [
+        value or name
+        for options in recipe.passes
+        for name, value in options
+        if name[:2] in ("-D", "-W")
+    ]
+    mentioned = ctext.words(ctext.bare_code(os.fsencode("\n".join(flags))))
+    lines: dict[Origin, list[bytes]] = {origin: [] for origin in Origin}
+    for path, content in texts.items():
+        lines[origins.of(path)].append(ctext.directives(content))
+        if origins.of(path) is Origin.PROJECT:
+            mentioned |= ctext.words(ctext.bare_code(content))
+    joined = {origin: b"\n".join(some) for origin, some in lines.items()}
+    named = ctext.header_names(joined[Origin.PROJECT] + b"\n" + joined[Origin.BINDING])
+    read = {os.path.basename(path) for path in texts if origins.of(path) is Origin.PYTHON}
+    headers = sorted(
+        one for one in named.intersection(found_in_python) if os.path.basename(one) in read
+    )
+    return Freedom(
+        text=sorted(digests),
+        used=sorted(used),
+        mentioned=sorted(mentioned),
+        tested=sorted(
+            ctext.words(ctext.bare_code(re.sub(rb"(?m)^include.*", b"", joined[Origin.TORCH])))
+        ),
+        macros=sorted(ctext.macro_names(joined[Origin.PYTHON] + b"\n" + joined[Origin.BINDING])),
+        named=sorted(ctext.header_names(joined[Origin.PROJECT] + os.fsencode("\n".join(flags)))),
+        headers=headers,
+        outline=outline_of_python(recipe, headers, origins),
+    )
+
+
+def meets_new_declarations(freedom: Freedom, outline: Mapping[str, str]) -> bool:
+    """Whether the project uses a name that only one of the interpreters' headers declares."""
+    old = freedom.outline or {}
+    return any(
+        (old.get(name) == "declared") != (outline.get(name) == "declared")
+        and (name in old) != (name in outline)
+        for name in freedom.used
+    )
+
+
+def macro_in_reach(freedom: Freedom, outline: Mapping[str, str]) -> str | None:
+    """A macro that may differ between the interpreters and that the project's code may reach.
+
+    If there is none, preprocessing would give the same text, and need not be done.
+    """
+    old = freedom.outline or {}
+    # Python defines some, such as INT_MAX, only for systems that do not.
+    same = {name for name, it in old.items() if it == outline.get(name) and it != "python"}
+    differing = ({*old, *outline} | set(freedom.macros)) - same
+    differing -= {
+        name
+        for name in differing - set(freedom.macros)
+        if {old.get(name), outline.get(name)} == {"declared", None}
+    }
+    pieces = set(freedom.mentioned)
+    direct = differing & (pieces | set(freedom.tested))
+    direct.update(filter(PYTHONS_NAME.match, pieces))
+    if direct:
+        return min(direct)
+    return next((name for name in sorted(differing) if ctext.can_be_pasted(name, pieces)), None)

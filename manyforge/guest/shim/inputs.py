@@ -1,0 +1,216 @@
+"""What a compile read, and what it looked for: a new file can change an object too."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from manyforge.guest.shim.config import Config
+from manyforge.guest.shim.ctext import directives, header_names, without_comments
+from manyforge.guest.shim.digests import digest_bytes, digest_of, file_digest, read_bytes
+from manyforge.guest.shim.origins import Origins
+from manyforge.guest.shim.recipe import Recipe
+
+# nvcc's generated code includes these, and its dependency file leaves them out.
+_GENERATED_INCLUDES = ("crt/host_runtime.h", "crt/storage_class.h", "fatbinary_section.h")
+_UNREPEATABLE = re.compile(rb"__(?:TIME|DATE|TIMESTAMP)__|\.incbin\b|\.include\s*\\")
+# `__has_include` of a name that a macro puts together. A plain `HAS_INCLUDE(x)` wrapper is fine.
+_COMPUTED_PROBE = re.compile(rb'(?i:has_include)\w*\s*\(\s*[^\s<"]')
+_PROBE_WRAPPER = re.compile(
+    rb"define\s+\w*(?i:has_include)\w*\(\s*(\w+|\.\.\.)\s*\)[\s(]*"
+    rb"(\d+|\w*(?i:has_include)\w*\(\s*\w+\s*\))[\s)]*$"
+)
+_COMPUTED_INCLUDE = re.compile(rb'^\s*include\w*\s+[^\s<"]', re.MULTILINE)
+
+
+class Uncacheable(Exception):
+    """The object is good, but nothing tells when it would be stale."""
+
+
+class Inputs(NamedTuple):
+    files: dict[str, str]  # every file read, the source first, with its digest
+    python_files: list[str]  # those that are the interpreter's own
+    times: dict[str, int]  # where the object holds a modification time
+    folders: list[str]
+    names: list[str]  # each may have been looked for in each of the folders...
+    beside: dict[str, list[str]]  # ...and these, in the folder of the file that names them
+    found: str  # digest of where they exist, outside the interpreter's folder
+    found_in_python: list[str]
+
+
+class Disk:
+    """One look at the file system: each file and folder is read once."""
+
+    def __init__(self, config: Config) -> None:
+        self._python = config.python_include + "/"
+        self.digest = cache(file_digest)
+        self.real_folder = cache(os.path.realpath)
+        self._listing = cache(self._list)
+
+    @staticmethod
+    def _list(folder: str) -> frozenset[str]:
+        try:
+            return frozenset(os.listdir(folder))
+        except OSError:
+            return frozenset()
+
+    def is_pythons(self, folder: str) -> bool:
+        return (self.real_folder(folder) + "/").startswith(self._python)
+
+    def existing(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Which of `names`, or their precompiled forms, exist: (name, path)."""
+        top = self._listing(folder)
+        for name in names:
+            first, slash, _ = name.partition("/")
+            if slash and first not in top and first not in ("", ".", ".."):
+                continue
+            path = name if not first else f"{folder}/{name}"
+            parent, _, base = path.rpartition("/")
+            listing = self._listing(parent or "/")
+            if base in listing and os.path.isfile(path):
+                yield name, path
+            if base + ".gch" in listing:
+                yield name, path + ".gch"
+
+    def look_up(self, inputs: Inputs) -> tuple[list[tuple[str, str]], list[str]]:
+        """What is found outside the interpreter's folder, and the names found inside it."""
+        outside, inside = [], set()
+        for folder, names in (
+            *((one, inputs.names) for one in inputs.folders),
+            *inputs.beside.items(),
+        ):
+            for name, path in self.existing(folder, names):
+                if self.is_pythons(os.path.dirname(path)) and not path.endswith(".gch"):
+                    inside.add(name)
+                else:
+                    outside.append((name, path))
+        return outside, sorted(inside)
+
+
+def _modified(path: str) -> int:
+    try:
+        return int(os.stat(path).st_mtime)
+    except OSError:
+        return -1
+
+
+class Difference(NamedTuple):
+    reason: str = ""  # what changed outside the interpreter's folder
+    python_files: bool = False  # one of the interpreter's headers that were read is another now
+    python_names: frozenset[str] = frozenset()  # headers that only one of the interpreters has
+    shadowing: bool = False  # ...and one of those exists elsewhere too
+
+
+def compare(inputs: Inputs, disk: Disk) -> Difference:
+    pythons = set(inputs.python_files)
+    for number, (path, digest) in enumerate(inputs.files.items()):
+        if path not in pythons and disk.digest(path) != digest:
+            return Difference("a header changed" if number else "the source changed")
+    if any(_modified(path) != seconds for path, seconds in inputs.times.items()):
+        return Difference("a time in the line information changed")
+    outside, inside = disk.look_up(inputs)
+    if digest_of(outside) != inputs.found:
+        return Difference("a header appeared or went")
+    names = frozenset(inside).symmetric_difference(inputs.found_in_python)
+    return Difference(
+        python_files=any(disk.digest(path) != inputs.files[path] for path in pythons),
+        python_names=names,
+        shadowing=any(name in names for name, _ in outside),
+    )
+
+
+def _line_table_files(recipe: Recipe) -> set[str]:
+    kept = [name for name in os.listdir(recipe.scratch) if name.endswith(".ptx")]
+    if not kept:
+        raise Uncacheable
+    texts = (read_bytes(f"{recipe.scratch}/{name}") for name in kept)
+    pattern = re.compile(rb'^\s*\.file\s+\d+\s+"([^"]*)"', re.MULTILINE)
+    return {os.fsdecode(path) for text in texts for path in pattern.findall(text)}
+
+
+def _refuse_unrepeatable(text: bytes, lines: bytes) -> None:
+    suspect = any(word in text for word in (b"__TIME", b"__DATE", b".inc"))
+    if suspect and _UNREPEATABLE.search(without_comments(text)):
+        raise Uncacheable
+    for line in lines.splitlines() if _COMPUTED_PROBE.search(lines) else ():
+        if _COMPUTED_PROBE.search(line) and not _PROBE_WRAPPER.search(line):
+            raise Uncacheable
+
+
+def _names_of_files(files: Iterable[str], folders: Iterable[str]) -> set[str]:
+    """The names under which `files` may have been included, for includes that a macro spells."""
+    prefixes = {folder.rstrip("/") + "/" for folder in folders}
+    names = {file for file in files if not file.startswith("/")}
+    return names | {file[len(one) :] for one in prefixes for file in files if file.startswith(one)}
+
+
+def record(
+    recipe: Recipe,
+    texts: Mapping[str, bytes],
+    folders: Sequence[str],
+    origins: Origins,
+    disk: Disk,
+    *,
+    started: int,
+) -> Inputs:
+    """`texts` are the files read, the source first. None may have changed since `started`."""
+    flags = os.fsencode("\n".join(value or name for name, value in recipe.passes[-1]))
+    _refuse_unrepeatable(flags, flags)
+    names = header_names(flags) | {
+        value or "" for name, value in recipe.passes[-1] if name in ("-include", "-imacros")
+    }
+    names = {name for name in names if not name.startswith(recipe.scratch)}
+    names.update(_GENERATED_INCLUDES if recipe.toolkit else ())
+    everywhere = dict.fromkeys([".", *folders])
+    beside: dict[str, set[str]] = {}
+    for path, text in texts.items():
+        lines, folder = directives(text), os.path.dirname(path) or "."
+        if not origins.is_toolchain(path):
+            _refuse_unrepeatable(text, lines)
+        names |= (named := header_names(lines))
+        if disk.is_pythons(folder):
+            continue
+        if _COMPUTED_INCLUDE.search(lines) or b"has_include" in lines.lower():
+            everywhere[folder] = None
+        elif b'"' in lines:
+            beside.setdefault(folder, set()).update(named)
+    names |= _names_of_files(list(texts), everywhere)
+    inputs = Inputs(
+        files={path: digest_bytes(text) for path, text in texts.items()},
+        python_files=[path for path in texts if disk.is_pythons(os.path.dirname(path))],
+        times={one: _modified(one) for one in _line_table_files(recipe)}
+        if recipe.line_info
+        else {},
+        folders=list(everywhere),
+        names=sorted(names),
+        beside={folder: sorted(named) for folder, named in sorted(beside.items())},
+        found="",
+        found_in_python=[],
+    )
+    outside, inside = disk.look_up(inputs)
+    for path in {*texts, *(path for _, path in outside)}:
+        if path.endswith(".gch") or os.stat(path).st_ctime_ns >= started:
+            raise Uncacheable
+    inputs.files.update(_read_unlisted(inputs, outside, disk))
+    return inputs._replace(found=digest_of(outside), found_in_python=inside)
+
+
+def _read_unlisted(inputs: Inputs, found: Iterable[tuple[str, str]], disk: Disk) -> dict[str, str]:
+    """Files that count although the compiler does not list them.
+
+    `#pragma once` skips a copy of a header that was read, for as long as it is a copy.
+    """
+    sizes = {os.path.getsize(path) for path in inputs.files}
+    digests = set(inputs.files.values())
+    real = {
+        f"{disk.real_folder(os.path.dirname(one))}/{os.path.basename(one)}" for one in inputs.files
+    }
+    unlisted = {}
+    for name, path in found:
+        if f"{disk.real_folder(os.path.dirname(path))}/{os.path.basename(path)}" in real:
+            continue
+        copy = os.path.getsize(path) in sizes and disk.digest(path) in digests
+        if copy or name in _GENERATED_INCLUDES:
+            unlisted[path] = disk.digest(path) or ""
+    return unlisted
