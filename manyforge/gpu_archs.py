@@ -10,6 +10,7 @@ _SPELLING = re.compile(
 )
 _PTX = "+PTX"
 _OLDEST_MAJOR = 3
+_OWN_FAMILY = (10, 1)  # not of the family of 10.0 and 10.3
 
 
 @dataclass(frozen=True, order=True)
@@ -29,6 +30,8 @@ class Target:
             return (self.major, self.minor) == (gpu.major, gpu.minor)
         if as_ptx and not self.suffix:
             return (self.major, self.minor) <= (gpu.major, gpu.minor)
+        if self.suffix == "f" and _OWN_FAMILY in ((self.major, self.minor), (gpu.major, gpu.minor)):
+            return (self.major, self.minor) == (gpu.major, gpu.minor)
         return self.major == gpu.major and self.minor <= gpu.minor
 
 

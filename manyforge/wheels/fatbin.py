@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from manyforge.gpu_archs import Target
+from manyforge.wheels.elf_layout import MAGIC as ELF_MAGIC
 from manyforge.wheels.elf_layout import read_layout
 from manyforge.wheels.window import BadBinary, Window
 
 MAGIC = bytes.fromhex("50ed55ba")
 _CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16
 _ENTRY, _ENTRY_SIZE = "<H2xLQ12xL8xQ", 48
+_EM_CUDA = 190
 _PTX, _CUBIN = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _SMALL_CUBIN = 4096
-_PTX_TARGET = re.compile(rb"^\.target\s+sm_(\d{2,3})([af]?)\b", re.MULTILINE)
+_PTX_TARGET = re.compile(rb"^\.target\s+sm_([1-9]\d\d?)([af]?)\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,23 @@ class Fatbin:
 
 def fatbins_in_elf(file: Window) -> Iterator[Fatbin]:
     layout = read_layout(file)
+    if layout.machine == _EM_CUDA:
+        yield _read_cubin(file)
     # Relocatable code stays behind in a file after it has been linked into the other section.
     for section in layout.sections_named(".nv_fatbin") or layout.sections_named("__nv_relfatbin"):
         yield from read_fatbins(section)
+
+
+def fatbins_in_static_library(file: Window) -> Iterator[Fatbin]:
+    what, offset, header_size = "an object of the library", 8, 60
+    while offset + header_size <= file.size:
+        size = file.unpack("48x10s", offset, what)[0].strip()
+        if not size.isdigit():
+            raise BadBinary(f"{what} has a damaged header")
+        member = file.part(offset + header_size, int(size), what)
+        if member.head(len(ELF_MAGIC)) == ELF_MAGIC:
+            yield from fatbins_in_elf(member)
+        offset += header_size + member.size + member.size % 2
 
 
 def read_fatbins(section: Window) -> Iterator[Fatbin]:
@@ -85,7 +101,7 @@ def _is_empty_cubin(cubin: Window) -> bool:
     )
 
 
-def read_cubin(file: Window) -> Fatbin:
+def _read_cubin(file: Window) -> Fatbin:
     """A file of machine code for one GPU. The header's flags were rearranged in ABI version 8."""
     abi_version, flags = file.unpack("<8xB39xL", 0, "the ELF header")
     if abi_version >= 8:

@@ -28,8 +28,8 @@ from manyforge.wheels.window import BadBinary
 
 _WHEN_UNTRUE = {
     "py3-none": "take `tag` out of this stage, or move the extension to a stage of its own",
-    "abi3": "build it for the limited API (in setuptools, `py_limited_api=True`), or take `tag` out",
-    None: "keep what earlier builds left behind out of the source: delete it, or have git ignore it",
+    "abi3": "build it for the limited API (setuptools: `py_limited_api=True`), or take `tag` out",
+    None: "delete what earlier builds left in the source, or have git ignore it",
 }
 
 

@@ -1,0 +1,89 @@
+"""Checks of the libraries that a file needs, and of those that it must not hold."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from manyforge.checks.expected import Expected
+from manyforge.checks.linux import strictest_policy
+from manyforge.checks.siblings import sibling_libraries
+from manyforge.checks.subject import Faults, Subject, error, warning
+from manyforge.wheels.cuda_libraries import cuda_library, framework_of, is_driver, is_framework
+from manyforge.wheels.elf import Elf
+from manyforge.wheels.policy import policy_of
+from manyforge.wheels.python_api import is_extension, is_libpython
+from manyforge.wheels.requirements import required
+from manyforge.wheels.search_paths import expand, is_portable
+from manyforge.wheels.wheel import install_path
+
+_FRAMEWORK_PACKAGES = {"torch": "torch", "paddle": "paddle", "jax": "jaxlib"}
+
+
+def needed_libraries(subject: Subject, expected: Expected) -> Faults:
+    if not subject.is_listed:
+        return
+    policy = strictest_policy(subject) or policy_of("manylinux_2_28_x86_64")
+    inside = {posixpath.basename(path) for path in subject.members}
+    inside.update(elf.soname for elf in subject.loadable.values() if elf.soname)
+    inside.update(sibling_libraries(expected))
+    imported = _loaded_by_import(subject.loadable)
+    has_requirements = bool(required(subject.requires_dist) or expected.siblings)
+    for path, elf in subject.loadable.items():
+        missing = []
+        for needed in elf.needed:
+            if "/" in needed and not is_portable(needed):
+                yield error(path, f"needs {needed} by its path on the build machine")
+            elif not (
+                posixpath.basename(needed) in inside
+                or (policy and policy.allows(needed))
+                or _comes_from_outside(needed, expected)
+            ):
+                missing.append(needed)
+        # One that no import loads may be an optional plug-in, and a requirement may bring any.
+        may_be_found = has_requirements and not any(map(is_libpython, missing))
+        if missing and not (may_be_found and _searches_other_wheels(subject, path, elf)):
+            fault = error if path in imported and not may_be_found else warning
+            yield fault(path, f"needs {', '.join(missing)}, which the user's machine may not have")
+
+
+def _comes_from_outside(soname: str, expected: Expected) -> bool:
+    if any(fnmatchcase(soname, pattern) for pattern in expected.outside_libraries):
+        return True
+    if cuda_library(soname):
+        return expected.cuda_runtime != "bundle"
+    return is_driver(soname) or is_framework(soname) or soname.startswith("libc.musl-")
+
+
+def _loaded_by_import(binaries: Mapping[str, Elf]) -> set[str]:
+    by_name = {posixpath.basename(path): path for path in binaries}
+    waiting = [path for path, elf in binaries.items() if is_extension(path, elf)]
+    loaded = set(waiting)
+    while waiting:
+        needed = {by_name[name] for name in binaries[waiting.pop()].needed if name in by_name}
+        waiting += needed - loaded
+        loaded |= needed
+    return loaded
+
+
+def _searches_other_wheels(subject: Subject, path: str, elf: Elf) -> bool:
+    folders = {expand(one, install_path(path)) for one in elf.search_path if is_portable(one)}
+    return any(not one.startswith("..") for one in folders - subject.installed_folders)
+
+
+def _library_names(subject: Subject) -> Iterator[tuple[str, tuple[str, str]]]:
+    for path, elf in subject.loadable.items():
+        yield path, (posixpath.basename(path), elf.soname or "")
+
+
+def bundled_driver(subject: Subject, _expected: Expected) -> Faults:
+    for path, names in _library_names(subject):
+        # A toolkit's stubs are there to link against, and are on no search path.
+        if any(map(is_driver, names)) and "stubs" not in path.split("/"):
+            yield error(path, "is part of the GPU driver, and must come from the user's machine")
+
+
+def bundled_framework(subject: Subject, _expected: Expected) -> Faults:
+    for path, names in _library_names(subject) if subject.kind == "wheel" else ():
+        framework = next(filter(None, map(framework_of, names)), None)
+        if framework and not install_path(path).startswith(f"{_FRAMEWORK_PACKAGES[framework]}/"):
+            yield error(path, f"is part of {framework}, of which a second copy would be loaded")

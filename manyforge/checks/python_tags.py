@@ -1,0 +1,46 @@
+"""Checks that a wheel works with every interpreter that would install it."""
+
+import re
+
+from manyforge.checks.expected import Expected
+from manyforge.checks.subject import Faults, Subject, error
+from manyforge.wheels.python_api import python_imports, untrue_python_tags
+
+_SHOWN = 5
+
+
+def python_tag(subject: Subject, _expected: Expected) -> Faults:
+    if subject.name:
+        for path, reason in untrue_python_tags(subject.name, subject.binaries):
+            yield error(path, reason)
+
+
+def stable_abi(subject: Subject, _expected: Expected) -> Faults:
+    if subject.name is None or "abi3" not in subject.name.abis:
+        return
+    minors = (re.fullmatch(r"cp3(\d{1,3})", python) for python in subject.name.pythons)
+    oldest = min((int(minor[1]) for minor in minors if minor), default=2)
+    added_in = _stable_symbols()
+    for path, symbols in python_imports(subject.binaries).items():
+        if unstable := [symbol for symbol in symbols if symbol not in added_in]:
+            yield error(path, f"is tagged abi3, but uses {_some(unstable)} from outside that ABI")
+        if newer := [symbol for symbol in symbols if added_in.get(symbol, 0) > oldest]:
+            since = max(added_in[symbol] for symbol in newer)
+            yield error(
+                path,
+                f"is tagged for Python 3.{oldest} and later, but uses {_some(newer)},"
+                f" for which the stable ABI must be that of 3.{since}",
+            )
+
+
+def _stable_symbols() -> dict[str, int]:
+    """Each symbol of the stable ABI, with the minor version that added it."""
+    import abi3info  # a large table, which few wheels need
+
+    functions = {symbol.name: one.added.minor for symbol, one in abi3info.FUNCTIONS.items()}
+    return functions | {symbol.name: one.added.minor for symbol, one in abi3info.DATAS.items()}
+
+
+def _some(symbols: list[str]) -> str:
+    more = f" and {len(symbols) - _SHOWN} more" if len(symbols) > _SHOWN else ""
+    return ", ".join(symbols[:_SHOWN]) + more

@@ -1,0 +1,178 @@
+"""The one pass over an archive. Nothing is unpacked under its own name."""
+
+import hashlib
+import re
+import stat
+import tarfile
+import zipfile
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from manyforge.checks.subject import Include, Member, Subject, error
+from manyforge.wheels import archive, elf_layout, fatbin
+from manyforge.wheels.archive import BadArchive, bad_archive, spooled
+from manyforge.wheels.elf import read_elf
+from manyforge.wheels.names import parse_wheel_name
+from manyforge.wheels.record import hash_text, parse_record
+from manyforge.wheels.window import BadBinary, Window
+
+STRONG_HASHES = frozenset(
+    {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
+)
+_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)|(\./)?[^/]+/PKG-INFO")
+_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)")
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]{1,300})[">]', re.MULTILINE)
+_MAX_TEXT = 16 << 20
+_STATIC_LIBRARY = b"!<arch>\n"
+
+
+def read_subject(path: Path, *, hashed: bool = True) -> Subject:
+    """Without `hashed`, RECORD is left unread, and no member is hashed."""
+    subject = Subject(
+        file=path.name,
+        size=path.stat().st_size,
+        kind="wheel" if path.suffix == ".whl" else "libraries",
+    )
+    with suppress(BadArchive):
+        subject.name = parse_wheel_name(path.name)
+    try:
+        if path.suffix.lower() in (".whl", ".zip"):
+            _read_zip(path, subject, hashed)
+        else:
+            _read_tar(path, subject)
+    except BadArchive as problem:
+        subject.is_listed = False
+        subject.damage.append(error("", problem.cause))
+    if subject.kind != "wheel" and any(name.endswith("/PKG-INFO") for name in subject.texts):
+        subject.kind = "sdist"
+    return subject
+
+
+def _read_zip(path: Path, subject: Subject, hashed: bool) -> None:
+    with archive.open_zip(path) as opened:
+        entries = {}
+        for entry in archive.files_of(opened):
+            is_link = stat.S_ISLNK(entry.external_attr >> 16)
+            _list(subject, entry.filename, Member(entry.file_size, entry.compress_size, is_link))
+            entries[entry.filename] = entry
+        # Members that share their data could make a small file unpack for hours.
+        if sum(entry.compress_size for entry in entries.values()) > subject.size:
+            raise bad_archive("its members overlap, or are longer than the file")
+        if hashed and (record := entries.pop(f"{subject.dist_info}/RECORD", None)):
+            _read_record(subject, opened, record)
+        for member, entry in entries.items():
+            try:
+                _read_member(subject, member, archive.chunks_of(opened, entry))
+            except BadArchive as problem:
+                subject.damage.append(error(member, problem.cause))
+
+
+def _read_record(subject: Subject, opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+    try:
+        subject.record = parse_record(archive.read_small(opened, entry))
+    except BadArchive as problem:
+        subject.damage.append(error(entry.filename, problem.cause))
+
+
+def _read_tar(path: Path, subject: Subject) -> None:
+    unpacked = 0
+    for count, (entry, chunks) in enumerate(_tar_members(path), start=1):
+        unpacked += entry.size
+        archive.require_limits(path.name, count, unpacked)
+        if not entry.isdir():
+            _list(subject, entry.name, Member(entry.size, is_link=not entry.isfile()))
+        if entry.isfile():
+            _read_member(subject, entry.name, chunks)
+
+
+def _tar_members(path: Path) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
+    with path.open("rb") as stream, archive.reading(path.name):
+        if not tarfile.is_tarfile(stream):
+            raise bad_archive(f"{path.name} is not a wheel, a .zip or a tar file that can be read")
+        with tarfile.open(fileobj=stream) as opened:
+            position = -1
+            for entry in opened:
+                if entry.offset <= position or entry.size < 0:
+                    raise ValueError("a member's size is negative")
+                position = entry.offset
+                yield entry, _tar_chunks(opened, entry)
+            # tarfile takes a damaged or missing header for the end; a true end is all zeros.
+            rest = iter(lambda: opened.fileobj.read(archive.CHUNK), b"")
+            if {bool(chunk.strip(b"\0")) for chunk in rest} != {False}:
+                raise ValueError("it is cut off, or a header is damaged")
+
+
+def _tar_chunks(opened: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[bytes]:
+    with archive.reading(entry.name):
+        if stream := opened.extractfile(entry):
+            yield from archive.pieces(stream, entry.size)
+
+
+def _list(subject: Subject, name: str, member: Member) -> None:
+    if archive.is_unsafe(name):
+        subject.damage.append(error(name, "would be unpacked outside the target folder"))
+    if name in subject.members and subject.kind == "wheel":
+        subject.damage.append(error(name, "is in the archive twice"))
+    subject.members[name] = member
+
+
+def _read_member(subject: Subject, member: str, chunks: Iterator[bytes]) -> None:
+    if subject.record and member in subject.record:
+        algorithm = subject.record[member].hash.partition("=")[0]
+        if algorithm in STRONG_HASHES:
+            chunks = _hashing(subject, member, algorithm, chunks)
+    head = next(chunks, b"")
+    content = chain([head], chunks)
+    is_small = subject.members[member].size <= _MAX_TEXT
+    if head.startswith((elf_layout.MAGIC, fatbin.MAGIC, _STATIC_LIBRARY)):
+        with spooled(content) as stream:
+            _read_binary(subject, member, Window.whole(stream))
+    elif _METADATA.fullmatch(member):
+        if not is_small:
+            raise bad_archive(f"{member} is too large for metadata")
+        subject.texts[member] = b"".join(content)
+    elif subject.kind != "wheel" and is_small and _SOURCE.fullmatch(member):
+        subject.includes[member] = [
+            Include(header.decode(errors="replace"), mark == b'"')
+            for mark, header in _INCLUDE.findall(b"".join(content))
+        ]
+    elif member.endswith(".ptx") and (ptx := fatbin.read_ptx(head)):
+        subject.fatbins[member] = Counter([ptx])
+    deque(content, maxlen=0)  # the checksums are verified at the end
+
+
+def _hashing(
+    subject: Subject, member: str, algorithm: str, chunks: Iterable[bytes]
+) -> Iterator[bytes]:
+    digest = hashlib.new(algorithm)
+    for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    subject.hashes[member] = hash_text(algorithm, digest.digest())
+
+
+def _read_binary(subject: Subject, member: str, file: Window) -> None:
+    head = file.head(len(_STATIC_LIBRARY))
+    if head.startswith(fatbin.MAGIC):
+        return _read_device_code(subject, member, fatbin.read_fatbins(file))
+    if head == _STATIC_LIBRARY:
+        return _read_device_code(subject, member, fatbin.fatbins_in_static_library(file))
+    try:
+        elf = read_elf(file)
+    except BadBinary as problem:
+        subject.bad_binaries[member] = str(problem)
+        return None
+    if elf.kind != "device":
+        subject.binaries[member] = elf
+    return _read_device_code(subject, member, fatbin.fatbins_in_elf(file))
+
+
+def _read_device_code(subject: Subject, member: str, fatbins: Iterable[fatbin.Fatbin]) -> None:
+    try:
+        if found := Counter(fatbins):
+            subject.fatbins[member] = found
+    except BadBinary as problem:
+        subject.bad_fatbins[member] = str(problem)

@@ -1,0 +1,96 @@
+"""Running every check on a file."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from manyforge.checks import cuda, identity, libraries, linux, python_tags, torch_build
+from manyforge.checks.expected import Expected
+from manyforge.checks.reading import read_subject
+from manyforge.checks.sdist import sdist_headers
+from manyforge.checks.siblings import siblings
+from manyforge.checks.size import size
+from manyforge.checks.subject import Faults, Subject
+from manyforge.errors import UsageError
+from manyforge.gpu_archs import Target
+from manyforge.results import FileReport, Finding
+
+Check = Callable[[Subject, Expected], Faults]
+
+_OF_ANY_FILE: tuple[Check, ...] = (identity.archive, identity.metadata, size, sdist_headers)
+_OF_BUILT_FILES: tuple[Check, ...] = (
+    identity.wheel_tags,
+    identity.record,
+    python_tags.python_tag,
+    python_tags.stable_abi,
+    linux.platform_tag,
+    linux.symbol_versions,
+    linux.elf_structure,
+    linux.executable_stack,
+    linux.search_paths,
+    libraries.needed_libraries,
+    libraries.bundled_driver,
+    libraries.bundled_framework,
+    cuda.fatbin_structure,
+    cuda.device_code,
+    cuda.gpu_archs,
+    cuda.cuda_label,
+    torch_build.torch_requirement,
+    torch_build.torch_abi,
+    siblings,
+)
+
+
+def name_of(check: Check) -> str:
+    return check.__name__.replace("_", "-")
+
+
+CHECK_NAMES = tuple(map(name_of, _OF_ANY_FILE + _OF_BUILT_FILES))
+
+
+def require_check_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in CHECK_NAMES:
+            nearest = difflib.get_close_matches(name, CHECK_NAMES, n=1)
+            hint = f'did you mean "{nearest[0]}"? ' if nearest else ""
+            raise UsageError(
+                f'there is no check named "{name}"',
+                next_step=f"{hint}the checks are {', '.join(CHECK_NAMES)}",
+            )
+
+
+def check_file(path: Path, expected: Expected) -> FileReport:
+    """Whatever is wrong inside the file becomes a finding."""
+    subject = read_subject(path)
+    is_source = subject.kind == "sdist" or expected.is_sdist
+    checks = _OF_ANY_FILE if is_source else _OF_ANY_FILE + _OF_BUILT_FILES
+    # A file that cannot be read has passed nothing, whatever is ignored.
+    ignored = set(expected.ignore) - (set() if subject.is_listed else {name_of(identity.archive)})
+    wanted = (check for check in checks if name_of(check) not in ignored)
+    fatbins = [fatbin for found in subject.fatbins.values() for fatbin in found]
+    return FileReport(
+        file=path.name,
+        gpu_archs=_sorted(target for fatbin in fatbins for target in fatbin.cubins),
+        ptx_archs=_sorted(target for fatbin in fatbins for target in fatbin.ptx),
+        findings=tuple(findings_of(wanted, subject, expected)),
+    )
+
+
+def findings_of(checks: Iterable[Check], subject: Subject, expected: Expected) -> Iterator[Finding]:
+    for check in checks:
+        for severity, path, message in dict.fromkeys(check(subject, expected)):
+            yield Finding(
+                check=name_of(check),
+                severity=severity,
+                path=_printable(path),
+                message=_printable(message),
+            )
+
+
+def _sorted(targets: Iterable[Target]) -> tuple[str, ...]:
+    return tuple(map(str, sorted(set(targets))))
+
+
+def _printable(text: str) -> str:
+    """Names come from the archive, and may hold line ends, escapes or bytes that are no text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,101 @@
+"""All that the checks know of a file, and what they say about it."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from manyforge.wheels.elf import Elf
+from manyforge.wheels.fatbin import Fatbin
+from manyforge.wheels.headers import Headers
+from manyforge.wheels.labels import parse_version
+from manyforge.wheels.names import WheelName
+from manyforge.wheels.record import Recorded
+from manyforge.wheels.wheel import install_path, top_folders
+
+
+class Fault(NamedTuple):
+    """A finding, less the name of its check."""
+
+    severity: Literal["error", "warning"]
+    path: str
+    message: str
+
+
+Faults = Iterator[Fault]
+
+
+def error(path: str, message: str) -> Fault:
+    return Fault("error", path, message)
+
+
+def warning(path: str, message: str) -> Fault:
+    return Fault("warning", path, message)
+
+
+class Member(NamedTuple):
+    size: int
+    packed: int | None = None  # a tar file does not tell
+    is_link: bool = False
+
+
+class Include(NamedTuple):
+    header: str
+    quoted: bool
+
+
+@dataclass(kw_only=True)
+class Subject:
+    """Filled in by one pass over the archive. Every mapping is by member."""
+
+    file: str
+    size: int
+    kind: Literal["wheel", "sdist", "libraries"]
+    name: WheelName | None = None  # of a wheel whose file name is valid
+    is_listed: bool = True  # all its members are known
+    members: dict[str, Member] = field(default_factory=dict)
+    damage: list[Fault] = field(default_factory=list)
+    texts: dict[str, bytes] = field(default_factory=dict)  # metadata files
+    record: dict[str, Recorded] | None = None
+    hashes: dict[str, str] = field(default_factory=dict)  # by the algorithm that RECORD uses
+    binaries: dict[str, Elf] = field(default_factory=dict)  # for a processor, not for a GPU
+    bad_binaries: dict[str, str] = field(default_factory=dict)
+    fatbins: dict[str, Counter[Fatbin]] = field(default_factory=dict)
+    bad_fatbins: dict[str, str] = field(default_factory=dict)
+    includes: dict[str, list[Include]] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether something that was not found is really absent."""
+        return not (self.damage or self.bad_binaries or self.bad_fatbins)
+
+    @cached_property
+    def dist_info(self) -> str | None:
+        folders = top_folders(self.members, ".dist-info")
+        return folders[0] if self.kind == "wheel" and len(folders) == 1 else None
+
+    def headers(self, file: str) -> Headers | None:
+        """A file of the dist-info folder, if it could be read."""
+        text = self.texts.get(f"{self.dist_info}/{file}")
+        return None if text is None else Headers.parse(text)
+
+    @cached_property
+    def requires_dist(self) -> tuple[str, ...]:
+        metadata = self.headers("METADATA")
+        return metadata.all("Requires-Dist") if metadata else ()
+
+    @property
+    def label(self) -> str:
+        version = parse_version(self.name.version) if self.name else None
+        return (version.local if version else None) or ""
+
+    @cached_property
+    def loadable(self) -> dict[str, Elf]:
+        return {path: elf for path, elf in self.binaries.items() if elf.is_loadable}
+
+    @cached_property
+    def installed_folders(self) -> frozenset[str]:
+        """Those that hold its files, seen from site-packages."""
+        return frozenset(posixpath.dirname(install_path(path)) or "." for path in self.members)

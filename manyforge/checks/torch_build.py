@@ -1,0 +1,89 @@
+"""Checks that a torch extension is installed beside the torch that it can be loaded with."""
+
+import re
+from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from manyforge.checks.expected import Expected
+from manyforge.checks.subject import Faults, Subject, error, warning
+from manyforge.wheels.cuda_libraries import framework_of
+from manyforge.wheels.elf import Elf
+from manyforge.wheels.requirements import admits_torch, requirements_on
+from manyforge.wheels.wheel import install_path
+
+_TORCH_LABEL = re.compile(r"(?:pt|torch)(?P<major>[12])\.?(?P<minor>\d\d?)")
+_TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
+# In a mangled name: substitutions, literals, constructors, and the length before an identifier.
+_TOKEN = re.compile(r"[ST][0-9A-Z]*_|S[a-z]|L[a-z]n?\d+E|[CD]\d|(?P<length>\d{1,5})")
+_ABI_NAMES = {True: "C++11", False: "pre-C++11"}
+
+
+def _cpp_imports(elf: Elf) -> list[str]:
+    return [one.name for one in elf.imports if _TORCH_SYMBOL.match(one.name) and not one.weak]
+
+
+def _extensions(subject: Subject) -> dict[str, Elf]:
+    if any(install_path(path).startswith("torch/lib/") for path in subject.loadable):
+        return {}
+    return {
+        path: elf
+        for path, elf in subject.loadable.items()
+        if "torch" in map(framework_of, elf.needed) or _cpp_imports(elf)
+    }
+
+
+def torch_requirement(subject: Subject, expected: Expected) -> Faults:
+    extensions = _extensions(subject)
+    if not extensions or subject.headers("METADATA") is None:
+        return
+    unstable = {path: used for path, elf in extensions.items() if (used := _cpp_imports(elf))}
+    for path, used in unstable.items() if expected.torch_stable_abi else ():
+        yield error(path, f"is said to use torch's stable ABI, but uses {used[0]}")
+    own = requirements_on("torch", subject.requires_dist)
+    specifier = SpecifierSet(",".join(str(one.specifier) for one in own if not one.marker))
+    says = f'requires "torch{specifier}"' if own else "does not require torch"
+    place = f"{subject.dist_info}/METADATA"
+    is_stable = not unstable if expected.torch_stable_abi is None else expected.torch_stable_abi
+    labelled = _TORCH_LABEL.search(subject.label)
+    if torch := expected.torch or (labelled and f"{labelled['major']}.{labelled['minor']}"):
+        if not own or not _fits(specifier, torch, is_stable):
+            yield error(place, f"{says}, but was built against torch {torch}")
+    elif not is_stable and not any(_is_bounded(one.specifier) for one in own):
+        yield warning(place, f"{says}, but loads only with the minor version that it was built for")
+
+
+def _fits(specifier: SpecifierSet, torch: str, is_stable: bool) -> bool:
+    version = Version(torch)
+    minors = [version.minor - 1] if is_stable else [version.minor - 1, version.minor + 1]
+    others = (f"{version.major}.{minor}" for minor in minors if minor >= 0)
+    return admits_torch(specifier, torch) and not any(admits_torch(specifier, v) for v in others)
+
+
+def _is_bounded(specifier: SpecifierSet) -> bool:
+    return any(one.operator in ("==", "===", "~=", "<", "<=") for one in specifier)
+
+
+def torch_abi(subject: Subject, expected: Expected) -> Faults:
+    wanted, source = expected.torch_cxx11_abi, "its torch has"
+    if wanted is None and (labelled := re.search(r"cxx11abi(true|false)", subject.label)):
+        wanted, source = labelled[1] == "true", "its label says"
+    for path, elf in _extensions(subject).items():
+        examples = {abi: symbol for symbol in _cpp_imports(elf) for abi in _string_abis(symbol)}
+        if wanted is not None and (symbol := examples.get(not wanted)):
+            abis = f"the {_ABI_NAMES[not wanted]} ABI, but {source} the {_ABI_NAMES[wanted]} one"
+            yield error(path, f"was compiled for {abis}: {symbol} will be undefined")
+        elif len(examples) == 2:
+            yield error(path, f"uses both C++ string ABIs: {' and '.join(examples.values())}")
+
+
+def _string_abis(symbol: str) -> Iterator[bool]:
+    """True for each C++11 string in a mangled name, and False for each older one."""
+    position = 0
+    while token := _TOKEN.search(symbol, position):
+        position = token.end() + int(token["length"] or 0)
+        if token[0] == "Ss":
+            yield False
+        elif symbol[token.end() : position] in ("__cxx11", "cxx11"):
+            yield True

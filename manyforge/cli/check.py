@@ -1,0 +1,97 @@
+"""`manyforge check`: static checks of wheels, sdists and archives of libraries."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from manyforge.cli import options
+from manyforge.cli.output import print_json
+from manyforge.errors import UsageError
+from manyforge.results import FileReport
+
+_SHOWN_PER_CHECK = 20
+T = TypeVar("T")
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def command(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Wheels, sdists, or zip or tar files of libraries.", metavar="FILE..."),
+    ],
+    format: Annotated[Format, options.flag("format", "How to print the findings.")] = Format.text,
+    gpu_archs: Annotated[
+        options.Many,
+        options.flag("gpu-archs", "GPUs to require code for, as 8.0,9.0+PTX.", "ARCHS"),
+    ] = None,
+    max_size: Annotated[
+        str | None, options.flag("max-size", "Fail a larger file, as 100MB.", "SIZE")
+    ] = None,
+    ignore: Annotated[
+        options.Many, options.flag("ignore", "Leave out this check.", "CHECK")
+    ] = None,
+) -> None:
+    """Find what would break the install, import or upload of a file. Needs no Docker."""
+    from manyforge.checks.expected import Expected
+    from manyforge.checks.run import check_file, require_check_names
+    from manyforge.gpu_archs import parse_arch
+    from manyforge.settings.values import parse_size
+
+    archs = [_parsed("--gpu-archs", parse_arch, one) for one in options.split_commas(gpu_archs)]
+    expected = Expected(
+        gpu_archs=tuple(archs),
+        needs_device_code=bool(archs),
+        max_size=None if max_size is None else _parsed("--max-size", parse_size, max_size),
+        ignore=options.split_commas(ignore),
+    )
+    require_check_names(expected.ignore)
+    require_files(files)
+    reports = []
+    for file in files:
+        reports.append(check_file(file, expected))
+        if format is Format.text:
+            print("\n".join(_lines(reports[-1])), flush=True)
+    if format is Format.json:
+        print_json({"files": [asdict(report) for report in reports]})
+    if any(report.errors for report in reports):
+        raise typer.Exit(1)
+
+
+def require_files(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            raise UsageError(f'"{path}" is a folder', next_step=f"name its files: {path}/*.whl")
+        if not path.is_file():
+            raise UsageError(f'there is no file "{path}"', next_step="check the path")
+
+
+def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(str(error), next_step=f"correct {flag}") from error
+
+
+def _lines(report: FileReport) -> Iterable[str]:
+    counts = {"error": len(report.errors), "warning": len(report.findings) - len(report.errors)}
+    summary = ", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items() if n)
+    yield f"{report.file}: {summary or 'ok'}"
+    if report.gpu_archs or report.ptx_archs:
+        yield f"  machine code: {', '.join(report.gpu_archs) or 'none'}"
+        yield f"  PTX: {', '.join(report.ptx_archs) or 'none'}"
+    groups: dict[str, list[str]] = {}
+    for finding in sorted(report.findings, key=lambda finding: finding.severity):
+        text = f"{finding.path}: {finding.message}" if finding.path else finding.message
+        groups.setdefault(f"  {finding.severity} [{finding.check}]", []).append(text)
+    for lead, texts in groups.items():
+        yield from (f"{lead} {text}" for text in texts[:_SHOWN_PER_CHECK])
+        if len(texts) > _SHOWN_PER_CHECK:
+            yield f"{lead} and {len(texts) - _SHOWN_PER_CHECK} more; --format json lists them all"

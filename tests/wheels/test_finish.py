@@ -1,0 +1,300 @@
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from manyforge.checks.expected import expected_of
+from manyforge.checks.run import check_file
+from manyforge.errors import ForgeError
+from manyforge.wheels.contents import read_contents
+from manyforge.wheels.finish import finish_wheel
+from tests.helpers import make_job, write_files
+from tests.wheels.making import (
+    ANSWER,
+    EXTENSION,
+    PLATFORM,
+    USES_ANSWER,
+    altered,
+    compiled,
+    make_wheel,
+    members_of,
+    needing,
+    needing_version,
+    stub,
+    write_zip,
+)
+
+pytestmark = pytest.mark.slow
+BUILT = "cp311-cp311-linux_x86_64"
+
+
+@pytest.fixture
+def site(tmp_path):
+    return tmp_path / "env/lib/python3.11/site-packages"
+
+
+@pytest.fixture
+def finish(tmp_path, site):
+    def finish(files=None, *, wheel=None, needed=(), built=BUILT, requires=(), **settings):
+        job = make_job(**settings)
+        wheel = wheel or make_wheel(tmp_path / "built", files, tag=built, requires=requires)
+        output = tmp_path / "output"
+        result = finish_wheel(
+            wheel, output, job, needed_wheels=needed, site_packages=site, epoch=10**9, log=print
+        )
+        assert not check_file(result, expected_of(job, siblings=needed)).errors
+        assert all(file.suffix == ".whl" for file in output.iterdir())
+        return result
+
+    return finish
+
+
+def dynamic(wheel, member):
+    """The needed libraries and the search path, as binutils reads them."""
+    with zipfile.ZipFile(wheel) as archive:
+        file = archive.extract(member, wheel.parent.parent / "read")
+    text = subprocess.run(["readelf", "-d", file], capture_output=True, text=True).stdout
+    needed = [name for name in re.findall(r"NEEDED.*\[(.*)\]", text) if name != "libc.so.6"]
+    return needed, ":".join(re.findall(r"R(?:UN)?PATH.*\[(.*)\]", text))
+
+
+def result_of(library, site, *wheels):
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site)
+    code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).twice())"
+    command = [sys.executable, "-I", "-S", "-c", code, site / library]
+    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE, env={}).stdout)
+
+
+def bundled(wheel):
+    members = (member for member in members_of(wheel) if member.startswith("demo.libs/"))
+    return sorted(re.sub(r"-[0-9a-f]{8}", "", member.partition("/")[2]) for member in members)
+
+
+def test_libraries_without_python_api_become_one_wheel_for_every_python(finish):
+    wheel = finish({"demo/libcore.so": compiled(ANSWER)}, tag="py3-none", local_version="CU124")
+    assert wheel.name == f"demo-1.0+cu124-py3-none-{PLATFORM}.whl"
+
+
+@pytest.mark.parametrize(
+    ("tag", "member"),
+    [
+        ("py3-none", "demo/ext.so"),
+        ("abi3", "demo/ext.cpython-311-x86_64-linux-gnu.so"),
+        (None, "demo/ext.cpython-310-x86_64-linux-gnu.so"),
+    ],
+)
+def test_an_untrue_tag_is_refused(finish, tmp_path, tag, member):
+    with pytest.raises(ForgeError, match=member):
+        finish({member: compiled(EXTENSION)}, tag=tag)
+    assert not list((tmp_path / "output").iterdir())
+
+
+def test_abi3_starts_at_the_interpreter_that_built_it(finish):
+    wheel = finish({"demo/ext.abi3.so": compiled(EXTENSION)}, tag="abi3")
+    assert wheel.name == f"demo-1.0-cp311-abi3-{PLATFORM}.whl"
+
+
+def test_a_pure_wheel_stays_pure(finish):
+    wheel = finish(built="py3-none-any", cuda="cpu", toolkit=None, local_version="cpu")
+    assert wheel.name == "demo-1.0+cpu-py3-none-any.whl"
+
+
+def test_an_extension_packed_as_data_gets_the_tags_that_are_true(finish):
+    wheel = finish({"demo/ext.so": compiled(EXTENSION)}, built="py3-none-any")
+    assert wheel.name == f"demo-1.0-cp311-cp311-{PLATFORM}.whl"
+    assert b"Root-Is-Purelib: false" in members_of(wheel)["demo-1.0.dist-info/WHEEL"]
+
+
+def test_a_symbol_that_is_too_new_fails_with_file_symbol_and_version(finish):
+    with pytest.raises(ForgeError, match=r"demo/liba.so needs GLIBCXX_3.4.29 .*\(for answer\)"):
+        finish({"demo/liba.so": needing_version("libstdc++.so.6", "GLIBCXX_3.4.29")})
+
+
+def test_a_library_to_bundle_is_held_to_the_policy_too(finish, tmp_path):
+    write_files(tmp_path, {"lib/libnew.so": needing_version("libstdc++.so.6", "GLIBCXX_3.4.29")})
+    with pytest.raises(ForgeError, match=r"libnew.so needs GLIBCXX_3.4.29"):
+        finish({"demo/liba.so": needing("libnew.so", rpath=tmp_path / "lib")})
+
+
+def test_only_origin_entries_stay_in_a_search_path(finish, site):
+    rpath = f"/build/lib::$ORIGIN/../kept:relative:{site}/other/lib"
+    files = {"demo/liba.so": needing(rpath=rpath), "demo/libb.so": needing(rpath="/build")}
+    wheel = finish(files)
+    assert dynamic(wheel, "demo/liba.so")[1] == "$ORIGIN/../kept:$ORIGIN/../other/lib"
+    assert dynamic(wheel, "demo/libb.so")[1] == ""
+    assert b"/build" not in members_of(wheel)["demo/liba.so"]
+
+
+def test_a_library_that_needs_nothing_is_not_touched(finish):
+    files = {"demo/liba.so": needing("libb.so", rpath="$ORIGIN"), "demo/libb.so": stub("libb.so")}
+    assert files.items() <= members_of(finish(files)).items()
+
+
+def test_a_library_of_the_build_is_bundled_with_its_own_needs(finish, tmp_path, site):
+    folder = tmp_path / "lib"
+    middle = "int answer(void); int middle(void) { return answer(); }"
+    middle = needing("libdeep.so.2", "libtorch_cpu.so", source=middle, rpath="$ORIGIN")
+    write_files(folder, {"libmiddle.so": middle, "libdeep.so.2": stub("libdeep.so.2")})
+    write_files(site, {"torch/lib/libtorch_cpu.so": stub("libtorch_cpu.so")})
+    top = "int middle(void); int twice(void) { return 2 * middle(); }"
+    top = compiled(top, f"-Wl,-rpath,{folder}", links=(("libmiddle.so", middle),))
+    wheel = finish({"demo/liba.so": top})
+    folder.rename(tmp_path / "gone")
+    assert bundled(wheel) == ["libdeep.so.2", "libmiddle.so"]
+    assert dynamic(wheel, "demo/liba.so")[1] == "$ORIGIN/../demo.libs"
+    assert result_of("demo/liba.so", site, wheel) == 84
+
+
+def test_the_wheels_own_library_is_used_and_not_bundled_again(finish, tmp_path, site):
+    write_files(tmp_path, {"lib/libb.so.1": stub("libb.so.1")})
+    files = {"demo/liba.so": needing("libb.so.1", rpath=tmp_path / "lib")}
+    wheel = finish({**files, "demo/lib/libb.so": stub("libb.so.1")})
+    assert dynamic(wheel, "demo/liba.so") == (["libb.so"], "$ORIGIN/lib")
+    assert (bundled(wheel), result_of("demo/liba.so", site, wheel)) == ([], 84)
+
+
+def test_a_missing_library_is_named_unless_it_is_excluded(finish):
+    files = {"demo/liba.so": needing("libnowhere.so.3")}
+    with pytest.raises(ForgeError, match=r"demo/liba.so needs libnowhere.so.3"):
+        finish(files)
+    assert bundled(finish(files, repair_exclude=("libnowhere.so*",))) == []
+
+
+def test_the_driver_frameworks_and_cuda_are_not_bundled(finish, tmp_path, site):
+    sonames = ["libcuda.so.1", "libtorch_cpu.so", "libcudart.so.12", "libplain.so"]
+    write_files(tmp_path / "lib", {soname: stub(soname) for soname in sonames})
+    write_files(site, {"paddle/libs/libcommon.so": stub("libcommon.so")})
+    rpath = f"{tmp_path}/lib:{site}/paddle/libs"
+    wheel = finish({"demo/liba.so": needing(*sonames, "libcommon.so", rpath=rpath)})
+    assert bundled(wheel) == ["libplain.so"]
+    assert dynamic(wheel, "demo/liba.so")[1] == "$ORIGIN/../paddle/libs:$ORIGIN/../demo.libs"
+
+
+def test_a_framework_that_is_installed_by_symlinks_is_not_bundled(finish, tmp_path, site):
+    write_files(tmp_path, {"cache/libgomp.so.1": stub("libgomp.so.1")})
+    (site / "torch/lib").mkdir(parents=True)
+    (site / "torch/lib/libgomp.so.1").symlink_to(tmp_path / "cache/libgomp.so.1")
+    wheel = finish({"demo/liba.so": needing("libgomp.so.1")}, torch="2.8.0")
+    assert dynamic(wheel, "demo/liba.so") == (["libgomp.so.1"], "$ORIGIN/../torch/lib")
+
+
+@pytest.mark.parametrize(
+    ("member", "soname", "entry"),
+    [
+        ("core/lib/libcore.so", "libcore.so", "$ORIGIN/../core/lib"),
+        ("libcore.so", "libcore.so", "$ORIGIN/.."),
+        ("core/libcore.so", "libcore.so.1", "$ORIGIN/../core"),
+        ("core/libcore.so", None, "$ORIGIN/../core"),
+    ],
+)
+def test_a_needed_stages_library_is_found_where_its_wheel_puts_it(
+    finish, tmp_path, site, member, soname, entry
+):
+    library = stub(soname) if soname else compiled(ANSWER)
+    core = make_wheel(tmp_path, {member: library}, name="core")
+    write_files(tmp_path / "linked", {"libcore.so": library})
+    binding = compiled(USES_ANSWER, "-xnone", str(tmp_path / "linked/libcore.so"))
+    wheel = finish({"demo/liba.so": binding}, needed=[core], requires=["core==1.0"])
+    assert dynamic(wheel, "demo/liba.so") == (["libcore.so"], entry)
+    assert result_of("demo/liba.so", site, core, wheel) == 84
+
+
+def test_libpython_is_unlinked(finish):
+    wheel = finish({"demo/ext.so": needing("libpython3.11.so.1.0", source=EXTENSION)})
+    assert dynamic(wheel, "demo/ext.so")[0] == []
+
+
+@pytest.mark.parametrize(
+    ("cuda", "requires", "folders"),
+    [
+        (
+            "12.4",
+            ("nvidia-cuda-runtime-cu12>=12.4,<13", "nvidia-cudnn-cu12>=9,<10"),
+            "$ORIGIN/../nvidia/cuda_runtime/lib:$ORIGIN/../nvidia/cudnn/lib",
+        ),
+        (
+            "13.0",
+            ("nvidia-cuda-runtime>=13.0,<14", "nvidia-cudnn-cu13>=9,<10"),
+            "$ORIGIN/../nvidia/cu13/lib:$ORIGIN/../nvidia/cudnn/lib",
+        ),
+    ],
+)
+def test_the_pip_runtime_adds_requirements_and_search_paths(finish, cuda, requires, folders):
+    library = needing(f"libcudart.so.{cuda[:2]}", "libcudnn.so.9", "libcuda.so.1")
+    wheel = finish({"demo/liba.so": library}, cuda=cuda, cuda_runtime="pip")
+    assert read_contents(wheel).requires_dist == requires
+    assert dynamic(wheel, "demo/liba.so")[1] == folders
+
+
+def test_the_torch_runtime_uses_torchs_libraries(finish):
+    files = {"demo/liba.so": needing("libc10.so", "libcudart.so.12")}
+    wheel = finish(files, torch="2.5.1", cuda_runtime="torch", requires=["torch", "numpy"])
+    assert read_contents(wheel).requires_dist == ("numpy", "torch==2.5.*")
+    folders = "$ORIGIN/../torch/lib:$ORIGIN/../nvidia/cuda_runtime/lib"
+    assert dynamic(wheel, "demo/liba.so")[1] == folders
+
+
+def test_the_bundle_runtime_takes_what_a_library_opens_by_name(finish, tmp_path, site):
+    sonames = ["libnvrtc.so.12", "libnvrtc-builtins.so.12.4", "libcudnn.so.9", "libcuda.so.1"]
+    files = {soname: stub(soname) for soname in [*sonames, "libcublas.so.12"]}
+    write_files(tmp_path / "cuda/lib64", {**files, "libcudnn_ops.so.9": needing("libcublas.so.12")})
+    wheel = finish(
+        {"demo/liba.so": needing("libnvrtc.so.12", "libcudnn.so.9", "libcuda.so.1")},
+        cuda_runtime="bundle",
+        env={"CUDA_HOME": str(tmp_path / "cuda")},
+    )
+    assert bundled(wheel) == sorted([*sonames[:3], "libcublas.so.12", "libcudnn_ops.so.9"])
+    assert result_of("demo.libs/libcudnn_ops.so.9", site, wheel) == 84
+
+
+def test_binaries_in_the_data_folder_work_where_they_are_installed(finish, tmp_path):
+    write_files(tmp_path, {"lib/libb.so": stub("libb.so")})
+    start = "int answer(void); void _exit(int); void _start(void) { _exit(answer()); }"
+    library = needing("libb.so", rpath=tmp_path / "lib")
+    files = {
+        "demo-1.0.data/purelib/demo/liba.so": library,
+        "demo-1.0.data/data/lib/libc2.so": library,
+        "demo-1.0.data/scripts/tool": needing(
+            "libb.so", source=start, rpath=tmp_path / "lib", flags=("-pie", "-nostartfiles")
+        ),
+    }
+    python = "{}.{}".format(*sys.version_info)
+    wheel = finish(files, python=python, tag="py3-none", local_version="x")
+    (tmp_path / "lib/libb.so").unlink()
+    env = tmp_path / "user"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", env], check=True)
+    install = [sys.executable, "-m", "uv", "pip", "install", "--no-cache", "--offline", wheel]
+    subprocess.run([*install, "--python", env / "bin/python"], check=True)
+    assert result_of(f"lib/python{python}/site-packages/demo/liba.so", env) == 84
+    assert result_of("lib/libc2.so", env) == 84
+    assert subprocess.run([env / "bin/tool"]).returncode == 42
+
+
+def test_order_times_and_umask_change_no_byte(finish, tmp_path):
+    write_files(tmp_path, {"lib/libb.so": stub("libb.so")})
+    files = {"demo/liba.so": needing("libb.so", rpath=tmp_path / "lib"), "demo/z.py": b"z = 1"}
+    first = make_wheel(tmp_path / "first", files, tag=BUILT)
+    second = write_zip(tmp_path / first.name, {})
+    with zipfile.ZipFile(second, "w") as archive:
+        archive.mkdir("demo")
+        for member, content in reversed(members_of(first).items()):
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED, 1)
+    expected = finish(wheel=first).read_bytes()
+    umask = os.umask(0o077)
+    try:
+        wheel = finish(wheel=second)
+    finally:
+        os.umask(umask)
+    assert wheel.read_bytes() == expected
+    with zipfile.ZipFile(wheel) as archive:
+        assert {entry.date_time for entry in archive.infolist()} == {(2001, 9, 9, 1, 46, 40)}
+
+
+def test_a_record_that_the_build_left_stale_is_written_afresh(finish, tmp_path):
+    wheel = altered(make_wheel(tmp_path, tag=BUILT), {"demo/__init__.py": b"1", "demo/b.py": b""})
+    assert b"demo/b.py,sha256=" in members_of(finish(wheel=wheel))["demo-1.0.dist-info/RECORD"]
