@@ -43,6 +43,7 @@ class Wheelhouse:
         self.path = path
         self._ledger = Ledger(path)
         self._claims = Claims()
+        self._sources: dict[str, Path] = {}  # a job may be given another's pure wheel
         self._staging: Staging | None = None
         self._arrivals: list[Arrival] = []
         self._written_at = 0.0
@@ -75,9 +76,9 @@ class Wheelhouse:
             )
         if (self.path / MANIFEST).exists():
             read_manifest(self.path)  # refuse before anything is written
-        self._hide_from_git()
-        (self.path / LOGS).mkdir(exist_ok=True)
         with self._ledger.held():
+            self._hide_from_git()
+            (self.path / LOGS).mkdir(exist_ok=True)
             self._staging = Staging(self.path)
             if self._has_our_report():
                 (self.path / REPORT).unlink()  # it speaks of results that are being replaced
@@ -104,12 +105,11 @@ class Wheelhouse:
 
     def add(self, record: JobRecord, files: Mapping[str, Path]) -> JobRecord:
         assert self._staging, "begin() comes first"
-        own = record.artifacts  # a pure wheel may be swapped for another job's, which is there
+        self._sources.update((item.sha256, files[item.sha256]) for item in record.files().values())
         record = self._claims.settle(record)
         staged = {
-            path: self._staging.add(files[item.sha256], item, self.path / path)
+            path: self._staging.add(self._sources[item.sha256], item, self.path / path)
             for path, item in record.files().items()
-            if item in record.rejected or item in own
         }
         self._arrivals.append(Arrival(record, staged))
         if not self._is_due():
@@ -156,7 +156,7 @@ class Wheelhouse:
     def _hide_from_git(self) -> None:
         if os.path.lexists(self.path / ".gitignore"):
             return
-        shared = self.path.is_dir() and any(self.path.iterdir())
+        shared = any(path.name != STATE for path in self.path.iterdir())
         patterns = [f"/{name}" for name in _OURS] if shared else ["*"]
         write_whole(self.path / ".gitignore", "".join(f"{line}\n" for line in patterns).encode())
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 # An underscore inside a word starts no emphasis, and names are easier to search for without `\`.
-_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
+_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
 
@@ -12,7 +13,8 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
 def text(value: str) -> str:
     """One line, fit for a table's cell or a list's item."""
     line = " ".join(_TERMINAL_CODES.sub("", value).split())
-    return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)
+    line = _SPECIAL.sub(r"\\\g<0>", line)
+    return _LIST_NUMBER.sub(r"\1\\\2", line).translate(_ENTITIES)
 
 
 def block(value: str) -> str:
@@ -27,5 +29,7 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([text(cell) for cell in row] for row in rows)]
+    """Empty if there is no row."""
+    body = [[text(cell) for cell in row] for row in rows]
+    lines = [header, ["---"] * len(header), *body] if body else []
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

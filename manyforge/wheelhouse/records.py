@@ -1,15 +1,15 @@
 """From a job's result to its entry in the manifest, and what later becomes of an entry."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from manyforge.masking import Masker
 from manyforge.plan.job import Job
 from manyforge.results import Failure, JobResult
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, facts_of
 
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+_mask = Masker().mask
 
 
 def record_of(result: JobResult) -> JobRecord:
@@ -57,9 +57,9 @@ def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRec
 
 
 def _storable(value: Any) -> Any:
-    """A copy whose every text is valid UTF-8 and holds no URL's user name or password."""
+    """A copy whose every text is valid UTF-8 and holds no URL's password."""
     if isinstance(value, str):
-        return _URL_LOGIN.sub("***@", value).encode(errors="replace").decode()
+        return _mask(value).encode(errors="replace").decode()
     if isinstance(value, tuple | list):
         return tuple(map(_storable, value))
     if isinstance(value, Mapping):

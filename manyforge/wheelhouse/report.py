@@ -8,6 +8,7 @@ from manyforge.wheelhouse.manifest import LOGS, REJECTED, JobRecord, Manifest
 from manyforge.wheelhouse.markdown import block, bullets, table, text
 
 TITLE = "# manyforge report\n"
+Row = tuple[str, ...]
 _MOST_REASONS = 20
 _WHEEL_COLUMNS = (
     *("Wheel", "Python", "CUDA", "torch", "cuDNN", "Architectures"),
@@ -42,21 +43,8 @@ def trials_table(
     trials: Iterable[Trial], reports: Iterable[FileReport], sizes: Mapping[str, int]
 ) -> str:
     """A row for each trial and each untried file of `sizes`, then findings and install notes."""
-    tried = defaultdict(list)
-    for trial in trials:
-        tried[trial.file].append(trial)
-    checked = {report.file: report for report in reports}
-    rows = [
-        _wheel_row(file, trial, checked.get(file), sizes.get(file))
-        for file in dict.fromkeys([*sizes, *tried])
-        for trial in tried.get(file) or [None]
-    ]
-    notes = {
-        "Findings": _findings(checked.values()),
-        "System libraries that users must have": _system_libraries(tried),
-    }
-    parts = (f"### {title}\n\n{body}" for title, body in notes.items() if body)
-    return _paragraphs([table(_WHEEL_COLUMNS, rows) if rows else "", *parts])
+    trials, reports = tuple(trials), tuple(reports)
+    return _with_notes(_wheel_rows(trials, reports, sizes), trials, reports)
 
 
 def _paragraphs(parts: Iterable[str]) -> str:
@@ -98,15 +86,47 @@ def _failure(job: JobRecord) -> Iterator[str]:
 
 
 def _wheels(jobs: Sequence[JobRecord]) -> str:
-    sizes = {
-        item.file.rpartition("/")[2]: item.size
-        for job in jobs
-        if job.status != "cancelled"
-        for item in job.rejected + job.artifacts
-        if item.file.endswith(".whl")
+    rows: list[Row] = []
+    for job in jobs:
+        if job.build == "wheel" and job.status != "cancelled":
+            sizes = {
+                item.file.rpartition("/")[2]: item.size for item in job.rejected + job.artifacts
+            }
+            rows += _wheel_rows(job.trials, job.reports, sizes, "" if job.ok else "rejected; ")
+    trials = [trial for job in jobs for trial in job.trials]
+    return _with_notes(rows, trials, [report for job in jobs for report in job.reports])
+
+
+def _wheel_rows(
+    trials: Iterable[Trial], reports: Iterable[FileReport], sizes: Mapping[str, int], fate: str = ""
+) -> Iterator[Row]:
+    tried = _by_file(trials)
+    checked = {report.file: report for report in reports}
+    for file in dict.fromkeys([*sizes, *tried]):
+        built = (_architectures(checked.get(file)), _size(sizes.get(file)))
+        if file not in tried:
+            yield (file, "", "", "", "", *built, "", "", f"{fate}not validated")
+        for trial in tried.get(file, ()):
+            python = trial.versions.get("python", trial.python)
+            versions = (trial.versions.get(name, "") for name in ("cuda", "torch", "cudnn"))
+            installed = _size(trial.installed_size)
+            yield (file, python, *versions, *built, installed, _ran(trial), fate + _outcome(trial))
+
+
+def _with_notes(rows: Iterable[Row], trials: Iterable[Trial], reports: Iterable[FileReport]) -> str:
+    notes = {
+        "Findings": _findings(reports),
+        "System libraries that users must have": _system_libraries(_by_file(trials)),
     }
-    trials = (trial for job in jobs if job.build == "wheel" for trial in job.trials)
-    return trials_table(trials, (report for job in jobs for report in job.reports), sizes)
+    parts = (f"### {title}\n\n{body}" for title, body in notes.items() if body)
+    return _paragraphs([table(_WHEEL_COLUMNS, dict.fromkeys(rows)), *parts])
+
+
+def _by_file(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
+    tried: dict[str, list[Trial]] = {}
+    for trial in trials:
+        tried.setdefault(trial.file, []).append(trial)
+    return tried
 
 
 def _sdists(jobs: Sequence[JobRecord]) -> str:
@@ -115,7 +135,7 @@ def _sdists(jobs: Sequence[JobRecord]) -> str:
         for item in job.artifacts:
             if not item.file.endswith(".whl"):
                 rows.append((item.file, _size(item.size), _sdist_outcome(job)))
-    return table(("File", "Download", "Result"), rows) if rows else ""
+    return table(("File", "Download", "Result"), rows)
 
 
 def _sdist_outcome(job: JobRecord) -> str:
@@ -126,21 +146,16 @@ def _sdist_outcome(job: JobRecord) -> str:
     return f"a wheel was built from it: {'; '.join(outcomes)}"
 
 
-def _wheel_row(
-    file: str, trial: Trial | None, checked: FileReport | None, size: int | None
-) -> Sequence[str]:
-    archs = [*checked.gpu_archs, *(f"{arch} PTX" for arch in checked.ptx_archs)] if checked else []
-    built = (", ".join(archs), _size(size))
-    rejected = "rejected by the checks; " if checked and checked.errors else ""
-    if trial is None:
-        return (file, "", "", "", "", *built, "", "", f"{rejected}not validated")
-    versions = (trial.versions.get(name, "") for name in ("cuda", "torch", "cudnn"))
-    ran = ", ".join(trial.ran) + (
+def _architectures(checked: FileReport | None) -> str:
+    if checked is None:
+        return ""
+    return ", ".join([*checked.gpu_archs, *(f"{arch} PTX" for arch in checked.ptx_archs)])
+
+
+def _ran(trial: Trial) -> str:
+    return ", ".join(trial.ran) + (
         f" (with {', '.join(trial.test_with)})" if trial.test_with else ""
     )
-    python = trial.versions.get("python", trial.python)
-    installed = _size(trial.installed_size)
-    return (file, python, *versions, *built, installed, ran, rejected + _outcome(trial))
 
 
 def _outcome(trial: Trial) -> str:
@@ -158,7 +173,7 @@ def _findings(reports: Iterable[FileReport]) -> str:
         for report in reports
         for finding in report.findings
     ]
-    return table(("File", "Severity", "Check", "Member", "Message"), rows) if rows else ""
+    return table(("File", "Severity", "Check", "Member", "Message"), rows)
 
 
 def _system_libraries(tried: Mapping[str, Sequence[Trial]]) -> str:
@@ -169,7 +184,7 @@ def _system_libraries(tried: Mapping[str, Sequence[Trial]]) -> str:
     return bullets(f"{file}: {', '.join(names)}" for file, names in needs.items() if names)
 
 
-def _job_row(job: JobRecord) -> Sequence[str]:
+def _job_row(job: JobRecord) -> Row:
     steps = ", ".join(f"{step} {_duration(seconds)}" for step, seconds in job.steps.items())
     time = _duration(job.seconds) if job.seconds else ""
     return (job.id, job.status, time, steps, _compiles(job.compiles), job.rebuild_reason)
@@ -194,7 +209,7 @@ def _made_with(jobs: Sequence[JobRecord]) -> str:
             tools = ", ".join(f"{name} {version}" for name, version in made.tools.items())
             groups[(made.commit or "")[:12], made.source[:12], made.image, tools].append(job.id)
     rows = [(", ".join(ids), *facts) for facts, ids in groups.items()]
-    return table(("Jobs", "Commit", "Source", "Image", "Tools"), rows) if rows else ""
+    return table(("Jobs", "Commit", "Source", "Image", "Tools"), rows)
 
 
 def _size(size: int | None) -> str:

@@ -39,7 +39,8 @@ jobs:
       - name: Plan
         id: plan
         run: |
-          set -- "$PROJECT"  # add flags here, such as --no-jax; every shard gets them
+          cd "$PROJECT"
+          set --  # add flags here, such as --no-jax; every shard gets them
           mkdir -p "$WORK"
           manyforge plan "$@" --format json > "$WORK/plan.json"
           manyforge plan "$@" --format github --runners "$RUNNERS" > "$WORK/matrix.json"

@@ -9,6 +9,7 @@ variables:
   INSTALL: "manyforge[s3]==@version@"
   RUNNER_X86_64: saas-linux-medium-amd64
   RUNNER_AARCH64: saas-linux-medium-arm64
+  PROJECT: .
   ARGUMENTS: { value: @arguments@, expand: false }
   PLAN_ARGUMENTS: { value: @plan_arguments@, expand: false }
   WORK: $CI_PROJECT_DIR/.wheels
@@ -54,6 +55,7 @@ merge:
   script:
     - |
       eval "set -- $PLAN_ARGUMENTS"  # each word was quoted by the plan
+      cd "$PROJECT"
       manyforge plan "$@" --format json > "$WORK/plan.json"
       manyforge merge "$WORK"/own/* --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
   artifacts:

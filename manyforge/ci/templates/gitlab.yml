@@ -11,6 +11,7 @@
   variables:
     # Check that this is where you get manyforge from: a version, a git URL or a wheel's URL.
     INSTALL: "manyforge[s3]==@version@"
+    PROJECT: { value: @project@, expand: false }
     RUNNERS: "20" # how many jobs run at once
     # Tags of runners that can start Docker in Docker.
     RUNNER_X86_64: saas-linux-medium-amd64
@@ -20,15 +21,15 @@ wheels-plan:
   extends: .wheels
   image: python:3.12
   variables:
-    PROJECT: { value: @project@, expand: false }
     GIT_DEPTH: "0"
     GIT_SUBMODULE_STRATEGY: recursive
   before_script:
     - python -m pip install "$INSTALL"
   script:
     - |
-      set -- "$PROJECT"  # add flags here, such as --no-jax; every shard gets them
-      manyforge plan "$@" --format gitlab --runners "$RUNNERS" > wheels-pipeline.yml
+      cd "$PROJECT"
+      set --  # add flags here, such as --no-jax; every shard gets them
+      manyforge plan "$@" --format gitlab --runners "$RUNNERS" > "$CI_PROJECT_DIR/wheels-pipeline.yml"
   artifacts:
     paths: [wheels-pipeline.yml]
 
