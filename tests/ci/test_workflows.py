@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 import yaml
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from manyforge.ci.github import matrix
@@ -53,8 +53,7 @@ def test_a_gitlab_pipeline_of_the_users_is_left_alone(tmp_path):
     assert workflow("gitlab", tmp_path)[0] == tmp_path / ".gitlab/wheels.yml"
 
 
-@given(st.text())
-@example("\x85\u2028\x7f\U0001f600")
+@given(st.text("a \t\n\r\0\\\"'#:{},$é\x7f\x85\u2028\ufeff\U0001f600"))
 def test_any_text_is_one_yaml_string(text):
     assert yaml.safe_load(f"key: {{ value: {quoted(text)} }}") == {"key": {"value": text}}
 
