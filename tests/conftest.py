@@ -1,4 +1,6 @@
+import contextlib
 import os
+import secrets
 
 import pytest
 from hypothesis import settings
@@ -15,12 +17,13 @@ def own_environment(tmp_path_factory):
             if name.startswith(("MANYFORGE_", "GITHUB_", "GITLAB_", "AWS_", "TARGET_BRANCH")):
                 patch.delenv(name)
         patch.setenv("MANYFORGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MANYFORGE_OBJECTS_VOLUME", f"manyforge-test-{secrets.token_hex(4)}")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 
 @pytest.fixture(scope="session")
-def docker_client():
+def docker_client(own_environment):
     import docker
 
     try:
@@ -31,7 +34,9 @@ def docker_client():
             f"This test needs a Docker daemon: {error}\nStart one, or run `make test-fast`.",
             pytrace=False,
         )
-    return client
+    yield client
+    with contextlib.suppress(docker.errors.APIError):
+        client.api.remove_volume(os.environ["MANYFORGE_OBJECTS_VOLUME"])
 
 
 @pytest.fixture(autouse=True)

@@ -49,6 +49,11 @@ Output = Annotated[Path, flag("output", "The wheelhouse.", "DIR")]
 Engine = Annotated[EngineName, flag("engine", "Where jobs run; local uses no containers.")]
 Network = Annotated[str | None, flag("network", "The Docker network for containers.", "NAME")]
 Gpu = Annotated[GpuUse, flag("gpu", "Whether validation uses a GPU.")]
+CacheUrl = Annotated[str | None, flag("cache-url", "A shared cache: a folder or s3://.", "URL")]
+CacheReadOnly = Annotated[bool, flag("cache-read-only", "Add nothing to the shared cache.")]
+ImageRegistry = Annotated[
+    str | None, flag("image-registry", "Load and save images in this repository.", "NAME")
+]
 Verbose = Annotated[bool, flag("verbose", "Stream the output of commands.")]
 
 

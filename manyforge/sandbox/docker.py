@@ -56,9 +56,6 @@ class DockerEngine:
             self.daemon,
             network=network,
             notify=notify,
-            cache_url=cache_url,
-            cache_read_only=cache_read_only,
-            registry=registry,
         )
         self._changed = threading.Condition()
         self._containers: set[str] = set()  # by name, which is known before the daemon answers
@@ -72,6 +69,9 @@ class DockerEngine:
 
     def has_gpu(self) -> bool:
         return self.daemon.has_gpu()
+
+    def cache_place(self, cache: str) -> str:
+        return f"volume {cache_volume(cache)}"
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
         with daemon_errors(self.daemon):
@@ -165,3 +165,5 @@ class DockerEngine:
         self._maker.close()
         with ThreadPoolExecutor() as pool:
             pool.map(self._remove, list(self._containers))
+        with suppress(ForgeError), daemon_errors(self.daemon):
+            remove_orphans(self.daemon.api)  # of a process that died while this one ran

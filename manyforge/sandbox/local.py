@@ -184,6 +184,7 @@ class LocalEngine:
                 next_step="use --engine docker",
             )
         self._processes = _Processes()
+        self._caches = cache_folder() / "local"
 
     def machine(self) -> Machine:
         cores = len(os.sched_getaffinity(0))
@@ -191,6 +192,9 @@ class LocalEngine:
 
     def has_gpu(self) -> bool:
         return gpu_present()
+
+    def cache_place(self, cache: str) -> str:
+        return str(self._caches / cache)
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
         if spec.arch != platform.machine():
@@ -205,7 +209,7 @@ class LocalEngine:
     def sandbox(
         self, image: Image, *, name: str, building: bool = False, gpu: bool = False
     ) -> Iterator[Folder]:
-        caches = cache_folder() / "local"
+        caches = self._caches
         for cache in ("downloads", "objects"):
             (caches / cache).mkdir(parents=True, exist_ok=True)
         with _fixed_folders() if building else _temporary_folders() as (work, project):

@@ -98,6 +98,9 @@ class Engine(Protocol):
 
     def has_gpu(self) -> bool: ...
 
+    def cache_place(self, cache: str) -> str:
+        """Where `downloads` or `objects` is kept, in words."""
+
     def image(self, spec: ImageSpec, log: Log) -> Image:
         """The image for `spec`, made first if need be."""
 

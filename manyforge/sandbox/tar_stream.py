@@ -30,7 +30,7 @@ def tar_of(files: Mapping[str, Path | bytes], folders: Iterable[str] = ()) -> It
             continue
         yield _header(name, size)
         with source.open("rb") as stream:
-            yield from iter(lambda: stream.read(CHUNK), b"")  # noqa: B023
+            yield from iter(lambda: stream.read(CHUNK), b"")
         if padding:  # an empty chunk would end the HTTP body
             yield padding
     yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,94 @@
+"""`manyforge cache`"""
+
+from collections.abc import Callable
+from contextlib import closing
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from manyforge.cli import options
+from manyforge.cli.options import flag
+from manyforge.cli.output import note, print_json
+from manyforge.errors import UsageError
+
+if TYPE_CHECKING:
+    from manyforge.guest.caches import Pruning
+    from manyforge.pipeline.upkeep import CacheState
+
+T = TypeVar("T")
+command = typer.Typer(help="Show and prune the caches.", no_args_is_help=True)
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def _states(engine_name: str, pruning: "Pruning") -> list["CacheState"]:
+    from manyforge.pipeline.upkeep import engine_caches, job_cache
+    from manyforge.sandbox.engines import open_engine
+
+    with closing(open_engine(engine_name, notify=note)) as engine:
+        return [job_cache(pruning), *engine_caches(engine, pruning, note)]
+
+
+def _parsed(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}", next_step=f"correct {name}") from error
+
+
+@command.command()
+def info(
+    engine: options.Engine = options.EngineName.docker,
+    format: Annotated[Format, typer.Option(help="How to write the result.")] = Format.text,
+) -> None:
+    """Show each cache's size and place."""
+    from rich.filesize import decimal
+
+    from manyforge.guest.caches import Pruning
+
+    states = _states(engine, Pruning())
+    if format == Format.json:
+        rows = [{"name": one.name, "size": one.usage.size, "place": one.place} for one in states]
+        print_json({"caches": rows})
+        return
+    for state in states:
+        print(f"{state.name:10} {decimal(state.usage.size):>10}  {state.place}")
+
+
+@command.command()
+def prune(
+    older_than: Annotated[
+        str | None, flag("older-than", "Remove what was last used before then, as 30d.", "AGE")
+    ] = None,
+    max_size: Annotated[
+        str | None, typer.Option(help="Cut each cache to this size, as 20GB.", metavar="SIZE")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Empty the job and compiler caches.")
+    ] = False,
+    downloads: Annotated[
+        bool, typer.Option("--downloads", help="Empty the downloads; not while a run uses them.")
+    ] = False,
+    engine: options.Engine = options.EngineName.docker,
+) -> None:
+    """Remove job results and compiled objects; by default those unused for 30 days."""
+    from rich.filesize import decimal
+
+    from manyforge.guest.caches import Pruning
+    from manyforge.settings.values import parse_duration, parse_size
+
+    if older_than is None and max_size is None and not (everything or downloads):
+        older_than = "30d"
+    pruning = Pruning(
+        older_than=_parsed("--older-than", older_than, parse_duration),
+        max_size=_parsed("--max-size", max_size, parse_size),
+        everything=everything,
+        downloads=downloads,
+    )
+    for state in _states(engine, pruning):
+        freed, left = decimal(state.usage.freed), decimal(state.usage.size)
+        print(f"{state.name:10} freed {freed}, {left} left")

@@ -1,0 +1,167 @@
+"""What a run shows: a live table on a terminal; plain lines and a heartbeat anywhere else."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+from structlog.typing import EventDict
+
+from manyforge.plan.job import Plan
+from manyforge.results import JobResult
+
+HEARTBEAT_SECONDS = 30
+_STYLES = {"built": "green", "cached": "green", "failed": "red"}
+
+
+def clock(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
+
+
+@dataclass
+class _Activity:
+    began: float
+    step: str = ""
+    last_line: str = ""
+
+
+def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
+    job = f"[{event['job']}] " if "job" in event else ""
+    details = [str(event[key]) for key in ("step", "status", "line", "message") if key in event]
+    if "seconds" in event:
+        details.append(f"({clock(event['seconds'])})")
+    label = {"heartbeat": "still at ", "notice": "note: "}.get(event["event"], "")
+    return f"{event['timestamp']} {job}{label}{' '.join(details)}"
+
+
+def _logger(log_format: str) -> structlog.typing.FilteringBoundLogger:
+    as_json = log_format == "json"
+    processors: list[structlog.typing.Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso" if as_json else "%H:%M:%S", utc=as_json),
+        structlog.processors.JSONRenderer() if as_json else _plain_line,
+    ]
+    logger: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
+        structlog.WriteLogger(sys.stderr), processors
+    ).bind(**({"format": 1} if as_json else {}))
+    return logger
+
+
+class PlainProgress:
+    def __init__(self, log_format: str, verbose: bool) -> None:
+        self._log = _logger(log_format)
+        self._verbose = verbose
+        self._active: dict[str, _Activity] = {}
+
+    def notice(self, message: str) -> None:
+        self._log.warning("notice", message=message)
+
+    def step(self, job_id: str, name: str) -> None:
+        self._active.setdefault(job_id, _Activity(time.monotonic())).step = name
+        self._log.info("step", job=job_id, step=name)
+
+    def line(self, job_id: str, text: str) -> None:
+        if self._verbose:
+            self._log.info("output", job=job_id, line=text)
+
+    def finished(self, result: JobResult, log: Path) -> None:
+        self._active.pop(result.job.id, None)
+        report = self._log.info if result.ok else self._log.error
+        cause = {"message": f"- {result.failure.cause}"} if result.failure else {}
+        report("finished", job=result.job.id, status=result.status, seconds=result.seconds, **cause)
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """CI systems end a job that is silent for too long."""
+        stop = threading.Event()
+
+        def beat() -> None:
+            while not stop.wait(HEARTBEAT_SECONDS):
+                for job_id, activity in list(self._active.items()):
+                    seconds = round(time.monotonic() - activity.began, 1)
+                    self._log.info("heartbeat", job=job_id, step=activity.step, seconds=seconds)
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+class LiveProgress:
+    """Finished jobs scroll away above the table, so that a plan of any length fits."""
+
+    def __init__(self, plan: Plan, verbose: bool) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._verbose = verbose
+        self._total = len(plan.jobs)
+        self._finished = 0
+        self._width = max(len(job.id) for job in plan.jobs)
+        self._active: dict[str, _Activity] = {}
+
+    def notice(self, message: str) -> None:
+        self._console.print(Text(f"note: {message}", style="yellow"))
+
+    def step(self, job_id: str, name: str) -> None:
+        activity = self._active.setdefault(job_id, _Activity(time.monotonic()))
+        activity.step, activity.last_line = name, ""
+
+    def line(self, job_id: str, text: str) -> None:
+        if text.strip() and (activity := self._active.get(job_id)):
+            activity.last_line = text[:300]
+        if self._verbose:
+            self._console.print(Text(f"[{job_id}] ", style="dim") + Text.from_ansi(text))
+
+    def finished(self, result: JobResult, log: Path) -> None:
+        self._active.pop(result.job.id, None)
+        self._finished += 1
+        self._console.print(
+            Text.assemble(
+                f"{result.job.id:{self._width}}  ",
+                (f"{result.status:12}  ", _STYLES.get(result.status, "yellow")),
+                f"{clock(result.seconds):>11}  ",
+                (result.failure.cause if result.failure else "", "red"),
+            )
+        )
+
+    def _table(self) -> Group:
+        table = Table(
+            Column("job", width=self._width, no_wrap=True),
+            Column("step", width=12, style="cyan", no_wrap=True),
+            Column("time", width=11, justify="right", no_wrap=True),
+            Column("last line", ratio=1, style="dim", no_wrap=True),
+            box=None,
+            pad_edge=False,
+            expand=True,
+        )
+        for job_id, activity in list(self._active.items()):
+            last_line = Text.from_ansi(activity.last_line).plain.strip()
+            elapsed = clock(time.monotonic() - activity.began)
+            table.add_row(Text(job_id), Text(activity.step), elapsed, Text(last_line))
+        return Group(table, Text(f"{self._finished} of {self._total} jobs finished", style="dim"))
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with Live(
+            console=self._console,
+            get_renderable=self._table,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        ):
+            yield
+
+
+def progress_for(plan: Plan, log_format: str, verbose: bool) -> PlainProgress | LiveProgress:
+    live = log_format == "console" and sys.stderr.isatty()
+    if live and not Console(stderr=True).is_dumb_terminal:
+        return LiveProgress(plan, verbose)
+    return PlainProgress(log_format, verbose)

@@ -1,0 +1,106 @@
+"""`manyforge run`"""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from manyforge.cli import options
+from manyforge.cli.options import flag
+from manyforge.errors import UsageError
+
+
+class LogFormat(StrEnum):
+    console = "console"
+    json = "json"
+
+
+def command(
+    project: options.Project = Path(),
+    platform: options.Platform = None,
+    python: options.Python = None,
+    cuda: options.Cuda = None,
+    torch: options.Torch = None,
+    gpu_archs: options.GpuArchs = None,
+    no_common: options.NoCommon = False,
+    no_pytorch: options.NoPytorch = False,
+    no_jax: options.NoJax = False,
+    no_paddle: options.NoPaddle = False,
+    skip: options.Skip = None,
+    only: options.Only = None,
+    ref: options.Ref = None,
+    env: options.Env = None,
+    image: options.BaseImage = None,
+    config: options.Config = None,
+    output: options.Output = Path("wheelhouse"),
+    jobs: Annotated[int | None, flag("jobs", "Jobs at once on a machine.", "N")] = None,
+    fail_fast: Annotated[bool, flag("fail-fast", "Stop at the first failure.")] = False,
+    rebuild: Annotated[bool, flag("rebuild", "Reuse no earlier job or object.")] = False,
+    no_validate: Annotated[bool, flag("no-validate", "Skip validation.")] = False,
+    verify_sharing: Annotated[
+        bool, flag("verify-sharing", "Compile shared objects anyway, and fail on a difference.")
+    ] = False,
+    engine: options.Engine = options.EngineName.docker,
+    network: options.Network = None,
+    gpu: options.Gpu = options.GpuUse.auto,
+    scheduler: Annotated[
+        str | None, flag("scheduler", "Run the jobs on this Dask cluster.", "ADDRESS")
+    ] = None,
+    cache_url: options.CacheUrl = None,
+    cache_read_only: options.CacheReadOnly = False,
+    image_registry: options.ImageRegistry = None,
+    verbose: options.Verbose = False,
+    log_format: Annotated[
+        LogFormat, flag("log-format", "How progress is written.")
+    ] = LogFormat.console,
+) -> None:
+    """Build, check and validate a project's wheels."""
+    from manyforge.cli.planning import planned
+    from manyforge.cli.progress import progress_for
+    from manyforge.cli.summary import summarize
+    from manyforge.pipeline.context import RunOptions
+    from manyforge.pipeline.run import run_plan
+    from manyforge.wheelhouse.folder import Wheelhouse
+
+    began = time.monotonic()
+    if jobs is not None and jobs < 1:
+        raise UsageError(f'--jobs "{jobs}" would run nothing', next_step="give 1 or more")
+    selection = options.selection(
+        platform=platform,
+        python=python,
+        cuda=cuda,
+        torch=torch,
+        gpu_archs=gpu_archs,
+        no_common=no_common,
+        no_pytorch=no_pytorch,
+        no_jax=no_jax,
+        no_paddle=no_paddle,
+        skip=skip,
+        only=only,
+        env=env,
+        image=image,
+    )
+    settings = RunOptions(
+        output=output,
+        jobs=jobs,
+        fail_fast=fail_fast,
+        rebuild=rebuild,
+        validate=not no_validate,
+        verify_sharing=verify_sharing,
+        gpu=gpu.value,
+        engine=engine.value,
+        network=network,
+        scheduler=scheduler,
+        cache_url=cache_url,
+        cache_read_only=cache_read_only,
+        image_registry=image_registry,
+    )
+    with planned(project, selection, ref=ref, config=config) as (plan, tree):
+        progress = progress_for(plan, log_format, verbose)
+        with progress.shown():
+            done = run_plan(plan, project, tree, settings, progress)
+    seconds = time.monotonic() - began
+    summarize(done.results, Wheelhouse(output), seconds, as_text=log_format == "console")
+    raise typer.Exit(done.exit_code)

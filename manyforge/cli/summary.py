@@ -1,0 +1,70 @@
+"""The end of a run: its files on standard output, and what went wrong on standard error."""
+
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from manyforge.cli.output import note
+from manyforge.cli.progress import clock
+from manyforge.results import JobResult
+from manyforge.wheelhouse.folder import REPORT, Wheelhouse
+from manyforge.wheelhouse.github import annotations
+from manyforge.wheelhouse.manifest import REJECTED
+
+
+def _warnings(results: Sequence[JobResult]) -> Iterator[str]:
+    """Five interpreters' jobs tend to have the same thing to say."""
+    jobs_of: dict[str, list[str]] = {}
+    for result in results:
+        found = (finding for report in result.reports for finding in report.findings)
+        messages = [f"{one.message} [{one.check}]" for one in found if one.severity == "warning"]
+        for message in dict.fromkeys((*result.warnings, *messages)):
+            jobs_of.setdefault(message, []).append(result.job.id)
+    for message, (first, *others) in jobs_of.items():
+        yield f"warning: {first}{f' and {len(others)} more' if others else ''}: {message}"
+
+
+def _failures(results: Sequence[JobResult], wheelhouse: Wheelhouse) -> Iterator[str]:
+    shown: dict[str, str] = {}
+    for result in results:
+        if result.status != "failed" or not (failure := result.failure):
+            continue
+        yield f"\nerror: {result.job.id}: {failure.cause}"
+        if failure.excerpt in shown:
+            yield f"    the same error as in {shown[failure.excerpt]}"
+        elif failure.excerpt:
+            shown[failure.excerpt] = result.job.id
+            yield textwrap.indent(failure.excerpt, "    ")
+        if failure.next_step:
+            yield f"  next: {failure.next_step}"
+        for file in result.rejected:
+            yield f"  kept: {wheelhouse.path / REJECTED / file.file}"
+        yield f"  log:  {wheelhouse.log_path(result.job.id)}"
+
+
+def _totals(results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float) -> str:
+    counts = Counter(result.status for result in results)
+    trials = [trial for result in results for trial in result.trials if trial.status == "passed"]
+    parts = [", ".join(f"{count} {status}" for status, count in counts.items())]
+    parts[0] += f" in {clock(seconds)}"
+    if trials:
+        on_gpu = any(trial.on_gpu for trial in trials)
+        parts.append("ran on a GPU" if on_gpu else "loaded, not run on a GPU")
+    return f"{'; '.join(parts)}; see {wheelhouse.path / REPORT}"
+
+
+def summarize(
+    results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float, *, as_text: bool
+) -> None:
+    for name in dict.fromkeys(file.file for result in results for file in result.artifacts):
+        print(wheelhouse.path / name, flush=True)
+    if not as_text:
+        return
+    for line in (*_warnings(results), *_failures(results, wheelhouse)):
+        note(line)
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        reports = [report for result in results for report in result.reports]
+        for line in annotations(reports, [trial for one in results for trial in one.trials]):
+            note(line)
+    note(("" if all(one.ok for one in results) else "\n") + _totals(results, wheelhouse, seconds))

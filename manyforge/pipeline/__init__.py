@@ -1,0 +1,1 @@
+"""The steps of one job, the scheduler, the store and the job cache."""

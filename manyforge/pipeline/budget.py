@@ -1,0 +1,28 @@
+"""One budget of cores and memory for the whole machine."""
+
+from manyforge.guest.order import Budget
+from manyforge.sandbox.protocol import Machine
+
+# nvcc takes 3 to 5 GB for a file that includes a framework's headers.
+MEMORY_FOR_A_COMPILER = 4 * 2**30
+MEMORY_FOR_A_JOB = 2 * 2**30
+HEADROOM = 0.85
+# More jobs at once would only queue for the compilers.
+MOST_JOBS = 8
+
+
+def _fitting(machine: Machine, each: int) -> int:
+    return max(1, int(machine.memory * HEADROOM) // each)
+
+
+def jobs_at_once(machine: Machine) -> int:
+    """One more than the cores: a job also installs, copies, and waits for others' objects."""
+    return min(machine.cores + 1, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
+
+
+def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
+    compilers = min(machine.cores, _fitting(machine, MEMORY_FOR_A_COMPILER))
+    if frugal:
+        fewer = max(1, compilers // 2)
+        return Budget(compilers=fewer, parallel=fewer)
+    return Budget(compilers=compilers, parallel=compilers + 1)

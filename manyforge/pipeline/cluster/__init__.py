@@ -1,0 +1,1 @@
+"""Jobs on a Dask cluster whose workers each have their own Docker daemon."""
