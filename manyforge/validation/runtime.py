@@ -11,6 +11,8 @@ from manyforge.validation.wheel import Wheel, outside_libraries
 from manyforge.wheels.cuda_libraries import is_driver, is_framework, library_name
 from manyforge.wheels.policy import policy_of
 
+_DRIVER = "libcuda.so.1"
+_HEADERS_ONLY = ("-headers", "profiler-api", "nvml")
 # In every image. Naming them would only give equal images different names.
 _EVERYWHERE = re.compile(
     r"ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|z)\.so\.\d+"
@@ -45,20 +47,20 @@ def runtime_of(stages: Sequence[tuple[Job, Sequence[Wheel]]]) -> Runtime:
                 allowed.add(soname)
             else:
                 (excluded if is_excluded else unexplained).add(soname)
-    spec = _spec(job, [stage for stage, _ in stages[1:]], cuda | allowed)
+    spec = _spec(job, [stage for stage, _ in stages[1:]], cuda | allowed | (driver - {_DRIVER}))
     linked = set(map(library_name, cuda))
     opened = (name for name in spec.cuda_libs if name.partition("=")[0] not in linked)
     return Runtime(
         spec=spec,
         system_libraries=(*sorted(cuda | driver | excluded), *opened),
         has_system_cuda=bool(cuda or spec.cuda_libs),
-        links_driver="libcuda.so.1" in driver,
+        links_driver=_DRIVER in driver,
         unexplained=tuple(sorted(unexplained)),
     )
 
 
 def expected_spec(job: Job, needed: Sequence[Job]) -> ImageSpec:
-    """Before there is a wheel: most link the CUDA runtime and the stage's `cuda-libs`."""
+    """Before there is a wheel: most link the CUDA runtime and some of their `cuda-libs`."""
     majors = {stage.cuda.partition(".")[0] for stage in _on_system_cuda([job, *needed])}
     return _spec(job, needed, (f"libcudart.so.{major}" for major in majors - {"11"}))
 
@@ -69,12 +71,15 @@ def _on_system_cuda(stages: Iterable[Job]) -> list[Job]:
 
 def _spec(job: Job, needed: Sequence[Job], libraries: Iterable[str]) -> ImageSpec:
     stages = [job, *needed]
+    named = {library for stage in _on_system_cuda(stages) for library in stage.cuda_libs}
     return ImageSpec(
         kind="runtime",
         arch=job.arch,
         pythons=with_usual_pythons(job.pythons),
         toolkit=next((stage.toolkit for stage in stages if stage.toolkit), None),
-        cuda_libs=tuple(sorted({lib for one in _on_system_cuda(stages) for lib in one.cuda_libs})),
+        cuda_libs=tuple(
+            sorted(n for n in named if not n.partition("=")[0].endswith(_HEADERS_ONLY))
+        ),
         packages=tuple(sorted(job.tests.packages)),
         libraries=tuple(sorted(libraries)),
     )

@@ -1,0 +1,132 @@
+"""A published release as files: the wheels that pip chooses for each Python."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from manyforge.errors import ForgeError
+from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
+from manyforge.masking import Masker
+from manyforge.plan.job import USUAL_PYTHONS
+from manyforge.results import Trial
+from manyforge.sandbox.protocol import Engine, Log, Sandbox
+from manyforge.validation.subjects import Subject, subject_beside
+from manyforge.validation.surroundings import Surroundings, secrets_in
+from manyforge.validation.wheel import Wheel, open_wheel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    requirements: tuple[str, ...]
+    pythons: tuple[str, ...]  # empty: the usual ones, as far as it has wheels for them
+    pre: bool
+    surroundings: Surroundings
+
+
+class _Unavailable(Exception):
+    def __init__(self, status: Literal["not run", "missing", "failed"], reason: str) -> None:
+        self.status = status
+        self.reason = reason
+
+
+def fetch_release(
+    engine: Engine, release: Release, folder: Path, log: Log
+) -> tuple[list[Subject], list[Trial]]:
+    """What there is to try, and a trial for each Python that has nothing."""
+    masker = Masker(secrets_in(release.surroundings.urls))
+    pythons = release.pythons or USUAL_PYTHONS
+    arch = engine.machine().arch
+    spec = ImageSpec(kind="runtime", arch=arch, pythons=with_usual_pythons(pythons))
+    image = engine.image(spec, log)
+    served: dict[tuple[Wheel, tuple[Wheel, ...]], list[str]] = defaultdict(list)
+    trials = []
+    with engine.sandbox(image, name="validate-download") as sandbox:
+        fetcher = _Fetcher(sandbox, image, release, folder, lambda line: log(masker.mask(line)))
+        for python in pythons:
+            try:
+                wheels = fetcher.with_siblings(python)
+            except _Unavailable as why:
+                excused = why.status == "not run" or (
+                    why.status == "missing" and not release.pythons
+                )
+                trials.append(
+                    Trial(
+                        file=masker.mask(" ".join(release.requirements)),
+                        python=python,
+                        status="not run" if excused else "failed",
+                        reason=masker.mask(why.reason),
+                    )
+                )
+                continue
+            for wheel in wheels:
+                served[wheel, tuple(other for other in wheels if other != wheel)].append(python)
+    subjects = []
+    for (wheel, beside), its_pythons in served.items():
+        subject = subject_beside(wheel, beside)
+        subjects.append(replace(subject, only_pythons=tuple(its_pythons)))
+    return subjects, trials
+
+
+@dataclass(frozen=True)
+class _Fetcher:
+    sandbox: Sandbox
+    image: Image
+    release: Release
+    folder: Path
+    log: Log
+
+    def with_siblings(self, python: str) -> list[Wheel]:
+        wheels = self._fetch(self.release.requirements, python)
+        for wheel in wheels:
+            for requirement in _siblings_of(wheel):
+                if not any(canonicalize_name(requirement.name) == known.name for known in wheels):
+                    try:
+                        wheels += self._fetch([str(requirement)], python)
+                    except _Unavailable:  # installing the wheel will tell whether that matters
+                        continue
+        return wheels
+
+    def _fetch(self, requirements: Sequence[str], python: str) -> list[Wheel]:
+        if python not in self.image.pythons:
+            raise _Unavailable("not run", f"{self.image.name} has no Python {python}")
+        sandbox, surroundings = self.sandbox, self.release.surroundings
+        request = {
+            "interpreter": self.image.pythons[python],
+            "requirements": requirements,
+            "pre": self.release.pre,
+            "index_url": surroundings.index_url,
+            "extra_index_urls": surroundings.extra_index_urls,
+            "downloads": str(sandbox.caches / "downloads"),
+        }
+        asked, result = sandbox.work / "request.json", sandbox.work / "fetched.json"
+        sandbox.put(json.dumps(request).encode(), asked)
+        command = sandbox.guest_command("validate_fetch", str(asked), str(result))
+        if status := sandbox.run(command, log=self.log):
+            raise ForgeError(
+                f"the download ended with status {status}", next_step="run again with --verbose"
+            )
+        answer = json.loads(sandbox.read(result))
+        if "files" not in answer:
+            raise _Unavailable(answer["status"], answer["reason"])
+        return [self._copied_out(PurePosixPath(file)) for file in answer["files"]]
+
+    def _copied_out(self, file: PurePosixPath) -> Wheel:
+        if not (self.folder / file.name).exists():
+            self.sandbox.get(file, self.folder / file.name)
+        return open_wheel(self.folder / file.name)
+
+
+def _siblings_of(wheel: Wheel) -> Iterator[Requirement]:
+    """Other parts of the same release, such as a core: they too may link CUDA's libraries."""
+    version = wheel.version.public
+    for requirement in wheel.requirements:
+        pins = {pin.version.partition("+")[0] for pin in requirement.specifier}
+        same_family = canonicalize_name(requirement.name).split("-")[0] == wheel.name.split("-")[0]
+        if same_family and version in pins:
+            yield requirement

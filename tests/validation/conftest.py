@@ -1,0 +1,98 @@
+import os
+import sys
+import tarfile
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import make_job, write_files
+from tests.validation.making import PYTHON, wheel
+
+
+@dataclass
+class Index:
+    folder: Path
+    url: str
+    asked: list
+
+    def add(self, name, version="1.0", files=None, **options):
+        options.setdefault("tag", "py3-none-any")
+        return wheel(self.folder / name, files, name=name, version=version, **options)
+
+
+@pytest.fixture
+def index(tmp_path):
+    """A package index on loopback: the server's folder listings are its pages."""
+    folder, asked = tmp_path / "index", []
+    folder.mkdir()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            asked.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield Index(folder, f"http://127.0.0.1:{server.server_port}/", asked)
+        server.shutdown()
+
+
+@pytest.fixture
+def offline(index, monkeypatch):
+    """The test's index is the only one that installers know."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("PIP_INDEX_URL", index.url)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    return index
+
+
+@pytest.fixture
+def installer(request, monkeypatch):
+    """uv, unless a test asks for pip: then the machine has no uv."""
+    name = getattr(request, "param", "uv")
+    tools = [str(Path(sys.executable).parent)] if name == "uv" else []
+    monkeypatch.setenv("PATH", os.pathsep.join([*tools, "/usr/bin", "/bin"]))
+    return name
+
+
+def validator(engine, tmp_path):
+    from manyforge.validation.job import validate_job
+
+    def validate(wheel, *, needed=(), source=None, gpu="off", log=print, surroundings=None, **job):
+        packed = tmp_path / "source.tar" if source else None
+        if packed:
+            with tarfile.open(packed, "w") as archive:
+                archive.add(write_files(tmp_path / "source", source), ".")
+        return validate_job(
+            engine,
+            make_job(**{"python": PYTHON, **job}),
+            [wheel],
+            needed=[one if isinstance(one, tuple) else (make_job("core"), [one]) for one in needed],
+            source=packed,
+            gpu=gpu,
+            log=log,
+            surroundings=surroundings,
+        )
+
+    return validate
+
+
+@pytest.fixture
+def locally(offline, installer, tmp_path):
+    from manyforge.sandbox.local import LocalEngine
+
+    with closing(LocalEngine()) as engine:
+        yield validator(engine, tmp_path)
+
+
+@pytest.fixture
+def in_container(engine, tmp_path):
+    return validator(engine, tmp_path)

@@ -1,0 +1,125 @@
+"""What is decided before any environment is made."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from manyforge.cli.app import make_app
+from manyforge.errors import UnfitEnvironment, UsageError
+from manyforge.sandbox.local import LocalEngine
+from manyforge.validation.inferred import inferred_job
+from manyforge.validation.job import runtime_specs, validate_job
+from manyforge.validation.runtime import runtime_of
+from manyforge.validation.targets import parse_index_url, parse_requirement_set
+from manyforge.validation.wheel import open_wheel
+from tests.helpers import make_job
+from tests.validation.making import linking, wheel
+
+
+@pytest.mark.parametrize(
+    ("tag", "headers", "served"),
+    [
+        ("py3-none", [], ["3.8", "3.10", "3.14", "3.14t"]),
+        ("py3-none", ["Requires-Python: >=3.10.2,<3.14"], ["3.10"]),
+        ("cp310-abi3", [], ["3.10", "3.14"]),
+        ("cp38-cp38", [], ["3.8"]),
+        ("cp314-cp314t", [], ["3.14t"]),
+    ],
+)
+def test_a_wheel_serves_the_pythons_that_its_tag_allows(tmp_path, tag, headers, served):
+    made = open_wheel(wheel(tmp_path, tag=f"{tag}-manylinux_2_28_x86_64", headers=headers))
+    assert list(filter(made.serves, ["3.8", "3.10", "3.14", "3.14t"])) == served
+
+
+def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
+    wanted = ["a/__init__.py", "space/b/__init__.py", "c.py", "demo-1.0.data/purelib/d.py"]
+    strays = ["a/x/__init__.py", "tests/__init__.py", "setup.py", "tools/train.py", "_hook.py"]
+    made = open_wheel(wheel(tmp_path, dict.fromkeys(wanted + strays, "")))
+    assert list(made.modules()) == ["a", "c", "d", "space.b"]
+
+
+@pytest.mark.parametrize(
+    ("links", "options", "cuda", "runtime"),
+    [
+        (["libcudart.so.13"], {}, "13.0", "system"),
+        (["libcudart.so.12"], {"requires": ["nvidia-cuda-runtime-cu12"]}, "12.8", "pip"),
+        (["libcudart.so.12"], {"requires": ["nvidia-ml-py"]}, "12.8", "system"),
+        (["libc10.so"], {"version": "1.0+pt25cu124"}, "12.4", "torch"),
+        (["libc10.so"], {"version": "1.0+pt25cpu"}, "cpu", "torch"),
+    ],
+)
+def test_a_loose_wheel_tells_its_cuda_and_where_it_comes_from(
+    tmp_path, links, options, cuda, runtime
+):
+    job = inferred_job(open_wheel(linking(tmp_path, *links, **options)), ())
+    assert (job.cuda, job.cuda_runtime) == (cuda, runtime)
+
+
+def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
+    core = make_job("core", cuda_libs=("cudnn=8", "cufft-headers", "profiler-api"))
+    binding = make_job("torch", cuda_runtime="torch", cuda_libs=("cusparse",))
+    core_wheel = linking(tmp_path / "a", "libcudart.so.12", "libcuda.so.1", "libatomic.so.1")
+    binding_wheel = linking(tmp_path / "b", "libcublas.so.12", "libc10.so")
+    runtime = runtime_of([(binding, [open_wheel(binding_wheel)]), (core, [open_wheel(core_wheel)])])
+    assert runtime.spec.libraries == ("libatomic.so.1", "libcudart.so.12")
+    assert runtime.spec.cuda_libs == ("cudnn=8",)
+    assert runtime.system_libraries == ("libcuda.so.1", "libcudart.so.12", "cudnn=8")
+
+
+def test_the_image_made_ahead_is_the_one_that_a_usual_wheel_needs(tmp_path):
+    made = open_wheel(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
+    assert runtime_specs(make_job(), []) == (runtime_of([(make_job(), [made])]).spec,)
+    assert runtime_specs(make_job(build="sdist"), []) == ()
+
+
+def test_a_required_gpu_fails_where_there_is_none(tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalEngine, "has_gpu", lambda self: False)
+    options = {"needed": [], "source": None, "gpu": "require", "log": print}
+    with pytest.raises(UnfitEnvironment, match="this machine has none"):
+        validate_job(LocalEngine(), make_job(), [wheel(tmp_path)], **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("numpy>=1.26,<2", ("numpy>=1.26,<2",)),
+        ("numpy < 2 scipy, jax[cuda,cpu]", ("numpy < 2", "scipy", "jax[cuda,cpu]")),
+        ("numpy; python_version > '3.8'", ("numpy; python_version > '3.8'",)),
+    ],
+)
+def test_a_flag_holds_a_set_of_requirements(text, expected):
+    assert parse_requirement_set(text, "--test-with") == expected
+
+
+@given(st.text() | st.text().map("http://{}".format))
+def test_any_text_is_an_index_url_or_a_usage_error(text):
+    try:
+        assert parse_index_url(text, "--index-url", in_containers=True) == text
+    except UsageError as error:
+        assert "--index-url" in error.cause
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "there is no file or folder 'wheelhouse'"),
+        (["wheelhous"], "there is no file or folder 'wheelhous'"),
+        (["gone.whl", "--index-url", "http://127.0.0.1/"], "no file or folder 'gone.whl'"),
+        (["empty"], "'empty' is neither a wheel nor a folder that holds one"),
+        (["dist", "demo==1"], "'demo==1' is a requirement"),
+        (["dist", "--python", "three"], "three"),
+        (["dist", "--max-size", "big"], "big"),
+        (["dist", "--test-with", "--pre"], "'--pre' is not a list of requirements"),
+        (["dist", "--system-site-packages"], "no container sees"),
+        (["demo==1", "--index-url", "dist"], "a folder of this machine"),
+        (["dist", "--project", "nowhere"], "nowhere"),
+    ],
+)
+def test_wrong_arguments_are_refused_before_any_work(tmp_path, monkeypatch, arguments, said):
+    monkeypatch.chdir(tmp_path)
+    wheel(tmp_path / "dist")
+    (tmp_path / "empty").mkdir()
+    error = CliRunner().invoke(make_app(("validate",)), ["validate", *arguments]).exception
+    assert isinstance(error, UsageError)
+    assert said in error.cause
