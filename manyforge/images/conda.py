@@ -18,6 +18,7 @@ from manyforge.files import cache_folder, sha256_of, write_whole
 
 CHANNEL = "conda-forge"
 GLIBC = "2.28"
+OLDEST_GLIBC = "2.17"  # that conda-forge's programs run on
 _OLD_CXX_RUNTIME = ("libstdcxx-ng <9", "libstdcxx <9")
 _NETWORK_REMEDY = "check the network, HTTPS_PROXY, SSL_CERT_FILE and CONDA_CHANNEL_ALIAS"
 

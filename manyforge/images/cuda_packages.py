@@ -12,36 +12,41 @@ Part = Literal["all", "headers", "runtime"]
 
 @dataclass(frozen=True)
 class Library:
+    header: str  # by which a base image is seen to have it
     runtime: tuple[str, ...]  # the first is asked for; the others come with some versions of it
     development: tuple[str, ...]
     needs: tuple[str, ...] = ()  # in order to load
     large: bool = False
 
 
-def _split(package: str, *needs: str, large: bool = False) -> Library:
-    return Library((package,), (f"{package}-dev",), needs, large)
+def _split(header: str, package: str, *needs: str, large: bool = False) -> Library:
+    return Library(header, (package,), (f"{package}-dev",), needs, large)
 
 
 # Large ones get a layer each, in this order: the commonest first, and cuDNN, whose version
 # differs between stages, last.
 LIBRARIES = {
-    "cublas": _split("libcublas", large=True),
-    "cusparse": _split("libcusparse", "nvjitlink", large=True),
-    "cusolver": _split("libcusolver", "cublas", "cusparse", large=True),
-    "cufft": _split("libcufft", large=True),
-    "curand": _split("libcurand", large=True),
-    "npp": _split("libnpp", large=True),
-    "nccl": Library(("nccl",), ("nccl",), large=True),
-    "cudnn": Library(("cudnn", "libcudnn"), ("cudnn", "libcudnn-dev"), ("cublas", "nvrtc"), True),
-    "cudart": Library(("cuda-cudart", "cuda-cudart_linux-64", "cuda-cudart_linux-aarch64"), ()),
-    "cufile": _split("libcufile"),
-    "cupti": _split("cuda-cupti"),
-    "nvjitlink": _split("libnvjitlink"),
-    "nvjpeg": _split("libnvjpeg"),
-    "nvml": Library((), ("cuda-nvml-dev",)),
-    "nvrtc": _split("cuda-nvrtc"),
-    "nvtx": _split("cuda-nvtx"),
-    "profiler-api": Library((), ("cuda-profiler-api",)),
+    "cublas": _split("cublas_v2.h", "libcublas", large=True),
+    "cusparse": _split("cusparse.h", "libcusparse", "nvjitlink", large=True),
+    "cusolver": _split("cusolverDn.h", "libcusolver", "cublas", "cusparse", large=True),
+    "cufft": _split("cufft.h", "libcufft", large=True),
+    "curand": _split("curand.h", "libcurand", large=True),
+    "npp": _split("npp.h", "libnpp", large=True),
+    "nccl": Library("nccl.h", ("nccl",), ("nccl",), large=True),
+    "cudnn": Library(
+        "cudnn.h", ("cudnn", "libcudnn"), ("cudnn", "libcudnn-dev"), ("cublas", "nvrtc"), True
+    ),
+    "cudart": Library(
+        "cuda_runtime.h", ("cuda-cudart", "cuda-cudart_linux-64", "cuda-cudart_linux-aarch64"), ()
+    ),
+    "cufile": _split("cufile.h", "libcufile"),
+    "cupti": _split("cupti.h", "cuda-cupti"),
+    "nvjitlink": _split("nvJitLink.h", "libnvjitlink"),
+    "nvjpeg": _split("nvjpeg.h", "libnvjpeg"),
+    "nvml": Library("nvml.h", (), ("cuda-nvml-dev",)),
+    "nvrtc": _split("nvrtc.h", "cuda-nvrtc"),
+    "nvtx": _split("nvToolsExt.h", "cuda-nvtx"),
+    "profiler-api": Library("cuda_profiler_api.h", (), ("cuda-profiler-api",)),
 }
 # These have versions of their own, and exist for CUDA 11 as well.
 SEPARATE = ("cudnn", "nccl")

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from manyforge.errors import UsageError
 from manyforge.images import cuda_packages
-from manyforge.images.conda import GLIBC, Request, subdir
+from manyforge.images.conda import GLIBC, OLDEST_GLIBC, Request, subdir
 from manyforge.images.cuda_packages import LIBRARIES, Wanted
 from manyforge.images.recipes import recipe_text
-from manyforge.images.spec import ImageSpec
+from manyforge.images.spec import CUDA_HOME, ImageSpec
 from manyforge.plan.job import USUAL_PYTHONS
 from manyforge.plan.toolkits import OLDEST_INSTALLABLE_MAJOR, default_gcc
 from manyforge.wheels import cuda_libraries
@@ -64,6 +64,7 @@ class Fitting:
     """The parts of a base that are used as they are. The default base has none."""
 
     glibc: str = GLIBC
+    parts: tuple[str, ...] = ()  # recipes that a base made by manyforge has been through
     pythons: Mapping[str, str] = field(default_factory=dict)
     gcc: bool = False
     toolkit: str | None = None  # its folder
@@ -89,7 +90,7 @@ def layers_of(spec: ImageSpec, fitting: Fitting) -> list[Layer]:
     usual = [python for python in USUAL_PYTHONS if python in missing]
     middle = _build_layers(spec, fitting) if spec.kind == "build" else _runtime_layers(spec)
     return [
-        _base_layer(),
+        *([] if "base.sh" in fitting.parts else [_base_layer()]),
         *([_python_layer(usual)] if usual else []),
         *middle,
         *([_packages_layer(spec)] if spec.packages else []),
@@ -147,8 +148,11 @@ def _packages_layer(spec: ImageSpec) -> Layer:
 
 def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
     tools = Request(name="build-tools", specs=(*_BUILD_TOOLS, _PATCHELF))
-    yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
+    if "tools.sh" not in fitting.parts:
+        yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
     if not fitting.gcc:
+        if "gcc.sh" in fitting.parts:
+            yield Layer(title="room for GCC", recipe="remove.sh", arguments=("/opt/manyforge/gcc",))
         yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, fitting.glibc)
     if spec.toolkit is None:
         return
@@ -166,7 +170,7 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
             arguments=(spec.toolkit,),
             requests=(cuda_packages.toolkit_request(spec.toolkit, spec.arch),),
         )
-    elif fitting.toolkit != "/usr/local/cuda":
+    elif fitting.toolkit != CUDA_HOME:
         yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(fitting.toolkit,))
     wanted = [
         each
@@ -178,7 +182,7 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
 
 def _gcc_layer(version: str, arch: str, glibc: str) -> Layer:
     platform = subdir(arch)
-    sysroot = f"sysroot_{platform}={GLIBC if glibc == GLIBC else '2.17'}"
+    sysroot = f"sysroot_{platform}={glibc if glibc == OLDEST_GLIBC else GLIBC}"
     requests = (
         Request(
             name="gcc",

@@ -1,142 +1,141 @@
 """An image for a spec: found, loaded or made, layer by layer."""
 
-import dataclasses
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 
 from docker.errors import APIError, DockerException
+from requests import RequestException
+from urllib3.exceptions import HTTPError
 
 from manyforge.daemon.access import host_access
-from manyforge.daemon.connection import Daemon, docker_platform, unreachable
+from manyforge.daemon.connection import Daemon, image_arch, unreachable
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder, disk_full, locked
+from manyforge.files import disk_full
 from manyforge.images import network as networks
 from manyforge.images import seed
+from manyforge.images.base import Bases
+from manyforge.images.blueprint import Blueprint, Step, blueprint_of, seed_name
 from manyforge.images.conda import Catalogue, Package
 from manyforge.images.description import DESCRIPTION_LABEL, parse_description
-from manyforge.images.last_layer import last_layer, variables_of
-from manyforge.images.layers import Fitting, Layer, layers_of, short_digest
+from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.remotes import Remotes
 from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
 from manyforge.images.workshop import Workshop
-from manyforge.plan.job import cuda_tag
 from manyforge.sandbox.protocol import Log
-
-LAYERS = "manyforge-layer"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Step:
-    name: str
-    parent: str
-    layer: Layer
 
 
 class ImageMaker:
-    """Safe to use from several threads, and beside other runs on the same daemon."""
+    """Safe to use from several threads, and beside other runs on the same daemon.
+
+    An image that the daemon lacks is looked for in `registry` and at `cache_url` before it is made.
+    """
 
     def __init__(
         self,
         daemon: Daemon,
         *,
         network: str | None = None,
-        notify: Callable[[str], None] | None = None,
+        notify: Log | None = None,
+        cache_url: str | None = None,
+        cache_read_only: bool = False,
+        registry: str | None = None,
     ) -> None:
         self._daemon = daemon
         self._notify = notify or (lambda _message: None)
         self._access = host_access()
         self._workshop = Workshop(daemon, self._access)
+        self._bases = Bases(daemon, self._workshop)
+        self._remotes = Remotes(daemon, cache_url=cache_url, prefix=registry, notify=self._notify)
+        self._read_only = cache_read_only
         self._network = network
         self._network_chosen = network is not None
         self._network_lock = threading.Lock()
+        self._image_locks: dict[str, threading.Lock] = {}
+        self._runnable = {daemon.arch}
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
-        with self._explained():
-            fitting = Fitting()
-            env = variables_of(spec, fitting, {})
-            layers = [*layers_of(spec, fitting), last_layer(spec, fitting, env, None)]
-            steps = _chain(_seed_name(spec.arch), layers)
-            name = _image_name(spec, steps[-1].name.rpartition(":")[2])
-            steps[-1] = dataclasses.replace(steps[-1], name=name)
-            if not self._workshop.inspect(name):
-                self._make(spec, steps, env, log)
+        with explained(self._daemon, self._workshop):
+            self._check_runnable(spec.arch)
+            base = self._bases.resolve(spec.base, spec.arch, log) if spec.base else None
+            blueprint = blueprint_of(spec, base)
+            name = blueprint.name
+            with self._image_locks.setdefault(name, threading.Lock()):
+                present = self._workshop.inspect(name)
+                if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
+                    self._make(blueprint, log)
             return self._described(name)
 
+    def save(self, image: Image, log: Log) -> None:
+        """Put the image in the registry and the cache, unless they are read-only or have it."""
+        if not self._read_only:
+            with explained(self._daemon, self._workshop):
+                self._remotes.save(image.name, log=log)
+
     def network(self, image: Image) -> str | None:
-        with self._explained():
-            return self._network_for(image.id, self._daemon.arch)
+        if self._network_chosen:
+            return self._network
+        with explained(self._daemon, self._workshop):
+            details = self._daemon.api.inspect_image(image.id)
+            return self._network_for(image.id, image_arch(details))
 
     def close(self) -> None:
+        """Stop making images, also in other threads, and remove their containers."""
         self._workshop.close()
 
-    def _make(
-        self, spec: ImageSpec, steps: Sequence[_Step], env: Mapping[str, str], log: Log
-    ) -> None:
+    def _check_runnable(self, arch: str) -> None:
+        if arch not in self._runnable and not emulates(self._workshop, arch):
+            raise cannot_emulate(self._daemon, arch)
+        self._runnable.add(arch)
+
+    def _make(self, blueprint: Blueprint, log: Log) -> None:
+        steps = blueprint.steps
         done = [index for index, step in enumerate(steps) if self._workshop.inspect(step.name)]
         todo = steps[done[-1] + 1 :] if done else steps
-        catalogue = Catalogue(self._access, arch=spec.arch)
+        catalogue = Catalogue(self._access, arch=blueprint.arch, glibc=blueprint.glibc)
         chosen = [
             {request.name: catalogue.choose(request) for request in step.layer.requests}
             for step in todo
         ]
-        if not done:
-            self._plant_seed(catalogue, spec.arch, log)
+        installer: list[seed.Entry] = []
+        if not done and blueprint.root == seed_name(blueprint.arch):
+            plant_seed(self._workshop, catalogue, blueprint.arch, log)
+        elif not done:
+            installer = seed.micromamba_entries(catalogue)
         for step, packages in zip(todo, chosen, strict=True):
-            self._add(step, packages, env if step is steps[-1] else None, spec.arch, log)
+            self._add(step, packages, installer if step is todo[0] else [], blueprint.arch, log)
 
     def _add(
         self,
-        step: _Step,
+        step: Step,
         packages: Mapping[str, Sequence[Package]],
-        env: Mapping[str, str] | None,
+        files: Sequence[seed.Entry],
         arch: str,
         log: Log,
     ) -> None:
-        shop = self._workshop
+        shop, layer = self._workshop, step.layer
         network = self._network_for(step.parent, arch)
-        layer = dataclasses.replace(step.layer, files={**step.layer.files, "name": step.name})
         with shop.claim(step.name, step.parent, layer, arch=arch, network=network, log=log) as box:
             if box is None:
                 return
             log(f"adding {layer.title}")
+            if files:
+                shop.put(box, files)
             shop.run_recipe(box, layer, packages, arch=arch, log=log)
-            labels = {}
-            if env is not None:
-                labels[DESCRIPTION_LABEL] = json.dumps(json.loads(shop.read(box, DESCRIPTION_FILE)))
-            shop.commit(box, step.name, env=env or {}, labels=labels)
-
-    def _plant_seed(self, catalogue: Catalogue, arch: str, log: Log) -> None:
-        repository, _, tag = (name := _seed_name(arch)).rpartition(":")
-        with locked(cache_folder() / "locks" / f"seed-{arch}"):
-            if not self._workshop.inspect(name):
-                log("fetching glibc, a shell and micromamba")
-                api = self._daemon.api
-                api.post(
-                    f"{api.base_url}/v{api.api_version}/images/create",
-                    params={
-                        "fromSrc": "-",
-                        "repo": repository,
-                        "tag": tag,
-                        "platform": docker_platform(arch),
-                    },
-                    data=seed.seed_archive(catalogue, arch),
-                    headers={"Content-Type": "application/tar"},
-                ).raise_for_status()
+            # A layer on a finished image must not pass for that image.
+            text = json.dumps(json.loads(shop.read(box, DESCRIPTION_FILE))) if step.env else ""
+            shop.commit(box, step.name, env=step.env or {}, labels={DESCRIPTION_LABEL: text})
 
     def _network_for(self, image: str, arch: str) -> str | None:
-        def reaches(addresses: list[networks.Address], network: str | None) -> bool:
-            targets = (f"{host}/{port}" for host, port in addresses)
-            status, _ = self._workshop.ask(
-                image, networks.PROBE, *targets, arch=arch, network=network
-            )
-            return status == 0
-
         with self._network_lock:
             if not self._network_chosen:
-                addresses = networks.index_addresses(self._access)
-                self._network = networks.choose_network(self._daemon, addresses, reaches)
+                self._network = networks.choose_network(
+                    str(self._daemon.info.get("ID")),
+                    networks.index_addresses(self._access),
+                    networks.container_probe(self._workshop, image, arch),
+                )
                 self._network_chosen = True
                 if self._network:
                     self._notify(
@@ -149,36 +148,33 @@ class ImageMaker:
         details = self._daemon.api.inspect_image(name)
         text = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
         image = parse_description(text, place=f"the label of {name}")
-        return dataclasses.replace(image, name=name, id=details["Id"])
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except APIError as error:
-            self._workshop.check_open()
-            place = f"the Docker daemon at {self._daemon.endpoint}"
-            if "no space left" in str(error).lower():
-                raise disk_full(place) from error
-            raise UnfitEnvironment(
-                f"{place} answered: {error.explanation or error}",
-                next_step="run `manyforge doctor`",
-            ) from error
-        except DockerException as error:
-            raise unreachable(self._daemon.endpoint, error) from error
+        return replace(image, name=name, id=details["Id"])
 
 
-def _seed_name(arch: str) -> str:
-    return f"{LAYERS}:seed{seed.REVISION}-{arch}"
+def plant_seed(workshop: Workshop, catalogue: Catalogue, arch: str, log: Log) -> str:
+    def archive() -> bytes:
+        log("fetching glibc, a shell and micromamba")
+        return seed.seed_archive(catalogue, arch)
+
+    workshop.import_once(seed_name(arch), archive, arch=arch)
+    return seed_name(arch)
 
 
-def _image_name(spec: ImageSpec, digest: str) -> str:
-    return f"manyforge-{spec.kind}:{cuda_tag(spec.toolkit or 'cpu')}-{spec.arch}-{digest}"
-
-
-def _chain(root: str, layers: Sequence[Layer]) -> list[_Step]:
-    steps, parent = [], root
-    for layer in layers:
-        steps.append(_Step(name=f"{LAYERS}:{layer.digest(parent)}", parent=parent, layer=layer))
-        parent = steps[-1].name
-    return steps
+@contextmanager
+def explained(daemon: Daemon, workshop: Workshop | None = None) -> Iterator[None]:
+    """Turn the daemon's errors into ones that the user can act on."""
+    try:
+        yield
+    except APIError as error:
+        if workshop:
+            workshop.check_open()
+        place = f"the Docker daemon at {daemon.endpoint}"
+        if "no space left" in str(error).lower():
+            raise disk_full(place) from error
+        remedy = "run `manyforge doctor`"
+        if "network" in str(error.explanation) and "not found" in str(error.explanation):
+            remedy = "give --network a name from `docker network ls`"
+        cause = f"{place} answered: {error.explanation or error}"
+        raise UnfitEnvironment(cause, next_step=remedy) from error
+    except (DockerException, RequestException, HTTPError) as error:
+        raise unreachable(daemon.endpoint, error) from error

@@ -8,19 +8,20 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from manyforge.daemon.access import HostAccess
-from manyforge.daemon.connection import Daemon
 from manyforge.files import cache_folder, write_whole
 from manyforge.images.conda import channel
 from manyforge.images.layers import short_digest
+from manyforge.images.workshop import Workshop
 
 Address = tuple[str, int]
 Reaches = Callable[[list[Address], str | None], bool]  # from a container on that network
 
 HOST_NETWORK = "host"
 PROBE_SECONDS = 4
-PROBE = f"""
+_PROBE = f"""
+PATH=$PATH:/opt/manyforge/seed/bin
 for address; do
-    PATH=$PATH:/opt/manyforge/seed/bin timeout {PROBE_SECONDS} bash -c ': <>"/dev/tcp/$0"' "$address" || exit 1
+    timeout {PROBE_SECONDS} bash -c ': <>"/dev/tcp/$0"' "$address" || exit 1
 done
 """
 _REMEMBERED_SECONDS = 3600
@@ -51,9 +52,17 @@ def host_reaches(addresses: list[Address]) -> bool:
     return True
 
 
-def choose_network(daemon: Daemon, addresses: list[Address], reaches: Reaches) -> str | None:
+def container_probe(workshop: Workshop, image: str, arch: str) -> Reaches:
+    def reaches(addresses: list[Address], network: str | None) -> bool:
+        targets = (f"{host}/{port}" for host, port in addresses)
+        return workshop.ask(image, _PROBE, *targets, arch=arch, network=network)[0] == 0
+
+    return reaches
+
+
+def choose_network(daemon_id: str, addresses: list[Address], reaches: Reaches) -> str | None:
     """A network that worked is remembered for an hour; a failure never is."""
-    memo = cache_folder() / "network" / short_digest(daemon.info.get("ID"), addresses)
+    memo = cache_folder() / "network" / short_digest(daemon_id, addresses)
     with contextlib.suppress(OSError, UnicodeError):
         fresh = 0 <= time.time() - memo.stat().st_mtime < _REMEMBERED_SECONDS
         if fresh and (verdict := memo.read_text()) in (_DEFAULT, HOST_NETWORK):

@@ -8,7 +8,7 @@ import tarfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,13 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_orphans
-from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.files import disk_full
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import cache_folder, disk_full, locked
 from manyforge.images.conda import Package
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
 from manyforge.images.seed import Entry, tar_of
-from manyforge.sandbox.protocol import Log
+from manyforge.sandbox.protocol import Cancelled, Log
 
 DOWNLOADS_VOLUME = "manyforge-conda-downloads"
 _MAKING = "/opt/manyforge/making"
@@ -53,7 +53,7 @@ class Workshop:
 
     def check_open(self) -> None:
         if self._closed.is_set():
-            raise ForgeError("making the image was cancelled", next_step="")
+            raise Cancelled
 
     def inspect(self, name: str) -> dict[str, Any] | None:
         try:
@@ -61,11 +61,38 @@ class Workshop:
         except NotFound:
             return None
 
+    def import_once(self, name: str, archive: Callable[[], bytes], *, arch: str) -> None:
+        """Make an image from a tar file of its root."""
+        repository, _, tag = name.rpartition(":")
+        with locked(cache_folder() / "locks" / tag):
+            if self.inspect(name):
+                return
+            api = self._daemon.api
+            # docker-py's own import cannot name the platform.
+            answer = api.post(
+                f"{api.base_url}/v{api.api_version}/images/create",
+                params={
+                    "fromSrc": "-",
+                    "repo": repository,
+                    "tag": tag,
+                    "platform": docker_platform(arch),
+                },
+                data=archive(),
+                headers={"Content-Type": "application/tar"},
+            )
+            if not self.inspect(name):
+                raise APIError("import failed", answer, answer.text.strip())
+
     def ask(
-        self, image: str, script: str, *arguments: str, arch: str, network: str | None = None
+        self, image: str, script: str, *arguments: str, arch: str, network: str | None = "none"
     ) -> tuple[int, str]:
-        """Run a short bash script; return its exit status and output."""
         command = ["bash", "-c", script, "bash", *arguments]
+        return self.execute(image, command, arch=arch, network=network)
+
+    def execute(
+        self, image: str, command: list[str], *, arch: str, network: str | None = "none"
+    ) -> tuple[int, str]:
+        """Run a short command; return its exit status and output."""
         name = f"manyforge-asking-{secrets.token_hex(6)}"
         lines: list[str] = []
         container = self._create(image, command, name=name, arch=arch, network=network)

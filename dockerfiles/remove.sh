@@ -1,0 +1,2 @@
+# Take away parts of a base that another layer replaces. Arguments: their folders.
+rm -rf "$@"

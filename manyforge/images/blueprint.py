@@ -1,0 +1,56 @@
+"""The named steps that lead from a base to the image for a spec. Nothing is run here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from manyforge.images import seed
+from manyforge.images.base import Base
+from manyforge.images.last_layer import last_layer, variables_of
+from manyforge.images.layers import Fitting, Layer, layers_of
+from manyforge.images.spec import ImageSpec
+from manyforge.images.survey import fitting_parts
+from manyforge.plan.job import CPU, cuda_tag
+
+LAYERS = "manyforge-layer"
+FINISHED = ("manyforge-build", "manyforge-runtime")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    name: str
+    parent: str
+    layer: Layer
+    env: Mapping[str, str] | None = None  # only the last step sets variables
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    arch: str
+    glibc: str
+    root: str
+    steps: tuple[Step, ...]
+
+    @property
+    def name(self) -> str:
+        return self.steps[-1].name
+
+
+def seed_name(arch: str) -> str:
+    return f"{LAYERS}:seed{seed.REVISION}-{arch}"
+
+
+def blueprint_of(spec: ImageSpec, base: Base | None = None) -> Blueprint:
+    fitting = fitting_parts(base.survey, spec) if base else Fitting()
+    env = variables_of(spec, fitting, base.env if base else {})
+    root = parent = base.id if base else seed_name(spec.arch)
+    steps = []
+    for layer in layers_of(spec, fitting):
+        steps.append(Step(name=f"{LAYERS}:{layer.digest(parent)}", parent=parent, layer=layer))
+        parent = steps[-1].name
+    last = last_layer(spec, fitting, env, base.pinned if base else None)
+    name = (
+        f"manyforge-{spec.kind}:{cuda_tag(spec.toolkit or CPU)}-{spec.arch}-{last.digest(parent)}"
+    )
+    last = replace(last, files={**last.files, "name": name})
+    steps.append(Step(name=name, parent=parent, layer=last, env=env))
+    return Blueprint(arch=spec.arch, glibc=fitting.glibc, root=root, steps=tuple(steps))

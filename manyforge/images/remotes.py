@@ -1,0 +1,70 @@
+"""Finished images outside the daemon: in a registry, or in the shared cache."""
+
+import contextlib
+import re
+
+from docker.errors import NotFound
+
+from manyforge.daemon.connection import Daemon
+from manyforge.errors import UnfitEnvironment, UsageError
+from manyforge.images import registry
+from manyforge.images.shelf import Shelf
+from manyforge.sandbox.protocol import Log
+
+_PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)*")
+
+
+class Remotes:
+    def __init__(
+        self, daemon: Daemon, *, cache_url: str | None, prefix: str | None, notify: Log
+    ) -> None:
+        if prefix and not _PREFIX.fullmatch(prefix.rstrip("/")):
+            raise UsageError(
+                f"{prefix!r} is not a place in a registry",
+                next_step="write --image-registry as HOST[:PORT][/PATH], the path in lower case",
+            )
+        self._daemon = daemon
+        self._shelf = Shelf(daemon, cache_url) if cache_url else None
+        self._prefix = prefix.rstrip("/") if prefix else None
+        self._notify = notify
+
+    def load(self, name: str, *, arch: str, log: Log) -> bool:
+        """False if the image must be made: a remote that fails costs time, never the build."""
+        if self._prefix:
+            try:
+                registry.pull(self._daemon, f"{self._prefix}/{name}", arch=arch, log=log)
+                self._rename(f"{self._prefix}/{name}", name)
+                return True
+            except registry.Absent:
+                log(f"{self._prefix} has no {name}")
+            except registry.RegistryError as error:
+                self._notify(f"{error.cause}; going on without the registry")
+        try:
+            if self._shelf and self._shelf.has(name):
+                log(f"loading {name} from the cache")
+                return self._shelf.load(name)
+        except UnfitEnvironment as error:
+            self._notify(f"{error.cause}; making the image instead")
+        return False
+
+    def save(self, name: str, *, log: Log) -> None:
+        """What is there already stays: that is what keeps later builds from changing."""
+        remote = f"{self._prefix}/{name}"
+        if self._prefix and not registry.is_published(self._daemon, remote):
+            self._daemon.api.tag(name, *remote.rsplit(":", 1))
+            try:
+                registry.push(self._daemon, remote, log=log)
+            finally:
+                self._untag(remote)
+        if self._shelf and not self._shelf.has(name):
+            log(f"saving {name} to the cache")
+            self._shelf.save(name)
+
+    def _rename(self, old: str, new: str) -> None:
+        with contextlib.suppress(NotFound):  # another run has renamed it
+            self._daemon.api.tag(old, *new.rsplit(":", 1))
+        self._untag(old)
+
+    def _untag(self, name: str) -> None:
+        with contextlib.suppress(NotFound):
+            self._daemon.api.remove_image(name)

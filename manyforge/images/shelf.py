@@ -1,0 +1,133 @@
+"""Images kept in a folder or a bucket. A layer that several images share is stored once."""
+
+import gzip
+import hashlib
+import io
+import json
+import re
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from manyforge.daemon.connection import Daemon
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import cache_folder
+from manyforge.storage.open import open_storage
+
+_FOLDER = "images/1"  # the number is the format
+_CHUNK = 1 << 20
+
+
+class Shelf:
+    def __init__(self, daemon: Daemon, url: str) -> None:
+        self._daemon = daemon
+        self._storage = open_storage(url)
+
+    def has(self, name: str) -> bool:
+        return self._storage.exists(_index_key(name))
+
+    def save(self, name: str) -> None:
+        """The index comes last, so that an interrupted save leaves no image."""
+        saved = io.BufferedReader(_Stream(self._daemon.api.get_image(name)), _CHUNK)
+        members = []
+        with _scratch() as scratch, tarfile.open(fileobj=saved, mode="r|") as archive:
+            for member in archive:
+                if member.issym():
+                    members.append({"name": member.name, "link": member.linkname})
+                elif member.isfile() and (content := archive.extractfile(member)):
+                    digest = self._store(content, Path(scratch))
+                    members.append({"name": member.name, "size": member.size, "sha256": digest})
+        self._storage.write(_index_key(name), json.dumps({"members": members}).encode())
+
+    def load(self, name: str) -> bool:
+        index = self._storage.read(_index_key(name))
+        if index is None:
+            return False
+        try:
+            with _scratch() as scratch:
+                archive = self._archive(json.loads(index)["members"], Path(scratch) / "blob")
+                for event in self._daemon.api.load_image(archive) or ():  # type: ignore[arg-type]
+                    if "error" in event:
+                        raise ValueError(event["error"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise UnfitEnvironment(
+                f"the saved image {name} is damaged: {error}",
+                next_step=f"delete {_FOLDER}/ in the cache and save the images again",
+            ) from error
+        return True
+
+    def _store(self, content: IO[bytes], scratch: Path) -> str:
+        plain, packed = scratch / "plain", scratch / "packed"
+        digest = hashlib.sha256()
+        with plain.open("wb") as target:
+            while chunk := content.read(_CHUNK):
+                digest.update(chunk)
+                target.write(chunk)
+        key = _blob_key(digest.hexdigest())
+        if not self._storage.exists(key):
+            with plain.open("rb") as source, gzip.GzipFile(packed, "wb", 1, mtime=0) as zipped:
+                while chunk := source.read(_CHUNK):
+                    zipped.write(chunk)
+            self._storage.upload(packed, key)
+        return digest.hexdigest()
+
+    def _archive(self, members: list[dict[str, Any]], blob: Path) -> Iterator[bytes]:
+        for member in members:
+            header = tarfile.TarInfo(member["name"])
+            if "link" in member:
+                header.type, header.linkname = tarfile.SYMTYPE, member["link"]
+                yield header.tobuf()
+                continue
+            header.size = member["size"]
+            yield header.tobuf()
+            yield from self._content(member["sha256"], blob)
+            if padding := -header.size % tarfile.BLOCKSIZE:
+                yield bytes(padding)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def _content(self, expected: str, blob: Path) -> Iterator[bytes]:
+        key = _blob_key(expected)
+        if not re.fullmatch("[0-9a-f]{64}", expected) or not self._storage.download(key, blob):
+            raise ValueError(f"{key} is missing")
+        digest = hashlib.sha256()
+        try:
+            with gzip.open(blob) as content:
+                while chunk := content.read(_CHUNK):
+                    digest.update(chunk)
+                    yield chunk
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{key}: {error}") from error
+        if digest.hexdigest() != expected:
+            raise ValueError(f"{key} has other content than its name says")
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Not in /tmp, which may be memory."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder())
+
+
+def _index_key(name: str) -> str:
+    return f"{_FOLDER}/{name.replace(':', '-')}.json"
+
+
+def _blob_key(digest: str) -> str:
+    return f"{_FOLDER}/blobs/{digest}.gz"
