@@ -53,8 +53,7 @@ class S3Storage:
         self.url = f"s3://{bucket}/{prefix}".removesuffix("/")
         self.is_exclusive = True
         self._client, self._creator = self._retried("open", "", lambda: _clients(endpoint_url))
-        endpoint = self._client.meta.endpoint_url.removesuffix("/")
-        self.address = f"{endpoint}/{quote(bucket)}/{quote(self._prefix)}"
+        self.address = bucket_address(self._client.meta.endpoint_url, bucket) + quote(self._prefix)
 
     def _object(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + checked_key(key)}
@@ -226,6 +225,14 @@ class _Attempts:
         with self._lock:
             self._count += count
         self._progress(count)
+
+
+def bucket_address(endpoint: str, bucket: str) -> str:
+    scheme, _, host = endpoint.removesuffix("/").partition("://")
+    # AWS finds a bucket's region by its host name, for which a dotted name has no certificate.
+    if host.endswith(".amazonaws.com") and "." not in bucket:
+        return f"{scheme}://{bucket}.{host}/"
+    return f"{scheme}://{host}/{bucket}/"
 
 
 def _clients(endpoint_url: str | None) -> tuple["S3Client", "S3Client"]:

@@ -3,6 +3,7 @@ import pytest
 from manyforge.errors import ForgeError, UnfitEnvironment, UsageError
 from manyforge.files import sha256_of
 from manyforge.storage.open import open_storage
+from manyforge.storage.s3 import bucket_address
 
 pytestmark = pytest.mark.slow
 
@@ -83,3 +84,9 @@ def test_a_listing_keeps_to_its_prefix(bucket, storage):
     bucket.client.put_object(Bucket=bucket.name, Key="whl-old/other", Body=b"")
     storage.write("name", b"1")
     assert storage.sizes() == {"name": 1}
+
+
+def test_on_aws_a_buckets_address_is_a_host_unless_its_name_has_dots():
+    assert bucket_address("https://s3.amazonaws.com", "a") == "https://a.s3.amazonaws.com/"
+    assert bucket_address("https://s3.amazonaws.com", "a.b") == "https://s3.amazonaws.com/a.b/"
+    assert bucket_address("http://127.0.0.1:9000/", "a") == "http://127.0.0.1:9000/a/"
