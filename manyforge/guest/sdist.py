@@ -16,7 +16,7 @@ def normalise(sdist: Path, output: Path, epoch: int) -> Path:
         tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive,
     ):
         for member in source:
-            plain = member.replace(mtime=epoch, uid=0, gid=0, uname="", gname="")
+            plain = member.replace(mtime=epoch, uid=0, gid=0, uname="", gname="", deep=False)
             plain.pax_headers = {}
             archive.addfile(plain, source.extractfile(member) if member.isreg() else None)
     return target
