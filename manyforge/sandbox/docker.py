@@ -56,7 +56,12 @@ class DockerEngine:
             self.daemon,
             network=network,
             notify=notify,
+            cache_url=cache_url,
+            cache_read_only=cache_read_only,
+            registry=registry,
         )
+        self._notify = notify or (lambda _message: None)
+        self._savers: dict[str, object] = {}
         self._changed = threading.Condition()
         self._containers: set[str] = set()  # by name, which is known before the daemon answers
         self._being_created = 0
@@ -75,7 +80,14 @@ class DockerEngine:
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
         with daemon_errors(self.daemon):
-            return self._maker.image(spec, log)
+            image = self._maker.image(spec, log)
+        if self._savers.setdefault(image.id, me := object()) is me:
+            # Cached results are tied to the image's id, so other machines need this very image.
+            try:
+                self._maker.save(image, log)
+            except ForgeError as error:
+                self._notify(f"{image.name} was not saved for other machines: {error.cause}")
+        return image
 
     @contextmanager
     def sandbox(
