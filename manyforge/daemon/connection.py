@@ -89,7 +89,7 @@ def connect() -> Daemon:
         with _client(endpoint, "auto", GREETING_TIMEOUT) as api:
             daemon = Daemon(endpoint, version=api.version(), info=api.info())
     except (DockerException, OSError, ValueError, KeyError, TypeError) as error:
-        raise unreachable(endpoint, error) from error
+        raise _unreachable(endpoint, error) from error
     if daemon.info.get("OSType", "linux") != "linux":
         raise UnfitEnvironment(
             f"the Docker daemon at {endpoint} runs {daemon.info['OSType']} containers",
@@ -98,7 +98,7 @@ def connect() -> Daemon:
     return daemon
 
 
-def unreachable(endpoint: Endpoint, error: BaseException) -> UnfitEnvironment:
+def _unreachable(endpoint: Endpoint, error: BaseException) -> UnfitEnvironment:
     root = _root_cause(error)
     if isinstance(root, PermissionError):
         remedy = "join the group `docker` and log in again, or use a rootless daemon"

@@ -50,6 +50,7 @@ LIBRARIES = {
 }
 # These have versions of their own, and exist for CUDA 11 as well.
 SEPARATE = ("cudnn", "nccl")
+_CURRENT_CUDNN = "=9"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,10 @@ class Wanted:
     name: str
     part: Part
     version: str = ""  # as "=8"
+    suffix: str = ""  # tells a second version's package list from the first's
+
+    def __str__(self) -> str:
+        return self.name + ("-headers" if self.part == "headers" else "") + self.version
 
     def request(self, toolkit: str) -> Request:
         library = LIBRARIES[self.name]
@@ -66,7 +71,7 @@ class Wanted:
             "runtime": library.runtime,
         }[self.part]
         return Request(
-            name=f"cuda-{self.name.replace('-', '_')}",
+            name=f"cuda-{self.name.replace('-', '_')}{self.suffix}",
             specs=(packages[0] + self.version, f"cuda-version={toolkit}"),
             only=packages,
             setting="cuda-libs",
@@ -94,19 +99,37 @@ def wanted_libraries(texts: Iterable[str], *, runtime: bool) -> list[Wanted]:
         whole.extend(need for need in LIBRARIES[name].needs if need not in whole)
     found = []
     for name, library in LIBRARIES.items():
-        versions = sorted({each.version for each in asked if each.name == name and each.version})
-        # Where two stages differ, as on cudnn=8 and cudnn=9, a runtime image holds both.
-        for version in versions if runtime and versions else [_one_version(name, versions)]:
-            if runtime and name in whole and library.runtime:
-                found.append(Wanted(name=name, part="runtime", version=version))
-            elif not runtime and library.development and name in whole:
-                found.append(Wanted(name=name, part="all", version=version))
-            elif not runtime and library.development and any(each.name == name for each in asked):
-                found.append(Wanted(name=name, part="headers", version=version))
+        versions = {each.version for each in asked if each.name == name}
+        if runtime and name in whole and library.runtime:
+            found += _runtime_versions(name, versions)
+        elif not runtime and library.development and (name in whole or versions):
+            part: Part = "all" if name in whole else "headers"
+            found.append(Wanted(name=name, part=part, version=_one_version(name, versions)))
     return found
 
 
-def _one_version(name: str, versions: list[str]) -> str:
+def _runtime_versions(name: str, versions: set[str]) -> list[Wanted]:
+    """Where two stages differ in cuDNN, whose soname has its version, the image holds both."""
+    if name != "cudnn":
+        return [Wanted(name=name, part="runtime", version=max(versions, default=""))]
+    exact = _most_exact({version or _CURRENT_CUDNN for version in versions})
+    return [
+        Wanted(name=name, part="runtime", version=version, suffix=str(index or ""))
+        for index, version in enumerate(reversed(exact))
+    ]
+
+
+def _most_exact(versions: set[str]) -> list[str]:
+    """`=8` says nothing beside `=8.9`."""
+    return sorted(
+        version
+        for version in versions
+        if version and not any(other.startswith(f"{version}.") for other in versions)
+    )
+
+
+def _one_version(name: str, named: set[str]) -> str:
+    versions = _most_exact(named)
     if len(versions) > 1:
         asked = " and ".join(repr(name + version) for version in versions)
         raise UsageError(f"one image cannot hold {asked}", next_step="keep one in `cuda-libs`")

@@ -6,8 +6,8 @@ from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UnfitEnvironment
+from manyforge.images.archives import Entry, tar_of
 from manyforge.images.blueprint import LAYERS
-from manyforge.images.seed import Entry, tar_of
 from manyforge.images.workshop import Workshop
 
 # ELF's number for the processor, and its code for exit(0).

@@ -162,7 +162,7 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
             raise UsageError(
                 f"conda-forge has no compiler for CUDA {spec.toolkit}"
                 + (f", and the image {spec.base!r} has none of that version" if spec.base else ""),
-                next_step=f"set `image` to one that has CUDA {spec.toolkit} and glibc {GLIBC} or older",
+                next_step=f"set `image` to one with CUDA {spec.toolkit} and glibc {GLIBC} or older",
             )
         yield Layer(
             title=f"CUDA {spec.toolkit}",
@@ -199,15 +199,11 @@ def _library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
     large = [[each] for each in wanted if LIBRARIES[each.name].large and each.part != "headers"]
     small = [each for each in wanted if [each] not in large]
     for group in filter(None, [*large, small]):
-        requests = {each.request(toolkit).name: each for each in group}
         yield Layer(
-            title=", ".join(
-                f"{each.name}{'-headers' * (each.part == 'headers')}{each.version}"
-                for each in group
-            ),
+            title=", ".join(map(str, group)),
             recipe="cuda-libraries.sh",
-            arguments=tuple(f"{each.part}:{name}" for name, each in requests.items()),
-            requests=tuple(each.request(toolkit) for each in requests.values()),
+            arguments=tuple(f"{each.part}:{each.request(toolkit).name}" for each in group),
+            requests=tuple(each.request(toolkit) for each in group),
         )
 
 

@@ -6,16 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from docker.errors import APIError, DockerException
-from requests import RequestException
-from urllib3.exceptions import HTTPError
-
 from manyforge.daemon.access import host_access
-from manyforge.daemon.connection import Daemon, image_arch, unreachable
-from manyforge.errors import UnfitEnvironment
-from manyforge.files import disk_full
+from manyforge.daemon.connection import Daemon, image_arch
+from manyforge.errors import ForgeError
 from manyforge.images import network as networks
 from manyforge.images import seed
+from manyforge.images.archives import Entry
 from manyforge.images.base import Bases
 from manyforge.images.blueprint import Blueprint, Step, blueprint_of, seed_name
 from manyforge.images.conda import Catalogue, Package
@@ -23,7 +19,9 @@ from manyforge.images.description import DESCRIPTION_LABEL, parse_description
 from manyforge.images.emulation import cannot_emulate, emulates
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
+from manyforge.images.upkeep import note_use
 from manyforge.images.workshop import Workshop
+from manyforge.sandbox.container import daemon_errors
 from manyforge.sandbox.protocol import Log
 
 
@@ -55,9 +53,11 @@ class ImageMaker:
         self._network_lock = threading.Lock()
         self._image_locks: dict[str, threading.Lock] = {}
         self._runnable = {daemon.arch}
+        with self._explained():
+            networks.check_exists(daemon, network)
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
-        with explained(self._daemon, self._workshop):
+        with self._explained():
             self._check_runnable(spec.arch)
             base = self._bases.resolve(spec.base, spec.arch, log) if spec.base else None
             blueprint = blueprint_of(spec, base)
@@ -66,24 +66,34 @@ class ImageMaker:
                 present = self._workshop.inspect(name)
                 if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
                     self._make(blueprint, log)
+            note_use(name)
             return self._described(name)
 
     def save(self, image: Image, log: Log) -> None:
         """Put the image in the registry and the cache, unless they are read-only or have it."""
         if not self._read_only:
-            with explained(self._daemon, self._workshop):
+            with self._explained():
                 self._remotes.save(image.name, log=log)
 
     def network(self, image: Image) -> str | None:
         if self._network_chosen:
             return self._network
-        with explained(self._daemon, self._workshop):
+        with self._explained():
             details = self._daemon.api.inspect_image(image.id)
             return self._network_for(image.id, image_arch(details))
 
     def close(self) -> None:
         """Stop making images, also in other threads, and remove their containers."""
         self._workshop.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with daemon_errors(self._daemon):
+                yield
+        except ForgeError:
+            self._workshop.check_open()  # closing pulls containers from under other threads
+            raise
 
     def _check_runnable(self, arch: str) -> None:
         if arch not in self._runnable and not emulates(self._workshop, arch):
@@ -99,7 +109,7 @@ class ImageMaker:
             {request.name: catalogue.choose(request) for request in step.layer.requests}
             for step in todo
         ]
-        installer: list[seed.Entry] = []
+        installer: list[Entry] = []
         if not done and blueprint.root == seed_name(blueprint.arch):
             plant_seed(self._workshop, catalogue, blueprint.arch, log)
         elif not done:
@@ -111,7 +121,7 @@ class ImageMaker:
         self,
         step: Step,
         packages: Mapping[str, Sequence[Package]],
-        files: Sequence[seed.Entry],
+        files: Sequence[Entry],
         arch: str,
         log: Log,
     ) -> None:
@@ -158,23 +168,3 @@ def plant_seed(workshop: Workshop, catalogue: Catalogue, arch: str, log: Log) ->
 
     workshop.import_once(seed_name(arch), archive, arch=arch)
     return seed_name(arch)
-
-
-@contextmanager
-def explained(daemon: Daemon, workshop: Workshop | None = None) -> Iterator[None]:
-    """Turn the daemon's errors into ones that the user can act on."""
-    try:
-        yield
-    except APIError as error:
-        if workshop:
-            workshop.check_open()
-        place = f"the Docker daemon at {daemon.endpoint}"
-        if "no space left" in str(error).lower():
-            raise disk_full(place) from error
-        remedy = "run `manyforge doctor`"
-        if "network" in str(error.explanation) and "not found" in str(error.explanation):
-            remedy = "give --network a name from `docker network ls`"
-        cause = f"{place} answered: {error.explanation or error}"
-        raise UnfitEnvironment(cause, next_step=remedy) from error
-    except (DockerException, RequestException, HTTPError) as error:
-        raise unreachable(daemon.endpoint, error) from error

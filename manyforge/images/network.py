@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from manyforge.daemon.access import HostAccess
+from manyforge.daemon.connection import Daemon
+from manyforge.errors import UsageError
 from manyforge.files import cache_folder, write_whole
 from manyforge.images.conda import channel
 from manyforge.images.layers import short_digest
@@ -26,6 +28,17 @@ done
 """
 _REMEMBERED_SECONDS = 3600
 _DEFAULT = "default"
+
+
+def check_exists(daemon: Daemon, network: str | None) -> None:
+    if network in (None, _DEFAULT, HOST_NETWORK, "none") or str(network).startswith("container:"):
+        return
+    known = daemon.api.networks()
+    if not any(network in (each["Name"], each["Id"], each["Id"][:12]) for each in known):
+        raise UsageError(
+            f"the Docker daemon has no network {network!r}",
+            next_step=f"give --network one of {', '.join(sorted(each['Name'] for each in known))}",
+        )
 
 
 def index_addresses(access: HostAccess) -> list[Address]:

@@ -4,15 +4,13 @@ Archives are read, never unpacked, so the host's file system may ignore case.
 """
 
 import asyncio
-import io
 import re
-import tarfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rattler.package_streaming import PackageArchive
 
+from manyforge.images.archives import Entry, tar_of
 from manyforge.images.conda import GLIBC, Catalogue, Request, subdir
 
 REVISION = 1  # part of every default image's name: raise it when the seed changes
@@ -43,14 +41,6 @@ _TEXTS = {
     "etc/os-release": f'NAME="manyforge"\nID=manyforge\nVERSION_ID="{GLIBC}"\n',
     "etc/passwd": "root:x:0:0::/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
 }
-
-
-@dataclass(frozen=True)
-class Entry:
-    path: str
-    content: bytes = b""
-    link: str | None = None
-    mode: int = 0o755
 
 
 def sysroot_request(arch: str) -> Request:
@@ -86,27 +76,6 @@ def root_archive(entries: Iterable[Entry]) -> bytes:
         *(Entry(path, text.encode(), mode=0o644) for path, text in _TEXTS.items()),
     ]
     return tar_of(entries, dict.fromkeys(_FOLDERS, 0o755) | {"tmp": 0o1777, "var/tmp": 0o1777})
-
-
-def tar_of(entries: Iterable[Entry], folders: dict[str, int] | None = None) -> bytes:
-    """Given `folders` and their modes, every parent folder is listed too."""
-    unique = {entry.path: entry for entry in entries}
-    if folders is not None:
-        parents = {str(up) for path in (*unique, *folders) for up in PurePosixPath(path).parents}
-        folders = dict.fromkeys(parents - {"."}, 0o755) | folders
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for folder, mode in sorted((folders or {}).items()):
-            member = tarfile.TarInfo(folder)
-            member.type, member.mode = tarfile.DIRTYPE, mode
-            archive.addfile(member)
-        for entry in unique.values():
-            member = tarfile.TarInfo(entry.path)
-            member.size, member.mode = len(entry.content), entry.mode
-            if entry.link:
-                member.type, member.linkname = tarfile.SYMTYPE, entry.link
-            archive.addfile(member, io.BytesIO(entry.content))
-    return buffer.getvalue()
 
 
 def _place_glibc(name: str) -> str | None:

@@ -22,10 +22,10 @@ from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_orphans
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder, disk_full, locked
+from manyforge.images.archives import Entry, image_archive, tar_of
 from manyforge.images.conda import Package
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
-from manyforge.images.seed import Entry, tar_of
 from manyforge.sandbox.protocol import Cancelled, Log
 
 DOWNLOADS_VOLUME = "manyforge-conda-downloads"
@@ -61,27 +61,13 @@ class Workshop:
         except NotFound:
             return None
 
-    def import_once(self, name: str, archive: Callable[[], bytes], *, arch: str) -> None:
+    def import_once(self, name: str, root: Callable[[], bytes], *, arch: str) -> None:
         """Make an image from a tar file of its root."""
-        repository, _, tag = name.rpartition(":")
-        with locked(cache_folder() / "locks" / tag):
-            if self.inspect(name):
-                return
-            api = self._daemon.api
-            # docker-py's own import cannot name the platform.
-            answer = api.post(
-                f"{api.base_url}/v{api.api_version}/images/create",
-                params={
-                    "fromSrc": "-",
-                    "repo": repository,
-                    "tag": tag,
-                    "platform": docker_platform(arch),
-                },
-                data=archive(),
-                headers={"Content-Type": "application/tar"},
-            )
+        with locked(cache_folder() / "locks" / name.rpartition(":")[2]):
             if not self.inspect(name):
-                raise APIError("import failed", answer, answer.text.strip())
+                for event in self._daemon.api.load_image(image_archive(name, root(), arch)) or ():
+                    if "error" in event:
+                        raise APIError("loading failed", explanation=event["error"])
 
     def ask(
         self, image: str, script: str, *arguments: str, arch: str, network: str | None = "none"
@@ -90,12 +76,18 @@ class Workshop:
         return self.execute(image, command, arch=arch, network=network)
 
     def execute(
-        self, image: str, command: list[str], *, arch: str, network: str | None = "none"
+        self,
+        image: str,
+        command: list[str],
+        *,
+        arch: str,
+        network: str | None = "none",
+        gpu: bool = False,
     ) -> tuple[int, str]:
         """Run a short command; return its exit status and output."""
         name = f"manyforge-asking-{secrets.token_hex(6)}"
         lines: list[str] = []
-        container = self._create(image, command, name=name, arch=arch, network=network)
+        container = self._create(image, command, name=name, arch=arch, network=network, gpu=gpu)
         try:
             return self._run(container, lines.append), "\n".join(lines)
         finally:
@@ -211,10 +203,14 @@ class Workshop:
         arch: str,
         network: str | None,
         mounts: list[Mount] | None = None,
+        gpu: bool = False,
     ) -> str:
         api = self._daemon.api
         host = api.create_host_config(
-            mounts=mounts, network_mode=network, log_config={"type": "json-file", "config": {}}
+            mounts=mounts,
+            network_mode=network,
+            device_requests=self._daemon.gpu_requests() if gpu else None,
+            log_config={"type": "json-file", "config": {}},
         )
         with self._lock:
             self.check_open()

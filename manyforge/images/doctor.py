@@ -1,0 +1,177 @@
+"""Whether this machine and its daemon can build, and what to do where they cannot."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rich.filesize import decimal
+
+from manyforge.daemon.access import host_access
+from manyforge.daemon.connection import Daemon, connect
+from manyforge.errors import ForgeError
+from manyforge.files import cache_folder
+from manyforge.images import network as networks
+from manyforge.images.blueprint import LAYERS
+from manyforge.images.conda import CHANNEL, Catalogue, Request
+from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.layers import Layer
+from manyforge.images.maker import plant_seed
+from manyforge.images.workshop import Workshop
+from manyforge.sandbox.container import daemon_errors
+
+Status = Literal["ok", "note", "warning", "error", "not run"]
+
+_GB = 10**9
+_FREE_SPACE = "free some: `manyforge image prune` and `manyforge cache prune` help"
+_CHECKS = ("disk", "memory", "network", "gpu", "emulation")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    check: str
+    status: Status
+    message: str
+    remedy: str = ""
+
+
+def examine(network: str | None = None) -> Iterator[Verdict]:
+    try:
+        daemon = connect()
+    except ForgeError as error:
+        yield Verdict("daemon", "error", error.cause, error.next_step)
+        yield from (Verdict(check, "not run", "it needs the daemon") for check in _CHECKS)
+        return
+    name = "podman" if daemon.is_podman else "Docker"
+    facts = f"{name} {daemon.version.get('Version')}, {daemon.arch}, {daemon.cores} cores"
+    yield Verdict("daemon", "ok", f"{facts}, at {daemon.endpoint}")
+    with closing(Workshop(daemon, host_access())) as workshop:
+        visit = _Visit(daemon, workshop, network)
+        for check in _CHECKS:
+            yield _guarded(daemon, check, getattr(visit, check))
+
+
+def judge_disk(free: int, place: str) -> Verdict:
+    message = f"{decimal(free)} free for {place}"
+    if free >= 20 * _GB:
+        return Verdict("disk", "ok", message)
+    status: Status = "error" if free < 4 * _GB else "warning"
+    return Verdict(
+        "disk", status, f"{message}; CUDA images and torch take 10 to 20 GB", _FREE_SPACE
+    )
+
+
+def judge_memory(memory: int) -> Verdict:
+    if memory >= 7 * _GB:
+        return Verdict("memory", "ok", decimal(memory))
+    return Verdict(
+        "memory",
+        "warning",
+        f"{decimal(memory)}; one nvcc can take 3 to 5 GB",
+        "give the daemon's machine 8 GB or more, or run with --jobs 1",
+    )
+
+
+def _guarded(daemon: Daemon, check: str, run: Callable[[], Verdict]) -> Verdict:
+    try:
+        with daemon_errors(daemon):
+            return run()
+    except ForgeError as error:
+        return Verdict(check, "error", error.cause, error.next_step)
+
+
+class _Visit:
+    def __init__(self, daemon: Daemon, workshop: Workshop, network: str | None) -> None:
+        self._daemon = daemon
+        self._arch = daemon.arch
+        self._workshop = workshop
+        self._network = network
+        self._access = host_access()
+        self._catalogue = Catalogue(self._access, arch=daemon.arch)
+
+    def disk(self) -> Verdict:
+        here = next(path for path in (cache_folder(), *cache_folder().parents) if path.exists())
+        places = [(shutil.disk_usage(here).free, str(cache_folder()))]
+        root = self._daemon.info.get("DockerRootDir", "")
+        if self._daemon.shares_kernel and root and Path(root).exists():
+            free = shutil.disk_usage(root).free
+        else:
+            script = "/opt/manyforge/seed/bin/df --block-size=1 --output=avail /"
+            free = int(self._workshop.ask(self._image(), script, arch=self._arch)[1].split()[-1])
+        return judge_disk(*min([(free, f"the daemon's {root}"), *places], key=lambda each: each[0]))
+
+    def memory(self) -> Verdict:
+        return judge_memory(self._daemon.memory)
+
+    def network(self) -> Verdict:
+        networks.check_exists(self._daemon, self._network)
+        small = Request(name="small", specs=("ca-certificates",), only=("ca-certificates",))
+        packages = {small.name: self._catalogue.choose(small)}
+        image, addresses = self._image(), networks.index_addresses(self._access)
+        reaches = networks.container_probe(self._workshop, image, self._arch)
+        choices = [self._network] if self._network else [None, networks.HOST_NETWORK]
+        working = next(([choice] for choice in choices if reaches(addresses, choice)), None)
+        if working is None:
+            places = " or ".join(f"{host}:{port}" for host, port in addresses)
+            return Verdict(
+                "network",
+                "error",
+                f"a container cannot connect to {places}",
+                "check the daemon's DNS and firewall, HTTPS_PROXY, and --network",
+            )
+        layer = Layer(title="a small package", recipe="try-download.sh")
+        name = f"{LAYERS}:{secrets.token_hex(8)}"
+        with self._workshop.claim(
+            name, image, layer, arch=self._arch, network=working[0], log=_ignore
+        ) as box:
+            try:
+                self._workshop.run_recipe(str(box), layer, packages, arch=self._arch, log=_ignore)
+            except ForgeError as error:
+                remedy = "point SSL_CERT_FILE at a bundle that holds your proxy's CA"
+                return Verdict("network", "error", error.cause, remedy)
+        message = f"a container downloads from {CHANNEL}"
+        if working[0] != choices[0]:
+            return Verdict(
+                "network",
+                "note",
+                f"{message} only on the host's network, which runs will use",
+                "to keep containers apart from the host, mend the daemon's DNS or firewall",
+            )
+        return Verdict("network", "ok", message)
+
+    def gpu(self) -> Verdict:
+        if not self._daemon.has_gpu():
+            return Verdict(
+                "gpu",
+                "note",
+                "the daemon has none: wheels are built and loaded, not run on a GPU",
+                "on a machine with one, install NVIDIA's driver and Container Toolkit",
+            )
+        remedy = "see that `docker run --gpus all IMAGE nvidia-smi` works, or run with --gpu off"
+        try:
+            with daemon_errors(self._daemon):
+                status, output = self._workshop.execute(
+                    self._image(), ["nvidia-smi", "-L"], arch=self._arch, gpu=True
+                )
+        except ForgeError as error:
+            status, output = 1, error.cause
+        if status:
+            return Verdict("gpu", "warning", f"a container sees no GPU: {output}", remedy)
+        return Verdict("gpu", "ok", "; ".join(output.splitlines()))
+
+    def emulation(self) -> Verdict:
+        other = "aarch64" if self._arch == "x86_64" else "x86_64"
+        if emulates(self._workshop, other):
+            return Verdict("emulation", "ok", f"{other} programs run, emulated and so slowly")
+        error = cannot_emulate(self._daemon, other)
+        return Verdict("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
+
+    def _image(self) -> str:
+        return plant_seed(self._workshop, self._catalogue, self._arch, _ignore)
+
+
+def _ignore(_line: str) -> None:
+    pass

@@ -1,0 +1,135 @@
+"""Listing and removing the images that manyforge made."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import cache_folder
+from manyforge.images.blueprint import FINISHED, LAYERS
+from manyforge.images.description import DESCRIPTION_LABEL, parse_description
+from manyforge.images.spec import Image
+from manyforge.images.workshop import DOWNLOADS_VOLUME
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    name: str
+    id: str
+    size: int  # with the layers that it shares
+    last_used: float
+    layers: tuple[str, ...]
+    description: Image | None
+
+    def rests_on(self, other: "Stored") -> bool:
+        return self.layers[: len(other.layers)] == other.layers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruned:
+    removed: tuple[str, ...]
+    in_use: tuple[str, ...]
+
+
+def note_use(name: str) -> None:
+    """The daemon does not know when an image was last used."""
+    with contextlib.suppress(OSError):
+        _stamp(name).parent.mkdir(parents=True, exist_ok=True)
+        _stamp(name).touch()
+
+
+def finished_images(api: APIClient) -> list[Stored]:
+    return [image for repository in FINISHED for image in _stored(api, repository)]
+
+
+def prune(api: APIClient, *, older_than: float, patterns: Sequence[str] = ()) -> Pruned:
+    """Remove images unused for so many seconds, and the layers that no other image rests on.
+
+    With `patterns`, only images of those names and their own layers.
+    """
+    limit = time.time() - older_than
+    images = finished_images(api)
+    chosen = [
+        image
+        for image in images
+        if image.last_used <= limit and (not patterns or _matches(image.name, patterns))
+    ]
+    gone = [image for image in chosen if _remove(api, image.name)]
+    layers = _stored(api, LAYERS)
+    # A layer with no image on it yet may be one that a run is building on.
+    loose = [
+        layer
+        for layer in layers
+        if any(image.rests_on(layer) for image in gone)
+        or (not patterns and layer.last_used <= limit)
+    ]
+    kept = [each for each in (*images, *layers) if each not in gone and each not in loose]
+    for layer in sorted(loose, key=lambda layer: -len(layer.layers)):
+        if not any(each.rests_on(layer) for each in kept) and not _remove(api, layer.name):
+            kept.append(layer)
+    return Pruned(
+        removed=tuple(image.name for image in gone),
+        in_use=tuple(image.name for image in chosen if image not in gone),
+    )
+
+
+def remove_downloads(api: APIClient) -> None:
+    with contextlib.suppress(APIError):  # there are none, or an image is being made
+        api.remove_volume(DOWNLOADS_VOLUME)
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _stamp(name: str) -> Path:
+    return cache_folder() / "images-used" / name.replace(":", "-")
+
+
+def _stored(api: APIClient, repository: str) -> list[Stored]:
+    found = []
+    for summary in api.images(repository):
+        try:
+            details = api.inspect_image(summary["Id"])
+        except NotFound:
+            continue
+        # podman puts localhost/ before the name.
+        for name in (tag.removeprefix("localhost/") for tag in details.get("RepoTags") or ()):
+            if not name.startswith(f"{repository}:"):
+                continue
+            used, description = summary["Created"], None
+            with contextlib.suppress(OSError):
+                used = max(used, _stamp(name).stat().st_mtime)
+            with contextlib.suppress(UnfitEnvironment):
+                label = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
+                description = parse_description(label, place=name)
+            found.append(
+                Stored(
+                    name=name,
+                    id=details["Id"],
+                    size=details["Size"],
+                    last_used=used,
+                    layers=tuple(details["RootFS"]["Layers"]),
+                    description=description,
+                )
+            )
+    return sorted(found, key=lambda image: image.name)
+
+
+def _remove(api: APIClient, name: str) -> bool:
+    try:
+        api.remove_image(name)
+    except NotFound:
+        pass
+    except APIError as error:
+        if error.status_code != 409:
+            raise
+        return False
+    _stamp(name).unlink(missing_ok=True)
+    return True
