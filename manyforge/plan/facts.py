@@ -44,7 +44,7 @@ class Facts:
             {table.path for table in self._tables},
             {path for table in self._tables for path in table.include},
         )
-        self.is_inside = cache(self._is_inside)
+        self._is_inside = cache(self._resolves_inside)
         self.group_requirements = cache(self._group_requirements)
         self._requires_python = cache(lambda path: metadata.requires_python(tree / path))
         self._python_ranges: dict[str, str] = {}
@@ -78,9 +78,9 @@ class Facts:
         return f'the project requires Python "{wanted}"'
 
     def check_paths(self, stage: str, options: Options) -> None:
-        named = [("path", options.path), ("version-file", options.version_file)]
-        for key, path in (*named, *(("include", path) for path in options.include)):
-            if not self.is_inside(path):
+        # `include` may name a link that leads out: that is how to ask for a copy of its target.
+        for key, path in (("path", options.path), ("version-file", options.version_file)):
+            if not self._is_inside(path):
                 raise UsageError(
                     f'stage "{stage}": {key} "{path}" leads out of the project through a link',
                     next_step="move it into the project: a job gets a copy of the project alone",
@@ -102,7 +102,7 @@ class Facts:
     def version_file(self, stage: str, options: Options) -> str:
         """From the project's root, though it may be written from the stage's folder."""
         for path in (Path(options.version_file), Path(options.path, options.version_file)):
-            if os.path.isfile(self._tree / path) and self.is_inside(str(path)):  # noqa: PTH113
+            if os.path.isfile(self._tree / path) and self._is_inside(str(path)):  # noqa: PTH113
                 return path.as_posix()
         if options.before_all or options.before_build:
             return options.version_file
@@ -111,7 +111,7 @@ class Facts:
             next_step="name the file that holds __version__, from the project's root",
         )
 
-    def _is_inside(self, path: str) -> bool:
+    def _resolves_inside(self, path: str) -> bool:
         return Path(os.path.realpath(self._tree / path)).is_relative_to(self._tree.resolve())
 
     def _group_requirements(self, path: str, groups: tuple[str, ...]) -> tuple[str, ...]:

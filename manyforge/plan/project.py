@@ -55,7 +55,7 @@ def plan_settings(
     chosen = _with_needs(_matching(selection.only, wanted, drafts), jobs)
     ordered = [jobs[draft.id] for draft in drafts if draft.id in chosen]
     built = tuple(job for job in ordered if job.stage not in skipped)
-    narrowed = any(getattr(flags, axis) for axis in AXES)
+    narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
     said = (
         *remarks,
         *notices.discovery(stages, has_settings=bool(settings.model_fields_set)),

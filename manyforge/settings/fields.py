@@ -47,7 +47,7 @@ def as_list(value: object) -> list[Any]:
 
 def words(value: object) -> list[str]:
     """The values of a list, where one text may hold several, as in "8.0;9.0" or "3.9, 3.10"."""
-    joined = " ".join(map(text, as_list(value)))
+    joined = " ".join(re.sub(r" ?(=+) ?", r"\1", text(item)) for item in as_list(value))
     return re.findall(r"(?i)(?:(?:c?python|cuda) )?[^\s,;]+", joined)
 
 
@@ -238,7 +238,7 @@ Variables = Annotated[Texts, _words(variable_name)]
 Names = Annotated[Texts, _words(_name)]
 CheckNames = Annotated[Texts, _words(_check_name)]
 Sonames = Annotated[Texts, _words(str)]
-CudaLibraries = Annotated[Texts, _lines(_cuda_library)]
+CudaLibraries = Annotated[Texts, _words(_cuda_library)]
 Packages = Annotated[Texts, _lines(_package)]
 Requirements = Annotated[Texts, _lines(requirement)]
 Paths = Annotated[Texts, _lines(_inside_project)]

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from manyforge.errors import UsageError
+from manyforge.masking import Masker
 from manyforge.settings.model import Settings
 from manyforge.settings.toml import read_toml
 
@@ -82,7 +83,7 @@ def problems_of(error: ValidationError) -> list[str]:
         steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in found["loc"])
         place = "".join(steps).lstrip(".")
         message = "is missing" if found["type"] == "missing" else found["msg"]
-        message = message.removeprefix("Value error, ")
+        message = Masker().mask(message.removeprefix("Value error, "))
         problems.append(f"{place}: {message}" if place else message)
     return problems
 

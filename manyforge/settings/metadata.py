@@ -15,11 +15,9 @@ from manyforge.errors import UsageError
 from manyforge.settings.fields import as_list, requirement, suggestion
 from manyforge.settings.toml import read_toml, table_at
 
-BUILD_FILES = ("pyproject.toml", "setup.py")
-
 
 def is_project(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in BUILD_FILES)
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,9 @@ from pathlib import Path
 
 from manyforge.plan.headers import RUNTIME, library_of_header, library_of_target
 from manyforge.settings.layout import SIDE_FOLDERS, VENDOR_FOLDERS
-from manyforge.settings.metadata import BUILD_FILES
+from manyforge.source.git import GitError, checkout_around
+from manyforge.source.leftovers import is_leftover_folder
+from manyforge.source.members import parents_of
 
 MOST_BYTES_READ = 1 << 20
 
@@ -22,9 +23,6 @@ _CYTHON = (".pyx", ".pxd", ".pxi")
 _CMAKE = ("CMakeLists.txt", ".cmake")
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
 _READ = _CUDA + _CYTHON + _CMAKE + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
-_NOT_SOURCE_MARKS = frozenset(("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "CACHEDIR.TAG"))
-_NOT_SOURCE_NAMES = frozenset(("__pycache__", "node_modules", "site-packages"))
-_BUILD_OUTPUT = frozenset(("build", "_build", "_skbuild", "dist", "wheelhouse"))
 
 _INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,300})')
 _EXTERN = re.compile(rb"""cdef extern from ["']<?([^>"'\n]{1,300})""")
@@ -130,50 +128,46 @@ class Sources:
 
     @cached_property
     def _files(self) -> frozenset[str]:
-        ignored = _ignored_by_git(self._tree)
+        """Much as a job's copy will have them, but without fetching submodules."""
+        ignored, with_tracked = _ask_git(self._tree)
+
+        def counts(path: str, *, is_folder: bool) -> bool:
+            unwanted = path in ignored or (
+                is_folder
+                and path not in with_tracked
+                and is_leftover_folder(self._tree / path, self._tree)
+            )
+            return not unwanted or self._is_included(path)
+
         found = []
         for parent, folders, names in os.walk(self._tree):
             prefix = f"{parent}/".removeprefix(f"{self._tree}/")
-            if prefix and not _NOT_SOURCE_MARKS.isdisjoint(folders + names):
-                folders.clear()
-                continue
-            unwanted = _NOT_SOURCE_NAMES
-            if ignored is None and any(name in names for name in BUILD_FILES):
-                unwanted |= _BUILD_OUTPUT
-            folders[:] = [
-                name
-                for name in folders
-                if not name.startswith(".")
-                and self._counts(prefix + name, name in unwanted, ignored)
-            ]
+            shown = (name for name in folders if not name.startswith("."))
+            folders[:] = [name for name in shown if counts(prefix + name, is_folder=True)]
             paths = (prefix + name for name in names if name.endswith(_READ))
-            found += [path for path in paths if self._counts(path, False, ignored)]
+            found += [path for path in paths if counts(path, is_folder=False)]
         return frozenset(found)
 
-    def _counts(self, path: str, unwanted: bool, ignored: frozenset[str] | None) -> bool:
-        if not unwanted and path not in (ignored or ()):
-            return True
+    def _is_included(self, path: str) -> bool:
         return any(
             fnmatch(path, wanted) or wanted.startswith(f"{path}/") or path.startswith(f"{wanted}/")
             for wanted in self._include
         )
 
 
-def _ignored_by_git(tree: Path) -> frozenset[str] | None:
-    """None where git cannot say."""
-    listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+def _ask_git(tree: Path) -> tuple[set[str], set[str]]:
+    """What git ignores, and the folders in which it tracks something."""
+    git = checkout_around(tree)
+    if git is None:
+        return set(), set()
+    only_ignored = ("--others", "--ignored", "--exclude-standard", "--directory")
     try:
-        done = subprocess.run(
-            ["git", "-c", "core.fsmonitor=false", *listing],
-            cwd=tree,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    paths = frozenset(path.rstrip("/") for path in os.fsdecode(done.stdout).split("\0"))
-    return None if "." in paths else paths
+        ignored = git.records("ls-files", "-z", *only_ignored, cwd=tree)
+        tracked = git.records("ls-files", "-z", cwd=tree)
+    except GitError:
+        return set(), set()  # as in a folder that the repository around it ignores
+    folders = {path[: path.rfind("/") + 1] for path in tracked}
+    return {path.rstrip("/") for path in ignored}, {up for one in folders for up in parents_of(one)}
 
 
 def _read_uses(path: str) -> Uses:

@@ -20,6 +20,7 @@ _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _HINTS = (
     (r"[\u2018\u2019\u201c\u201d]", 'replace the curly quotes by straight ones (")'),
     (r"[\u00a0\u200b\u202f\ufeff]", "replace the invisible character there by a plain space"),
+    (r"^```", "delete the Markdown fences around the settings"),
     (r"\0", "save the file as UTF-8"),
     (r"=\s*(True|False|TRUE|FALSE)\s*$", "write true and false in lower case"),
     (r'"[^"]*\\[^"\\]', "put text that has backslashes in single quotes"),
