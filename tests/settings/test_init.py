@@ -1,0 +1,171 @@
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from manyforge.cli.app import make_app
+from manyforge.errors import UsageError
+from manyforge.plan.job import Selection
+from manyforge.plan.project import plan_project
+from manyforge.settings.cibuildwheel import carry_over
+from tests.helpers import write_files
+from tests.plan.projects import ARM, LAYERED, PLAIN, X86
+
+APP = make_app(("init",))
+
+
+def init(project, *flags):
+    return CliRunner().invoke(APP, ["init", str(project), *flags], catch_exceptions=False)
+
+
+def carried(root, table):
+    return carry_over(write_files(root, {"pyproject.toml": f"[tool.cibuildwheel]\n{table}"}))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        PLAIN | {"a.cu": "#include <cufft.h>"},
+        {"pyproject.toml": "[project]\nrequires-python = '>=3.11'"},
+        LAYERED,
+        LAYERED | {"lib/paddle/setup.py": "setup(python_requires='<3.11')"},
+        PLAIN | {'my "lib" é/jax/setup.py': ""},
+    ],
+)
+def test_the_written_settings_give_the_same_plan(tmp_path, files):
+    before = plan_project(write_files(tmp_path, files), Selection())
+    assert "manyforge.toml" in init(tmp_path).stdout
+    after = plan_project(tmp_path, Selection())
+    assert (after.jobs, after.left_out) == (before.jobs, before.left_out)
+
+
+@pytest.mark.parametrize("files", [PLAIN, LAYERED])
+def test_the_commented_suggestions_work_when_switched_on(tmp_path, files):
+    init(write_files(tmp_path, files))
+    file = tmp_path / "manyforge.toml"
+    lines = [line.lstrip("# ") if " = " in line else line for line in file.read_text().split("\n")]
+    file.write_text("\n".join(lines))
+    job = plan_project(tmp_path, Selection(platform=(X86,))).jobs[0]
+    assert (job.gpu_archs_promised, job.tests.requires) == (True, ("pytest",))
+
+
+@pytest.mark.parametrize("name", ["manyforge.toml", "pyproject.toml"])
+def test_settings_are_replaced_only_by_force(tmp_path, name):
+    mine = "[tool.manyforge]\ncuda = 'mine'"
+    write_files(tmp_path, PLAIN | {name: mine})
+    with pytest.raises(UsageError, match="already has settings"):
+        init(tmp_path)
+    init(tmp_path, "--ci", "github", "--force")
+    assert "manyforge plan" in (tmp_path / ".github/workflows/wheels.yml").read_text()
+    assert [path.read_text() for path in tmp_path.glob("*.toml")] == [mine]
+    init(tmp_path, "--force")
+    assert plan_project(tmp_path, Selection()).jobs[0].cuda == "12.8"
+
+
+def test_a_workflow_in_the_way_stops_everything(tmp_path):
+    write_files(tmp_path, PLAIN | {".github/workflows/wheels.yml": "mine"})
+    with pytest.raises(UsageError, match="exists already"):
+        init(tmp_path, "--ci", "github")
+    assert (tmp_path / ".github/workflows/wheels.yml").read_text() == "mine"
+    assert not (tmp_path / "manyforge.toml").exists()
+
+
+def test_a_folder_that_is_no_project_gets_no_settings(tmp_path):
+    with pytest.raises(UsageError, match=r"no pyproject\.toml or setup\.py"):
+        init(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_cibuildwheel_settings_reach_the_jobs(tmp_path):
+    pyproject = """
+        [project]
+        requires-python = ">=3.10"
+        [dependency-groups]
+        test = ["mock"]
+        [tool.cibuildwheel]
+        build = "cp3{9,10,11}-*"
+        skip = ["*-musllinux*"]
+        before-build = "not on Linux"
+        test-command = "pytest {package}/tests"
+        test-requires = "pytest 'numpy<2'"
+        test-extras = "a,b"
+        test-groups = ["test"]
+        config-settings = "flag=1 flag=2 cmake.define.A=ON"
+        before-test = "make data"
+        [tool.cibuildwheel.linux]
+        environment = 'CFLAGS="-O2 -g" PATH=$PATH:/opt/bin'
+        environment-pass = ["TOKEN"]
+        before-all = ["dnf install -y foo", "make deps"]
+        before-build = '''echo "it's"'''
+        repair-wheel-command = "auditwheel repair --exclude 'libA.so*' -w {dest_dir} {wheel}"
+        [tool.cibuildwheel.macos]
+        archs = "arm64"
+        [[tool.cibuildwheel.overrides]]
+        select = "cp311-*"
+        inherit.before-build = "append"
+        before-build = "echo late"
+        [[tool.cibuildwheel.overrides]]
+        select = "*-win*"
+        before-build = "not on Linux"
+    """
+    done = init(write_files(tmp_path, PLAIN | {"pyproject.toml": pyproject}))
+    job, late = plan_project(tmp_path, Selection()).jobs
+    assert (job.python, job.env, job.pass_env) == ("3.10", {"CFLAGS": "-O2 -g"}, ("TOKEN",))
+    assert (job.before_all, job.repair_exclude) == (("make deps",), ("libA.so*",))
+    assert (job.before_build, late.before_build[1:]) == (('echo "it\'s"',), ("echo late",))
+    assert job.config_settings == {"flag": ("1", "2"), "cmake.define.A": "ON"}
+    assert (job.tests.command, job.tests.extras) == ("pytest {project}/tests", ("a", "b"))
+    assert job.tests.requires == ("pytest", "numpy<2", "mock")
+    listed = [line.split(":")[0].strip() for line in done.stderr.splitlines()[1:]]
+    assert listed == ["macos", "before-test", "environment", "before-all"]
+    assert "#   environment: PATH" in (tmp_path / "manyforge.toml").read_text()
+
+
+def test_a_selection_becomes_axes_and_exclusions(tmp_path):
+    table = "build = 'cp31{3..4}*-many*'\nskip = 'cp314t-*aarch64'\narchs = ['auto', 'aarch64']"
+    assert carried(tmp_path, table).settings == {
+        "python": ["3.13", "3.14", "3.14t"],
+        "platform": [X86, ARM],
+        "exclude": [{"python": "3.14t", "platform": ARM}],
+    }
+    enabled = carried(tmp_path, table + "\nenable = ['cpython-freethreading']")
+    assert "3.13t" in enabled.settings["python"]
+
+
+def test_an_own_image_is_kept_with_its_package_manager(tmp_path):
+    table = "manylinux-x86_64-image = 'mine:1'\nbefore-all = 'dnf install -y foo'\narchs = 'all'"
+    settings = carried(tmp_path, table).settings
+    assert (settings["image"], settings["before-all"]) == ("mine:1", ["dnf install -y foo"])
+    assert settings["override"] == [{"when": {"platform": ARM}, "image": ""}]
+
+
+def test_test_sources_are_copied_before_the_test(tmp_path):
+    table = "test-command = 'pytest tests'\ntest-sources = ['tests']"
+    copy, command = carried(tmp_path, table).settings["test"]
+    assert ("cp -r --parents -- tests" in copy, command) == (True, "pytest tests")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "manylinux-x86_64-image = 'manylinux2014'",
+        "manylinux-x86_64-image = 'example/manylinux_2_34_x86_64'",
+        "repair-wheel-command = 'python repair.py {wheel}'",
+        "test-requires = '-r requirements.txt'",
+        "test-requires = ['./helper']",
+        "test-command = 'check {wheel}'",
+        "environment = 'A=$(date +%s)'",
+        "environment = 'A=\"open'",
+        "config-settings = true",
+        "archs = ['ppc64le']",
+        "build = 'pp*'",
+        '"odd\\nkey" = 1',
+    ],
+)
+def test_what_cannot_be_carried_over_is_listed(tmp_path, line):
+    (key,) = tomllib.loads(line)
+    result = carried(tmp_path, f"skip = '*musl*'\n{line}")
+    assert [note.split(":")[0] for note in result.left_behind] == [key]
+    assert result.settings.keys() <= {"python"}
+    init(tmp_path)
+    assert plan_project(tmp_path, Selection()).jobs
