@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 _LITERAL = (
-    rb'R"(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"'
+    rb'R"(?:(?<!\wR")|(?<=\b[uUL]R")|(?<=\bu8R"))(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"'
     rb'|"(?:\\.|[^"\\\n])*"'
-    rb"|'(?<![0-9A-Fa-f]')(?:\\.[^'\n]{0,9}|[^'\\\n])'"
+    rb"|'(?:(?<![0-9A-Fa-f]')|(?!\w))(?:\\.[^'\n]{0,9}|[^'\\\n])'"
 )
 _COMMENT_OR_LITERAL = re.compile(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
 _DIRECTIVE = re.compile(rb"#[ \t]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
-_HEADER_NAME = re.compile(rb'<([^<>\n"]{1,300})>|"([^"\n]{1,300})"')
+_HEADER_NAME = re.compile(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
 _MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
 _WORD = re.compile(rb"\w+")
 _STRUCTURE = re.compile(rb"\(\s*\*\s*\w+\s*\)|\w+|[{}();]")
@@ -36,12 +36,12 @@ def words(text: bytes) -> set[str]:
 
 def directives(text: bytes) -> bytes:
     """The lines that can name a header or a macro, less their `#`; perhaps a few more."""
-    return b"\n".join(_DIRECTIVE.findall(_spliced(text)))
+    lines = b"\n".join(_DIRECTIVE.findall(_spliced(text)))
+    return re.sub(rb"/\*.*?\*/", b" ", lines) if b"/*" in lines else lines
 
 
 def header_names(lines: bytes) -> set[str]:
-    found = {angled or quoted for angled, quoted in _HEADER_NAME.findall(lines)}
-    return {os.fsdecode(name) for name in found if b"\0" not in name}
+    return {angled or quoted for angled, quoted in _HEADER_NAME.findall(os.fsdecode(lines))}
 
 
 def macro_names(lines: bytes) -> set[str]:
@@ -95,8 +95,13 @@ def _opens_scope(statement: list[bytes], closed: frozenset[str]) -> bool:
 
 def can_be_pasted(name: str, pieces: set[str]) -> bool:
     """Whether `##` could make `name` of `pieces` and numbers."""
-    reached = [0]
-    for end in range(1, len(name) + 1):
-        if any(name[start:end] in pieces or name[start:end].isdigit() for start in reached):
-            reached.append(end)
-    return reached[-1] == len(name)
+    ends = range(1, len(name) + 1)
+    reached = {0}
+    for start in range(len(name)):
+        if start in reached:
+            reached.update(
+                end
+                for end in ends[start:]
+                if name[start:end] in pieces or name[start:end].isdigit()
+            )
+    return len(name) in reached

@@ -18,6 +18,9 @@ _PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
 _BINDING_NAMESPACES = frozenset({"pybind11", "nanobind"})
 _ALIAS = re.compile(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
 _TAG = re.compile(rb"\b(?:struct|union)\s+(_\w+)")
+# Python-side headers define these only for compilers that lack them.
+_BUILT_IN = re.compile(r"static_assert|__has_\w+")
+_DECLARED, _PYTHONS_OWN = "declared", "python"
 _PYTHON_SIDE = (Origin.PYTHON, Origin.BINDING)
 
 
@@ -88,7 +91,8 @@ def outline_of_python(
 ) -> dict[str, str] | None:
     """Each name that including the interpreter's headers brings, with a digest of its meaning.
 
-    The interpreter's own macros have the meaning "python", since they can rest on each other.
+    The interpreter's own macros are only marked as such: equal definitions can still differ
+    through the macros that they use.
     """
     options = [one for one in recipe.passes[-1] if one.name not in ("-include", "-imacros")]
     source = f"{recipe.scratch}/outline{os.path.splitext(recipe.source)[1]}"
@@ -102,10 +106,10 @@ def outline_of_python(
     for chain, text in ctext.stretches(done.stdout):
         own = origins.of(chain[-1]) is Origin.PYTHON
         for name, meaning in re.findall(rb"(?m)^#define (\w+)(.*)", text):
-            outline[name.decode()] = "python" if own else digest_bytes(meaning)[:8]
+            outline[name.decode()] = _PYTHONS_OWN if own else digest_bytes(meaning)[:8]
         code.append(re.sub(rb"(?m)^#.*", b"", text))
     declared = ctext.declared_names(ctext.bare_code(b"".join(code)), closed=frozenset())
-    return {**dict.fromkeys(declared, "declared"), **outline}
+    return {**dict.fromkeys(declared, _DECLARED), **outline}
 
 
 def examine(
@@ -119,50 +123,46 @@ def examine(
     digests, used = [], set()
     for preprocessed in passes:
         text, digest = _by_origin(preprocessed, origins)
-        if not text[Origin.PYTHON].strip() and not text[Origin.PROJECT].strip():
-            raise Bound("its preprocessed text has no line markers")
         digests.append(digest)
         used |= _used_words(text)
-    flags = [
-        value or name
-        for options in recipe.passes
-        for name, value in options
-        if name[:2] in ("-D", "-W")
-    ]
-    mentioned = ctext.words(ctext.bare_code(os.fsencode("\n".join(flags))))
-    lines: dict[Origin, list[bytes]] = {origin: [] for origin in Origin}
+    files: dict[Origin, list[bytes]] = {origin: [] for origin in Origin}
     for path, content in texts.items():
-        lines[origins.of(path)].append(ctext.directives(content))
-        if origins.of(path) is Origin.PROJECT:
-            mentioned |= ctext.words(ctext.bare_code(content))
-    joined = {origin: b"\n".join(some) for origin, some in lines.items()}
-    named = ctext.header_names(joined[Origin.PROJECT] + b"\n" + joined[Origin.BINDING])
+        files[origins.of(path)].append(content)
+    defines = [value or "" for one in recipe.passes for name, value in one if name == "-D"]
+    defines += [name for name, _ in recipe.passes[-1] if name.startswith("-Wp,")]
+    project = [*files[Origin.PROJECT], *(os.fsencode(f"#define {one}") for one in defines)]
+    python_side = map(ctext.bare_code, [*files[Origin.PYTHON], *files[Origin.BINDING]])
+    torch = re.sub(rb"(?m)^include.*", b"", b"\n".join(map(ctext.directives, files[Origin.TORCH])))
+    named = ctext.header_names(_directives(project))
     read = {os.path.basename(path) for path in texts if origins.of(path) is Origin.PYTHON}
-    headers = sorted(
-        one for one in named.intersection(found_in_python) if os.path.basename(one) in read
+    asked_for = (named | ctext.header_names(_directives(files[Origin.BINDING]))).intersection(
+        found_in_python
     )
+    headers = sorted(one for one in asked_for if os.path.basename(one) in read)
+    macros = ctext.macro_names(ctext.directives(b"\n".join(python_side)))
     return Freedom(
         text=sorted(digests),
         used=sorted(used),
-        mentioned=sorted(mentioned),
-        tested=sorted(
-            ctext.words(ctext.bare_code(re.sub(rb"(?m)^include.*", b"", joined[Origin.TORCH])))
-        ),
-        macros=sorted(ctext.macro_names(joined[Origin.PYTHON] + b"\n" + joined[Origin.BINDING])),
-        named=sorted(ctext.header_names(joined[Origin.PROJECT] + os.fsencode("\n".join(flags)))),
+        mentioned=sorted(ctext.words(b"\n".join(map(ctext.bare_code, project)))),
+        tested=sorted(ctext.words(torch)),
+        named=sorted(named),
+        macros=sorted(name for name in macros if not _BUILT_IN.fullmatch(name)),
         headers=headers,
         outline=outline_of_python(recipe, headers, origins),
     )
 
 
+def _directives(files: Iterable[bytes]) -> bytes:
+    return b"\n".join(ctext.directives(ctext.without_comments(one)) for one in files)
+
+
+def _declared_by_one(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
+    return {name for name in old.keys() ^ new.keys() if (old.get(name) or new[name]) == _DECLARED}
+
+
 def meets_new_declarations(freedom: Freedom, outline: Mapping[str, str]) -> bool:
     """Whether the project uses a name that only one of the interpreters' headers declares."""
-    old = freedom.outline or {}
-    return any(
-        (old.get(name) == "declared") != (outline.get(name) == "declared")
-        and (name in old) != (name in outline)
-        for name in freedom.used
-    )
+    return not _declared_by_one(freedom.outline or {}, outline).isdisjoint(freedom.used)
 
 
 def macro_in_reach(freedom: Freedom, outline: Mapping[str, str]) -> str | None:
@@ -172,15 +172,10 @@ def macro_in_reach(freedom: Freedom, outline: Mapping[str, str]) -> str | None:
     """
     old = freedom.outline or {}
     # Python defines some, such as INT_MAX, only for systems that do not.
-    same = {name for name, it in old.items() if it == outline.get(name) and it != "python"}
-    differing = ({*old, *outline} | set(freedom.macros)) - same
-    differing -= {
-        name
-        for name in differing - set(freedom.macros)
-        if {old.get(name), outline.get(name)} == {"declared", None}
-    }
+    same = {name for name, it in old.items() if it == outline.get(name) and it != _PYTHONS_OWN}
+    differing = ({*old, *outline} - _declared_by_one(old, outline) | {*freedom.macros}) - same
     pieces = set(freedom.mentioned)
-    direct = differing & (pieces | set(freedom.tested))
+    direct = differing & {*pieces, *freedom.tested}
     direct.update(filter(PYTHONS_NAME.match, pieces))
     if direct:
         return min(direct)

@@ -58,34 +58,39 @@ class Disk:
     def is_pythons(self, folder: str) -> bool:
         return (self.real_folder(folder) + "/").startswith(self._python)
 
-    def existing(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Which of `names`, or their precompiled forms, exist: (name, path)."""
-        top = self._listing(folder)
-        for name in names:
-            first, slash, _ = name.partition("/")
-            if slash and first not in top and first not in ("", ".", ".."):
-                continue
-            path = name if not first else f"{folder}/{name}"
-            parent, _, base = path.rpartition("/")
-            listing = self._listing(parent or "/")
-            if base in listing and os.path.isfile(path):
-                yield name, path
-            if base + ".gch" in listing:
-                yield name, path + ".gch"
+    def _existing(self, folder: str, names: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
+        """Which of the grouped `names`, or their precompiled forms, exist: (name, path)."""
+        top = {one.removesuffix(".gch") for one in self._listing(folder)} | {"", ".", ".."}
+        for first in sorted(top.intersection(names)):
+            for name in names[first]:
+                path = f"{folder}/{name}" if first else name
+                parent, _, base = path.rpartition("/")
+                listing = self._listing(parent or "/")
+                if base in listing and os.path.isfile(path):
+                    yield name, path
+                if base + ".gch" in listing:
+                    yield name, path + ".gch"
 
     def look_up(self, inputs: Inputs) -> tuple[list[tuple[str, str]], list[str]]:
         """What is found outside the interpreter's folder, and the names found inside it."""
+        everywhere = _by_first_part(inputs.names)
+        searches = [(folder, everywhere) for folder in inputs.folders]
+        searches += [(folder, _by_first_part(names)) for folder, names in inputs.beside.items()]
         outside, inside = [], set()
-        for folder, names in (
-            *((one, inputs.names) for one in inputs.folders),
-            *inputs.beside.items(),
-        ):
-            for name, path in self.existing(folder, names):
-                if self.is_pythons(os.path.dirname(path)) and not path.endswith(".gch"):
+        for folder, names in searches:
+            for name, path in self._existing(folder, names):
+                if self.is_pythons(path.rpartition("/")[0]) and not path.endswith(".gch"):
                     inside.add(name)
                 else:
                     outside.append((name, path))
         return outside, sorted(inside)
+
+
+def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(name.partition("/")[0], []).append(name)
+    return groups
 
 
 def _modified(path: str) -> int:
@@ -138,7 +143,7 @@ def _refuse_unrepeatable(text: bytes, lines: bytes) -> None:
             raise Uncacheable
 
 
-def _names_of_files(files: Iterable[str], folders: Iterable[str]) -> set[str]:
+def _names_of_files(files: Sequence[str], folders: Iterable[str]) -> set[str]:
     """The names under which `files` may have been included, for includes that a macro spells."""
     prefixes = {folder.rstrip("/") + "/" for folder in folders}
     names = {file for file in files if not file.startswith("/")}
@@ -201,16 +206,10 @@ def _read_unlisted(inputs: Inputs, found: Iterable[tuple[str, str]], disk: Disk)
 
     `#pragma once` skips a copy of a header that was read, for as long as it is a copy.
     """
-    sizes = {os.path.getsize(path) for path in inputs.files}
     digests = set(inputs.files.values())
-    real = {
-        f"{disk.real_folder(os.path.dirname(one))}/{os.path.basename(one)}" for one in inputs.files
+    unlisted = {path: name for name, path in found if path not in inputs.files}
+    return {
+        path: digest
+        for path, name in unlisted.items()
+        if (digest := disk.digest(path)) and (digest in digests or name in _GENERATED_INCLUDES)
     }
-    unlisted = {}
-    for name, path in found:
-        if f"{disk.real_folder(os.path.dirname(path))}/{os.path.basename(path)}" in real:
-            continue
-        copy = os.path.getsize(path) in sizes and disk.digest(path) in digests
-        if copy or name in _GENERATED_INCLUDES:
-            unlisted[path] = disk.digest(path) or ""
-    return unlisted

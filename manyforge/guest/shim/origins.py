@@ -37,10 +37,9 @@ class Origins:
         self._source = source
         self._python = python_include + "/"
         self._compilers = tuple(os.path.realpath(one) + "/" for one in compilers_folders)
-        self._toolkit = tuple(
-            os.path.realpath(f"{toolkit}/include") + "/" for _ in range(toolkit is not None)
-        )
+        self._toolkit = (os.path.realpath(f"{toolkit}/include") + "/",) if toolkit else ()
         self._real_folder: Callable[[str], str] = cache(os.path.realpath)
+        self._real: Callable[[str], str] = cache(self._resolve)
         self._by_place: Callable[[str], Origin] = cache(self._place)
         self._torch_bindings: set[str] | None = None
 
@@ -56,8 +55,9 @@ class Origins:
                 return Origin.BINDING
         return origin
 
-    def _real(self, path: str) -> str:
-        return f"{self._real_folder(os.path.dirname(path))}/{os.path.basename(path)}"
+    def _resolve(self, path: str) -> str:
+        folder, slash, name = path.rpartition("/")
+        return f"{self._real_folder(folder or slash)}/{name}"
 
     def _place(self, path: str) -> Origin:
         real = self._real(path)
@@ -90,7 +90,7 @@ class Origins:
         for path, text in self._texts.items():
             if self._by_place(path) is Origin.TORCH:
                 for name in header_names(directives(text)):
-                    for header in by_base.get(os.path.basename(name), ()):
+                    for header in by_base.get(name.rpartition("/")[2], ()):
                         if self._is_named(header, name):
                             includers.setdefault(header, set()).add(self._real(path))
         sides = (Origin.PYTHON, Origin.BINDING)

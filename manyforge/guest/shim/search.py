@@ -117,4 +117,5 @@ class Search:
         ours = ours._replace(interpreter=entry.interpreter)
         with suppress(OSError):
             store.write_entry(config.cache, ours, result.content)
+        result = result._replace(files=list(ours.inputs.files))
         return Hit(ours, result, f"the same text, although {doubt} is in reach")

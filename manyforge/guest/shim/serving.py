@@ -108,7 +108,7 @@ class Request:
                     self._note("passed through")
                 return result
         self._note("compiled", reason=reason, entry=entry.name)
-        return result
+        return result._replace(files=list(entry.inputs.files))
 
     def _used(self, hit: Hit) -> Result:
         outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
