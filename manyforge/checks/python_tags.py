@@ -35,7 +35,8 @@ def stable_abi(subject: Subject, _expected: Expected) -> Faults:
 
 def _stable_symbols() -> dict[str, int]:
     """Each symbol of the stable ABI, with the minor version that added it."""
-    import abi3info  # a large table, which few wheels need
+    # A large table, which few wheels need.
+    import abi3info  # type: ignore[import-untyped]
 
     functions = {symbol.name: one.added.minor for symbol, one in abi3info.FUNCTIONS.items()}
     return functions | {symbol.name: one.added.minor for symbol, one in abi3info.DATAS.items()}

@@ -110,7 +110,10 @@ def _segments(file: Window, order: str, wide: bool, at: int, count: int) -> tupl
     rows = table(file, order + ("LLQQ8xQ8xQ" if wide else "LLL4xL4xLL"), at, count, "a segment")
     if wide:
         return tuple(Segment(*row) for row in rows)
-    return tuple(Segment(type, flags, *place, align) for type, *place, flags, align in rows)
+    return tuple(
+        Segment(type, flags, offset, address, size, align)
+        for type, offset, address, size, flags, align in rows
+    )
 
 
 def _sections(file: Window, order: str, wide: bool, at: int, count: int) -> tuple[Section, ...]:

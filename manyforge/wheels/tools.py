@@ -22,9 +22,11 @@ def run_tool(
             f"{argv[0]} is needed to {doing}, and is not on PATH",
             next_step=f"pip install {argv[0]}",
         )
+    # What a build sets for its own interpreter is not meant for auditwheel's.
+    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
     done = subprocess.run(
         argv,
-        env={**os.environ, "PATH": path, **(env or {})},
+        env={**inherited, "PATH": path, **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

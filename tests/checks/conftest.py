@@ -1,0 +1,21 @@
+import pytest
+
+from manyforge.checks.expected import Expected
+from manyforge.checks.run import check_file
+from tests.wheels.making import make_wheel
+
+_OF_THE_WHEEL = ("name", "version", "tag", "requires")
+
+
+@pytest.fixture
+def found(tmp_path):
+    """Check a file, or a wheel of the given members, and give each finding as one line."""
+
+    def found(file, **settings):
+        wheel = {key: settings.pop(key) for key in _OF_THE_WHEEL if key in settings}
+        if isinstance(file, dict):
+            file = make_wheel(tmp_path, file, **wheel)
+        findings = check_file(file, Expected(**settings)).findings
+        return [f"{one.severity} {one.check} {one.path}: {one.message}" for one in findings]
+
+    return found

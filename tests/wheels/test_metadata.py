@@ -1,0 +1,78 @@
+import pytest
+
+from manyforge.errors import ForgeError, UsageError
+from manyforge.wheels.cuda_libraries import cuda_major_of, is_driver, is_framework, library_name
+from manyforge.wheels.headers import Headers
+from manyforge.wheels.labels import labelled
+from manyforge.wheels.policy import policy_of
+from manyforge.wheels.requirements import with_nvidia_packages, with_torch
+
+
+@pytest.mark.parametrize(
+    ("version", "label", "result"),
+    [
+        ("1.0", "CU124", "1.0+cu124"),
+        ("1.0+cu124", "cu124", "1.0+cu124"),
+        ("1.0+g1a2b", "pt25-cu124", "1.0+g1a2b.pt25.cu124"),
+        ("1.0+g1a2b.cu124.d2026", "cu124", "1.0+g1a2b.cu124.d2026"),
+        ("1.0+cu124", "cu12", "1.0+cu124.cu12"),
+        ("v1.0-RC1", "", "1.0rc1"),
+    ],
+)
+def test_a_label_is_applied_once_and_normalised(version, label, result):
+    assert labelled(version, label) == result
+
+
+def test_a_label_that_no_installer_accepts_is_refused():
+    with pytest.raises(UsageError, match='"cu 12/4"'):
+        labelled("1.0", "cu 12/4")
+
+
+def test_editing_a_header_leaves_every_other_byte():
+    before = b"License: a\r\n  \r\n  Version: b\r\nVersion: 1\r\nX: \xff\r\n\r\nVersion: 1\r\n"
+    after = before.replace(b"Version: 1\r\n", b"Version: 2\n", 1)
+    assert bytes(Headers.parse(before).with_values("Version", ["2"])) == after
+
+
+@pytest.mark.parametrize(
+    ("own", "stable", "result"),
+    [
+        ([], False, ["torch==2.5.*"]),
+        (
+            ["Torch[opt] >=2.5.1", "torchvision"],
+            False,
+            ["torchvision", "torch[opt]==2.5.*,>=2.5.1"],
+        ),
+        (['torch>=3; extra == "new"'], False, ['torch>=3; extra == "new"', "torch==2.5.*"]),
+        (["torch==2.5.1+cu124"], False, ["torch==2.5.*,==2.5.1+cu124"]),
+        (["torch<3"], True, ["torch<3,>=2.5"]),
+    ],
+)
+def test_the_torch_requirement_is_narrowed_to_the_build(own, stable, result):
+    assert list(with_torch(own, "2.5.1", stable_abi=stable)) == result
+
+
+def test_a_project_that_rules_out_the_jobs_torch_fails():
+    with pytest.raises(ForgeError, match=r'"torch<2.5".* 2.5.1'):
+        with_torch(["torch<2.5"], "2.5.1", stable_abi=False)
+
+
+def test_a_projects_own_requirement_on_a_cuda_library_stands():
+    own = ["nvidia_cublas_cu12==12.4.5.8"]
+    sonames = ["libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11"]
+    assert with_nvidia_packages(own, sonames, "12.4") == (*own, "nvidia-cufft-cu12>=11,<12")
+
+
+def test_libraries_are_known_under_any_version_and_hashed_name():
+    assert library_name("libcublasLt-0a1b2c3d.so.14.1") == "cublas"
+    assert is_driver("libcuda-0a1b2c3d.so.550.54") and is_driver("libnvidia-ml.so.1")
+    assert is_framework("libtorch_cuda-0a1b2c3d.so")
+    assert not (is_driver("libcudart.so.12") or is_framework("libtorchaudio.so"))
+    assert [cuda_major_of(one) for one in ("libcudart.so.11.0", "libcufft.so.11")] == [11, None]
+
+
+def test_a_glibc_version_without_a_policy_of_its_own_is_still_the_ceiling():
+    policy = policy_of("manylinux_2_25_aarch64")
+    assert policy.allows_version("GLIBC_2.25")
+    assert not policy.allows_version("GLIBC_2.26")
+    assert policy_of("linux_x86_64") is None
