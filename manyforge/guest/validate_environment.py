@@ -67,7 +67,7 @@ def _holding(folder: Path, flags: int = 0) -> Iterator[None]:
 
 def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[str, str]:
     """Variables rather than arguments, as a URL may hold a password."""
-    variables = {}
+    variables: dict[str, str] = {}
     if index_url:
         variables |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"), index_url)
         variables |= {"PIP_EXTRA_INDEX_URL": "", "UV_EXTRA_INDEX_URL": ""}

@@ -53,12 +53,23 @@ def first_error(outcome: Outcome) -> str:
     return f"exit status {outcome.status}" + (f": {last}" if last else "")
 
 
+def _fatal_error(outcome: Outcome) -> str:
+    """The exception that ended a process is the last one."""
+    *_, last_traceback = outcome.output.split("Traceback (most recent call last):")
+    return first_error(Outcome(outcome.status, last_traceback))
+
+
+def framework_error(outcome: Outcome) -> str:
+    if library := missing_library(outcome):
+        setting = "cuda-libs" if library_name(library) else "test-packages"
+        return f"{library} was not found; add its package to `{setting}`"
+    return f"{_fatal_error(outcome)}; require a version of it that works on this Python"
+
+
 def load_error(outcome: Outcome, order: Order) -> str:
-    """Why an import or a dlopen failed. The exception that ended the process is the last one."""
     if library := missing_library(outcome):
         return f"{library} was not found; {_library_advice(library, order)}"
-    *_, last_traceback = outcome.output.split("Traceback (most recent call last):")
-    error = first_error(Outcome(outcome.status, last_traceback))
+    error = _fatal_error(outcome)
     if module := _MISSING_MODULE.search(error):
         return f"{error}; put {module[1]} into the wheel, or declare the requirement that has it"
     if "undefined symbol" in error:

@@ -79,6 +79,8 @@ class Attempt:
         outcome = self._probe(
             "imports", frameworks=self.order.frameworks, modules=modules, on_gpu=self._has_gpu
         )
+        if not outcome.ok:
+            self._rule_out_frameworks()
         self._loaded(f"cannot import {', '.join(modules or self.order.frameworks)}", outcome)
         self._confirm_origins(outcome.answer["origins"])
         self._note_versions(outcome.answer["versions"])
@@ -138,6 +140,15 @@ class Attempt:
             reason = f"{missing} comes with the NVIDIA driver, which is not here"
             raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
         raise Stop(f"{what}: {reasons.load_error(outcome, self.order)}")
+
+    def _rule_out_frameworks(self) -> None:
+        names = self.order.frameworks
+        outcome = self._probe("imports", frameworks=names, modules=[], on_gpu=False)
+        if not outcome.ok and not is_driver(reasons.missing_library(outcome) or ""):
+            print(outcome.output, end="")
+            raise Stop(
+                f"{', '.join(names)} itself cannot be imported: {reasons.framework_error(outcome)}"
+            )
 
     def _variables(self, settings: Mapping[str, str]) -> dict[str, str]:
         own_libraries = self.order.machine_has_libraries and not self.order.isolated

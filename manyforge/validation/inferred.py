@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from manyforge.plan.job import CPU, USUAL_PYTHONS, CudaRuntime, Job
+from manyforge.validation.frameworks import FRAMEWORKS
 from manyforge.validation.wheel import Wheel, outside_libraries
 from manyforge.wheels.cuda_libraries import LIBRARIES, cuda_major_of, framework_of, library_name
 from manyforge.wheels.policy import processor_of
@@ -14,7 +15,6 @@ from manyforge.wheels.policy import processor_of
 _CUDA_OF_MAJOR = {11: "11.8", 12: "12.8", 13: "13.0"}
 _USUAL_MAJOR = 12
 _OWN_ARCH = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
-_FRAMEWORK_PACKAGES = {"torch": "torch", "jax": "jax", "paddle": "paddlepaddle-gpu"}
 
 
 def label_of(wheel: Wheel) -> str:
@@ -42,7 +42,7 @@ def inferred_job(wheel: Wheel, beside: Sequence[Wheel]) -> Job:
         cuda=cuda,
         cuda_runtime=_runtime(wheel, outside),
         frameworks=frameworks,
-        requires=tuple(_FRAMEWORK_PACKAGES[name] for name in frameworks),
+        requires=tuple(FRAMEWORKS[name].distributions[0] for name in frameworks),
     )
     return with_cuda(job, cuda)
 

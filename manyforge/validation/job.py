@@ -3,12 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
-
-from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.guest.validate_order import Order, Setup
@@ -18,17 +16,12 @@ from manyforge.plan.job import CPU, Job
 from manyforge.plan.placeholders import fill
 from manyforge.results import Trial
 from manyforge.sandbox.protocol import Engine, Log, Sandbox
+from manyforge.validation.frameworks import system_packages, undeclared_requirements
 from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
 from manyforge.validation.surroundings import Surroundings, secrets_in
-from manyforge.validation.wheel import Wheel, open_wheels, parse_requirements
+from manyforge.validation.wheel import Wheel, open_wheels
 
 GpuUse = Literal["auto", "require", "off"]
-
-_FRAMEWORK_PACKAGES = {
-    "torch": {"torch"},
-    "jax": {"jax", "jaxlib"},
-    "paddle": {"paddlepaddle", "paddlepaddle-gpu"},
-}
 
 
 def runtime_specs(job: Job, needed_jobs: Sequence[Job]) -> tuple[ImageSpec, ...]:
@@ -106,11 +99,12 @@ class _Validation:
 
     def run(self) -> list[Trial]:
         spec = self.runtime.spec
-        if spec.packages and self.runtime.unexplained and self.engine.isolated:
+        if self.job.tests.packages and self.runtime.unexplained and self.engine.isolated:
             # A package that only the tests ask for must not supply what the wheel lacks.
             tests = replace(self.job.tests, command=None, with_sets=())
             bare = replace(self, job=replace(self.job, tests=tests))
-            trials = bare._run_in(replace(spec, packages=()))
+            kept = system_packages(self.job, [*self.wheels, *self.needed])
+            trials = bare._run_in(replace(spec, packages=tuple(sorted(kept))))
             if any(trial.status == "failed" for trial in trials):
                 return trials
         return self._run_in(spec)
@@ -210,7 +204,7 @@ class _Validation:
             wheel=str(_place_of(wheel, sandbox)),
             needed=[str(_place_of(other, sandbox)) for other in needed.values()],
             has_requirements=any(one.requirements for one in together),
-            undeclared=list(_undeclared_frameworks(self.job, together)),
+            undeclared=list(undeclared_requirements(self.job, together)),
             modules=wheel.modules(),
             libraries=wheel.libraries(),
             own_names=sorted({name for one in together for name in one.top_level()}),
@@ -233,18 +227,6 @@ class _Validation:
 
 def _place_of(wheel: Wheel, sandbox: Sandbox) -> PurePosixPath:
     return sandbox.work / "wheels" / wheel.path.name
-
-
-def _undeclared_frameworks(job: Job, wheels: Sequence[Wheel]) -> Iterator[str]:
-    """A binding often leaves its framework to the user, who has the one that it was built with."""
-    declared = {name for wheel in wheels for name in wheel.required_names}
-    for framework in job.frameworks:
-        names = _FRAMEWORK_PACKAGES.get(framework, {framework})
-        stage = [r for r in parse_requirements(job.requires) if canonicalize_name(r.name) in names]
-        if not names & declared:
-            yield from map(str, stage)
-        if framework == "paddle" and (stage or names & declared):
-            yield "setuptools"  # Paddle imports it without declaring it
 
 
 def _own_packages() -> dict[str, list[str]]:

@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 
 from manyforge.images.spec import ImageSpec, with_usual_pythons
 from manyforge.plan.job import Job
+from manyforge.validation.frameworks import system_packages
 from manyforge.validation.wheel import Wheel, outside_libraries
 from manyforge.wheels.cuda_libraries import is_driver, is_framework, library_name
 from manyforge.wheels.policy import policy_of
@@ -47,7 +48,9 @@ def runtime_of(stages: Sequence[tuple[Job, Sequence[Wheel]]]) -> Runtime:
                 allowed.add(soname)
             else:
                 (excluded if is_excluded else unexplained).add(soname)
-    spec = _spec(job, [stage for stage, _ in stages[1:]], cuda | allowed | (driver - {_DRIVER}))
+    spec = _spec(
+        job, [stage for stage, _ in stages[1:]], everyone, cuda | allowed | (driver - {_DRIVER})
+    )
     linked = set(map(library_name, cuda))
     opened = (name for name in spec.cuda_libs if name.partition("=")[0] not in linked)
     return Runtime(
@@ -62,14 +65,16 @@ def runtime_of(stages: Sequence[tuple[Job, Sequence[Wheel]]]) -> Runtime:
 def expected_spec(job: Job, needed: Sequence[Job]) -> ImageSpec:
     """Before there is a wheel: most link the CUDA runtime and some of their `cuda-libs`."""
     majors = {stage.cuda.partition(".")[0] for stage in _on_system_cuda([job, *needed])}
-    return _spec(job, needed, (f"libcudart.so.{major}" for major in majors - {"11"}))
+    return _spec(job, needed, (), (f"libcudart.so.{major}" for major in majors - {"11"}))
 
 
 def _on_system_cuda(stages: Iterable[Job]) -> list[Job]:
     return [stage for stage in stages if stage.toolkit and stage.cuda_runtime == "system"]
 
 
-def _spec(job: Job, needed: Sequence[Job], libraries: Iterable[str]) -> ImageSpec:
+def _spec(
+    job: Job, needed: Sequence[Job], wheels: Sequence[Wheel], libraries: Iterable[str]
+) -> ImageSpec:
     stages = [job, *needed]
     named = {library for stage in _on_system_cuda(stages) for library in stage.cuda_libs}
     return ImageSpec(
@@ -80,6 +85,6 @@ def _spec(job: Job, needed: Sequence[Job], libraries: Iterable[str]) -> ImageSpe
         cuda_libs=tuple(
             sorted(n for n in named if not n.partition("=")[0].endswith(_HEADERS_ONLY))
         ),
-        packages=tuple(sorted(job.tests.packages)),
+        packages=tuple(sorted({*job.tests.packages, *system_packages(job, wheels)})),
         libraries=tuple(sorted(libraries)),
     )

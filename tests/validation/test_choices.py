@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from manyforge.cli.app import make_app
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.sandbox.local import LocalEngine
+from manyforge.validation.frameworks import undeclared_requirements
 from manyforge.validation.inferred import inferred_job
 from manyforge.validation.job import runtime_specs, validate_job
 from manyforge.validation.runtime import runtime_of
@@ -71,6 +72,17 @@ def test_the_image_made_ahead_is_the_one_that_a_usual_wheel_needs(tmp_path):
     made = open_wheel(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
     assert runtime_specs(make_job(), []) == (runtime_of([(make_job(), [made])]).spec,)
     assert runtime_specs(make_job(build="sdist"), []) == ()
+
+
+def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
+    job, made = make_job(frameworks=("paddle",)), [open_wheel(wheel(tmp_path))]
+    assert (runtime_of([(job, made)]).spec.packages, [*undeclared_requirements(job, made)]) == (
+        (),
+        [],
+    )
+    made = [open_wheel(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
+    assert runtime_of([(job, made)]).spec.packages == ("libgomp",)
+    assert list(undeclared_requirements(job, made)) == ["setuptools"]
 
 
 def test_a_required_gpu_fails_where_there_is_none(tmp_path, monkeypatch):

@@ -205,6 +205,8 @@ def test_an_undeclared_framework_comes_from_the_stages_requires(locally, offline
     [trial] = locally(made, frameworks=("jax",), requires=("jax==0.4", "build-only"))
     assert (trial.status, trial.ran) == ("passed", ("import jax, demo",))
     assert locally(made, frameworks=("jax",))[0].ran == ("import demo",)
+    [trial] = locally(made, frameworks=("jax",), requires=("jax",))
+    assert trial.reason.startswith("jax itself cannot be imported: ValueError")
 
 
 @both_installers
@@ -280,7 +282,7 @@ def driver(folder, monkeypatch, *, error=0, cuda=12040):
         int cuDeviceGet(int *device, int n) {{ return *device = 0; }}
         int cuDeviceGetName(char *name, int size, int device) {{ *name = 'G'; return 0; }}
         int cuDriverGetVersion(int *version) {{ *version = {cuda}; return 0; }}
-        int cuDeviceGetAttribute(int *value, int n, int device) {{ *value = 9 * (n == 75); return 0; }}
+        int cuDeviceGetAttribute(int *to, int n, int device) {{ *to = 9 * (n == 75); return 0; }}
     """
     (folder / "libcuda.so.1").write_bytes(library("libcuda.so.1", code=code))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
