@@ -31,6 +31,7 @@ _NEEDS_TORCH = "the build needs torch: set `torch` to the versions to build for"
 
 def cure_for(lines: Sequence[str], job: Job) -> str | None:
     """What to change, if `lines`, which hold one error, show a failure that is known."""
+    lines = [line for line in lines if not line.lstrip().startswith("-- ")]  # CMake's probes
     # CMake and uv wrap their messages, so a phrase may span lines.
     texts = [*lines, " ".join(" ".join(lines).split())]
     for pattern, cure in _CURES:
@@ -220,7 +221,7 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     ),
     (r"No solution found|Could not find a version that|ERROR: Cannot install ", _resolution),
     (
-        r"([^\s:]+): [Cc]ommand not found|: \d+: ([^\s:]+): not found"
+        r"(?<![^\s:])([^\s:]+): [Cc]ommand not found|: \d+: ([^\s:]+): not found"
         r"|(Ninja) is required|No such file or directory: '(cmake|ninja|nvcc|meson|swig)'"
         r"|Program '([^']+)' not found",
         _program,

@@ -17,10 +17,10 @@ class Kind:
     before: int  # lines of context
     after: int
     indented: bool = False  # the message goes on for as long as lines are indented or blank
-    leads_up: bool = False  # of the lines before, only a compiler's own context is kept
+    compiler: bool = False  # of the lines around it, only the compiler's own are kept
 
 
-_COMPILER = Kind(Weight.CERTAIN, before=4, after=4, leads_up=True)
+_COMPILER = Kind(Weight.CERTAIN, before=4, after=6, compiler=True)
 _CMAKE = Kind(Weight.CERTAIN, before=0, after=14, indented=True)
 _TOOL = Kind(Weight.CERTAIN, before=2, after=4)
 _INSTALLER = Kind(Weight.CERTAIN, before=3, after=8)
@@ -64,6 +64,8 @@ _KINDS = (
 )
 _ERRORS = tuple((kind, re.compile(pattern)) for kind, pattern in _KINDS)
 
+_ERROR_WORD = re.compile(r"rror\b(?<!-Werror)(?![./_-])")
+_QUOTED_SOURCE = re.compile(r"\d* *\| ")
 # What only repeats that something further up failed.
 _CONSEQUENCE = re.compile(
     r"CalledProcessError|returned (non-zero exit status|\d+ exit status)|Error compiling objects"
@@ -78,44 +80,50 @@ _PROBE = re.compile(
 )
 
 
-def may_matter(line: str) -> bool:
-    """A quick test that nearly all of a log fails, and no error does."""
-    return (
-        "rror" in line
-        or "ERROR" in line
-        or "fatal" in line
-        or "not" in line
-        or "No " in line
-        or "illed" in line
-        or "memory" in line
-        or "ined ref" in line
-        or "ple def" in line
-        or "ld: " in line
-        or "d to " in line
-        or "code" in line
-        or "denied" in line
-        or "quota" in line
-        or "unbound" in line
-        or "curl:" in line
-    )
-
-
 def kind_of(line: str, previous: str) -> Kind | None:
+    if not _may_matter(line):
+        return None
     text = line.strip()
-    if ": warning" in text or ": note: " in text or re.match(r"\d* *\| ", text):
-        return None  # quoted source code may say anything
+    if ": warning" in text or ": note: " in text or _QUOTED_SOURCE.match(text):
+        return None
     if OUT_OF_MEMORY.search(text) or DISK_FULL.search(text):
         return _TOOL
     kind = next((kind for kind, pattern in _ERRORS if pattern.match(text)), None)
     if kind is None or is_consequence(text):
         return None
     if kind is _COMPILER and _is_probe(text, previous):
-        return Kind(Weight.CONSEQUENCE, kind.before, kind.after)
+        return None
     return kind
 
 
 def is_consequence(line: str) -> bool:
     return _CONSEQUENCE.search(line) is not None
+
+
+def _may_matter(line: str) -> bool:
+    """A test that every error passes and little else does, many times quicker than a pattern."""
+    return (
+        ("rror" in line and _ERROR_WORD.search(line) is not None)
+        or "ERROR" in line
+        or "fatal" in line
+        or "not found" in line
+        or "No s" in line
+        or "No rule" in line
+        or "Killed" in line
+        or "memory" in line
+        or "signal 9" in line
+        or "code=137" in line
+        or "with exit" in line
+        or "undefined ref" in line
+        or "multiple def" in line
+        or "truncated" in line
+        or "ld: " in line
+        or "Failed to " in line
+        or "denied" in line
+        or "quota" in line
+        or "unbound" in line
+        or "curl:" in line
+    )
 
 
 def _is_probe(text: str, previous: str) -> bool:

@@ -15,6 +15,7 @@ TAIL_LINES = 20
 _KEPT_WIDTH = 2000
 _SHOWN_WIDTH = 400
 _LONGEST_MESSAGE = 200  # lines searched for a cure; CMake quotes whole compiler runs
+_SURVIVED_AFTER = 300  # lines: a build that goes on for so long did not end at a likely error
 _TRACEBACK_LINES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause")
@@ -23,6 +24,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\x07\x1b]*(\x07|\x1b\\)"
 _LEADS_UP = re.compile(
     r"In file included from|^\s+from |: (In|in|At) |required (from|by)|inlined from|^FAILED: "
 )
+_FOLLOWS_ON = re.compile(r"^\s|^$|: note: |\berror *: |undefined reference|first defined here")
 
 
 @dataclass
@@ -45,6 +47,7 @@ class LogReader:
         self._reading = False  # the error's message has not ended yet
         self._traceback_indent: int | None = None
         self._chained = False
+        self._lines_since_error = 0
 
     def feed(self, line: str) -> None:
         if len(line) > _KEPT_WIDTH:
@@ -57,10 +60,11 @@ class LogReader:
             if _TRACEBACK in line:
                 self._traceback_indent = _indent(line)
                 self._chained = any(map(_CHAINED.search, list(self._tail)[-2:]))
-            elif errors.may_matter(line):
-                self._consider(line)
             elif line.startswith("Successfully built "):
                 self._error = None  # the build ended well, so its errors were survived
+            elif not self._settled:
+                self._consider(line)
+        self._lines_since_error = 0 if self._reading else self._lines_since_error + 1
         self._tail.append(line)
 
     @property
@@ -74,21 +78,24 @@ class LogReader:
         cure = cure_for(lines, self._job)
         return Failure(cause=cause, next_step=cure or next_step, excerpt=excerpt)
 
+    @property
+    def _settled(self) -> bool:
+        return self._error is not None and self._error.kind.weight is Weight.CERTAIN
+
     def _evidence(self) -> tuple[list[str], list[str]]:
         """The lines that tell what went wrong, and those of them to show."""
         error = self._error
-        if error and error.kind.weight > Weight.CONSEQUENCE:
+        recent = self._lines_since_error <= _SURVIVED_AFTER
+        if error and (self._settled or (recent and error.kind.weight is Weight.LIKELY)):
             return error.lines, error.lines[: error.shown] + error.quoted
         return list(self._tail), list(self._tail)
 
     def _consider(self, line: str) -> None:
-        if self._error and self._error.kind.weight is Weight.CERTAIN:
-            return
         kind = errors.kind_of(line, self._tail[-1] if self._tail else "")
         if kind is None or not self._gives_way_to(kind.weight):
             return
         before = list(self._tail)[-kind.before :] if kind.before else []
-        if kind.leads_up:
+        if kind.compiler:
             before = [each for each in before if _LEADS_UP.search(each)]
         self._error = _Error(kind, [*before, line], len(before) + 1 + kind.after, _indent(line))
         self._reading = True
@@ -99,6 +106,7 @@ class LogReader:
         assert error
         longest = _LONGEST_MESSAGE if error.kind.indented else error.shown
         ended = error.kind.indented and line.strip() and _indent(line) <= error.indent
+        ended = ended or (error.kind.compiler and not _FOLLOWS_ON.search(line))
         if ended or len(error.lines) >= longest or _TRACEBACK in line:
             self._reading = False
             return False
@@ -133,8 +141,7 @@ class LogReader:
         self._reading = True
 
     def _gives_way_to(self, weight: Weight) -> bool:
-        held = self._error.kind.weight if self._error else Weight.CONSEQUENCE
-        return held is not Weight.CERTAIN and weight >= held
+        return self._error is None or (not self._settled and weight >= self._error.kind.weight)
 
 
 def _indent(line: str) -> int:

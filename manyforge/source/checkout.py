@@ -20,9 +20,9 @@ from manyforge.source.git import (
 )
 from manyforge.source.history import GITLINK, read_index
 
-# How the user's repository reaches servers, and how it writes files.
+# How the user's repository reaches servers, and where a partial clone gets the rest.
 _ACCESS = r"^(url\.|http\.|credential\.|protocol\.|core\.(sshcommand|gitproxy)$)"
-_CHECKOUT = r"^(remote\..*\.(url|promisor|partialclonefilter)|lfs\.url|core\.(autocrlf|eol))$"
+_REMOTES = r"^(remote\..*\.(url|promisor|partialclonefilter)|lfs\.url)$"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ def check_out(
     origin: Git, commit: str, target: Path, *, within: str = ".", url: str | None = None
 ) -> None:
     """Check `commit` out at `target`, with the submodules that lie in the folder `within`."""
-    inherited = origin.config(f"{_ACCESS}|{_CHECKOUT}", "--local", "--includes")
+    inherited = origin.config(f"{_ACCESS}|{_REMOTES}", "--local", "--includes")
     git = new_repository(target, origin.object_format, origin.settings + inherited)
     _borrow_history(origin, git)
     git.run("checkout", "--quiet", "--detach", commit)

@@ -123,7 +123,8 @@ class Git:
 
 def open_repository(git_dir: Path, top: Path) -> Git | None:
     """The repository at `git_dir`, if there is one and a git program to read it."""
-    if not os.path.exists(git_dir) or not shutil.which("git"):  # noqa: PTH110 (never raises)
+    # Unlike pathlib's, these tests never raise.
+    if not (os.path.exists(git_dir) and os.path.isdir(top) and shutil.which("git")):  # noqa: PTH110, PTH112
         return None
     real = Git(git_dir, top).ask("rev-parse", "--absolute-git-dir")
     if real is None:

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from manyforge.source.history import GITLINK, Entry, Repository
-from manyforge.source.members import FOLDER, Member, file_member, written_member
+from manyforge.source.members import FILE, FOLDER, Member, file_member, written_member
 from manyforge.source.objects import empty_object, write_pack
 
 _ASSUME_UNCHANGED = 0x8000
@@ -71,19 +71,27 @@ def _commit_contents(repository: Repository) -> tuple[dict[str, str], dict[str, 
         *("rev-list", "--objects", "--no-object-names", "--filter=tree:0", "--stdin"),
         feed="".join(f"{name}\n" for name in (commit, *refs.values())),
     ).split()
-    tree = root = git.run("rev-parse", f"{commit}^{{tree}}").strip()
-    if repository.inner:
-        # git then reads the folder as the commit's whole tree, and the commit keeps its name.
-        found = git.ask("rev-parse", "--verify", "--quiet", f"{commit}:{repository.inner}")
-        tree = refs[f"refs/replace/{root}"] = found or empty_object(git, "tree")
-    objects += [root, tree]
+    # `git show --no-patch`, which versioneer runs, compares the commit's trees with its parents'.
+    listings = []
+    for each in (commit, *git.run("rev-parse", f"{commit}^@").split()):
+        tree = root = git.run("rev-list", "-1", "--format=%T", each, "--").split()[-1]
+        if repository.inner:
+            # git then reads the folder as the commit's whole tree, and the commit keeps its name.
+            found = git.ask("rev-parse", "--verify", "--quiet", f"{root}:{repository.inner}")
+            tree = refs[f"refs/replace/{root}"] = found or empty_object(git, "tree")
+        objects += [root, tree]
+        command = ("ls-tree", "-r", "-t", "-z", "--full-tree")
+        if each == commit:
+            listings.append(git.run(*command, tree))
+        else:  # trees alone, which a partial clone may lack
+            listings.append(git.ask(*command, "-d", tree) or "")
     committed = {}
-    for record in git.records("ls-tree", "-r", "-t", "-z", "--full-tree", tree):
+    for record in "".join(listings).split("\0")[:-1]:
         details, _, path = record.partition("\t")
         mode, kind, object_id = details.split()
         if kind != "commit":
             objects.append(object_id)
-        if kind != "tree":
+        if kind == "blob":
             committed[path] = Entry(int(mode, 8), object_id)
     return refs, committed, objects
 
@@ -95,9 +103,7 @@ def _entry(
     tracked = repository.tracked[path]
     if tracked.mode == GITLINK:
         return Entry(GITLINK, heads.get(f"{repository.prefix}{path}/") or tracked.id)
-    if committed and committed.mode != GITLINK:
-        return committed
-    return Entry(0o100644, empty_object(repository.git, "blob"))
+    return committed or Entry(FILE, empty_object(repository.git, "blob"))
 
 
 def _index(
@@ -136,6 +142,8 @@ def _config(repository: Repository, heads: Mapping[str, str | None]) -> str:
         f"repositoryformatversion = {int(object_format != 'sha1')}",
         "checkStat = minimal",
         "trustctime = false",
+        "[diff]",
+        "renames = false",  # finding them takes the files of older commits
         "[gc]",
         "auto = 0",
     ]

@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 
 from manyforge.source.collect import Collector
-from manyforge.source.git import Git
+from manyforge.source.git import Git, checkout_around
 from manyforge.source.history import read_index, read_untracked
 from manyforge.source.members import LINK, Member, parents_of
 
@@ -31,10 +31,11 @@ def _settle(
         if _stays_inside(name.removeprefix(prefix), link.content):
             continue
         real = Path(os.path.realpath(link.origin if isinstance(link.origin, str) else ""))
+        holder = _holder(git, real) if git else None
         if real.is_relative_to(project):
             target = os.path.relpath(real, (project / name).parent)
             collector.members[name] = link._replace(content=target)
-        elif not (git and _holds(git, real)) or any(f.is_relative_to(real) for f in within):
+        elif holder is None or any(folder.is_relative_to(real) for folder in within):
             warnings.append(
                 f"the link '{name}' points out of the project, to '{link.content}', and the build "
                 f"gets only the link; to copy what it points to, add '{name}' to `include`"
@@ -42,7 +43,7 @@ def _settle(
         elif real.is_dir():
             del collector.members[name]
             count = len(collector.repositories)
-            collector.add_folder(real, f"{name}/", git)
+            collector.add_folder(real, f"{name}/", holder)
             del collector.repositories[count:]  # a copy is plain files
             warnings += _settle(collector, project, git, f"{name}/", (*within, real))
         else:
@@ -55,13 +56,15 @@ def _stays_inside(name: str, target: str) -> bool:
     return not f"{place}/".startswith(("/", "../"))
 
 
-def _holds(git: Git, path: Path) -> bool:
-    """Whether git tracks or would track that file, or a file in that folder."""
+def _holder(git: Git, path: Path) -> Git | None:
+    """`git` or a submodule of it, if it tracks or would track that file or one in that folder."""
     if not path.is_relative_to(git.top) or ".git" in path.parts or not path.exists():
-        return False
+        return None
     folder = path if path.is_dir() else path.parent
-    files = {*read_index(git, folder), *read_untracked(git, folder)}
-    return bool(files) if path.is_dir() else path.name in files
+    holder = checkout_around(folder) or git
+    # In a submodule that was never fetched, git lists the folder itself.
+    files = {*read_index(holder, folder), *read_untracked(holder, folder)} - {"./"}
+    return holder if (files if path.is_dir() else path.name in files) else None
 
 
 def _drop_what_lies_behind_links(members: dict[str, Member]) -> None:

@@ -94,7 +94,7 @@ class _HashingReader:
         self._stream, self._path = stream, path
         self.digest = hashlib.sha256()
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         chunk = self._stream.read(size)
         if len(chunk) < size:
             raise _changed(self._path)
