@@ -98,7 +98,7 @@ def build(
         for spec in specs:
             made = maker.image(spec, note)
             if made.name not in printed:
-                maker.save(made, note)
+                maker.save(made.name, note)
                 printed.add(made.name)
                 print(made.name, flush=True)
 

@@ -28,7 +28,8 @@ from manyforge.sandbox.protocol import Log
 class ImageMaker:
     """Safe to use from several threads, and beside other runs on the same daemon.
 
-    An image that the daemon lacks is looked for in `registry` and at `cache_url` before it is made.
+    An image that the daemon lacks is looked for in `registry` and at `cache_url`; if it has to be
+    made, it is saved there.
     """
 
     def __init__(
@@ -66,14 +67,15 @@ class ImageMaker:
                 present = self._workshop.inspect(name)
                 if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
                     self._make(blueprint, log)
+                    self._keep(name, log)
             note_use(name)
             return self._described(name)
 
-    def save(self, image: Image, log: Log) -> None:
+    def save(self, name: str, log: Log) -> None:
         """Put the image in the registry and the cache, unless they are read-only or have it."""
         if not self._read_only:
             with self._explained():
-                self._remotes.save(image.name, log=log)
+                self._remotes.save(name, log=log)
 
     def network(self, image: Image) -> str | None:
         if self._network_chosen:
@@ -94,6 +96,13 @@ class ImageMaker:
         except ForgeError:
             self._workshop.check_open()  # closing pulls containers from under other threads
             raise
+
+    def _keep(self, name: str, log: Log) -> None:
+        """A remote that fails costs later runs time, but never this one its wheels."""
+        try:
+            self.save(name, log)
+        except ForgeError as error:
+            self._notify(f"{name} was not saved: {error.cause}")
 
     def _check_runnable(self, arch: str) -> None:
         if arch not in self._runnable and not emulates(self._workshop, arch):
