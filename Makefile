@@ -9,6 +9,7 @@ demo: $(READY)
 	cd examples/layered && $(BIN)/manyforge run --platform manylinux_2_28_x86_64 --no-jax
 
 test: lint
+	$(BIN)/python tests/install_tools.py
 	$(BIN)/pytest
 
 test-fast: $(READY)

@@ -2,7 +2,6 @@
 
 import errno
 import importlib
-import importlib.util
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -51,8 +50,6 @@ def make_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in names:
-        if importlib.util.find_spec(f"manyforge.cli.{name}") is None:
-            continue
         command = importlib.import_module(f"manyforge.cli.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -1,5 +1,7 @@
 """Flags that several commands share. Each has a `MANYFORGE_*` variable."""
 
+import os
+import shlex
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from manyforge.errors import UsageError
 from manyforge.plan.job import Selection
 
 
@@ -42,7 +45,15 @@ NoPaddle = Annotated[bool, flag("no-paddle", "Leave out the stage paddle.")]
 Skip = Annotated[Many, flag("skip", "Leave out this stage.", "STAGE")]
 Only = Annotated[Many, flag("only", "Only jobs whose id matches, and what they need.", "GLOB")]
 Ref = Annotated[str | None, flag("ref", "Use this branch, tag or commit.", "REF", "TARGET_BRANCH")]
-Env = Annotated[Many, flag("env", "Set a variable in every build.", "NAME=VALUE")]
+Env = Annotated[
+    Many,
+    # typer would cut the variable at every space, also inside quotes.
+    typer.Option(
+        "--env",
+        help="Set a variable in every build. [env var: MANYFORGE_ENV]",
+        metavar="NAME=VALUE",
+    ),
+]
 BaseImage = Annotated[str | None, flag("image", "Build on this base image.", "NAME")]
 Config = Annotated[Path | None, flag("config", "Read the settings from this file.", "FILE")]
 Output = Annotated[Path, flag("output", "The wheelhouse.", "DIR")]
@@ -61,6 +72,16 @@ def split_commas(values: Iterable[str] | None) -> tuple[str, ...]:
     """A flag may be repeated, or hold several values separated by commas."""
     parts = (part.strip() for value in values or () for part in value.split(","))
     return tuple(part for part in parts if part)
+
+
+def _assignments_in_variable() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("MANYFORGE_ENV", ""))
+    except ValueError as error:
+        raise UsageError(
+            f"MANYFORGE_ENV cannot be read: {error}",
+            next_step='write it as a shell would read it: A=1 B="two words"',
+        ) from error
 
 
 def selection(
@@ -88,6 +109,6 @@ def selection(
         gpu_archs=split_commas(gpu_archs),
         skip=split_commas(skip) + tuple(stage for stage, off in switches.items() if off),
         only=split_commas(only),
-        env=tuple(env or ()),
+        env=tuple(env or _assignments_in_variable()),
         image=image,
     )

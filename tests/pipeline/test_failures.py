@@ -29,23 +29,28 @@ SETTINGS = """
     path = "broken"
     [stage.dependent]
     path = "good"
+    local-version = "dependent"
     needs = ["broken"]
     [stage.good]
     path = "good"
     [stage.piped]
     path = "good"
+    local-version = "piped"
     before-build = "false | tee out"
     [stage.chained]
     path = "good"
+    local-version = "chained"
     before-build = ["false && echo skipped", "echo REACHED"]
     [stage.hollow]
     path = "hollow"
     [stage.slow]
     path = "good"
+    local-version = "slow"
     before-build = "sleep 600"
     timeout = "20s"
     [stage.impostor]
     path = "good"
+    local-version = "impostor"
     before-build = '''
     printf '#!/bin/sh\\necho release 11.0, V11.0.1' > "$VIRTUAL_ENV/bin/nvcc"
     chmod +x "$VIRTUAL_ENV/bin/nvcc"

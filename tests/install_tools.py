@@ -1,0 +1,43 @@
+"""Put the programs that the tests need, and that no wheel supplies, into `.tools`. Needs no root."""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+TOOLS = Path(__file__).parent.parent / ".tools"
+
+
+async def install_actionlint():
+    records = await rattler.solve(
+        ["conda-forge"], ["actionlint"], virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, TOOLS, show_progress=False)
+
+
+def install_registry():
+    """Unpacked rather than installed: Debian's package would start a service."""
+    if not shutil.which("apt-get"):
+        sys.exit("The tests need the program docker-registry on PATH; install your system's.")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "partial").mkdir()
+        apt = ["apt-get", "-qq", f"-oDir::State::Lists={folder}", f"-oDir::Cache={folder}"]
+        apt.append("-oAPT::Sandbox::User=root")
+        for action in (["update"], ["download", "docker-registry"]):
+            subprocess.run([*apt, *action], cwd=folder, check=True)
+        subprocess.run(["dpkg", "-x", *Path(folder).glob("*.deb"), folder], check=True)
+        (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
+        shutil.copy(Path(folder, "usr/bin/docker-registry"), TOOLS / "bin")
+
+
+if __name__ == "__main__":
+    if missing := [name for name in ("git", "gcc", "g++") if not shutil.which(name)]:
+        sys.exit(f"The tests need {', '.join(missing)} on PATH; install your system's.")
+    if not shutil.which("actionlint"):
+        asyncio.run(install_actionlint())
+    if not shutil.which("docker-registry"):
+        install_registry()
