@@ -16,6 +16,8 @@ PROBES = Path(__file__).parent / "probes"
 _KEPT_LINES = 2000
 _PROBE_SECONDS = 600
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "LD_PRELOAD", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
+# Some clusters and CI runners offer these only through LD_LIBRARY_PATH.
+_ESSENTIALS = ("libcuda.so.1", "libpython3*.so*")
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,7 @@ def clean_variables(*, keep_library_path: bool = False) -> dict[str, str]:
     folders = [
         folder
         for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        # Some clusters can offer the driver in no other way.
-        if folder and (keep_library_path or os.access(f"{folder}/libcuda.so.1", os.R_OK))
+        if folder and (keep_library_path or any(any(Path(folder).glob(n)) for n in _ESSENTIALS))
     ]
     return variables | ({"LD_LIBRARY_PATH": ":".join(folders)} if folders else {})
 

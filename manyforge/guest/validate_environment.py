@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -28,11 +29,12 @@ class Interpreter:
 
 def find_interpreter(path: str, folder: Path) -> Interpreter | None:
     """None if it does not start, as with the placeholders that version managers put on PATH."""
-    found = probe(path, "interpreter", clean_variables(), folder)
+    ask = partial(probe, question="interpreter", variables=clean_variables(), folder=folder)
+    found = ask(path)
     if not found.ok:
         return None
-    own = found.answer["pip"] or probe(sys.executable, "interpreter", {}, folder).answer.get("pip")
-    return Interpreter(**{**found.answer, "pip": own})
+    with_pip = found if found.answer["pip"] else ask(sys.executable)
+    return Interpreter(**{**found.answer, "pip": with_pip.answer.get("pip")})
 
 
 @contextmanager
