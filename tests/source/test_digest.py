@@ -5,6 +5,8 @@ import pytest
 from tests.helpers import git, write_files
 from tests.source.packing import clone, snapshot_of, tar_of
 
+pytestmark = pytest.mark.slow
+
 
 def edit_keeping_size_and_time(project):
     path = project / "lib/core.cu"
@@ -39,7 +41,6 @@ def test_times_branches_ignored_files_and_unrelated_tags_do_not(project):
     assert snapshot_of(project).digest == before
 
 
-@pytest.mark.slow
 def test_clones_and_worktrees_of_one_commit_give_the_same_bytes(project, tmp_path):
     git(project, "worktree", "add", "--detach", tmp_path / "linked")
     trees = [project, clone(project, tmp_path / "other"), tmp_path / "linked"]

@@ -7,13 +7,14 @@ from manyforge.source.ref import source_tree
 from tests.helpers import commit_all, git, write_files
 from tests.source.packing import clone, everything_in, snapshot_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_without_a_ref_the_project_itself_is_built(tmp_path):
     with source_tree(tmp_path, None) as tree:
         assert tree == tmp_path
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ref", ["v1.2", "HEAD~1", "release/1", "origin/release/1", "commit"])
 def test_a_ref_is_checked_out_in_private(project, tmp_path, ref):
     git(project, "branch", "release/1", "v1.2")
@@ -27,7 +28,6 @@ def test_a_ref_is_checked_out_in_private(project, tmp_path, ref):
     assert everything_in(checkout) == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--depth=1",)])
 def test_a_ref_gives_the_digest_of_a_clean_checkout(project, tmp_path, options):
     checkout = clone(project, tmp_path / "checkout", *options)
@@ -35,7 +35,6 @@ def test_a_ref_gives_the_digest_of_a_clean_checkout(project, tmp_path, options):
         assert snapshot_of(tree).digest == snapshot_of(checkout / "lib").digest
 
 
-@pytest.mark.slow
 def test_a_partial_clone_gets_the_files_that_it_lacks_in_private(project, tmp_path):
     git(project, "config", "uploadpack.allowFilter", "true")
     checkout = clone(project, tmp_path / "checkout", "--filter=blob:none")
