@@ -12,10 +12,8 @@ from manyforge.images.spec import Image
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask, Built, wheels_of
 from manyforge.results import Artifact, Failure
-from manyforge.sandbox.protocol import Log, Sandbox
+from manyforge.sandbox.protocol import KILLED, Log, Sandbox
 from manyforge.wheelhouse.manifest import is_plain_name
-
-_KILLED = 137
 
 
 def furnish(sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget) -> None:
@@ -77,7 +75,7 @@ def build_in(sandbox: Sandbox, store: Store, task: BuildTask, image: Image, log:
     log(names.STEP_MARK + "collect")
     outcome = _outcome(sandbox, status)
     if outcome.failure:
-        killed = outcome.compiler_killed or status == _KILLED or sandbox.ran_out_of_memory()
+        killed = outcome.compiler_killed or status == KILLED or sandbox.ran_out_of_memory()
         return Built(image=image, outcome=outcome, out_of_memory=killed)
     output = sandbox.work / names.OUTPUT_FOLDER
     artifacts = tuple(_fetch(sandbox, store, output / name) for name in outcome.files)

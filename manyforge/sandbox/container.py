@@ -19,7 +19,7 @@ from manyforge.images.spec import Image
 from manyforge.plan.job import PROJECT_FOLDER
 from manyforge.sandbox import execution
 from manyforge.sandbox.guest_code import guest_files, launch_command
-from manyforge.sandbox.protocol import CACHES, HOME, WORK, Log, SandboxLost
+from manyforge.sandbox.protocol import CACHES, HOME, KILLED, WORK, Log, SandboxLost
 from manyforge.sandbox.tar_stream import CHUNK, copy_only_file, tar_of
 
 CA_BUNDLE = HOME / "ca-bundle.pem"
@@ -99,12 +99,28 @@ class Container:
         variables = {**self.env, **(env or {})}
         with daemon_errors(self.daemon):
             try:
-                return execution.run_command(
+                status = execution.run_command(
                     self.daemon.api, self.id, argv, env=variables, log=log, timeout=timeout
                 )
             except TimeoutError:
                 self.daemon.api.kill(self.id)
                 raise
+            if status == KILLED:
+                self._require_alive()
+        return status
+
+    def _require_alive(self) -> None:
+        """A command also ends so when the whole container is stopped, which is not its fault."""
+        try:
+            status = execution.run_command(
+                self.daemon.api, self.id, ["true"], env={}, log=lambda _: None, timeout=None
+            )
+        except APIError:
+            status = KILLED
+        if status and not self.ran_out_of_memory():
+            raise SandboxLost(
+                "the container was stopped from outside", next_step="run `manyforge doctor`"
+            )
 
     def _copy_out(self, source: PurePosixPath, target: IO[bytes]) -> None:
         api = self.daemon.api

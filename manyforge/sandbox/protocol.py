@@ -15,6 +15,7 @@ Log = Callable[[str], None]  # takes one line, without its line end
 HOME = PurePosixPath("/manyforge")
 WORK = HOME / "work"
 CACHES = HOME / "cache"
+KILLED = 137  # the exit status after SIGKILL
 
 
 class SandboxLost(UnfitEnvironment):

@@ -20,6 +20,7 @@ PURE = {
         name = "plain"
         version = "1.0"
         description = "Nothing but Python"
+        requires-python = ">=3.8"
     """,
     "plain/__init__.py": "VALUE = 1\n",
 }
@@ -120,10 +121,14 @@ def member(wheel, suffix):
         return archive.read(name)
 
 
+STARTED = []  # ended after each test, however it went
+
+
 def start(folder, *flags, env=None):
     command = manyforge_command("run", *flags)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes)
+    STARTED.append(subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes))
+    return STARTED[-1]
 
 
 def wait_until(condition, process=None, seconds=600):
