@@ -14,6 +14,8 @@ from manyforge.guest.order import Order
 
 # Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
 _SMALLEST_LINKED = 4_000_000
+# `nvcc -lineinfo` writes the times of headers into objects.
+_FILE_TIME = 1_000_000_000
 
 
 def _name_of(requirement: str) -> str | None:
@@ -35,6 +37,7 @@ def _copy_small_files(folder: Path | str, cache: str) -> None:
             if not library or entry.stat().st_size < _SMALLEST_LINKED:
                 os.unlink(entry)  # noqa: PTH108
                 shutil.copy(target, entry.path)
+                os.utime(entry.path, (_FILE_TIME, _FILE_TIME))
 
 
 class Environment:
