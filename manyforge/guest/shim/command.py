@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu")
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-PATH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
+FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
+PRE_INCLUDES = ("-include", "-imacros")
+PATH_OPTIONS = (*FOLDER_OPTIONS, *PRE_INCLUDES)
 
 _GCC_VALUED = (
     *PATH_OPTIONS,
@@ -57,7 +59,7 @@ _GCC_REFUSED = re.compile(
     r"|--(?!(param|sysroot|std)(=|$)).*"
 )
 _NVCC_REFUSED = re.compile(
-    r"--?(E|M|MM|V|h|l.*(?<!lineinfo)(?<!line-info)(?<!lto)|cuda|cubin|fatbin|ptx|optix-ir|run.*"
+    r"--?(E|M|MM|V|h|lib|link|cuda|cubin|fatbin|ptx|optix-ir|run.*"
     r"|dlink|device-link|preprocess|generate-(nonsystem-)?dependencies|dryrun|time|version|help"
     r"|odir|output-directory|save-temps|clean.*|fdevice-(syntax-only|time-trace)|pg|profile)"
 )
@@ -174,6 +176,8 @@ def _refuse_other_work(family: str, options: Sequence[Option], probe: bool) -> N
         refuse_unknown_to_gcc(options)
     elif any(_NVCC_REFUSED.fullmatch(name.partition("=")[0]) for name in names):
         raise NotUnderstood
+    if probe and any(re.match(r"-l(?!ineinfo)|--library", name) for name in names):
+        raise NotUnderstood  # we do not track libraries
     if not languages <= {"c", "c++", "cu"}:
         raise NotUnderstood
     if not probe and (names & {"-v", "-keep"} or not names & {"-c", "-dc", "-dw"}):

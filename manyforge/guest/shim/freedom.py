@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from manyforge.guest.shim import ctext
-from manyforge.guest.shim.command import spelled
+from manyforge.guest.shim.command import PRE_INCLUDES, spelled
 from manyforge.guest.shim.digests import digest_bytes
 from manyforge.guest.shim.elf import symbol_names
 from manyforge.guest.shim.origins import Origin, Origins
@@ -94,7 +94,7 @@ def outline_of_python(
     The interpreter's own macros are only marked as such: equal definitions can still differ
     through the macros that they use.
     """
-    options = [one for one in recipe.passes[-1] if one.name not in ("-include", "-imacros")]
+    options = [one for one in recipe.passes[-1] if one.name not in PRE_INCLUDES]
     source = f"{recipe.scratch}/outline{os.path.splitext(recipe.source)[1]}"
     with open(source, "w") as stream:
         stream.writelines(f"#include <{name}>\n" for name in ("Python.h", *headers))

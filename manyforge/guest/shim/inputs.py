@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from manyforge.guest.shim.command import PRE_INCLUDES
 from manyforge.guest.shim.config import Config
 from manyforge.guest.shim.ctext import directives, header_names, without_comments
 from manyforge.guest.shim.digests import digest_bytes, digest_of, file_digest, read_bytes
@@ -21,7 +22,7 @@ _PROBE_WRAPPER = re.compile(
     rb"define\s+\w*(?i:has_include)\w*\(\s*(\w+|\.\.\.)\s*\)[\s(]*"
     rb"(\d+|\w*(?i:has_include)\w*\(\s*\w+\s*\))[\s)]*$"
 )
-_COMPUTED_INCLUDE = re.compile(rb'^\s*include\w*\s+[^\s<"]', re.MULTILINE)
+_NEVER_HEADERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/var/")
 
 
 class Uncacheable(Exception):
@@ -32,9 +33,8 @@ class Inputs(NamedTuple):
     files: dict[str, str]  # every file read, the source first, with its digest
     python_files: list[str]  # those that are the interpreter's own
     times: dict[str, int]  # where the object holds a modification time
-    folders: list[str]
-    names: list[str]  # each may have been looked for in each of the folders...
-    beside: dict[str, list[str]]  # ...and these, in the folder of the file that names them
+    folders: list[str]  # the search path, and the folder of each file read
+    names: list[str]  # each may have been looked for in each of the folders
     found: str  # digest of where they exist, outside the interpreter's folder
     found_in_python: list[str]
 
@@ -45,7 +45,7 @@ class Disk:
     def __init__(self, config: Config) -> None:
         self._python = config.python_include + "/"
         self.digest = cache(file_digest)
-        self.real_folder = cache(os.path.realpath)
+        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
         self._listing = cache(self._list)
 
     @staticmethod
@@ -56,11 +56,13 @@ class Disk:
             return frozenset()
 
     def is_pythons(self, folder: str) -> bool:
-        return (self.real_folder(folder) + "/").startswith(self._python)
+        return (self._real_folder(folder) + "/").startswith(self._python)
 
     def _existing(self, folder: str, names: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
         """Which of the grouped `names`, or their precompiled forms, exist: (name, path)."""
-        top = {one.removesuffix(".gch") for one in self._listing(folder)} | {"", ".", ".."}
+        top = {one.removesuffix(".gch") for one in self._listing(folder)} | {".", ".."}
+        if folder == ".":
+            top.add("")  # absolute names need looking up only once
         for first in sorted(top.intersection(names)):
             for name in names[first]:
                 path = f"{folder}/{name}" if first else name
@@ -73,11 +75,9 @@ class Disk:
 
     def look_up(self, inputs: Inputs) -> tuple[list[tuple[str, str]], list[str]]:
         """What is found outside the interpreter's folder, and the names found inside it."""
-        everywhere = _by_first_part(inputs.names)
-        searches = [(folder, everywhere) for folder in inputs.folders]
-        searches += [(folder, _by_first_part(names)) for folder, names in inputs.beside.items()]
+        names = _by_first_part(inputs.names)
         outside, inside = [], set()
-        for folder, names in searches:
+        for folder in inputs.folders:
             for name, path in self._existing(folder, names):
                 if self.is_pythons(path.rpartition("/")[0]) and not path.endswith(".gch"):
                     inside.add(name)
@@ -143,53 +143,53 @@ def _refuse_unrepeatable(text: bytes, lines: bytes) -> None:
             raise Uncacheable
 
 
-def _names_of_files(files: Sequence[str], folders: Iterable[str]) -> set[str]:
+def _names_of_files(files: Iterable[str], folders: Iterable[str]) -> set[str]:
     """The names under which `files` may have been included, for includes that a macro spells."""
     prefixes = {folder.rstrip("/") + "/" for folder in folders}
-    names = {file for file in files if not file.startswith("/")}
-    return names | {file[len(one) :] for one in prefixes for file in files if file.startswith(one)}
+    return {
+        file.removeprefix(prefix)
+        for file in files
+        for prefix in prefixes
+        if file.startswith(prefix) or (prefix == "./" and not file.startswith("/"))
+    }
+
+
+def _names_asked_for(recipe: Recipe, texts: Mapping[str, bytes], origins: Origins) -> set[str]:
+    """Whatever looks like a header's name in a directive or a flag."""
+    options = recipe.passes[-1]
+    flags = os.fsencode("\n".join(value or name for name, value in options))
+    _refuse_unrepeatable(flags, flags)
+    names = header_names(flags).union(_GENERATED_INCLUDES if recipe.toolkit else ())
+    names.update(value or "" for name, value in options if name in PRE_INCLUDES)
+    for path, text in texts.items():
+        lines = directives(text)
+        if not origins.is_toolchain(path):
+            _refuse_unrepeatable(text, lines)
+        names |= header_names(lines)
+    return {name for name in names if not name.startswith((recipe.scratch, *_NEVER_HEADERS))}
 
 
 def record(
     recipe: Recipe,
     texts: Mapping[str, bytes],
-    folders: Sequence[str],
+    search_path: Sequence[str],
     origins: Origins,
     disk: Disk,
     *,
     started: int,
 ) -> Inputs:
     """`texts` are the files read, the source first. None may have changed since `started`."""
-    flags = os.fsencode("\n".join(value or name for name, value in recipe.passes[-1]))
-    _refuse_unrepeatable(flags, flags)
-    names = header_names(flags) | {
-        value or "" for name, value in recipe.passes[-1] if name in ("-include", "-imacros")
-    }
-    names = {name for name in names if not name.startswith(recipe.scratch)}
-    names.update(_GENERATED_INCLUDES if recipe.toolkit else ())
-    everywhere = dict.fromkeys([".", *folders])
-    beside: dict[str, set[str]] = {}
-    for path, text in texts.items():
-        lines, folder = directives(text), os.path.dirname(path) or "."
-        if not origins.is_toolchain(path):
-            _refuse_unrepeatable(text, lines)
-        names |= (named := header_names(lines))
-        if disk.is_pythons(folder):
-            continue
-        if _COMPUTED_INCLUDE.search(lines) or b"has_include" in lines.lower():
-            everywhere[folder] = None
-        elif b'"' in lines:
-            beside.setdefault(folder, set()).update(named)
-    names |= _names_of_files(list(texts), everywhere)
+    includers = dict.fromkeys(os.path.dirname(path) or "." for path in texts)
+    beside = [folder for folder in includers if not disk.is_pythons(folder)]
+    folders = list(dict.fromkeys([".", *search_path, *beside]))
+    names = _names_asked_for(recipe, texts, origins) | _names_of_files(texts, {".", *search_path})
+    dated = _line_table_files(recipe) if recipe.line_info else ()
     inputs = Inputs(
         files={path: digest_bytes(text) for path, text in texts.items()},
         python_files=[path for path in texts if disk.is_pythons(os.path.dirname(path))],
-        times={one: _modified(one) for one in _line_table_files(recipe)}
-        if recipe.line_info
-        else {},
-        folders=list(everywhere),
+        times={path: _modified(path) for path in sorted(dated)},
+        folders=folders,
         names=sorted(names),
-        beside={folder: sorted(named) for folder, named in sorted(beside.items())},
         found="",
         found_in_python=[],
     )

@@ -77,7 +77,10 @@ def _from_cache(config: Config, real: str, name: str, command: Command) -> tuple
     try:
         result = Request(config, compiler, command).answer(Ahead(config, compiler, command).step)
         deliver(command, result)
-    except (NotUnderstood, OSError):
+    except NotUnderstood:
+        return None
+    except Exception as error:  # no fault of the cache may fail a build
+        print(f"manyforge: compiling without the cache, after {error!r}", file=sys.stderr)
         return None
     return result.status, result.stderr
 

@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from manyforge.guest.shim.command import (
     FLAG_VARIABLES,
+    FOLDER_OPTIONS,
     PATH_OPTIONS,
+    PRE_INCLUDES,
     Command,
     NotUnderstood,
     Option,
@@ -26,7 +28,7 @@ from manyforge.guest.shim.digests import digest_of, program_digest
 from manyforge.guest.shim.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
-FORMAT = 1
+FORMAT = 2
 UNIT_HEADER = "unit.h"
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
@@ -71,13 +73,6 @@ class Recipe(NamedTuple):
         return f"{self.scratch}/out.d"
 
 
-def _without_shim(config: Config, compiler: str, env: Mapping[str, str]) -> str:
-    if os.path.dirname(compiler) != config.bin:
-        return compiler
-    real = _which(os.path.basename(compiler), env)
-    return real or compiler
-
-
 def _which(name: str, env: Mapping[str, str]) -> str | None:
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in os.get_exec_path(env)]
     return next((one for one in places if os.access(one, os.X_OK) and os.path.isfile(one)), None)
@@ -93,14 +88,12 @@ def _stable_env(config: Config, env: Mapping[str, str], links: Links) -> dict[st
     return stable
 
 
-def _stable_options(
-    config: Config, command: Command, links: Links, env: Mapping[str, str]
-) -> Iterator[Option]:
+def _stable_options(config: Config, command: Command, links: Links) -> Iterator[Option]:
     for name, value in command.options:
         if value and name in PATH_OPTIONS and "," not in value:
             yield Option(name, links.stable(value))
         elif value and name == "-ccbin":
-            yield Option(name, _without_shim(config, value, env))
+            yield Option(name, config.compilers.get(value, value))
         else:
             yield Option(name, value)
 
@@ -176,9 +169,8 @@ def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, o
     words = {word for step in steps for word in step}
     line_info = not words.isdisjoint(("-generate-line-info", "--generate-line-info", "-lineinfo"))
     device_debug = any("-g" in step for step in steps if step[0].endswith("cicc"))
-    relative = any(
-        name in PATH_OPTIONS and not os.path.isabs(value or "") for name, value in passes[0][:-2]
-    )
+    paths = [recipe.source, *(value or "" for name, value in passes[0] if name in FOLDER_OPTIONS)]
+    names_folder = device_debug or (line_info and not all(map(os.path.isabs, paths)))
     facts = (
         [_less_warnings(step) for step in steps],
         _program_digests(config, [recipe.compiler.path, *(step[0] for step in steps)], env),
@@ -186,7 +178,7 @@ def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, o
         _gcc_facts(config, host, passes[-1], recipe.source),
         # What a probe prints is its result. Elsewhere nvcc puts the source's real path in names.
         (variables, env.get("LIBRARY_PATH")) if probe else os.path.realpath(recipe.source),
-        os.getcwd() if device_debug or (line_info and (relative or recipe.source[0] != "/")) else 0,
+        os.getcwd() if names_folder else None,
     )
     return recipe._replace(
         host=host,
@@ -225,7 +217,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
         raise NotUnderstood
     env = _stable_env(config, compiler.env, links)
     compiler = compiler._replace(env=env)
-    options = list(_stable_options(config, command, links, env))
+    options = list(_stable_options(config, command, links))
     source = links.stable(command.source)
     words = _less_warnings(spelled(options))
     unit = digest_of(words, source, os.path.basename(command.output))[:20]
@@ -258,7 +250,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
 
 def search_folders(recipe: Recipe) -> tuple[list[str], list[str]]:
     """Every folder that `#include` may look in, and those of them that are the compiler's own."""
-    options = [one for one in recipe.passes[-1] if one.name not in ("-include", "-imacros")]
+    options = [one for one in recipe.passes[-1] if one.name not in PRE_INCLUDES]
     is_c = recipe.source.endswith(".c") and "++" not in os.path.basename(recipe.host.path)
     language = ["-x", "c" if is_c else "c++"]
     gcc = recipe.host._replace(env={**recipe.host.env, "LC_ALL": "C"})

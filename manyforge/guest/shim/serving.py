@@ -41,12 +41,15 @@ class Request:
 
     def prepare(self) -> None:
         """Compile into the cache, unless that is done or being done."""
-        if self._search.find() is None and locks.try_lock(self._making_lock()) is not None:
+        if self._search.find() or locks.try_lock(self._making_lock(alone=False)) is None:
+            return
+        if not self._search.has_news():
             self._compile("a waiting job compiled it ahead", for_build=False)
 
     def _result(self, while_waiting: Callable[[], None]) -> Result:
+        disappointed = False
         while (hit := self._search.find()) is None:
-            path = self._making_lock()
+            path = self._making_lock(alone=disappointed)
             while (lock := locks.try_lock(path)) is None:
                 while_waiting()
                 time.sleep(locks.POLL_SECONDS)
@@ -55,13 +58,14 @@ class Request:
                     return self._compile(self._search.reason or self._why_new())
             finally:
                 os.close(lock)
+            disappointed = True
         return self._verified(hit) if self._config.verify_sharing else self._used(hit)
 
-    def _making_lock(self) -> str:
+    def _making_lock(self, *, alone: bool) -> str:
         """Jobs wait for each other only where they can hope to get the same object."""
         config = self._config
         source = read_bytes(self._command.source)
-        own = self._search.is_bound or any(mark in source for mark in _MODULE_MARKS)
+        own = alone or self._search.is_bound or any(mark in source for mark in _MODULE_MARKS)
         packages = os.listdir(config.site_packages) if os.path.isdir(config.site_packages) else ()
         name = digest_of(
             self._recipe.key,

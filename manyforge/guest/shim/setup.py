@@ -38,24 +38,23 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
     """Return the variables that make a build use the shims."""
     remove_shims(settings)
     shutil.rmtree(settings.work, ignore_errors=True)
-    config = _config(settings)
-    folder = Path(config.bin)
+    folder = settings.work / "bin"
     folder.mkdir(parents=True)
     settings.cache.mkdir(parents=True, exist_ok=True)
-    (settings.work / CONFIG_FILE).write_text(json.dumps(config._asdict()))
     variables = {
-        "PATH": os.pathsep.join([config.bin, os.environ["PATH"]]),
+        "PATH": os.pathsep.join([str(folder), os.environ["PATH"]]),
         # Build systems use ccache unasked, and it returns stale objects from nvcc.
         "CCACHE_DISABLE": "1",
         "TORCH_NO_COMPILER_WRAPPER": "1",
     }
-    for name in _HOST_COMPILERS:
-        if real := shutil.which(name):
-            _write_script(folder / name, _host_script(settings.work, real))
+    compilers = {f"{folder}/{one}": real for one in _HOST_COMPILERS if (real := shutil.which(one))}
     for variable in ("CC", "CXX"):
         if real := shutil.which(os.environ.get(variable, "")):
-            variables[variable] = str(folder / Path(real).name)
-            _write_script(Path(variables[variable]), _host_script(settings.work, real))
+            variables[variable] = str(folder / variable / Path(real).name)
+            compilers[variables[variable]] = real
+    for shim, real in compilers.items():
+        _write_script(Path(shim), _host_script(settings.work, real))
+    (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
     for nvcc in _nvcc_places():
         real_nvcc = nvcc.with_name(_SET_ASIDE)
         # Where the toolkit is read-only, builds just call the real one.
@@ -77,7 +76,7 @@ def remove_shims(settings: ShimSettings) -> None:
     shutil.rmtree(settings.work / "bin", ignore_errors=True)
 
 
-def _config(settings: ShimSettings) -> Config:
+def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
     answer = subprocess.check_output([settings.python, "-I", "-c", _ASK_PYTHON], text=True)
     version, abi, include = answer.splitlines()
     return Config(
@@ -93,6 +92,7 @@ def _config(settings: ShimSettings) -> Config:
         verify_sharing=settings.verify_sharing,
         namespace=settings.namespace,
         slots=max(1, settings.slots),
+        compilers=compilers,
     )
 
 
@@ -122,5 +122,6 @@ def _host_script(work: Path, real: str) -> str:
 
 
 def _write_script(path: Path, body: str) -> None:
+    path.parent.mkdir(exist_ok=True)
     path.write_text("#!/bin/sh\n" + body)
     path.chmod(0o755)

@@ -59,7 +59,7 @@ def parse_entry(seal: bytes, line: bytes, name: str) -> Entry:
         entry = Entry(*json.loads(line))
         freedom = Freedom(*entry.freedom) if entry.freedom else None
         entry = entry._replace(inputs=Inputs(*entry.inputs), freedom=freedom)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise Damaged from None
     if entry.name != name:
         raise Damaged
