@@ -25,6 +25,7 @@ class Setup:
     has_requirements: bool  # any of these wheels declares some
     undeclared: Sequence[str]  # frameworks to install although none of them does
     modules: Mapping[str, str]  # what to import, and the file that must answer
+    needed_modules: Sequence[str]
     libraries: Sequence[Library]
     own_names: Sequence[str]  # top-level names that tests must take from these wheels
     links_driver: bool
@@ -43,6 +44,7 @@ class Order:
     cuda: str
     cuda_runtime: CudaRuntime
     machine_has_libraries: bool  # CUDA's libraries are to come from the machine
+    cuda_home: str | None  # where a runtime image has them
     torch: str | None
     torch_index: str | None
     frameworks: Sequence[str]

@@ -152,7 +152,10 @@ class Attempt:
 
     def _variables(self, settings: Mapping[str, str]) -> dict[str, str]:
         own_libraries = self.order.machine_has_libraries and not self.order.isolated
-        variables = clean_variables(keep_library_path=own_libraries) | dict(settings)
+        variables = clean_variables(keep_library_path=own_libraries)
+        if self.order.cuda_home:
+            variables["CUDA_HOME"] = self.order.cuda_home
+        variables |= settings
         root = self.environment.root
         variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
         variables["PATH"] = f"{root}/bin:{variables.get('PATH', os.defpath)}"
@@ -185,7 +188,7 @@ class Attempt:
         alone = self._probe("load", **target, frameworks=[], packages=[], users=[])
         if alone.ok:
             return alone
-        packages = [name for name, file in self.setup.modules.items() if file.endswith(".py")]
+        packages = [*self.setup.needed_modules, *self.setup.modules]
         users = [str(site / user) for user in library.users]
         frameworks = self.order.frameworks
         return self._probe("load", **target, frameworks=frameworks, packages=packages, users=users)
@@ -201,8 +204,7 @@ class Attempt:
                         f"`import {name}` gives {origins[name]}, not the wheel's {file}; "
                         "give the module a name that is its own"
                     )
-                is_source = file in members and file.endswith(".py")
-                if is_source and (site / file).read_bytes() != wheel.read(file):
+                if file in members and (site / file).read_bytes() != wheel.read(file):
                     raise Stop(
                         f"another package wrote over the wheel's {file}; "
                         "keep that file in one package only"

@@ -10,7 +10,7 @@ from typing import Literal
 
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.guest.validate_order import Order, Setup
-from manyforge.images.spec import Image, ImageSpec
+from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
 from manyforge.masking import Masker
 from manyforge.plan.job import CPU, Job
 from manyforge.plan.placeholders import fill
@@ -181,6 +181,7 @@ class _Validation:
             cuda=job.cuda,
             cuda_runtime=job.cuda_runtime,
             machine_has_libraries=self.runtime.has_system_cuda,
+            cuda_home=CUDA_HOME if self.runtime.has_system_cuda and self.engine.isolated else None,
             torch=job.torch,
             torch_index=job.torch_index,
             frameworks=list(dict.fromkeys([*(["torch"] if job.torch else []), *job.frameworks])),
@@ -206,6 +207,7 @@ class _Validation:
             has_requirements=any(one.requirements for one in together),
             undeclared=list(undeclared_requirements(self.job, together)),
             modules=wheel.modules(),
+            needed_modules=[name for other in needed.values() for name in other.modules()],
             libraries=wheel.libraries(),
             own_names=sorted({name for one in together for name in one.top_level()}),
             links_driver=self.runtime.links_driver,

@@ -17,6 +17,7 @@ def test_a_wheel_for_every_python_is_tried_on_each_with_the_system_cuda(in_conta
     command = """
         test "$(python {project}/tag.py)" = {python}
         test "$PWD" != {project}
+        test -e "$CUDA_HOME/lib64/libcudart.so.12"
         test -z "${LD_LIBRARY_PATH-}$(command -v gcc nvcc)"
     """
     trials = in_container(

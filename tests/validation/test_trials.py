@@ -77,6 +77,8 @@ def test_a_library_may_rely_on_what_its_package_loads_first(locally, tmp_path):
         "libplugin.so": library("libplugin.so", links=["libcore.so"]),
     }
     assert locally(wheel(tmp_path, files))[0].status == "passed"
+    plugin = wheel(tmp_path, {"libplugin.so": files.pop("libplugin.so")}, name="plugin")
+    assert locally(plugin, needed=[wheel(tmp_path, files)])[0].status == "passed"
 
 
 @pytest.mark.parametrize(
