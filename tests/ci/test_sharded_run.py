@@ -35,6 +35,7 @@ def one_run(repository, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def only_building(monkeypatch):
     monkeypatch.setenv("MANYFORGE_NO_VALIDATE", "1")
+    monkeypatch.setenv("MANYFORGE_CACHE_READ_ONLY", "1")  # or each shard would save its images
 
 
 def published(index):
