@@ -10,6 +10,10 @@ from manyforge.cli.output import note
 from manyforge.errors import ForgeError
 
 _MOST_REASONS = 20
+# Not MANYFORGE_ONLY: there a pattern also takes what its jobs need, which would be dropped here.
+_ONLY = typer.Option(
+    "--only", help="Take only jobs whose id matches.", metavar="GLOB", envvar="MANYFORGE_MERGE_ONLY"
+)
 
 
 def command(
@@ -21,9 +25,7 @@ def command(
         Path | None,
         options.flag("plan", "From `plan --format json`: all its jobs must be there.", "FILE"),
     ] = None,
-    only: Annotated[
-        options.Many, options.flag("only", "Take only jobs whose id matches.", "GLOB")
-    ] = None,
+    only: Annotated[options.Many, _ONLY] = None,
     partial: Annotated[
         bool, options.flag("partial", "Succeed even if the result is incomplete.")
     ] = False,

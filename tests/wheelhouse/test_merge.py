@@ -117,7 +117,7 @@ def test_a_missing_shard_fails_the_command_and_is_not_published(shards, out, tmp
     plan = tmp_path / "plan.json"
     plan.write_text(json.dumps({"format": 1, "jobs": list(map(facts_of, PLAN))}))
     options = ["--plan", plan, "--output", out]
-    done = manyforge("merge", *shards, *options)
+    done = manyforge("merge", *shards, *options, env={"MANYFORGE_ONLY": "a"})
     assert done.stdout.splitlines() == [str(out / name) for name in (CORE, A, B)]
     manyforge("merge", shards[0], *options, "--partial")
     assert "job b did not finish" in manyforge("merge", shards[0], *options, expect=1).stderr
