@@ -32,6 +32,8 @@ def cuda_versions() -> dict[str, str]:
     for line in (FORGE / "contents.txt").read_text().splitlines():
         if match := re.match(r"cuda-(\w+) \S+/\S+-([\d.]+)-[^-]+ ", line):
             found[match[1]] = match[2]
+    if "cudart" in found:
+        found["cuda"] = found.pop("cudart")
     if (CUDA / "bin/nvcc").exists():
         found["cuda"] = version_of(str(CUDA / "bin/nvcc"), "--version", pattern=r"V([\d.]+)")
     for header in (CUDA / "include/cudnn_version.h", Path("/usr/include/cudnn_version.h")):

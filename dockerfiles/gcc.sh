@@ -49,7 +49,7 @@ while read -r file; do
 done < <(find . -name libstdc++.so -o -name libgcc_s.so)
 # From GCC 13 on, <iostream> leaves setting up std::cout to a library newer than the old one.
 find . -name iostream -type f -exec sed -i \
-    '/^#if !.*\(init_priority\|INIT_PRIORITY\)/s/.*/#if 1/' {} +
+    's/__has_attribute(__init_priority__)/0/; s/_GLIBCXX_USE_INIT_PRIORITY_ATTRIBUTE/0/' {} +
 
 libraries=(/usr/local/lib64 /usr/local/lib /usr/lib64 "/usr/lib/$multiarch" "/lib/$multiarch" /usr/lib)
 indirect=$(IFS=: && echo "${libraries[*]}:$CUDA/lib64:$CUDA/lib64/stubs:$FORGE/packages/lib")
@@ -71,6 +71,7 @@ for program in bin/"$triple"-*; do
 done
 ln -sf "$triple-gcc" bin/cc
 ln -sf "$triple-g++" bin/c++
+rm -rf "$prefix"
 cp -a "$SCRATCH/gcc" "$prefix"
 link_missing "$prefix/bin" ar as c++ cc g++ gcc ld nm objcopy objdump ranlib readelf strip
 

@@ -5,7 +5,6 @@ PATH=$PATH:/usr/bin:/bin
 echo "libc $(getconf GNU_LIBC_VERSION 2>/dev/null || ldd --version 2>&1)"
 [[ -x /opt/manyforge/python/bin/python ]] && echo "part base.sh"
 [[ -d /opt/manyforge/build-tools ]] && echo "part tools.sh"
-[[ -d /opt/manyforge/gcc ]] && echo "part gcc.sh"
 
 if command -v gcc >/dev/null && g++ -x c++ -include cstdio -E /dev/null >/dev/null 2>&1; then
     echo "gcc $(g++ -dumpfullversion -dumpversion)"

@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import os
+import re
 import ssl
 import sys
 import tomllib
@@ -30,6 +31,7 @@ _PASSED = (
     "UV_HTTP_RETRIES",
     "UV_INDEX_STRATEGY",
 )
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _URL_SCHEMES = ("http://", "https://")
 
 
@@ -67,7 +69,9 @@ def _proxies() -> dict[str, str]:
 def _indexes(pip: Mapping[str, str], uv: Mapping[str, str]) -> dict[str, str]:
     """pip and uv each ignore the other's settings, and a build may use either."""
     env: dict[str, str] = {}
-    if index := _urls(uv.get("default-index") or uv.get("index-url") or pip.get("index-url", "")):
+    variables = (os.environ.get(name) for name in _INDEX_VARIABLES)
+    chosen = filter(None, (*variables, uv.get("index-url"), pip.get("index-url")))
+    if index := _urls(next(chosen, "")):
         env |= {"PIP_INDEX_URL": index[0], "UV_DEFAULT_INDEX": index[0]}
     uv_extras = _urls(f"{uv.get('index', '')} {uv.get('extra-index-url', '')}")
     pip_extras = _urls(pip.get("extra-index-url", ""))
@@ -166,3 +170,4 @@ def _secrets_in(value: str) -> Iterator[str]:
             # A token often stands alone in the place of the user's name.
             if secret := url.password or url.username:
                 yield from (secret, unquote(secret))
+            yield from re.findall(r"/t/([^/]{8,})", url.path)  # conda's way to carry a token

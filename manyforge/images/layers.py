@@ -151,8 +151,6 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
     if "tools.sh" not in fitting.parts:
         yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
     if not fitting.gcc:
-        if "gcc.sh" in fitting.parts:
-            yield Layer(title="room for GCC", recipe="remove.sh", arguments=("/opt/manyforge/gcc",))
         yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, fitting.glibc)
     if spec.toolkit is None:
         return

@@ -15,8 +15,8 @@ from manyforge.images.conda import GLIBC, Catalogue, Request, subdir
 
 REVISION = 1  # part of every default image's name: raise it when the seed changes
 MICROMAMBA = "opt/manyforge/bin/micromamba"
-MICROMAMBA_REQUEST = Request(name="micromamba", specs=("micromamba>=2.3,<3",))
-SHELL_REQUEST = Request(
+_MICROMAMBA_REQUEST = Request(name="micromamba", specs=("micromamba>=2.3,<3",))
+_SHELL_REQUEST = Request(
     name="shell", specs=("bash", "coreutils"), only=("bash", "coreutils", "ncurses", "readline")
 )
 
@@ -43,7 +43,7 @@ _TEXTS = {
 }
 
 
-def sysroot_request(arch: str) -> Request:
+def _sysroot_request(arch: str) -> Request:
     name = f"sysroot_{subdir(arch)}"
     return Request(name="glibc", specs=(f"{name}={GLIBC}",), only=(name,))
 
@@ -52,28 +52,32 @@ def seed_archive(catalogue: Catalogue, arch: str) -> bytes:
     return root_archive(
         [
             *glibc_entries(catalogue, arch),
-            *_entries(catalogue, SHELL_REQUEST, _place_shell),
+            *shell_entries(catalogue),
             *micromamba_entries(catalogue),
         ]
     )
 
 
 def glibc_entries(catalogue: Catalogue, arch: str) -> list[Entry]:
-    entries = _entries(catalogue, sysroot_request(arch), _place_glibc)
+    entries = _entries(catalogue, _sysroot_request(arch), _place_glibc)
     if arch == "aarch64":  # its programs name their loader in /lib
         entries.append(Entry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{GLIBC}.so"))
     return entries
 
 
+def shell_entries(catalogue: Catalogue) -> list[Entry]:
+    return _entries(catalogue, _SHELL_REQUEST, _place_shell)
+
+
 def micromamba_entries(catalogue: Catalogue) -> list[Entry]:
-    return _entries(catalogue, MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
+    return _entries(catalogue, _MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
 
 
 def root_archive(entries: Iterable[Entry]) -> bytes:
     entries = [
-        *entries,
         *(Entry(path, link=link) for path, link in _LINKS.items()),
         *(Entry(path, text.encode(), mode=0o644) for path, text in _TEXTS.items()),
+        *entries,
     ]
     return tar_of(entries, dict.fromkeys(_FOLDERS, 0o755) | {"tmp": 0o1777, "var/tmp": 0o1777})
 
