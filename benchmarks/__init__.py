@@ -1,0 +1,1 @@
+"""manyforge's speed, beside cibuildwheel's: `python -m benchmarks`."""

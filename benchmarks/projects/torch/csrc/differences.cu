@@ -1,0 +1,18 @@
+#include <torch/extension.h>
+
+template <typename T>
+__global__ void differences_kernel(const T* input, T* output, int64_t count) {
+  int64_t index = blockIdx.x * int64_t(blockDim.x) + threadIdx.x;
+  if (index >= count) return;
+  output[index] = input[index] - (index ? input[index - 1] : 0);
+}
+
+torch::Tensor differences(torch::Tensor input) {
+  TORCH_CHECK(input.is_cuda() && input.is_contiguous(), "expected a contiguous CUDA tensor");
+  auto output = torch::empty_like(input);
+  AT_DISPATCH_FLOATING_TYPES(input.scalar_type(), "differences", [&] {
+    differences_kernel<<<output.numel() / 256 + 1, 256>>>(
+        input.data_ptr<scalar_t>(), output.data_ptr<scalar_t>(), output.numel());
+  });
+  return output;
+}

@@ -1,0 +1,80 @@
+"""Jobs in different containers share the machine's slots and each other's work."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import accumulate
+
+import pytest
+
+pytestmark = pytest.mark.docker
+
+# An assembler that logs each run, and stays until the file named in `until` exists.
+ASSEMBLER = """\
+    #!/bin/sh
+    echo 1 >>$CACHE/log
+    while [ ! -e $CACHE/$(cat until) ]; do sleep 0.05; done
+    sleep 0.2; echo -1 >>$CACHE/log
+    exec as "$@"
+"""
+MEET = """
+    touch $CACHE/here-{name}; until [ -e $CACHE/here-0 -a -e $CACHE/here-1 ]; do sleep 0.05; done
+"""
+
+
+@pytest.fixture(scope="module")
+def second_container(open_container):
+    with open_container() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def together(lab, second_container):
+    def run(script, files, **options):
+        labs = [lab, replace(lab, sandbox=second_container)]
+        files = {"tools/as": ASSEMBLER, "until": "log", **files}
+        with ThreadPoolExecutor() as pool:
+            jobs = [
+                pool.submit(
+                    one.job,
+                    MEET.format(name=number) + script.format(name=number),
+                    files,
+                    python=python,
+                    **options,
+                )
+                for number, (one, python) in enumerate(zip(labs, ("3.9", "3.12"), strict=True))
+            ]
+        steps = [int(step) for step in lab.job("cat $CACHE/log").output.split()]
+        return [job.result() for job in jobs], steps
+
+    return run
+
+
+def test_one_object_is_compiled_once_and_the_waiting_job_holds_no_slot(together):
+    jobs, steps = together("nvcc -c a.cu -Xcompiler -Btools", {"a.cu": ""}, slots=1)
+    assert sorted(job.outcome for job in jobs) == ["compiled", "shared"]
+    assert jobs[0].objects == jobs[1].objects
+    assert steps == [1, -1]
+
+
+def test_no_more_compilers_run_than_there_are_slots(together):
+    script = "for n in 1 2 3; do gcc -c a.c -Btools -DN=$n{name} -o $n.o & done; wait"
+    jobs, steps = together(script, {"a.c": "int n = N;\n"}, slots=2)
+    assert [job.stats["compiled"] for job in jobs] == [3, 3]
+    assert max(accumulate(steps)) <= 2
+
+
+def test_a_waiting_serial_build_compiles_the_next_file(together):
+    # The first compile ends only once the second has begun.
+    script = """
+    (until [ "$(cat $CACHE/log 2>&1 | wc -l)" -ge 2 ]; do sleep 0.05; done; touch $CACHE/both) &
+    for name in a b; do timeout 120 gcc -c $name.c -Btools; done
+    """
+    _, steps = together(script, {"a.c": "int a;\n", "b.c": "int b;\n", "until": "both"})
+    assert steps == [1, 1, -1, -1]
+
+
+def test_nvccs_threads_take_slots_and_do_not_change_the_object(lab):
+    script = "nvcc -c a.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+    first = lab.job(f"{script} --threads 8", {"a.cu": "__global__ void k() {}\n"})
+    second = lab.job(f"{script} -t0", slots=1, verify_sharing=True)
+    assert (first.outcome, second.outcome, second.mismatches) == ("compiled", "cached", [])
