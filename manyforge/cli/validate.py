@@ -33,6 +33,7 @@ Targets = Annotated[
 ]
 Project = Annotated[Path | None, flag("project", "Take settings and tests from here.", "DIR")]
 Cuda = Annotated[str | None, flag("cuda", "The CUDA of wheels that have no manifest.", "VERSION")]
+CudaLibs = Annotated[Many, flag("cuda-libs", "Libraries opened by name, as cudnn=9.", "NAMES")]
 Test = Annotated[str | None, flag("test", "Run this command after loading.", "COMMAND")]
 TestRequires = Annotated[Many, flag("test-requires", "Install these for the test.", "REQUIREMENTS")]
 TestWith = Annotated[Many, flag("test-with", "Repeat with this set; repeatable.", "REQUIREMENTS")]
@@ -52,6 +53,7 @@ def command(
     config: options.Config = None,
     python: options.Python = None,
     cuda: Cuda = None,
+    cuda_libs: CudaLibs = None,
     test: Test = None,
     test_requires: TestRequires = None,
     test_with: TestWith = None,
@@ -78,6 +80,7 @@ def command(
     overrides = Overrides(
         pythons=tuple(dict.fromkeys(asked)),
         cuda=_parsed(parse_cuda, cuda, "--cuda") if cuda else None,
+        cuda_libs=options.split_commas(cuda_libs),
         test=test,
         test_requires=tuple(requirement for some in more for requirement in some),
         test_with=tuple(parse_requirement_set(one, "--test-with") for one in test_with or ()),

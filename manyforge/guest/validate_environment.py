@@ -167,6 +167,13 @@ class Environment:
     def _show_outer_packages(self) -> None:
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in self.outer_packages]
         (self.site_packages / "outer-packages.pth").write_text("".join(lines))
+        # A wheel looks for NVIDIA's packages beside itself, through $ORIGIN.
+        for folder in map(Path, self.outer_packages):
+            for library in folder.glob("nvidia/*/lib/*.so*"):
+                link = self.site_packages / library.relative_to(folder)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    link.symlink_to(library)
         # The outer `pytest` would start the outer Python, which does not see the wheel.
         for distribution in distributions(path=list(self.outer_packages)):
             for entry in distribution.entry_points.select(group="console_scripts"):

@@ -102,7 +102,7 @@ def _library_advice(soname: str, order: Order) -> str:
     if order.cuda_runtime == "system":
         if not order.isolated:
             return "install it on this machine, or put its folder on LD_LIBRARY_PATH"
-        return f'add "{name}" to `cuda-libs`, in the version that has this file'
+        return f'add "{name}" to `cuda-libs` (or --cuda-libs), in a version with this file'
     if order.cuda_runtime == "bundle":
         return (
             'with cuda-runtime = "bundle" it must be in the wheel: link it, and do not exclude it'

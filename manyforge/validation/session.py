@@ -26,6 +26,7 @@ class Overrides:
 
     pythons: tuple[str, ...] = ()
     cuda: str | None = None
+    cuda_libs: tuple[str, ...] = ()
     test: str | None = None
     test_requires: tuple[str, ...] = ()
     test_with: tuple[tuple[str, ...], ...] = ()
@@ -43,6 +44,7 @@ class Overrides:
         )
         pythons = subject.only_pythons or self.pythons or job.pythons
         job = replace(job, tests=tests, pythons=pythons, max_size=self.max_size or job.max_size)
+        job = replace(job, cuda_libs=job.cuda_libs + self.cuda_libs)
         if self.cuda and not subject.recorded:
             job = with_cuda(job, self.cuda)
         return replace(subject, job=job)

@@ -7,11 +7,14 @@ from typer.testing import CliRunner
 
 from manyforge.cli.app import make_app
 from manyforge.errors import UnfitEnvironment, UsageError
+from manyforge.plan.job import Tests as Trying
 from manyforge.sandbox.local import LocalEngine
 from manyforge.validation.frameworks import undeclared_requirements
 from manyforge.validation.inferred import inferred_job
 from manyforge.validation.job import runtime_specs, validate_job
 from manyforge.validation.runtime import runtime_of
+from manyforge.validation.session import Overrides
+from manyforge.validation.subjects import Subject
 from manyforge.validation.targets import parse_index_url, parse_requirement_set
 from manyforge.validation.wheel import open_wheel
 from tests.helpers import make_job
@@ -83,6 +86,15 @@ def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
     made = [open_wheel(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
     assert runtime_of([(job, made)]).spec.packages == ("libgomp",)
     assert list(undeclared_requirements(job, made)) == ["setuptools"]
+
+
+def test_flags_are_stronger_than_settings_but_not_than_a_manifests_facts(tmp_path):
+    flags = Overrides(cuda="13.0", cuda_libs=("cudnn",), test="b", test_with=(("numpy",),))
+    job = make_job(cuda_libs=("nvrtc",), tests=Trying(command="a", requires=("pytest",)))
+    loose = flags.applied(Subject(file=tmp_path, job=job)).job
+    assert (loose.toolkit, loose.cuda_libs) == ("13.0", ("nvrtc", "cudnn"))
+    assert loose.tests == Trying(command="b", requires=("pytest",), with_sets=(("numpy",),))
+    assert flags.applied(Subject(file=tmp_path, job=job, recorded=True)).job.cuda == "12.4"
 
 
 def test_a_required_gpu_fails_where_there_is_none(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
 from manyforge.plan.job import Tests as Trying
 from manyforge.validation.surroundings import Surroundings
+from tests.helpers import write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel
 
 pytestmark = pytest.mark.slow
@@ -57,6 +58,17 @@ def test_the_machine_supplies_cuda_only_to_a_system_wheel(locally, tmp_path, mon
     [trial] = locally(made, cuda_runtime="system")
     assert (trial.status, trial.system_libraries) == ("passed", ("libnvrtc.so.99",))
     assert locally(made, cuda_runtime="pip")[0].status == "failed"
+
+
+def test_a_pip_wheel_finds_nvidias_packages_among_the_outer_ones(locally, tmp_path, monkeypatch):
+    outer = tmp_path / "site-packages"
+    write_files(outer, {"nvidia/cu99/lib/libcudart.so.99": library("libcudart.so.99")})
+    monkeypatch.syspath_prepend(outer)
+    made = linking(tmp_path, "libcudart.so.99", search="$ORIGIN/../nvidia/cu99/lib")
+    [trial] = locally(
+        made, cuda_runtime="pip", surroundings=Surroundings(system_site_packages=True)
+    )
+    assert trial.status == "passed", trial.reason
 
 
 def test_one_library_does_not_load_for_another(locally, tmp_path):
