@@ -170,8 +170,9 @@ def prune(
 
     if everything and (names or older_than):
         raise UsageError("--all goes with no name and no --older-than", next_step="choose one")
+    any_age = everything or (names and not older_than)
     try:
-        age = 0 if everything or (names and not older_than) else parse_duration(older_than or "30d")
+        age = None if any_age else parse_duration(older_than or "30d")
     except ValueError as error:
         raise UsageError(f"--older-than: {error}", next_step="correct --older-than") from error
     daemon = connect()

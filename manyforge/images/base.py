@@ -32,6 +32,7 @@ class Bases:
     def __init__(self, daemon: Daemon, workshop: Workshop) -> None:
         self._daemon = daemon
         self._workshop = workshop
+        self._registries = registry.Registries(daemon, workshop.check_open)
         self._known: dict[tuple[str, str], Base] = {}
         self._lock = threading.Lock()
 
@@ -60,7 +61,7 @@ class Bases:
         # One that was never in a registry cannot be had for another processor either.
         if details is None or (image_arch(details) != arch and details.get("RepoDigests")):
             try:
-                registry.pull(self._daemon, name, arch=arch, log=log)
+                self._registries.pull(name, arch=arch, log=log)
             except registry.Absent as error:
                 raise UsageError(error.cause, next_step=error.next_step) from error
             details = self._daemon.api.inspect_image(name)

@@ -47,7 +47,13 @@ class ImageMaker:
         self._access = host_access()
         self._workshop = Workshop(daemon, self._access)
         self._bases = Bases(daemon, self._workshop)
-        self._remotes = Remotes(daemon, cache_url=cache_url, prefix=registry, notify=self._notify)
+        self._remotes = Remotes(
+            daemon,
+            cache_url=cache_url,
+            prefix=registry,
+            notify=self._notify,
+            check_open=self._workshop.check_open,
+        )
         self._read_only = cache_read_only
         self._network = network
         self._network_chosen = network is not None

@@ -1,7 +1,9 @@
 """Pulling and pushing. The daemon reports a failure in mid-stream, not by its status."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tenacity
@@ -14,6 +16,8 @@ from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.sandbox.protocol import Log
+
+Event = Mapping[str, Any]
 
 ATTEMPTS = 4
 _ABSENT = re.compile(r"not found|manifest unknown|no matching manifest|does not (exist|match)")
@@ -32,35 +36,38 @@ class Absent(Refused):
     """The registry has no such image."""
 
 
-def pull(daemon: Daemon, name: str, *, arch: str, log: Log) -> None:
-    repository, tag = parse_repository_tag(name)
-    log(f"pulling {name}")
-    _transfer(
-        f"pull {name!r}",
-        lambda: daemon.api.pull(
-            repository, tag or "latest", stream=True, decode=True, platform=docker_platform(arch)
-        ),
-        log,
-    )
+@dataclass(frozen=True)
+class Registries:
+    daemon: Daemon
+    check_open: Callable[[], None]  # raises in order to end a transfer
+
+    def pull(self, name: str, *, arch: str, log: Log) -> None:
+        repository, tag = parse_repository_tag(name)
+        api, platform = self.daemon.api, docker_platform(arch)
+        start = partial(api.pull, repository, tag, stream=True, decode=True, platform=platform)
+        log(f"pulling {name}")
+        _transfer(f"pull {name!r}", lambda: self._while_open(start()), log)
+
+    def push(self, name: str, *, log: Log) -> None:
+        repository, tag = parse_repository_tag(name)
+        start = partial(self.daemon.api.push, repository, tag, stream=True, decode=True)
+        log(f"pushing {name}")
+        _transfer(f"push {name!r}", lambda: self._while_open(start()), log)
+
+    def have(self, name: str) -> bool:
+        try:
+            self.daemon.api.inspect_distribution(name)
+        except APIError:
+            return False  # if the cause is another, the push that follows reports it
+        return True
+
+    def _while_open(self, events: Iterable[Event]) -> Iterator[Event]:
+        for event in events:
+            self.check_open()
+            yield event
 
 
-def push(daemon: Daemon, name: str, *, log: Log) -> None:
-    repository, tag = parse_repository_tag(name)
-    log(f"pushing {name}")
-    _transfer(
-        f"push {name!r}", lambda: daemon.api.push(repository, tag, stream=True, decode=True), log
-    )
-
-
-def is_published(daemon: Daemon, name: str) -> bool:
-    try:
-        daemon.api.inspect_distribution(name)
-    except APIError:
-        return False  # if the cause is another, the push that follows reports it
-    return True
-
-
-def _transfer(action: str, start: Callable[[], Iterable[Mapping[str, Any]]], log: Log) -> None:
+def _transfer(action: str, start: Callable[[], Iterable[Event]], log: Log) -> None:
     def announce(state: tenacity.RetryCallState) -> None:
         log(f"{state.outcome and state.outcome.exception()}; trying again")
 
@@ -76,7 +83,7 @@ def _transfer(action: str, start: Callable[[], Iterable[Mapping[str, Any]]], log
                 raise _explain(action, problem)
 
 
-def _follow(start: Callable[[], Iterable[Mapping[str, Any]]], log: Log) -> str | None:
+def _follow(start: Callable[[], Iterable[Event]], log: Log) -> str | None:
     try:
         for event in start():
             if "error" in event:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 
 from docker.errors import NotFound
 
@@ -16,7 +17,13 @@ _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9]+([._-]+[a-z
 
 class Remotes:
     def __init__(
-        self, daemon: Daemon, *, cache_url: str | None, prefix: str | None, notify: Log
+        self,
+        daemon: Daemon,
+        *,
+        cache_url: str | None,
+        prefix: str | None,
+        notify: Log,
+        check_open: Callable[[], None] = lambda: None,
     ) -> None:
         if prefix and not _PREFIX.fullmatch(prefix.rstrip("/")):
             raise UsageError(
@@ -24,7 +31,8 @@ class Remotes:
                 next_step="write --image-registry as HOST[:PORT][/PATH], the path in lower case",
             )
         self._daemon = daemon
-        self._shelf = Shelf(daemon, cache_url) if cache_url else None
+        self._shelf = Shelf(daemon, cache_url, check_open) if cache_url else None
+        self._registries = registry.Registries(daemon, check_open)
         self._prefix = prefix.rstrip("/") if prefix else None
         self._notify = notify
 
@@ -32,7 +40,7 @@ class Remotes:
         """False if the image must be made: a remote that fails costs time, never the build."""
         if self._prefix:
             try:
-                registry.pull(self._daemon, f"{self._prefix}/{name}", arch=arch, log=log)
+                self._registries.pull(f"{self._prefix}/{name}", arch=arch, log=log)
                 self._rename(f"{self._prefix}/{name}", name)
                 return True
             except registry.Absent:
@@ -50,10 +58,10 @@ class Remotes:
     def save(self, name: str, *, log: Log) -> None:
         """What is there already stays: that is what keeps later builds from changing."""
         remote = f"{self._prefix}/{name}"
-        if self._prefix and not registry.is_published(self._daemon, remote):
-            self._daemon.api.tag(name, *remote.rsplit(":", 1))
+        if self._prefix and not self._registries.have(remote):
+            self._tag(name, remote)
             try:
-                registry.push(self._daemon, remote, log=log)
+                self._registries.push(remote, log=log)
             finally:
                 self._untag(remote)
         if self._shelf and not self._shelf.has(name):
@@ -62,8 +70,12 @@ class Remotes:
 
     def _rename(self, old: str, new: str) -> None:
         with contextlib.suppress(NotFound):  # another run has renamed it
-            self._daemon.api.tag(old, *new.rsplit(":", 1))
+            self._tag(old, new)
         self._untag(old)
+
+    def _tag(self, old: str, new: str) -> None:
+        repository, _, tag = new.rpartition(":")
+        self._daemon.api.tag(old, repository, tag)
 
     def _untag(self, name: str) -> None:
         with contextlib.suppress(NotFound):

@@ -8,7 +8,7 @@ import re
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +22,8 @@ _CHUNK = 1 << 20
 
 
 class Shelf:
-    def __init__(self, daemon: Daemon, url: str) -> None:
+    def __init__(self, daemon: Daemon, url: str, check_open: Callable[[], None]) -> None:
+        self._check_open = check_open
         self._daemon = daemon
         self._storage = open_storage(url)
 
@@ -32,7 +33,7 @@ class Shelf:
     def save(self, name: str) -> None:
         """The index comes last, so that an interrupted save leaves no image."""
         saved = io.BufferedReader(_Stream(self._daemon.api.get_image(name)), _CHUNK)
-        members = []
+        members: list[dict[str, object]] = []
         with _scratch() as scratch, tarfile.open(fileobj=saved, mode="r|") as archive:
             for member in archive:
                 if member.issym():
@@ -49,7 +50,7 @@ class Shelf:
         try:
             with _scratch() as scratch:
                 archive = self._archive(json.loads(index)["members"], Path(scratch) / "blob")
-                for event in self._daemon.api.load_image(archive) or ():  # type: ignore[arg-type]
+                for event in self._daemon.api.load_image(archive) or ():
                     if "error" in event:
                         raise ValueError(event["error"])
         except (ValueError, KeyError, TypeError) as error:
@@ -63,16 +64,21 @@ class Shelf:
         plain, packed = scratch / "plain", scratch / "packed"
         digest = hashlib.sha256()
         with plain.open("wb") as target:
-            while chunk := content.read(_CHUNK):
+            for chunk in self._chunks(content):
                 digest.update(chunk)
                 target.write(chunk)
         key = _blob_key(digest.hexdigest())
         if not self._storage.exists(key):
             with plain.open("rb") as source, gzip.GzipFile(packed, "wb", 1, mtime=0) as zipped:
-                while chunk := source.read(_CHUNK):
+                for chunk in self._chunks(source):
                     zipped.write(chunk)
             self._storage.upload(packed, key)
         return digest.hexdigest()
+
+    def _chunks(self, stream: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+        while chunk := stream.read(_CHUNK):
+            self._check_open()
+            yield chunk
 
     def _archive(self, members: list[dict[str, Any]], blob: Path) -> Iterator[bytes]:
         for member in members:
@@ -95,7 +101,7 @@ class Shelf:
         digest = hashlib.sha256()
         try:
             with gzip.open(blob) as content:
-                while chunk := content.read(_CHUNK):
+                for chunk in self._chunks(content):
                     digest.update(chunk)
                     yield chunk
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:

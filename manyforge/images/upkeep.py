@@ -1,6 +1,7 @@
 """Listing and removing the images that manyforge made."""
 
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,12 +49,14 @@ def finished_images(api: APIClient) -> list[Stored]:
     return [image for repository in FINISHED for image in _stored(api, repository)]
 
 
-def prune(api: APIClient, *, older_than: float, patterns: Sequence[str] = ()) -> Pruned:
+def prune(
+    api: APIClient, *, older_than: float | None = None, patterns: Sequence[str] = ()
+) -> Pruned:
     """Remove images unused for so many seconds, and the layers that no other image rests on.
 
     With `patterns`, only images of those names and their own layers.
     """
-    limit = time.time() - older_than
+    limit = math.inf if older_than is None else time.time() - older_than
     images = finished_images(api)
     chosen = [
         image

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import Mount
+from docker.types import LogConfig, Mount
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from manyforge.daemon.access import HostAccess
@@ -57,7 +57,7 @@ class Workshop:
 
     def inspect(self, name: str) -> dict[str, Any] | None:
         try:
-            return self._daemon.api.inspect_image(name)
+            return dict(self._daemon.api.inspect_image(name))
         except NotFound:
             return None
 
@@ -210,7 +210,7 @@ class Workshop:
             mounts=mounts,
             network_mode=network,
             device_requests=self._daemon.gpu_requests() if gpu else None,
-            log_config={"type": "json-file", "config": {}},
+            log_config=LogConfig(type="json-file"),
         )
         with self._lock:
             self.check_open()

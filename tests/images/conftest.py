@@ -1,0 +1,94 @@
+import socket
+import subprocess
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from docker.errors import NotFound
+
+from manyforge.daemon.access import host_access
+from manyforge.daemon.connection import connect
+from manyforge.images import upkeep
+from manyforge.images.archives import image_archive
+from manyforge.images.maker import ImageMaker
+from manyforge.images.workshop import Workshop
+
+
+@pytest.fixture(scope="session")
+def daemon(docker_client):
+    return connect()
+
+
+@pytest.fixture
+def maker(daemon):
+    with closing(ImageMaker(daemon)) as maker:
+        yield maker
+
+
+@pytest.fixture(scope="session")
+def shell(daemon):
+    """Runs a script in an image, with only the image's own variables, and returns its output."""
+    with closing(Workshop(daemon, host_access())) as workshop:
+
+        def run(image, script):
+            status, output = workshop.ask(image.id, f"set -e; cd /tmp\n{script}", arch=daemon.arch)
+            assert status == 0, output
+            return output
+
+        yield run
+
+
+@pytest.fixture
+def own_images(daemon):
+    """Images that are removed after the test. `load` makes one from a tar file of its root."""
+
+    class Own(list):
+        def load(self, name, root, arch=daemon.arch):
+            list(daemon.api.load_image(image_archive(name, root, arch)))
+            self.append(name)
+            return name
+
+    names = Own()
+    yield names
+    for name in reversed(names):
+        with suppress(NotFound):
+            if name.startswith(("manyforge-build:", "manyforge-runtime:")):
+                upkeep.prune(daemon.api, patterns=[name])
+            else:
+                daemon.api.remove_image(name)
+
+
+@dataclass(frozen=True)
+class Registry:
+    address: str
+    folder: Path
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("registry")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (folder / "config.yml").write_text(
+        "version: 0.1\n"
+        f"storage: {{filesystem: {{rootdirectory: '{folder}'}}}}\n"
+        f"http: {{addr: '127.0.0.1:{port}'}}\n"
+    )
+    with (folder / "log").open("w") as log:
+        command = ["docker-registry", "serve", folder / "config.yml"]
+        server = subprocess.Popen(command, stdout=log, stderr=log)
+    try:
+        while not _listens(port):
+            assert server.poll() is None, (folder / "log").read_text()
+            time.sleep(0.05)
+        yield Registry(f"127.0.0.1:{port}", folder)
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0

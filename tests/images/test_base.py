@@ -1,0 +1,132 @@
+"""Images on a base of the user's."""
+
+import secrets
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from manyforge.daemon.access import host_access
+from manyforge.errors import UsageError
+from manyforge.images import seed
+from manyforge.images.archives import Entry, tar_of
+from manyforge.images.conda import Catalogue
+from manyforge.images.maker import ImageMaker
+from manyforge.images.registry import Registries
+from manyforge.images.spec import ImageSpec
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture(scope="module")
+def small_system(daemon):
+    """Files of an image that knows nothing of manyforge: glibc, bash and coreutils in /usr."""
+    catalogue = Catalogue(host_access(), arch=daemon.arch)
+    shell = [
+        replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
+        for entry in seed.shell_entries(catalogue)
+    ]
+    files = [*seed.glibc_entries(catalogue, daemon.arch), *shell, Entry("usr/bin/sh", link="bash")]
+    return [entry for entry in files if not entry.path.startswith("opt/")]
+
+
+def unique(repository="base-for-a-test"):
+    return f"{repository}:{secrets.token_hex(6)}"
+
+
+def on(base, **changes):
+    return ImageSpec(**{"kind": "build", "base": base, "pythons": ("3.12",), **changes})
+
+
+def test_a_broken_pull_is_repeated_and_the_base_gets_all_that_it_lacks(
+    daemon, maker, registry, own_images, small_system, shell
+):
+    header = Entry("usr/include/vendor.h", f"#define ANSWER 42 // {unique()}\n".encode())
+    name = own_images.load(
+        unique(f"{registry.address}/vendor"), seed.root_archive([*small_system, header])
+    )
+    Registries(daemon, lambda: None).push(name, log=print)
+    digest = daemon.api.inspect_distribution(name)["Descriptor"]["digest"]
+    daemon.api.remove_image(name)
+    blob = max(registry.folder.rglob("data"), key=lambda path: path.stat().st_size)
+    whole = blob.read_bytes()
+    blob.write_bytes(whole[:-100] + bytes(100))
+    lines = []
+
+    def mend_when_noticed(line):
+        lines.append(line)
+        if line.endswith("trying again"):
+            blob.write_bytes(whole)
+
+    image = maker.image(on(name), mend_when_noticed)
+    own_images.append(image.name)
+
+    assert sum(line.endswith("trying again") for line in lines) == 1
+    assert image.versions["base"] == f"{name}@{digest}"
+    assert maker.image(on(name), pytest.fail) == image
+    script = """
+    echo '#include <iostream>
+    #include <vendor.h>
+    int main() { std::cout << ANSWER; }' | c++ -x c++ -
+    python3.12 -c 'import subprocess; subprocess.run("./a.out")'
+    """
+    assert shell(image, script) == "42"
+
+
+def test_a_tag_that_moves_counts_from_the_next_run_on(daemon, maker, usual_image, own_images):
+    api, name = daemon.api, unique()
+    api.tag(usual_image.id, *name.split(":"))
+    own_images.append(name)
+    lines = []
+    first = maker.image(on(name, toolkit="12.4", pythons=("3.8",)), lines.append)
+    own_images.append(first.name)
+    assert lines == ["adding its description"]
+    assert first.versions["base"] == f"{name}@{usual_image.id}"
+
+    container = api.create_container(usual_image.id, ["rm", "/opt/python/cp38-cp38/bin/python"])
+    api.start(container)
+    api.wait(container)
+    moved = api.commit(container, *name.split(":"))["Id"]
+    api.remove_container(container)
+    assert maker.image(on(name, toolkit="12.4", pythons=("3.8",)), pytest.fail) == first
+
+    with closing(ImageMaker(daemon)) as next_run:
+        second = next_run.image(on(name, toolkit="12.4", pythons=("3.8",)), lines.append)
+        own_images.append(second.name)
+        with pytest.raises(UsageError, match=f"CUDA 11.8, and the image '{name}' has none"):
+            next_run.image(on(name, toolkit="11.8"), pytest.fail)
+    assert "adding Python 3.8" in lines
+    assert second.versions["base"] == f"{name}@{moved}"
+    assert second.versions["python3.8"].startswith("3.8.")
+
+
+def test_a_newer_glibc_is_refused(maker, own_images, small_system):
+    newer = Entry("usr/bin/getconf", b"#!/bin/bash\necho glibc 2.35\n")
+    name = own_images.load(unique(), seed.root_archive([*small_system, newer]))
+    with pytest.raises(UsageError, match=f"'{name}' has glibc 2.35"):
+        maker.image(on(name), pytest.fail)
+
+
+def test_a_base_without_a_shell_is_refused(maker, own_images):
+    name = own_images.load(unique(), tar_of([Entry("only-file")]))
+    with pytest.raises(UsageError, match="it has no bash"):
+        maker.image(on(name), pytest.fail)
+
+
+def test_a_base_for_another_processor_is_refused(daemon, maker, own_images):
+    other = "aarch64" if daemon.arch == "x86_64" else "x86_64"
+    name = own_images.load(unique(), tar_of([Entry("only-file")]), other)
+    with pytest.raises(UsageError, match=f"is for {other}"):
+        maker.image(on(name), pytest.fail)
+
+
+def test_a_base_that_the_registry_lacks_is_not_asked_for_twice(maker, registry):
+    lines = []
+    with pytest.raises(UsageError, match=f"cannot pull '{registry.address}/absent:1'"):
+        maker.image(on(f"{registry.address}/absent:1"), lines.append)
+    assert lines == [f"pulling {registry.address}/absent:1"]
+
+
+def test_a_malformed_name_is_quoted(maker, registry):
+    with pytest.raises(UsageError, match="Not A Name"):
+        maker.image(on(f"{registry.address}/Not A Name"), print)
