@@ -84,7 +84,7 @@ class DockerEngine:
         if self._savers.setdefault(image.id, me := object()) is me:
             # Cached results are tied to the image's id, so other machines need this very image.
             try:
-                self._maker.save(image, log)
+                self._maker.save(image.name, log)
             except ForgeError as error:
                 self._notify(f"{image.name} was not saved for other machines: {error.cause}")
         return image
