@@ -1,6 +1,8 @@
 """Checks that a file is whole, and is what its name says."""
 
 import re
+from collections.abc import Iterable
+from itertools import product
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
@@ -10,6 +12,7 @@ from manyforge.checks.reading import STRONG_HASHES
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.wheels.headers import Headers
 from manyforge.wheels.labels import parse_version
+from manyforge.wheels.names import WheelName
 from manyforge.wheels.record import UNHASHED
 from manyforge.wheels.requirements import parse_requirement
 from manyforge.wheels.wheel import data_scheme, top_folders
@@ -88,7 +91,7 @@ def wheel_tags(subject: Subject, _expected: Expected) -> Faults:
         return
     if not headers.get("Wheel-Version").startswith("1."):
         yield error(path, f'Wheel-Version is "{headers.get("Wheel-Version")}", not 1.x')
-    if _expanded(headers.all("Tag")) != set(subject.name.tags):
+    if not _are_tags_of(subject.name, headers.all("Tag")):
         stated = ", ".join(headers.all("Tag")) or "nothing"
         named = ", ".join(subject.name.tags)
         yield error(path, f"the file name says {named}, but WHEEL says {stated}")
@@ -97,14 +100,16 @@ def wheel_tags(subject: Subject, _expected: Expected) -> Faults:
         yield warning(path, f'the build tag is "{named}" in the file name, but "{stated}" in WHEEL')
 
 
-def _expanded(tags: tuple[str, ...]) -> set[str]:
-    expanded = set()
-    for tag in tags:
-        parts = [part.split(".")[:50] for part in tag.lower().split("-")]
-        if len(parts) != 3:
-            return set()
-        expanded |= {f"{py}-{abi}-{on}" for py in parts[0] for abi in parts[1] for on in parts[2]}
-    return expanded
+def _are_tags_of(name: WheelName, tags: Iterable[str]) -> bool:
+    """Compare as expanded sets, since some tools write `py2.py3-none-any` into WHEEL."""
+    allowed = (name.pythons, name.abis, name.platforms)
+    expanded: set[str] = set()
+    for tag in set(tags):
+        parts = [set(part.split(".")) for part in tag.lower().split("-")]
+        if len(parts) != len(allowed) or not all(map(set.issubset, parts, allowed)):
+            return False
+        expanded.update(map("-".join, product(*parts)))
+    return expanded == set(name.tags)
 
 
 def record(subject: Subject, _expected: Expected) -> Faults:

@@ -69,7 +69,7 @@ def check_file(path: Path, expected: Expected) -> FileReport:
     wanted = (check for check in checks if name_of(check) not in ignored)
     fatbins = [fatbin for found in subject.fatbins.values() for fatbin in found]
     return FileReport(
-        file=path.name,
+        file=_printable(path.name),
         gpu_archs=_sorted(target for fatbin in fatbins for target in fatbin.cubins),
         ptx_archs=_sorted(target for fatbin in fatbins for target in fatbin.ptx),
         findings=tuple(findings_of(wanted, subject, expected)),

@@ -13,7 +13,7 @@ from manyforge.wheels.elf import Elf
 from manyforge.wheels.requirements import admits_torch, requirements_on
 from manyforge.wheels.wheel import install_path
 
-_TORCH_LABEL = re.compile(r"(?:pt|torch)(?P<major>[12])\.?(?P<minor>\d\d?)")
+_TORCH_LABEL = re.compile(r"(?:pt|torch)(?P<major>[12])(?P<dot>\.?)(?P<minor>\d\d?)")
 _TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 # In a mangled name: substitutions, literals, constructors, and the length before an identifier.
 _TOKEN = re.compile(r"[ST][0-9A-Z]*_|S[a-z]|L[a-z]n?\d+E|[CD]\d|(?P<length>\d{1,5})")
@@ -46,12 +46,21 @@ def torch_requirement(subject: Subject, expected: Expected) -> Faults:
     says = f'requires "torch{specifier}"' if own else "does not require torch"
     place = f"{subject.dist_info}/METADATA"
     is_stable = not unstable if expected.torch_stable_abi is None else expected.torch_stable_abi
-    labelled = _TORCH_LABEL.search(subject.label)
-    if torch := expected.torch or (labelled and f"{labelled['major']}.{labelled['minor']}"):
-        if not own or not _fits(specifier, torch, is_stable):
-            yield error(place, f"{says}, but was built against torch {torch}")
+    if torches := [expected.torch] if expected.torch else _labelled_torches(subject.label):
+        ranges = [specifier & one.specifier for one in own]
+        if not any(_fits(one, torch, is_stable) for one in ranges for torch in torches):
+            yield error(place, f"{says}, but was built against torch {' or '.join(torches)}")
     elif not is_stable and not any(_is_bounded(one.specifier) for one in own):
         yield warning(place, f"{says}, but loads only with the minor version that it was built for")
+
+
+def _labelled_torches(label: str) -> list[str]:
+    """Without dots a label can be read in two ways: `pt210` is 2.10 or 2.1.0."""
+    found = _TORCH_LABEL.search(label)
+    if found is None:
+        return []
+    minors = [found["minor"]] if found["dot"] else [found["minor"], found["minor"][0]]
+    return list(dict.fromkeys(f"{found['major']}.{minor}" for minor in minors))
 
 
 def _fits(specifier: SpecifierSet, torch: str, is_stable: bool) -> bool:

@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -133,7 +135,8 @@ class Linkage:
         lists = ("AUDITWHEEL_LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH")
         chosen = [folder for name in lists for folder in variables.get(name, "").split(":")]
         toolkit = variables.get("CUDA_HOME", "/usr/local/cuda") + "/lib64"
-        return [*chosen, toolkit, *_configured_folders(Path("/etc/ld.so.conf")), *_SYSTEM_FOLDERS]
+        system = [*_configured_folders(Path("/etc/ld.so.conf")), *_SYSTEM_FOLDERS]
+        return [*chosen, toolkit, *system, *_compiler_folders(variables.get("PATH"))]
 
     @cached_property
     def _stage_files(self) -> dict[str, str]:
@@ -167,6 +170,16 @@ def _among(name: str, own: Mapping[str, Elf], path: str, elf: Elf) -> str | None
     searched = [expand(entry, path) for entry in (*elf.search_path, "$ORIGIN")]
     folders = {posixpath.dirname(where) or ".": where for where in found}
     return next((folders[one] for one in searched if one in folders), min(found, default=None))
+
+
+def _compiler_folders(path: str | None) -> list[str]:
+    """GCC links its own libraries, such as libgomp, from folders that the loader may not know."""
+    gcc = shutil.which("gcc", path=path)
+    if gcc is None:
+        return []
+    done = subprocess.run([gcc, "-print-search-dirs"], capture_output=True, check=False)
+    folders = os.fsdecode(done.stdout).strip().rpartition(": =")[2]
+    return [os.path.realpath(folder) for folder in folders.split(":") if folder.startswith("/")]
 
 
 def _configured_folders(file: Path, depth: int = 0) -> Iterator[str]:

@@ -175,6 +175,7 @@ def torch_extension(symbol=NO_STRING):
         (["torch==2.10.*"], True),
         (["torch==2.10.0+cu128"], True),
         (["torch>=2.10,<2.11"], True),
+        (['torch==2.10.*; os_name == "posix"'], True),
         (["torch>=2.10"], False),
         (["torch==2.9.*"], False),
         (["torch"], False),
@@ -184,6 +185,10 @@ def torch_extension(symbol=NO_STRING):
 def test_the_torch_requirement_is_the_builds(found, source, requires, fits):
     findings = found(torch_extension(), requires=requires, **source)
     only(findings, *["error torch-requirement .* against torch 2.10"] * (not fits))
+
+
+def test_a_label_may_hold_torchs_patch_number(found):
+    only(found(torch_extension(), version="1.0+torch251", requires=["torch==2.5.1"]))
 
 
 def test_an_unknown_torch_must_at_least_be_bounded(found):

@@ -150,6 +150,14 @@ def test_a_library_of_the_build_is_bundled_with_its_own_needs(finish, tmp_path, 
     assert result_of("demo/liba.so", site, wheel) == 84
 
 
+def test_a_library_that_only_the_compiler_knows_is_bundled(finish, tmp_path, monkeypatch):
+    write_files(tmp_path, {"compiler/libruntime.so.1": stub("libruntime.so.1")})
+    files = {"demo/liba.so": needing("libruntime.so.1")}
+    # gcc searches this prefix for libraries as it does its own folders.
+    monkeypatch.setenv("GCC_EXEC_PREFIX", f"{tmp_path}/compiler/")
+    assert bundled(finish(files)) == ["libruntime.so.1"]
+
+
 def test_the_wheels_own_library_is_used_and_not_bundled_again(finish, tmp_path, site):
     write_files(tmp_path, {"lib/libb.so.1": stub("libb.so.1")})
     files = {"demo/liba.so": needing("libb.so.1", rpath=tmp_path / "lib")}
