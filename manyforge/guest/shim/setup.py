@@ -59,7 +59,7 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
         real_nvcc = nvcc.with_name(_SET_ASIDE)
         # Where the toolkit is read-only, builds just call the real one.
         with suppress(OSError):
-            nvcc.rename(real_nvcc)
+            _move(nvcc, real_nvcc)
             _write_script(nvcc, _launch_line(settings.work, "nvcc", str(real_nvcc)))
     return variables
 
@@ -72,7 +72,8 @@ def remove_shims(settings: ShimSettings) -> None:
                 os.killpg(int(marker.name), signal.SIGKILL)
     for nvcc in _nvcc_places():
         if os.path.lexists(real := nvcc.with_name(_SET_ASIDE)):
-            real.replace(nvcc)
+            nvcc.unlink(missing_ok=True)
+            _move(real, nvcc)
     shutil.rmtree(settings.work / "bin", ignore_errors=True)
 
 
@@ -121,7 +122,17 @@ def _host_script(work: Path, real: str) -> str:
     return straight + _launch_line(work, "gcc", real)
 
 
+def _move(source: Path, target: Path) -> None:
+    # fuse-overlayfs can leave a renamed symbolic link under both of its names.
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+        source.unlink()
+    else:
+        source.rename(target)
+
+
 def _write_script(path: Path, body: str) -> None:
     path.parent.mkdir(exist_ok=True)
-    path.write_text("#!/bin/sh\n" + body)
+    with path.open("x") as stream:  # never through a link, into the real compiler
+        stream.write("#!/bin/sh\n" + body)
     path.chmod(0o755)
