@@ -99,7 +99,8 @@ class Session:
         job = subject.job
         siblings = [file for _, files in subject.needed for file in files if file.suffix == ".whl"]
         if job and subject.recorded:
-            return expected_of(job, siblings=siblings)
+            # A manifest does not say whether torch's stable ABI was used; the symbols do.
+            return replace(expected_of(job, siblings=siblings), torch_stable_abi=None)
         if job is None:
             return Expected(max_size=self.overrides.max_size)
         chosen = self.overrides.max_size or job.max_size != DEFAULT_MAX_SIZE

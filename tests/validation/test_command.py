@@ -8,7 +8,7 @@ import pytest
 from manyforge.files import sha256_of
 from manyforge.images.spec import ImageSpec
 from manyforge.plan.job import Plan
-from manyforge.results import Artifact, JobResult
+from manyforge.results import Artifact, JobResult, Trial
 from manyforge.wheelhouse.folder import Wheelhouse
 from tests.helpers import make_job, manyforge, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel
@@ -26,13 +26,14 @@ def validate(offline, installer, tmp_path):
     return run
 
 
-def record(folder, wheels):
+def record(folder, wheels, **result):
     house = Wheelhouse(folder)
     house.begin(Plan(jobs=tuple(job for job, _ in wheels)))
     for job, path in wheels:
         artifact = Artifact(file=path.name, sha256=sha256_of(path), size=path.stat().st_size)
         house.record(
-            JobResult(job=job, status="built", artifacts=(artifact,)), {artifact.sha256: path}
+            JobResult(job=job, status="built", artifacts=(artifact,), **result),
+            {artifact.sha256: path},
         )
     house.finish()
 
@@ -92,6 +93,16 @@ def test_a_wheelhouse_brings_its_needs_and_its_project_the_tests(validate, tmp_p
     assert "import demo |" in alone.stdout
     (project / "wheelhouse" / core.name).unlink()
     assert "is missing" in validate(cwd=project, expect=2).stderr
+
+
+def test_a_library_that_the_run_left_to_users_is_no_finding_later(validate, tmp_path):
+    made, job = linking(tmp_path, "libcrypt.so.1"), make_job(python=PYTHON)
+    trial = Trial(
+        file=made.name, python=PYTHON, status="passed", system_libraries=("libcrypt.so.1",)
+    )
+    record(tmp_path / "wheelhouse", [(job, made)], trials=(trial,))
+    assert "Findings" not in validate().stdout
+    assert "Findings" in validate(made, expect=None).stdout
 
 
 def test_a_loose_wheel_takes_the_tests_of_the_project(validate, tmp_path):
