@@ -41,6 +41,7 @@ class _Survey:
     grafted_into: list[str] = field(default_factory=list)
     outside: dict[str, Outside] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
+    has_companions: bool = False
 
 
 class Repair:
@@ -107,6 +108,7 @@ class Repair:
         self._survey.grafts[needed] = file
         brought = [(str(file), _read(file, str(file)))]
         for companion in companions(needed, file):
+            self._survey.has_companions = True
             member = f"{libs_folder(self._name)}/{companion.name}"
             self._put(member, Path(shutil.copy(companion, self._scratch)))
             brought.append((member, self._binaries[member].elf))
@@ -173,7 +175,10 @@ class Repair:
     def _search_path(self, member: str) -> tuple[str, ...]:
         path = install_path(member)
         # auditwheel drops the entries that lead out of the wheel, so start from those as built.
-        as_built = self._as_built[member].search_path if member in self._as_built else ("$ORIGIN",)
+        if member in self._as_built:
+            as_built = self._as_built[member].search_path
+        else:
+            as_built = ("$ORIGIN",) if self._survey.has_companions else ()
         entries = [entry for entry in as_built if is_portable(entry)]
         folders = [self._linkage.in_site_packages(entry) for entry in as_built]
         folders += [folder for one in self._sources(member).values() for folder in one.folders]

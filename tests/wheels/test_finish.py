@@ -258,6 +258,10 @@ def test_the_bundle_runtime_takes_what_a_library_opens_by_name(finish, tmp_path,
     )
     assert bundled(wheel) == sorted([*sonames[:3], "libcublas.so.12", "libcudnn_ops.so.9"])
     assert result_of("demo.libs/libcudnn_ops.so.9", site, wheel) == 84
+    (nvrtc,) = (
+        member for member in members_of(wheel) if re.search(r"nvrtc-\w{8}\.so\.12$", member)
+    )
+    assert dynamic(wheel, nvrtc)[1] == "$ORIGIN"
 
 
 def test_binaries_in_the_data_folder_work_where_they_are_installed(finish, tmp_path):
