@@ -1,6 +1,7 @@
 """Sizes and clean-up of the job cache, the compiler cache and the downloads."""
 
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from manyforge.images.spec import ImageSpec
 from manyforge.pipeline.job_cache import ENTRIES
 from manyforge.pipeline.store import BLOBS
 from manyforge.sandbox.protocol import Engine, Log
+from manyforge.source.checkout import submodule_cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,8 @@ def job_cache(pruning: Pruning) -> CacheState:
         if pruning.everything or old or (pruning.max_size is not None and size > pruning.max_size):
             path.unlink(missing_ok=True)
             size -= stat.st_size
+    if pruning.downloads:
+        shutil.rmtree(submodule_cache(), ignore_errors=True)
     usage = Usage(size=size, freed=before - size)
     return CacheState(name="jobs", place=str(cache_folder()), usage=usage)
 

@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,6 @@ from manyforge.pipeline.cluster import worker
 from manyforge.pipeline.store import Store
 from manyforge.results import Artifact
 from manyforge.sandbox.protocol import Log
-
-_POLL_SECONDS = 0.2
 
 
 class WorkerLost(Exception):
@@ -81,7 +78,6 @@ class Link:
                     log(line)
                 if ended and not text:
                     return unwrapped(self._result(future))
-                time.sleep(0 if ended else _POLL_SECONDS)
         finally:
             future.release()
 

@@ -22,6 +22,7 @@ CHUNK = 8 << 20
 # A client that is silent for this long is dead, and its containers are removed.
 ABANDONED_SECONDS = 300
 _LONGEST_BACKLOG = 50_000
+_PAUSE_SECONDS = 1.0  # Dask logs every question on the worker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class Visit:
         self._runner = MachineRunner(self._engine, self._store, options.jobs)
         self._turns = threading.Semaphore(self._runner.capacity)
         self._backlogs: dict[str, deque[str]] = {}
+        self._over: dict[str, threading.Event] = {}
         self.ended = threading.Event()
 
     def abilities(self) -> Abilities:
@@ -68,8 +70,10 @@ class Visit:
             return file.read(CHUNK)
 
     def drain(self, ticket: str) -> str:
-        """The next log lines of a task, each with its line end."""
+        """The next log lines of a task, each with its line end, after a pause if it still runs."""
         backlog, lines, size = self._backlogs.get(ticket), [], 0
+        if len(backlog or ()) < _LONGEST_BACKLOG:
+            self._over.setdefault(ticket, threading.Event()).wait(_PAUSE_SECONDS)
         while backlog and size < CHUNK:
             lines.append(backlog.popleft() + "\n")
             size += len(lines[-1])
@@ -83,8 +87,11 @@ class Visit:
                 continue
             backlog.append(line)
 
-        with self._turns:
-            return getattr(self._runner, method)(argument, log)
+        try:
+            with self._turns:
+                return getattr(self._runner, method)(argument, log)
+        finally:
+            self._over.setdefault(ticket, threading.Event()).set()
 
     def end(self) -> None:
         self.ended.set()
