@@ -155,6 +155,8 @@ def _host_options(step: Sequence[str], probe: bool) -> list[Option]:
 
 def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, object]:
     variables, lines = _nvcc_steps(recipe.compiler, recipe.arguments)
+    if probe:  # its folder is new each time, and the path gets only into symbol names
+        lines = [re.sub(r'--orig_src_path_name "[^"]*"', "", line) for line in lines]
     steps = [_split(line) for line in lines]
     preprocessing = [step for step in steps if "-E" in step]
     # The shell would fill in or read what we cannot see here.
