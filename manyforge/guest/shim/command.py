@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu")
+ANY_SOURCE_SUFFIXES = (*SOURCE_SUFFIXES, ".s", ".S")
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 PRE_INCLUDES = ("-include", "-imacros")

@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from manyforge.guest.shim import locks
 from manyforge.guest.shim.command import (
+    ANY_SOURCE_SUFFIXES,
     FLAG_VARIABLES,
-    SOURCE_SUFFIXES,
     Command,
     NotUnderstood,
     is_probe,
@@ -35,14 +35,14 @@ def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> 
     nested = NESTED in os.environ
     os.environ[NESTED] = "1"
     probe = is_probe(arguments)
-    if nested or (probe and family == "gcc"):  # GCC answers a probe sooner than we could
+    if nested:
         _become(real, name, arguments)
     words, command = list(arguments), None
     with suppress(NotUnderstood, OSError):
         options = read_options(family, arguments, os.environ)
         words = spelled(options)
         command = read_command(family, options, probe)
-    sources = [word for word in words if word.endswith((*SOURCE_SUFFIXES, ".s", ".S"))]
+    sources = [word for word in words if word.endswith(ANY_SOURCE_SUFFIXES)]
     if not (command or sources) or not _ONLY_PREPROCESSES.isdisjoint(words):
         _become(real, name, arguments)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import manyforge
+from manyforge.guest.shim.command import ANY_SOURCE_SUFFIXES
 from manyforge.guest.shim.config import AHEAD_FOLDER, CONFIG_FILE, NESTED, Config
 from manyforge.guest.shim.locks import is_held
 
@@ -118,8 +119,14 @@ def _launch_line(work: Path, family: str, real: str) -> str:
 
 
 def _host_script(work: Path, real: str) -> str:
-    straight = f'[ -z "${NESTED}" ] || exec {shlex.quote(real)} "$@"\n'
-    return straight + _launch_line(work, "gcc", real)
+    """Python starts only for what may be a compile. GCC answers CMake's probes sooner than it."""
+    compiles = "|".join(f'*"{end} "*' for end in (" -c", *ANY_SOURCE_SUFFIXES))
+    return (
+        f'case "${{{NESTED}:+nested}} $* " in\n'
+        "nested* | *CompilerId.* | */cmTC_*.dir/*) ;;\n"
+        f'*" @"*|{compiles}) {_launch_line(work, "gcc", real)};;\n'
+        f'esac\nexec {shlex.quote(real)} "$@"\n'
+    )
 
 
 def _move(source: Path, target: Path) -> None:
