@@ -156,7 +156,7 @@ class Catalogue:
 
     def _unsolvable(self, request: Request, error: Exception) -> UsageError | UnfitEnvironment:
         asked = ", ".join(map(repr, request.specs + request.constraints))
-        reasons = "\n".join(str(error).strip().splitlines()[:12])
+        reasons = "\n".join(str(error).strip().splitlines()[:6])
         cause = f"{CHANNEL} cannot supply {asked} for {subdir(self._arch)}: {reasons}"
         if request.setting:
             return UsageError(cause, next_step=f"change `{request.setting}`, or use an `image`")

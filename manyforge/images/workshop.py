@@ -7,7 +7,6 @@ import shlex
 import tarfile
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,10 +85,10 @@ class Workshop:
     ) -> tuple[int, str]:
         """Run a short command; return its exit status and output."""
         name = f"manyforge-asking-{secrets.token_hex(6)}"
-        lines: list[str] = []
         container = self._create(image, command, name=name, arch=arch, network=network, gpu=gpu)
         try:
-            return self._run(container, lines.append), "\n".join(lines)
+            status = self._run(container, lambda _line: None)
+            return status, self._output(container)
         finally:
             self._remove(container)
 
@@ -142,16 +141,10 @@ class Workshop:
         log: Log,
     ) -> None:
         self._daemon.api.put_archive(container, _RECIPE, self._recipe(layer, packages, arch))
-        tail: deque[str] = deque(maxlen=8)
-
-        def keep(line: str) -> None:
-            tail.append(self._access.masked(line))
-            log(tail[-1])
-
-        status = self._run(container, keep)
+        status = self._run(container, lambda line: log(self._access.masked(line)))
         if status == 0:
             return
-        output = "\n".join(tail)
+        output = "\n".join(self._access.masked(self._output(container)).splitlines()[-8:])
         if "No space left on device" in output:
             raise disk_full(f"the Docker daemon at {self._daemon.endpoint}")
         raise UnfitEnvironment(
@@ -244,6 +237,11 @@ class Workshop:
             log(pending.decode(errors="replace"))
         self.check_open()
         return int(api.wait(container)["StatusCode"])
+
+    def _output(self, container: str) -> str:
+        """All of it: a log that is followed can lose its end when the container exits."""
+        output: bytes = self._daemon.api.logs(container)
+        return output.decode(errors="replace").rstrip()
 
     def _wait_for(self, claim: str) -> None:
         api = self._daemon.api

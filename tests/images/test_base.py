@@ -68,7 +68,7 @@ def test_a_broken_pull_is_repeated_and_the_base_gets_all_that_it_lacks(
     echo '#include <iostream>
     #include <vendor.h>
     int main() { std::cout << ANSWER; }' | c++ -x c++ -
-    python3.12 -c 'import subprocess; subprocess.run("./a.out")'
+    python3.12 -c 'import subprocess; subprocess.check_call("./a.out")'
     """
     assert shell(image, script) == "42"
 

@@ -81,6 +81,12 @@ def test_every_interpreter_compiles_alike_with_no_debug_data_and_no_path(shell, 
     assert "-g" not in lines[0].split() and "/" not in lines[0]
 
 
+def test_an_interpreters_own_libraries_are_not_offered_to_extensions(shell, usual_image):
+    output = shell(usual_image, "readelf -d /opt/python/*/bin/python")
+    assert output.count("(RUNPATH)") == len(usual_image.pythons)
+    assert "(RPATH)" not in output
+
+
 def test_the_free_threaded_python_has_no_gil(shell, larger_image):
     python = larger_image.pythons["3.14t"]
     assert python == "/opt/python/cp314-cp314t/bin/python"

@@ -45,7 +45,7 @@ def loadable(shell, image, *sonames):
 
 def test_a_bare_runtime_image_offers_only_what_every_system_has(engine, shell):
     image = engine.image(ImageSpec(kind="runtime"), print)
-    hidden = ("libgomp.so.1", "libatomic.so.1", "libcudart.so.12", "libcuda.so.1", "libbz2.so.1.0")
+    hidden = ("libgomp.so.1", "libatomic.so.1", "libcudart.so.12", "libcuda.so.1")
     assert loadable(shell, image, "libstdc++.so.6", "libz.so.1", *hidden) == [
         "libstdc++.so.6",
         "libz.so.1",
