@@ -70,9 +70,12 @@ class Wanted:
             "headers": library.development,
             "runtime": library.runtime,
         }[self.part]
+        # Any later nvJitLink fits a toolkit, but code built with it would then need that one.
+        pinned = self.name == "nvjitlink" and self.part != "runtime"
+        version = self.version or (f"={toolkit}" if pinned else "")
         return Request(
             name=f"cuda-{self.name.replace('-', '_')}{self.suffix}",
-            specs=(packages[0] + self.version, f"cuda-version={toolkit}"),
+            specs=(packages[0] + version, f"cuda-version={toolkit}"),
             only=packages,
             setting="cuda-libs",
         )

@@ -80,6 +80,11 @@ def test_a_whole_library_makes_its_headers_needless():
     assert names(both) == names(replace(USUAL_IMAGE, cuda_libs=("cublas",)))
 
 
+def test_code_is_built_with_the_toolkits_own_nvjitlink():
+    step = blueprint_of(replace(USUAL_IMAGE, cuda_libs=("nvjitlink",))).steps[-2]
+    assert step.layer.requests[0].specs[0] == "libnvjitlink-dev=12.4"
+
+
 def test_a_runtime_image_has_what_is_linked_and_what_that_needs():
     spec = replace(RUNTIME, libraries=("libcusparse.so.12", "libunknown.so.1", "libgomp.so.1"))
     assert titles(spec)[2:-1] == ["cusparse", "nvjitlink"]
