@@ -62,7 +62,7 @@ class Wheel:
         accepted = {
             (tag.interpreter, tag.abi)
             for tags in (
-                cpython_tags((major, minor), [abi], ["any"]),
+                cpython_tags((major, minor), [abi + "m" if minor < 8 else abi], ["any"]),
                 compatible_tags((major, minor), abi.rstrip("t"), ["any"]),
             )
             for tag in tags
