@@ -57,7 +57,7 @@ def test_one_object_is_compiled_once_and_the_waiting_job_holds_no_slot(together)
 
 
 def test_no_more_compilers_run_than_there_are_slots(together):
-    script = "for n in 1 2 3; do gcc -c a.c -Btools -DN=$n{name} -o $n.o & done; wait"
+    script = "for n in 1 2 3; do gcc -c a.c -Btools -DN={name}$n -o $n.o & done; wait"
     jobs, steps = together(script, {"a.c": "int n = N;\n"}, slots=2)
     assert [job.stats["compiled"] for job in jobs] == [3, 3]
     assert max(accumulate(steps)) <= 2

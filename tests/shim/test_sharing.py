@@ -42,7 +42,7 @@ DIFFERING = {
         "a.cpp": returning("PY_MINOR_VERSION", PYTHON + '#line 1 "/usr/include/bits/x.h"\n'),
     },
     "project's header that Python's shadows": {
-        "a.cpp": depending_on("defined OWN_TOKENS", "#include <token.h>\n"),
+        "a.cpp": depending_on("defined OWN_TOKENS", PYTHON + "#include <token.h>\n"),
         "inc/token.h": "#define OWN_TOKENS\n",
     },
     "probe for one of Python's headers": {"a.cpp": depending_on("__has_include(<token.h>)", "")},

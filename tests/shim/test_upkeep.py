@@ -20,7 +20,7 @@ DAY = 24 * 60 * 60
 
 def add_entry(cache, *, days_old=0):
     content = bytes(10_000)
-    inputs = Inputs({"a.c": "digest"}, [], {}, [], [], "", [])
+    inputs = Inputs({"a.c": "digest"}, [], {}, [], [], [], "", [])
     entry = store.Entry(
         f"{days_old:064x}", "", "3.11", digest_bytes(content), "", "", inputs, None, ""
     )

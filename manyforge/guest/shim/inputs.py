@@ -33,8 +33,9 @@ class Inputs(NamedTuple):
     files: dict[str, str]  # every file read, the source first, with its digest
     python_files: list[str]  # those that are the interpreter's own
     times: dict[str, int]  # where the object holds a modification time
-    folders: list[str]  # the search path, and the folder of each file read
-    names: list[str]  # each may have been looked for in each of the folders
+    search_path: list[str]
+    includers: list[str]  # other folders where a quoted name may have been looked for
+    names: list[str]  # each may have been looked for in each of those folders
     found: str  # digest of where they exist, outside the interpreter's folder
     found_in_python: list[str]
 
@@ -77,7 +78,7 @@ class Disk:
         """What is found outside the interpreter's folder, and the names found inside it."""
         names = _by_first_part(inputs.names)
         outside, inside = [], set()
-        for folder in inputs.folders:
+        for folder in (*inputs.search_path, *inputs.includers):
             for name, path in self._existing(folder, names):
                 if self.is_pythons(path.rpartition("/")[0]) and not path.endswith(".gch"):
                     inside.add(name)
@@ -104,7 +105,7 @@ class Difference(NamedTuple):
     reason: str = ""  # what changed outside the interpreter's folder
     python_files: bool = False  # one of the interpreter's headers that were read is another now
     python_names: frozenset[str] = frozenset()  # headers that only one of the interpreters has
-    shadowing: bool = False  # ...and one of those exists elsewhere too
+    shadowing: bool = False  # ...and one of those is elsewhere on the search path too
 
 
 def compare(inputs: Inputs, disk: Disk) -> Difference:
@@ -121,7 +122,10 @@ def compare(inputs: Inputs, disk: Disk) -> Difference:
     return Difference(
         python_files=any(disk.digest(path) != inputs.files[path] for path in pythons),
         python_names=names,
-        shadowing=any(name in names for name, _ in outside),
+        shadowing=any(
+            name in names and path.removesuffix(f"/{name}") in inputs.search_path
+            for name, path in outside
+        ),
     )
 
 
@@ -179,16 +183,15 @@ def record(
     started: int,
 ) -> Inputs:
     """`texts` are the files read, the source first. None may have changed since `started`."""
-    includers = dict.fromkeys(os.path.dirname(path) or "." for path in texts)
-    beside = [folder for folder in includers if not disk.is_pythons(folder)]
-    folders = list(dict.fromkeys([".", *search_path, *beside]))
+    includers = {".", *(os.path.dirname(path) or "." for path in texts)}.difference(search_path)
     names = _names_asked_for(recipe, texts, origins) | _names_of_files(texts, {".", *search_path})
     dated = _line_table_files(recipe) if recipe.line_info else ()
     inputs = Inputs(
         files={path: digest_bytes(text) for path, text in texts.items()},
         python_files=[path for path in texts if disk.is_pythons(os.path.dirname(path))],
         times={path: _modified(path) for path in sorted(dated)},
-        folders=folders,
+        search_path=list(search_path),
+        includers=sorted(folder for folder in includers if not disk.is_pythons(folder)),
         names=sorted(names),
         found="",
         found_in_python=[],

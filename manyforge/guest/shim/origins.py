@@ -9,7 +9,7 @@ from functools import cache
 from manyforge.guest.shim.ctext import directives, header_names
 
 _BINDING_MARKS = {"pybind11": "detail/common.h", "nanobind": "nb_defs.h"}
-_TORCH_FOLDER = re.compile(r"(.*/torch/include)/(?:ATen|c10|caffe2|torch)/")
+_TORCH_FOLDER = re.compile(r"(.*/torch/include)/(?:ATen|c10|caffe2|fmt|torch)/")
 _COMPILERS_OWN = re.compile(
     r"/lib(64)?/gcc/|/include/c\+\+/|/(bits|gnu|sys|linux|asm|asm-generic)/"
 )
