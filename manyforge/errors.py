@@ -29,3 +29,11 @@ class UnfitEnvironment(ForgeError):
     """The machine cannot do the work: no daemon, no disk, no network."""
 
     exit_code = 3
+
+
+class SandboxLost(UnfitEnvironment):
+    """The sandbox, or the connection to it, went away. Another try may well succeed."""
+
+
+class Cancelled(Exception):
+    """The engine was closed: the run is ending."""

@@ -1,4 +1,4 @@
-"""Put the programs that the tests need, and that no wheel supplies, into `.tools`. Needs no root."""
+"""Put the programs that the tests need, and no wheel supplies, into `.tools`. Needs no root."""
 
 import asyncio
 import shutil

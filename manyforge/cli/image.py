@@ -130,8 +130,8 @@ def list_images(
     from rich.filesize import decimal
 
     from manyforge.daemon.connection import connect
+    from manyforge.daemon.failures import daemon_errors
     from manyforge.images.upkeep import finished_images
-    from manyforge.sandbox.container import daemon_errors
 
     daemon = connect()
     with daemon_errors(daemon):
@@ -163,9 +163,9 @@ def prune(
 ) -> None:
     """Remove manyforge's images; by default those unused for 30 days."""
     from manyforge.daemon.connection import connect
+    from manyforge.daemon.failures import daemon_errors
     from manyforge.daemon.labels import remove_orphans
     from manyforge.images import upkeep
-    from manyforge.sandbox.container import daemon_errors
     from manyforge.settings.values import parse_duration
 
     if everything and (names or older_than):

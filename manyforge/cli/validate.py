@@ -154,11 +154,11 @@ def _surroundings(
 
 def _implied_project(subjects: Sequence["Subject"], config: Path | None) -> Path | None:
     """The current folder, for what `run` built in it. Other wheels get none of its tests."""
-    from manyforge.validation.project_settings import has_settings
+    from manyforge.settings.file import settings_place
 
     here = Path.cwd()
     ours = (one.recorded and one.file.resolve().is_relative_to(here) for one in subjects)
-    if config or (has_settings(here) and any(ours)):
+    if config or (any(ours) and settings_place(here)):
         note(f"Using the settings and tests of {here}")
         return here
     return None

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
-from manyforge.plan.headers import HEADERS_ONLY, RUNTIME, library_of_header, library_of_target
 from manyforge.plan.job import Job
 from manyforge.plan.toolkits import default_gcc, describe
+from manyforge.settings.headers import HEADERS_ONLY, RUNTIME, library_of_header, library_of_target
 from manyforge.wheels.cuda_libraries import is_driver, library_name
 
 Cure = Callable[[re.Match[str], Job], str]

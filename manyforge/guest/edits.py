@@ -1,34 +1,17 @@
 """What changes the job's copy of the source before the build: shell lines and the label."""
 
 import re
-import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from manyforge.errors import ForgeError
 from manyforge.guest.commands import Variables, output_of, run
 from manyforge.guest.order import Order
+from manyforge.guest.script import strict_script
 from manyforge.wheels.labels import labelled
 
 _VERSION_LINE = re.compile(rb"""^(\s*__version__\b[^\n'"]*=\s*['"])([^\n'"]+)(?=['"])""", re.M)
-# `set -e` overlooks a failure in the first half of `a && b`.
-_STOP_ON_FAILURE = 'manyforge_status=$?; [ "$manyforge_status" = 0 ] || exit "$manyforge_status"'
-
-
-def _is_complete(text: str) -> bool:
-    parsed = subprocess.run(["bash", "-n"], input=text.encode(), capture_output=True, check=False)
-    return not (parsed.returncode or parsed.stderr or text.endswith("\\\n"))
-
-
-def strict_script(entries: Iterable[str]) -> str:
-    """One script, so that `cd` and variables carry on, which any failing line or pipe ends."""
-    script, command = "set -eo pipefail\n", ""
-    for line in "\n".join(entries).split("\n"):
-        command += line + "\n"
-        if _is_complete(command):
-            script, command = f"{script}{command}{_STOP_ON_FAILURE}\n", ""
-    return script + command
 
 
 def _run_lines(key: str, lines: tuple[str, ...], order: Order, variables: Variables) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from packaging.specifiers import SpecifierSet
 
 from manyforge.guest import validate_reasons as reasons
+from manyforge.guest.script import strict_script
 from manyforge.guest.validate_commands import Outcome, clean_variables, probe, run
 from manyforge.guest.validate_environment import Environment, index_variables
 from manyforge.guest.validate_order import Library, Setup
@@ -106,7 +107,7 @@ class Attempt:
             return
         print(f"test: {command}")
         self.environment.pin(self.setup.own_names)
-        argv = [shutil.which("bash") or "bash", "-e", "-o", "pipefail", "-c", command]
+        argv = [shutil.which("bash") or "bash", "-c", strict_script([command])]
         self.tested_on_gpu = self._has_gpu and not self._torch_is_blind
         settings = {**self.order.test_env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
         with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:

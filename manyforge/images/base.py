@@ -15,7 +15,7 @@ from manyforge.images import registry
 from manyforge.images.layers import short_digest
 from manyforge.images.recipes import recipe_text
 from manyforge.images.workshop import Workshop
-from manyforge.sandbox.protocol import Log
+from manyforge.logs import Log
 
 
 @dataclass(frozen=True, kw_only=True)

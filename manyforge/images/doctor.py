@@ -12,6 +12,7 @@ from rich.filesize import decimal
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, connect
+from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.files import cache_folder
 from manyforge.images import network as networks
@@ -21,7 +22,6 @@ from manyforge.images.emulation import cannot_emulate, emulates
 from manyforge.images.layers import Layer
 from manyforge.images.maker import plant_seed
 from manyforge.images.workshop import Workshop
-from manyforge.sandbox.container import daemon_errors
 
 Status = Literal["ok", "note", "warning", "error", "not run"]
 

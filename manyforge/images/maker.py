@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, image_arch
+from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.images import network as networks
 from manyforge.images import seed
@@ -21,8 +22,7 @@ from manyforge.images.remotes import Remotes
 from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
 from manyforge.images.upkeep import note_use
 from manyforge.images.workshop import Workshop
-from manyforge.sandbox.container import daemon_errors
-from manyforge.sandbox.protocol import Log
+from manyforge.logs import Log
 
 
 class ImageMaker:

@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError
 from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full
-from manyforge.sandbox.protocol import Log
+from manyforge.logs import Log
 
 Event = Mapping[str, Any]
 

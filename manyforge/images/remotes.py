@@ -10,7 +10,7 @@ from manyforge.daemon.connection import Daemon
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.images import registry
 from manyforge.images.shelf import Shelf
-from manyforge.sandbox.protocol import Log
+from manyforge.logs import Log
 
 _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)*")
 

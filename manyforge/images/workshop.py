@@ -19,13 +19,13 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_orphans
-from manyforge.errors import UnfitEnvironment
+from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import cache_folder, disk_full, locked
 from manyforge.images.archives import Entry, image_archive, tar_of
 from manyforge.images.conda import Package
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
-from manyforge.sandbox.protocol import Cancelled, Log
+from manyforge.logs import Log
 
 DOWNLOADS_VOLUME = "manyforge-conda-downloads"
 _MAKING = "/opt/manyforge/making"

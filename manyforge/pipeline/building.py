@@ -9,10 +9,11 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.guest import order as names
 from manyforge.guest.order import Budget, Order, Outcome
 from manyforge.images.spec import Image
+from manyforge.logs import Log
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask, Built, wheels_of
 from manyforge.results import Artifact, Failure
-from manyforge.sandbox.protocol import KILLED, Log, Sandbox
+from manyforge.sandbox.protocol import KILLED, Sandbox
 from manyforge.wheelhouse.manifest import is_plain_name
 
 

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.pipeline.job_cache import JobCache
 from manyforge.pipeline.store import Store
@@ -12,7 +13,7 @@ from manyforge.pipeline.tasks import GpuUse, Runner
 from manyforge.plan.job import Job
 from manyforge.results import Artifact
 from manyforge.sandbox.engines import open_engine
-from manyforge.sandbox.protocol import Engine, Log
+from manyforge.sandbox.protocol import Engine
 from manyforge.source.snapshot import Snapshot
 
 

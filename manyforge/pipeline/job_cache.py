@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 from manyforge.errors import ForgeError
 from manyforge.files import cache_folder, write_whole
+from manyforge.logs import Log
 from manyforge.pipeline.store import BLOBS, Store
 from manyforge.results import Artifact
-from manyforge.sandbox.protocol import Log
 from manyforge.storage.protocol import Storage
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable
 from dataclasses import replace
 
-from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.pipeline import verdict_steps
 from manyforge.pipeline.build_step import BuildStep
@@ -13,7 +13,6 @@ from manyforge.pipeline.journal import Journal
 from manyforge.pipeline.tasks import Supply, only_wheels
 from manyforge.plan.job import Job
 from manyforge.results import Failure, JobResult
-from manyforge.sandbox.protocol import Cancelled
 
 
 def _as_forge_error(error: OSError, journal: Journal) -> ForgeError:

@@ -7,16 +7,17 @@ from typing import TypeVar
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
 from tenacity.wait import wait_exponential
 
-from manyforge.errors import ForgeError
+from manyforge.errors import ForgeError, SandboxLost
 from manyforge.guest.order import STEP_MARK
 from manyforge.images.spec import Image, ImageSpec, build_spec
+from manyforge.logs import Log
 from manyforge.pipeline.budget import budget_for, jobs_at_once
 from manyforge.pipeline.building import build_in, furnish
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask, Built, ValidationTask
 from manyforge.plan.job import Job
 from manyforge.results import Trial
-from manyforge.sandbox.protocol import Engine, Log, SandboxLost
+from manyforge.sandbox.protocol import Engine
 from manyforge.validation.job import validate_job
 
 T = TypeVar("T")

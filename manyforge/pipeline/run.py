@@ -12,6 +12,7 @@ from pathlib import Path
 from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
+from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.pipeline import preflight
 from manyforge.pipeline.context import RunContext, RunOptions, Source, engine_for, passed_env
@@ -24,7 +25,6 @@ from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import Runner, Supply
 from manyforge.plan.job import Job, Plan
 from manyforge.results import JobResult
-from manyforge.sandbox.protocol import Log
 from manyforge.source.snapshot import take_snapshot
 from manyforge.storage.open import open_storage
 from manyforge.wheelhouse.folder import Wheelhouse

@@ -8,6 +8,7 @@ from pathlib import Path
 from manyforge.errors import UsageError
 from manyforge.guest.order import BuildOptions
 from manyforge.images.spec import build_spec
+from manyforge.logs import Log
 from manyforge.pipeline import preflight
 from manyforge.pipeline.budget import budget_for
 from manyforge.pipeline.building import furnish
@@ -16,7 +17,6 @@ from manyforge.pipeline.run import packed_source
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask
 from manyforge.plan.job import Job, Plan
-from manyforge.sandbox.protocol import Log
 from manyforge.wheelhouse.folder import Wheelhouse
 
 

@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 
 from manyforge.guest.order import BuildOptions, Outcome
 from manyforge.images.spec import Image
+from manyforge.logs import Log
 from manyforge.plan.job import Job
 from manyforge.results import Artifact, Trial
-from manyforge.sandbox.protocol import Log
 
 GpuUse = Literal["auto", "require", "off"]
 

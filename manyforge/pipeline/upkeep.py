@@ -13,9 +13,10 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
 from manyforge.guest.caches import ANSWER_FILE, Pruning, Usage
 from manyforge.images.spec import ImageSpec
+from manyforge.logs import Log
 from manyforge.pipeline.job_cache import ENTRIES
 from manyforge.pipeline.store import BLOBS
-from manyforge.sandbox.protocol import Engine, Log
+from manyforge.sandbox.protocol import Engine
 from manyforge.source.checkout import submodule_cache
 
 

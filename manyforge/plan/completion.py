@@ -7,10 +7,10 @@ from manyforge.errors import UsageError
 from manyforge.plan import toolkits, torch_builds
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts, frameworks_in
-from manyforge.plan.headers import with_framework_headers
 from manyforge.plan.job import CPU, CudaRuntime, Job, Tests, arch_of
 from manyforge.plan.placeholders import NAMES, fill
 from manyforge.settings.fields import image_name
+from manyforge.settings.headers import with_framework_headers
 from manyforge.settings.values import numbers
 
 TORCH_LABEL = "pt{torch}{cuda}"
@@ -142,7 +142,7 @@ def _tests(draft: Draft, facts: Facts) -> Tests:
     settings = draft.settings
     grouped = facts.group_requirements(settings.path, settings.test_groups)
     return Tests(
-        command=" &&\n".join(filter(None, map(str.strip, settings.test))) or None,
+        command="\n".join(filter(None, map(str.strip, settings.test))) or None,
         requires=tuple(dict.fromkeys(settings.test_requires + grouped)),
         extras=settings.test_extras,
         packages=settings.test_packages,

@@ -1,57 +1,27 @@
 """A running container as a sandbox. Files go through the API; nothing of the host is mounted."""
 
 import io
-import tarfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-import requests
-import urllib3
 from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon
-from manyforge.errors import UnfitEnvironment
-from manyforge.files import disk_full, replacing
+from manyforge.daemon.failures import daemon_errors
+from manyforge.errors import SandboxLost
+from manyforge.files import replacing
 from manyforge.images.spec import Image
+from manyforge.logs import Log
 from manyforge.plan.job import PROJECT_FOLDER
 from manyforge.sandbox import execution
 from manyforge.sandbox.guest_code import guest_files, launch_command
-from manyforge.sandbox.protocol import CACHES, HOME, KILLED, WORK, Log, SandboxLost
+from manyforge.sandbox.protocol import CACHES, HOME, KILLED, WORK
 from manyforge.sandbox.tar_stream import CHUNK, copy_only_file, tar_of
 
 CA_BUNDLE = HOME / "ca-bundle.pem"
 _LIBRARY = HOME / "lib"
-_CUT = (
-    ConnectionError,
-    requests.ConnectionError,
-    requests.Timeout,
-    requests.exceptions.ChunkedEncodingError,
-    urllib3.exceptions.HTTPError,
-    tarfile.ReadError,
-)
-
-
-@contextmanager
-def daemon_errors(daemon: Daemon) -> Iterator[None]:
-    """Turn what the daemon and the way to it can do into errors that the user can act on."""
-    try:
-        yield
-    except _CUT as error:
-        raise SandboxLost(
-            f"lost the connection to the Docker daemon at {daemon.endpoint}: {error}",
-            next_step="check the daemon and the network, then run again: finished jobs are kept",
-        ) from error
-    except APIError as error:
-        if "no space left" in str(error.explanation).lower():
-            raise disk_full(f"the Docker daemon at {daemon.endpoint}") from error
-        gone = error.status_code in (404, 409) and "container" in str(error.explanation).lower()
-        raise (SandboxLost if gone else UnfitEnvironment)(
-            f"the Docker daemon at {daemon.endpoint} answered: {error.explanation or error}",
-            next_step="run `manyforge doctor`",
-        ) from error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,15 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
+from manyforge.daemon.failures import daemon_errors
 from manyforge.daemon.labels import owner_labels, remove_orphans
-from manyforge.errors import ForgeError
+from manyforge.errors import Cancelled, ForgeError, SandboxLost
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import Image, ImageSpec
+from manyforge.logs import Log
 from manyforge.plan.job import PROJECT_FOLDER
-from manyforge.sandbox.container import CA_BUNDLE, Container, daemon_errors
-from manyforge.sandbox.protocol import CACHES, HOME, Cancelled, Log, Machine, SandboxLost
+from manyforge.sandbox.container import CA_BUNDLE, Container
+from manyforge.sandbox.protocol import CACHES, HOME, Machine
 
 JOB_LABEL = "manyforge.job"
 _SHARED_MEMORY = "2g"  # Docker's 64 MB breaks torch's data loaders and NCCL in tests

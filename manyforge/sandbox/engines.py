@@ -1,6 +1,7 @@
 """An engine by its name. Each is imported when asked for: a GPU machine may lack docker-py."""
 
-from manyforge.sandbox.protocol import Engine, Log
+from manyforge.logs import Log
+from manyforge.sandbox.protocol import Engine
 
 
 def open_engine(

@@ -14,8 +14,8 @@ from typing import Any
 
 from docker import APIClient
 
+from manyforge.logs import Log
 from manyforge.sandbox.lines import LineSplitter
-from manyforge.sandbox.protocol import Log
 
 # A silent stream is either a quiet compiler or a dead connection. This often, ask which.
 QUIET_SECONDS = 20.0

@@ -13,6 +13,7 @@ _PARTS = (
     "errors.py",
     "files.py",
     "gpu_archs.py",
+    "logs.py",
     "results.py",
     "plan/__init__.py",
     "plan/job.py",

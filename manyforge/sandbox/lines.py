@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from manyforge.sandbox.protocol import Log
+from manyforge.logs import Log
 
 # Output that never ends its line must not fill the memory.
 LONGEST_LINE = 1 << 20

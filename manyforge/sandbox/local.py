@@ -18,14 +18,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from manyforge.errors import UnfitEnvironment
+from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import cache_folder, locked, replacing
 from manyforge.images.description import read_description
 from manyforge.images.spec import Image, ImageSpec
+from manyforge.logs import Log
 from manyforge.plan.job import PROJECT_FOLDER
 from manyforge.sandbox.guest_code import launch_command
 from manyforge.sandbox.lines import LineSplitter
-from manyforge.sandbox.protocol import HOME, WORK, Cancelled, Log, Machine
+from manyforge.sandbox.protocol import HOME, WORK, Machine
 from manyforge.sandbox.this_machine import build_image, gpu_present, memory_size, runtime_image
 
 # What describes the machine and its network. A CI job's tokens are not among these.

@@ -1,29 +1,19 @@
 """The protocol that every engine keeps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from manyforge.errors import UnfitEnvironment
 from manyforge.images.spec import Image, ImageSpec
-
-Log = Callable[[str], None]  # takes one line, without its line end
+from manyforge.logs import Log
 
 # Compilers see these paths, so they are the same in every build.
 HOME = PurePosixPath("/manyforge")
 WORK = HOME / "work"
 CACHES = HOME / "cache"
 KILLED = 137  # the exit status after SIGKILL
-
-
-class SandboxLost(UnfitEnvironment):
-    """The sandbox, or the connection to it, went away. Another try may well succeed."""
-
-
-class Cancelled(Exception):
-    """The engine was closed: the run is ending."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
 from manyforge.gpu_archs import parse_arch
-from manyforge.plan.headers import HEADERS_ONLY, library_names
 from manyforge.plan.job import CPU, CudaRuntime
 from manyforge.settings import values
+from manyforge.settings.headers import HEADERS_ONLY, library_names
 
 T = TypeVar("T")
 Schema = dict[str, Any]

@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.plan.headers import RUNTIME, library_of_header, library_of_target
+from manyforge.settings.headers import RUNTIME, library_of_header, library_of_target
 from manyforge.settings.layout import SIDE_FOLDERS, VENDOR_FOLDERS
 from manyforge.source.git import GitError, checkout_around
 from manyforge.source.leftovers import is_leftover_folder

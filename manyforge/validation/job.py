@@ -11,11 +11,12 @@ from typing import Literal
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.guest.validate_order import Order, Setup
 from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
+from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.plan.job import CPU, Job
 from manyforge.plan.placeholders import fill
 from manyforge.results import Trial
-from manyforge.sandbox.protocol import Engine, Log, Sandbox
+from manyforge.sandbox.protocol import Engine, Sandbox
 from manyforge.validation.frameworks import system_packages, undeclared_requirements
 from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
 from manyforge.validation.surroundings import Surroundings, secrets_in

@@ -11,11 +11,6 @@ from manyforge.plan.job import Job, Plan
 from manyforge.validation.subjects import Subject
 
 
-def has_settings(folder: Path) -> bool:
-    tools = _pyproject(folder).get("tool", {})
-    return (folder / "manyforge.toml").is_file() or "manyforge" in tools
-
-
 def with_settings(subject: Subject, plan: Plan, project: Path) -> Subject | None:
     """None if no stage of the project makes this wheel."""
     job = subject.job

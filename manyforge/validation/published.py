@@ -12,10 +12,11 @@ from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError
 from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
+from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.plan.job import USUAL_PYTHONS
 from manyforge.results import Trial
-from manyforge.sandbox.protocol import Engine, Log, Sandbox
+from manyforge.sandbox.protocol import Engine, Sandbox
 from manyforge.validation.subjects import Subject, subject_beside
 from manyforge.validation.surroundings import Surroundings, secrets_in
 from manyforge.validation.wheel import Wheel, open_wheel

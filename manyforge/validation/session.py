@@ -7,9 +7,10 @@ from pathlib import Path
 
 from manyforge.checks.expected import Expected, expected_of
 from manyforge.checks.run import check_file
+from manyforge.logs import Log
 from manyforge.plan.job import DEFAULT_MAX_SIZE, Job
 from manyforge.results import FileReport, Trial
-from manyforge.sandbox.protocol import Engine, Log
+from manyforge.sandbox.protocol import Engine
 from manyforge.validation.inferred import with_cuda
 from manyforge.validation.job import GpuUse, validate_job
 from manyforge.validation.subjects import Subject
@@ -99,8 +100,7 @@ class Session:
         job = subject.job
         siblings = [file for _, files in subject.needed for file in files if file.suffix == ".whl"]
         if job and subject.recorded:
-            # A manifest does not say whether torch's stable ABI was used; the symbols do.
-            return replace(expected_of(job, siblings=siblings), torch_stable_abi=None)
+            return expected_of(job, siblings=siblings)
         if job is None:
             return Expected(max_size=self.overrides.max_size)
         chosen = self.overrides.max_size or job.max_size != DEFAULT_MAX_SIZE

@@ -76,8 +76,7 @@ def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRe
     # A framework that the wheel does not declare is installed in the version that built it.
     built_with = record.provenance.requirements.items()
     requires = tuple(f"{name}=={version.partition('+')[0]}" for name, version in built_with)
-    left_to_users = tuple({name for trial in record.trials for name in trial.system_libraries})
-    job = replace(record.as_job(), requires=requires, repair_exclude=left_to_users)
+    job = replace(record.as_job(), requires=requires)
     return Subject(file=file, job=job, recorded=True, needed=needed)
 
 

@@ -51,6 +51,9 @@ class JobFacts:
     cuda_libs: tuple[str, ...] = ()
     gpu_archs: tuple[str, ...] = ()
     gpu_archs_promised: bool = False
+    has_cuda_sources: bool = False
+    repair_exclude: tuple[str, ...] = ()
+    torch_stable_abi: bool = False
     frameworks: tuple[str, ...] = ()
     local_version: str = ""
     max_size: int = DEFAULT_MAX_SIZE

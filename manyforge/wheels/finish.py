@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError, UsageError
+from manyforge.logs import Log
 from manyforge.plan.job import Job, python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
@@ -22,7 +23,6 @@ from manyforge.wheels.record import Recorded, recorded
 from manyforge.wheels.repair import Binary, Repair
 from manyforge.wheels.requirements import with_nvidia_packages, with_torch
 from manyforge.wheels.rewrite import Changes, rewrite, true_name
-from manyforge.wheels.tools import Log
 from manyforge.wheels.wheel import Wheel, open_wheel
 from manyforge.wheels.window import BadBinary
 

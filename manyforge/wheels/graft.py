@@ -11,10 +11,11 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from manyforge.logs import Log
 from manyforge.wheels.cuda_libraries import soname_number
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.record import UNHASHED
-from manyforge.wheels.tools import Log, run_tool
+from manyforge.wheels.tools import run_tool
 from manyforge.wheels.wheel import data_scheme, install_path
 
 # These open the rest of themselves by name at run time, which no dependency list shows.

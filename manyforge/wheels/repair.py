@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manyforge.errors import ForgeError
+from manyforge.logs import Log
 from manyforge.wheels.elf import Elf, read_elf_file
 from manyforge.wheels.elf_layout import MAGIC
 from manyforge.wheels.graft import companions, graft, libs_folder
@@ -16,7 +17,7 @@ from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.python_api import is_libpython
 from manyforge.wheels.search_paths import entries_to, expand, is_portable
-from manyforge.wheels.tools import Log, run_tool
+from manyforge.wheels.tools import run_tool
 from manyforge.wheels.wheel import install_path
 from manyforge.wheels.window import BadBinary
 

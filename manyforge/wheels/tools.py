@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from manyforge.errors import ForgeError, UnfitEnvironment
-
-Log = Callable[[str], None]
+from manyforge.logs import Log
 
 
 def run_tool(

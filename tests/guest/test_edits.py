@@ -4,7 +4,8 @@ import tarfile
 import pytest
 
 from manyforge.errors import ForgeError
-from manyforge.guest.edits import label_version_file, strict_script
+from manyforge.guest.edits import label_version_file
+from manyforge.guest.script import strict_script
 from manyforge.guest.sdist import normalise
 
 

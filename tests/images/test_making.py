@@ -7,12 +7,11 @@ from contextlib import closing
 import pytest
 
 from manyforge.daemon.labels import owner_labels
-from manyforge.errors import UnfitEnvironment
+from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.images import layers, workshop
 from manyforge.images.blueprint import blueprint_of
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import ImageSpec
-from manyforge.sandbox.protocol import Cancelled
 
 pytestmark = pytest.mark.docker
 

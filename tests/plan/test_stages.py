@@ -57,7 +57,7 @@ def test_the_remaining_keys_reach_the_job(tmp_path):
     assert (job.before_all, job.share_objects, job.timeout) == (("one", "one"), False, 7200)
     assert (job.cuda_runtime, job.torch_stable_abi, job.max_size) == ("pip", True, 10**9)
     assert job.tests == job_module.Tests(
-        command="cd {project} &&\npytest",
+        command="cd {project}\npytest",
         requires=("pytest>=8", "mock", "rich"),
         extras=("gpu",),
         packages=("glog=0.4",),

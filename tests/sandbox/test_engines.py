@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from manyforge.errors import Cancelled
 from manyforge.images.spec import ImageSpec
 from manyforge.sandbox import execution
 from manyforge.sandbox.engines import open_engine
-from manyforge.sandbox.protocol import Cancelled
 
 
 @pytest.fixture(

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from manyforge.plan.headers import library_of_header
+from manyforge.settings.headers import library_of_header
 from tests.helpers import git, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, first_job, jobs, plan, refusal
 

@@ -7,12 +7,12 @@ import tomllib
 import jsonschema
 import pytest
 
-from manyforge.plan.headers import library_names
 from manyforge.plan.job import Selection
 from manyforge.plan.placeholders import NAMES
 from manyforge.plan.project import plan_project
 from manyforge.plan.torch_builds import newest_known
 from manyforge.settings.cibuildwheel import carry_over
+from manyforge.settings.headers import library_names
 from manyforge.settings.model import Settings, key_of
 from manyforge.settings.schema import schema_text
 from tests.helpers import REPOSITORY, manyforge, write_files

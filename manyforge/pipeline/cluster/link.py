@@ -5,10 +5,10 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
+from manyforge.logs import Log
 from manyforge.pipeline.cluster import worker
 from manyforge.pipeline.store import Store
 from manyforge.results import Artifact
-from manyforge.sandbox.protocol import Log
 
 
 class WorkerLost(Exception):

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import distributed
 
-from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.images.spec import Image
+from manyforge.logs import Log
 from manyforge.pipeline.cluster import worker
 from manyforge.pipeline.cluster.link import Link, WorkerLost, unwrapped
 from manyforge.pipeline.context import RunOptions
@@ -21,7 +22,6 @@ from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask, Built, ValidationTask
 from manyforge.plan.job import CPU, Job, Plan
 from manyforge.results import Trial
-from manyforge.sandbox.protocol import Cancelled, Log
 
 T = TypeVar("T")
 _TRIES = 4

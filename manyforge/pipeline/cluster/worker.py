@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.pipeline.context import RunOptions, engine_for
 from manyforge.pipeline.keys import product_digest
 from manyforge.pipeline.machine_runner import MachineRunner
 from manyforge.pipeline.store import Store
 from manyforge.results import Artifact
-from manyforge.sandbox.protocol import Cancelled, Machine
+from manyforge.sandbox.protocol import Machine
 
 # Files cross the scheduler in pieces of this size, and none of them stays there.
 CHUNK = 8 << 20
