@@ -143,7 +143,7 @@ def test_pybind11_is_shared_only_where_it_is_unused(lab):
         "used.cpp": head + "long size = sizeof(py::detail::instance);\n",
     }
     script = """
-        uv pip install --quiet pybind11
+        uv pip install --quiet pybind11==3.0.1
         flags="-c -I$PYTHON_INCLUDE -I$SITE/pybind11/include"
         nvcc $flags unused.cu & g++ $flags used.cpp; wait $!
     """

@@ -208,6 +208,9 @@ def _added_flags(command: Command, unit: str, scratch: str) -> list[str]:
         for_host.append(f"-frandom-seed={unit}")
     if command.family == "gcc":
         return for_host
+    if "-fno-toplevel-reorder" not in words:
+        # As with any -O, drop unused static variables: pybind11 3 has some that pull in Python.
+        for_host.append("-ftoplevel-reorder")
     # Kept files have names without a process id, and hold the preprocessed text.
     flags = ["-Xcompiler", ",".join(for_host), "--keep", "--keep-dir", scratch]
     language = dict(command.options).get("-x") or command.source.rpartition(".")[2]
