@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import statistics
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ class Row:
     met: bool
 
 
-def _against(case: str, ours: float, others: dict[str, tuple[float, float | None]]) -> Row:
+def _against(case: str, ours: float, others: Mapping[str, tuple[float, float | None]]) -> Row:
     """`others` has each one's seconds, and how many times as fast we must be."""
     targets = {name: goal for name, (_, goal) in others.items() if goal}
     return Row(

@@ -126,7 +126,7 @@ class Project:
             ),
             "CIBW_REPAIR_WHEEL_COMMAND": _REPAIR,
         }
-        command = [python, "-m", "cibuildwheel", "--platform", "linux", "--output-dir", output]
+        command = [str(python), "-m", "cibuildwheel", "--platform=linux", f"--output-dir={output}"]
         seconds = measure(command, folder=self.folder, env=env).seconds
         if len(wheels := list(output.glob("*.whl"))) != len(pythons):
             sys.exit(f"expected {len(pythons)} wheels from cibuildwheel, not: {wheels}")
