@@ -1,5 +1,7 @@
 """Each cell is built against exactly its torch."""
 
+from textwrap import dedent
+
 import pytest
 
 from tests.helpers import manyforge
@@ -19,7 +21,7 @@ def add_torch(to, version, cuda):
         """,
         "torch/version.py": f"cuda = {cuda!r}\n",
     }
-    to.add("torch", version, files)
+    to.add("torch", version, {name: dedent(text) for name, text in files.items()})
 
 
 def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):  # noqa: F811
