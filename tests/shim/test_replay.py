@@ -56,6 +56,13 @@ def test_warnings_and_the_dependency_file_are_replayed(lab, compiler):
         assert expected in second.output
 
 
+def test_includes_through_parent_folders_do_not_multiply_the_files_to_check(lab):
+    script = "nvcc -c a.cu -MD -MF ours; nvcc -M a.cu -o plain; cat ours | wc -l; cat plain | wc -l"
+    job = lab.job(script, {"a.cu": "#include <cub/thread/thread_operators.cuh>\n"})
+    ours, plain = map(int, job.output.split())
+    assert ours < 3 * plain  # GCC itself lists a header under each spelling of its path
+
+
 def test_a_failed_compile_shows_its_error_and_leaves_no_object(lab):
     lab.job("g++ -c a.cpp", {"a.cpp": "int fine;\n"})
     job = lab.job("g++ -c a.cpp", {"a.cpp": "nonsense\n"}, expect=1)

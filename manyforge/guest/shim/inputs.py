@@ -56,6 +56,10 @@ class Disk:
         except OSError:
             return frozenset()
 
+    def real(self, path: str) -> str:
+        folder, slash, name = path.rpartition("/")
+        return f"{self._real_folder(folder or slash)}/{name}"
+
     def is_pythons(self, folder: str) -> bool:
         return (self._real_folder(folder) + "/").startswith(self._python)
 
@@ -167,9 +171,14 @@ def _names_asked_for(recipe: Recipe, texts: Mapping[str, bytes], origins: Origin
     names.update(value or "" for name, value in options if name in PRE_INCLUDES)
     for path, text in texts.items():
         lines = directives(text)
-        if not origins.is_toolchain(path):
+        named = header_names(lines)
+        if origins.is_toolchain(path):
+            # Thrust has hundreds of these, and trying each in every folder would take seconds.
+            folder = os.path.dirname(path)
+            named = {f"{folder}/{name}" if name.startswith("../") else name for name in named}
+        else:
             _refuse_unrepeatable(text, lines)
-        names |= header_names(lines)
+        names |= named
     return {name for name in names if not name.startswith((recipe.scratch, *_NEVER_HEADERS))}
 
 
@@ -210,7 +219,8 @@ def _read_unlisted(inputs: Inputs, found: Iterable[tuple[str, str]], disk: Disk)
     `#pragma once` skips a copy of a header that was read, for as long as it is a copy.
     """
     digests = set(inputs.files.values())
-    unlisted = {path: name for name, path in found if path not in inputs.files}
+    read = set(map(disk.real, inputs.files))
+    unlisted = {path: name for name, path in found if disk.real(path) not in read}
     return {
         path: digest
         for path, name in unlisted.items()
