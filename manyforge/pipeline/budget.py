@@ -1,6 +1,7 @@
 """One budget of cores and memory for the whole machine."""
 
 from manyforge.guest.order import Budget
+from manyforge.plan.job import USUAL_PYTHONS
 from manyforge.sandbox.protocol import Machine
 
 # nvcc takes 3 to 5 GB for a file that includes a framework's headers.
@@ -16,8 +17,9 @@ def _fitting(machine: Machine, each: int) -> int:
 
 
 def jobs_at_once(machine: Machine) -> int:
-    """One more than the cores: a job also installs, copies, and waits for others' objects."""
-    return min(machine.cores + 1, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
+    """More than the cores: the shims limit the compilers, and most jobs wait for shared objects."""
+    wanted = max(machine.cores + 1, len(USUAL_PYTHONS))
+    return min(wanted, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
 
 
 def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
