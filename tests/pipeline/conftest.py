@@ -1,6 +1,10 @@
 import pytest
 
 from tests.pipeline.projects import STARTED
+from tests.storage.s3_server import bucket, s3_server
+from tests.validation.conftest import index
+
+__all__ = ["bucket", "index", "s3_server"]
 
 
 @pytest.fixture(autouse=True)

@@ -108,3 +108,11 @@ def test_a_dead_runs_files_are_removed_and_a_living_runs_stay():
         (dead := kept.parent.with_name("dead")).mkdir()
         Store().close()
         assert kept.exists() and not dead.exists()
+
+
+@pytest.mark.slow
+def test_a_bucket_carries_a_result_to_an_empty_machine(bucket, monkeypatch, tmp_path):
+    remember(shared=bucket.url)
+    monkeypatch.setenv("MANYFORGE_CACHE_DIR", str(tmp_path / "empty"))
+    assert recalled() is None
+    assert recalled(bucket.url) == b"wheel"

@@ -6,7 +6,6 @@ import pytest
 
 from tests.helpers import manyforge
 from tests.pipeline.projects import PURE, example, files_in, jobs_of, member, project, run
-from tests.validation.conftest import index  # noqa: F401
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
 
@@ -24,7 +23,7 @@ def add_torch(to, version, cuda):
     to.add("torch", version, {name: dedent(text) for name, text in files.items()})
 
 
-def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):  # noqa: F811
+def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):
     add_torch(index, "2.4.1+cu124", "12.4")
     add_torch(index, "2.4.0+cu121", "12.1")
     add_torch(index, "2.5.1+cpu", None)
@@ -48,7 +47,7 @@ def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):  #
     assert member(wheel, "__init__.py") == b'__version__ = "1.0+t2.4.1"\n'
 
 
-def test_the_pure_wheel_of_a_cpu_cell_is_kept_once(tmp_path, index):  # noqa: F811
+def test_the_pure_wheel_of_a_cpu_cell_is_kept_once(tmp_path, index):
     add_torch(index, "2.5.1+cpu", None)
     settings = f"""
         python = ["3.11", "3.12"]
