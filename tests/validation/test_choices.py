@@ -36,6 +36,10 @@ def test_a_wheel_serves_the_pythons_that_its_tag_allows(tmp_path, tag, headers, 
     assert list(filter(made.serves, ["3.8", "3.10", "3.14", "3.14t"])) == served
 
 
+def test_a_wheel_for_python_3_7_has_its_own_abi_tag(tmp_path):
+    assert open_wheel(wheel(tmp_path, tag="cp37-cp37m-manylinux_2_28_x86_64")).serves("3.7")
+
+
 def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
     wanted = ["a/__init__.py", "space/b/__init__.py", "c.py", "demo-1.0.data/purelib/d.py"]
     strays = ["a/x/__init__.py", "tests/__init__.py", "setup.py", "tools/train.py", "_hook.py"]

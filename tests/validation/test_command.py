@@ -8,7 +8,7 @@ import pytest
 from manyforge.files import sha256_of
 from manyforge.images.spec import ImageSpec
 from manyforge.plan.job import Plan
-from manyforge.results import Artifact, JobResult, Trial
+from manyforge.results import Artifact, JobResult
 from manyforge.wheelhouse.folder import Wheelhouse
 from tests.helpers import make_job, manyforge, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel
@@ -96,11 +96,9 @@ def test_a_wheelhouse_brings_its_needs_and_its_project_the_tests(validate, tmp_p
 
 
 def test_a_library_that_the_run_left_to_users_is_no_finding_later(validate, tmp_path):
-    made, job = linking(tmp_path, "libcrypt.so.1"), make_job(python=PYTHON)
-    trial = Trial(
-        file=made.name, python=PYTHON, status="passed", system_libraries=("libcrypt.so.1",)
-    )
-    record(tmp_path / "wheelhouse", [(job, made)], trials=(trial,))
+    made = linking(tmp_path, "libcrypt.so.1")
+    job = make_job(python=PYTHON, repair_exclude=("libcrypt.so*",))
+    record(tmp_path / "wheelhouse", [(job, made)])
     assert "Findings" not in validate().stdout
     assert "Findings" in validate(made, expect=None).stdout
 
