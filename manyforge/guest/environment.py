@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from manyforge.guest.commands import Variables, run
 from manyforge.guest.order import Order
+from manyforge.plan.job import torch_backend
 
 # Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
 _SMALLEST_LINKED = 4_000_000
@@ -49,9 +50,11 @@ class Environment:
     def create(self) -> None:
         order = self._order
         self._uv("venv", "--quiet", "--python", order.python, str(order.environment))
-        if order.job.torch and order.job.torch_index:
+        if order.job.torch and (index := order.job.torch_index):
+            backend = torch_backend(index)
+            source = ("--torch-backend", backend) if backend else ("--index", index)
             # Alone, because that index also has old copies of many other packages.
-            self._uv("pip", "install", "--index", order.job.torch_index, *self._torch())
+            self._uv("pip", "install", *source, *self._torch())
 
     def install(self, requirements: Iterable[str]) -> None:
         """Earlier requirements are asked for again, so that a later one cannot undo them."""

@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 
 from manyforge.guest.validate_commands import PROBES, Outcome, clean_variables, probe, run
 from manyforge.guest.validate_order import Order
+from manyforge.plan.job import torch_backend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +78,13 @@ def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[st
         inherited = variables.get(name, os.environ.get(name, ""))
         variables[name] = " ".join([*extra_urls, *inherited.split()])
     return variables
+
+
+def torch_index_variables(index: str) -> dict[str, str]:
+    """pip does not know torch's own index; a trial notices if it gets another build for that."""
+    if backend := torch_backend(index):
+        return {"UV_TORCH_BACKEND": backend}
+    return {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index", "PIP_EXTRA_INDEX_URL": index}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from manyforge.guest import validate_reasons as reasons
 from manyforge.guest.script import strict_script
 from manyforge.guest.validate_commands import Outcome, clean_variables, probe, run
-from manyforge.guest.validate_environment import Environment, index_variables
+from manyforge.guest.validate_environment import Environment, index_variables, torch_index_variables
 from manyforge.guest.validate_order import Library, Setup
 from manyforge.plan.job import CPU
 from manyforge.wheels.cuda_libraries import is_driver
@@ -51,8 +51,7 @@ class Attempt:
         for wheels in filter(None, (self.setup.needed, [self.setup.wheel])):
             self._installed("cannot install the wheel", self.environment.install_alone(wheels))
         if self._torch_pin and self.order.torch_index:
-            index = {"UV_INDEX": self.order.torch_index, "UV_INDEX_STRATEGY": "first-index"}
-            index["PIP_EXTRA_INDEX_URL"] = self.order.torch_index
+            index = torch_index_variables(self.order.torch_index)
             outcome = self.environment.install(self._torch_pin, index)
             self._installed(f"cannot install torch {self.order.torch} from `torch-index`", outcome)
 

@@ -9,6 +9,8 @@ USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
 DEFAULT_MAX_SIZE = 850_000_000
 # What `{project}` stands for. Compilers see it, so it is the same in every job.
 PROJECT_FOLDER = "/project"
+# Where a URL would stand, `torch:cu126` means that part of torch's own index, which uv knows.
+OWN_TORCH_INDEX = "torch:"
 
 CudaRuntime = Literal["system", "pip", "bundle", "torch"]
 
@@ -21,6 +23,11 @@ def python_tag(python: str) -> str:
 def cuda_tag(cuda: str) -> str:
     """`12.4` -> `cu124`; `cpu` stays."""
     return cuda if cuda == CPU else "cu" + cuda.replace(".", "")
+
+
+def torch_backend(index: str) -> str | None:
+    """The value for uv's `--torch-backend`; None if `index` is a URL."""
+    return index.removeprefix(OWN_TORCH_INDEX) if index.startswith(OWN_TORCH_INDEX) else None
 
 
 def arch_of(platform: str) -> str:

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from manyforge.plan.job import cuda_tag
+from manyforge.plan.job import OWN_TORCH_INDEX, cuda_tag
 from manyforge.settings.values import numbers
 
 
@@ -53,7 +53,7 @@ def torch_index_for(version: str, cuda: str, arch: str) -> str | None:
     """None where PyPI has that build."""
     if cuda == pypi_cuda(version, arch):
         return None
-    return str(_table()["index"]).replace("{cuda}", cuda_tag(cuda))
+    return OWN_TORCH_INDEX + cuda_tag(cuda)
 
 
 def is_one_of(version: str | None, wanted: Iterable[str]) -> bool:

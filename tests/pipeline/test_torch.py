@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from tests.helpers import manyforge
-from tests.pipeline.projects import PURE, example, files_in, jobs_of, member, project, run
+from tests.pipeline.projects import PURE, example, files_in, jobs_of, log_of, member, project, run
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
 
@@ -78,3 +78,11 @@ def test_the_example_builds_against_the_real_torch_reproducibly_and_is_published
     assert files_in(folder / "again") == files_in(folder / "wheelhouse")
     manyforge("publish", folder / "wheelhouse", tmp_path / "index")
     assert (tmp_path / "index/pt25cu124/axpy-ops/index.html").exists()
+
+
+def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path):
+    settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\nenv = { UV_OFFLINE = "1" }'
+    run(project(tmp_path, PURE, settings, cell=""), expect=1)
+    log = log_of(tmp_path)
+    assert "--torch-backend cpu torch==2.5.1" in log
+    assert "network was disabled" in " ".join(log.split())  # and not that the flag is unknown

@@ -44,7 +44,7 @@ def test_torch_brings_its_cuda_label_runtime_and_headers(tmp_path):
 def test_builds_that_pypi_lacks_come_from_the_torch_index(tmp_path):
     matrix = "torch = '2.8.0'\ncuda = ['12.6', '12.8', 'cpu']\npython = '3.12'\n"
     indexes = [job.torch_index for job in plan(tmp_path, matrix).jobs]
-    assert [index and index.rpartition("/")[2] for index in indexes] == ["cu126", None, "cpu"]
+    assert indexes == ["torch:cu126", None, "torch:cpu"]
     mirrored = first_job(tmp_path, matrix + "torch-index = 'http://localhost/{cuda}/'")
     assert mirrored.torch_index == "http://localhost/cu126/"
 
@@ -52,7 +52,7 @@ def test_builds_that_pypi_lacks_come_from_the_torch_index(tmp_path):
 def test_torch_on_arm_has_its_own_builds(tmp_path):
     made = plan(tmp_path, "torch = ['2.8.0', '2.11.0']", platform=ARM, python="3.12")
     assert [(job.cuda, job.torch_index) for job in made.jobs] == [("cpu", None), ("13.0", None)]
-    assert torch_index_for("2.11.0", "12.8", "aarch64").endswith("/cu128")
+    assert torch_index_for("2.11.0", "12.8", "aarch64") == "torch:cu128"
 
 
 def test_a_patch_release_can_differ_from_its_minor_version(tmp_path):
@@ -63,7 +63,7 @@ def test_a_patch_release_can_differ_from_its_minor_version(tmp_path):
 
 def test_a_torch_newer_than_the_table_is_tried(tmp_path):
     made = plan(tmp_path, "torch = '3.1.0'\ncuda = '14.0'\ngpu-archs = '15.0'", python="3.16")
-    assert made.jobs[0].torch_index.endswith("/cu140")
+    assert made.jobs[0].torch_index == "torch:cu140"
     assert [notice.split(" is newer")[0] for notice in made.notices] == ["CUDA 14.0", "torch 3.1.0"]
 
 

@@ -26,6 +26,14 @@ def test_torch_from_its_own_index_is_pinned_as_the_job_had_it(folder, house, tmp
     assert folder.page("index.html").commands["uv"][0].startswith("uv pip install torch==2.5.1 -")
 
 
+def test_torchs_own_index_is_reached_through_uv(folder, house):
+    folder.publish(house(cell("2.5.1", "12.1", job={"torch_index": "torch:cu121"})))
+    commands = folder.page("index.html").commands
+    by_uv = "uv pip install torch==2.5.1+cu121 --torch-backend cu121"
+    assert commands["uv"][0].split("\n")[0] == by_uv
+    assert commands["pip"][0].split("\n")[:2] == ["pip install uv", f"python -m {by_uv}"]
+
+
 def test_the_newest_torch_comes_first_with_the_latest_release(folder, house):
     folder.publish(house(cell("2.9.0", "12.8"), cell("2.10.0", "12.8", version="1.10")))
     for version in ("1.9", "2.0rc1"):
