@@ -34,6 +34,8 @@ class JobFlow:
     def build(self) -> None:
         """Build and check: all that the jobs that need this one wait for."""
         self._phase(self._build)
+        if self.needs_validation:
+            self._journal.queued()
 
     @property
     def needs_validation(self) -> bool:

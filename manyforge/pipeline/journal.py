@@ -54,6 +54,10 @@ class Journal:
     def step(self, name: str) -> None:
         self.line(STEP_MARK + name)
 
+    def queued(self) -> None:
+        """Waiting for a turn is shown, but is no step: it is neither logged nor timed."""
+        self._observer.step(self._job.id, "queued")
+
     def replay(self, earlier: Path) -> None:
         """Show the log of the build whose result is being reused."""
         self.close()

@@ -94,7 +94,8 @@ def test_a_run_with_nothing_changed_starts_no_container(first, again, docker_cli
     assert set(statuses(folder).values()) == {"cached"}
     assert files_in(folder / "wheelhouse") == first.files
     events = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
-    assert {event["step"] for event in events if "step" in event} == {"image", "check", "validate"}
+    steps = {event["step"] for event in events if "step" in event}
+    assert steps == {"image", "check", "queued", "validate"}
     assert "repair" in (folder / "wheelhouse/logs/common.txt").read_text()
 
 
