@@ -73,6 +73,8 @@ def _unfit(error: OSError) -> UnfitEnvironment:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # a closed terminal, unless under nohup
+        signal.signal(signal.SIGHUP, _terminate)
     asked = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
     try:
         make_app(asked or COMMANDS)(prog_name="manyforge")

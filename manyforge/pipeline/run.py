@@ -66,7 +66,7 @@ def packed_source(
 def _undisturbed() -> Iterator[None]:
     """A second Ctrl-C must not leave containers behind."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main_thread else ()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:
         yield

@@ -65,6 +65,14 @@ def test_a_signal_removes_this_runs_containers_only_and_keeps_what_was_done(
     assert not containers_of(docker_client, second.pid)
 
 
+def test_closing_the_terminal_leaves_no_container(tmp_path, monkeypatch, docker_client):
+    process = napping(tmp_path, monkeypatch)
+    process.send_signal(signal.SIGHUP)
+    process.communicate()
+    assert process.returncode == 129
+    assert not containers_of(docker_client, process.pid)
+
+
 def test_after_a_kill_the_next_run_clears_up_and_builds_only_what_is_missing(
     tmp_path, monkeypatch, docker_client
 ):
