@@ -27,6 +27,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "manyforge"
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def disk_full(place: Path | str) -> UnfitEnvironment:
     return UnfitEnvironment(
         f"no space left for {place}",
@@ -43,7 +47,7 @@ def replacing(target: Path) -> Iterator[Path]:
         yield partial
         partial.replace(target)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise disk_full(target) from error
         raise
     finally:

@@ -1,6 +1,5 @@
 """The `manyforge` command: its table of commands, and the one place that prints errors."""
 
-import errno
 import importlib
 import signal
 import sys
@@ -11,6 +10,7 @@ import typer
 from manyforge import __version__
 from manyforge.cli.output import print_error
 from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.files import is_disk_full
 
 # Each is a module here with a `command`: a function, or a Typer for a group. The modules import
 # the rest of the package inside their functions, which keeps `--help` quick.
@@ -63,7 +63,7 @@ def _terminate(number: int, _frame: object) -> NoReturn:
 
 
 def _unfit(error: OSError) -> UnfitEnvironment:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    full = is_disk_full(error)
     place = f"{error.filename}: " if error.filename else ""
     return UnfitEnvironment(
         f"{place}{error.strerror or error}",

@@ -9,12 +9,13 @@ from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.pipeline.job_cache import JobCache
 from manyforge.pipeline.store import Store
-from manyforge.pipeline.tasks import GpuUse, Runner
+from manyforge.pipeline.tasks import Runner
 from manyforge.plan.job import Job
 from manyforge.results import Artifact
 from manyforge.sandbox.engines import open_engine
 from manyforge.sandbox.protocol import Engine
 from manyforge.source.snapshot import Snapshot
+from manyforge.validation.job import GpuUse
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,10 @@
 """One job from start to end, in two phases. Each gives a result as a value, whatever happens."""
 
-import errno
 from collections.abc import Callable
 from dataclasses import replace
 
 from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
-from manyforge.files import disk_full
+from manyforge.files import disk_full, is_disk_full
 from manyforge.pipeline import verdict_steps
 from manyforge.pipeline.build_step import BuildStep
 from manyforge.pipeline.context import RunContext
@@ -16,7 +15,7 @@ from manyforge.results import Failure, JobResult
 
 
 def _as_forge_error(error: OSError, journal: Journal) -> ForgeError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return disk_full(error.filename or journal.path)
     return UnfitEnvironment(str(error), next_step="check that path and its permissions")
 

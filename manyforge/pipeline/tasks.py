@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from manyforge.guest.order import BuildOptions, Outcome
 from manyforge.images.spec import Image
 from manyforge.logs import Log
 from manyforge.plan.job import Job
 from manyforge.results import Artifact, Trial
-
-GpuUse = Literal["auto", "require", "off"]
+from manyforge.validation.job import GpuUse
 
 
 @dataclass(frozen=True)

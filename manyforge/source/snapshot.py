@@ -1,6 +1,5 @@
 """The source at one moment: a digest at once, and a tar when a job needs one."""
 
-import errno
 import hashlib
 import os
 import shutil
@@ -11,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from manyforge.errors import UsageError
-from manyforge.files import cache_folder, disk_full
+from manyforge.files import cache_folder, disk_full, is_disk_full
 from manyforge.source.collect import Collector
 from manyforge.source.git import checkout_around, top_of
 from manyforge.source.gitdir import git_members
@@ -51,7 +50,7 @@ class Snapshot:
                         scratch=Path(scratch),
                     )
             except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                if is_disk_full(error):
                     raise disk_full(Path(scratch).parent) from error
                 raise
             write_tar(members, target, self.epoch)

@@ -1,6 +1,5 @@
 """A run's hidden folder in the wheelhouse, where files wait until they are whole and listed."""
 
-import errno
 import fcntl
 import os
 import secrets
@@ -10,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from manyforge.errors import ForgeError
-from manyforge.files import PARTIAL_SUFFIX, disk_full, sha256_of
+from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, sha256_of
 from manyforge.results import Artifact
 
 STATE = ".manyforge"
@@ -44,7 +43,7 @@ class Staging:
             _copy(source, staged)
         except OSError as error:
             staged.unlink(missing_ok=True)
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 raise disk_full(target) from error
             raise
         if not holds(staged, artifact):
