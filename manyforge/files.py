@@ -1,18 +1,37 @@
-"""Files on this machine: digests, whole-or-nothing writes, locks and the cache folder."""
+"""Files on this machine: digests, streams, whole-or-nothing writes, locks and the cache folder."""
 
 import errno
 import fcntl
 import hashlib
+import io
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from manyforge.errors import UnfitEnvironment
 
 PARTIAL_SUFFIX = ".manyforge-partial"
+
+
+class ChunkReader(io.RawIOBase):
+    """Chunks of bytes, as a file to read."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
 
 
 def sha256_of(path: Path) -> str:

@@ -8,13 +8,13 @@ import re
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder
+from manyforge.files import ChunkReader, cache_folder
 from manyforge.storage.open import open_storage
 
 _FOLDER = "images/1"  # the number is the format
@@ -32,7 +32,7 @@ class Shelf:
 
     def save(self, name: str) -> None:
         """The index comes last, so that an interrupted save leaves no image."""
-        saved = io.BufferedReader(_Stream(self._daemon.api.get_image(name)), _CHUNK)
+        saved = io.BufferedReader(ChunkReader(self._daemon.api.get_image(name)), _CHUNK)
         members: list[dict[str, object]] = []
         with _scratch() as scratch, tarfile.open(fileobj=saved, mode="r|") as archive:
             for member in archive:
@@ -108,21 +108,6 @@ class Shelf:
             raise ValueError(f"{key}: {error}") from error
         if digest.hexdigest() != expected:
             raise ValueError(f"{key} has other content than its name says")
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:

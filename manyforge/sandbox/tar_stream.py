@@ -1,11 +1,12 @@
 """Tar streams to and from the daemon, in constant memory."""
 
-import io
 import shutil
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+from manyforge.files import ChunkReader
 
 CHUNK = 1 << 20
 # Not 1970: a wheel cannot hold a time before 1980.
@@ -36,24 +37,9 @@ def tar_of(files: Mapping[str, Path | bytes], folders: Iterable[str] = ()) -> It
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = iter(chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
-
-
 def copy_only_file(chunks: Iterable[bytes], target: IO[bytes]) -> bool:
     """Copy the first member's bytes, if it is a regular file. Its name and links go unused."""
-    with tarfile.open(fileobj=_Chunks(chunks), mode="r|", bufsize=CHUNK) as archive:
+    with tarfile.open(fileobj=ChunkReader(chunks), mode="r|", bufsize=CHUNK) as archive:
         member = archive.next()
         content = archive.extractfile(member) if member and member.isreg() else None
         if content is not None:
