@@ -22,7 +22,7 @@ class Expected:
     torch: str | None = None
     torch_stable_abi: bool | None = None  # None: tell from the symbols
     torch_cxx11_abi: bool | None = None
-    outside_libraries: tuple[str, ...] = ()  # patterns of sonames that users supply
+    outside_libraries: tuple[str, ...] = ()  # what users supply, as in `repair-exclude`
     siblings: tuple[Path, ...] = ()  # the wheels that are installed with it
 
 

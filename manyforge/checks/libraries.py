@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 
 from manyforge.checks.expected import Expected
 from manyforge.checks.linux import strictest_policy
@@ -10,6 +9,7 @@ from manyforge.checks.siblings import sibling_libraries
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.wheels.cuda_libraries import cuda_library, framework_of, is_driver, is_framework
 from manyforge.wheels.elf import Elf
+from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
 from manyforge.wheels.requirements import required
@@ -47,7 +47,7 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
 
 
 def _comes_from_outside(soname: str, expected: Expected) -> bool:
-    if any(fnmatchcase(soname, pattern) for pattern in expected.outside_libraries):
+    if may_be_excluded(soname, expected.outside_libraries):
         return True
     if cuda_library(soname):
         return expected.cuda_runtime != "bundle"

@@ -10,9 +10,20 @@ _SHOWN = 5
 
 
 def python_tag(subject: Subject, _expected: Expected) -> Faults:
-    if subject.name:
-        for path, reason in untrue_python_tags(subject.name, subject.binaries):
-            yield error(path, reason)
+    name = subject.name
+    if name is None:
+        return
+    if not any(_go_together(python, abi) for python in name.pythons for abi in name.abis):
+        yield error("", f"no Python installs {'.'.join(name.pythons)}-{'.'.join(name.abis)}")
+    for path, reason in untrue_python_tags(name, subject.binaries):
+        yield error(path, reason)
+
+
+def _go_together(python: str, abi: str) -> bool:
+    """Installers pair an ABI of CPython only with the name of that CPython."""
+    if own := re.fullmatch(r"(cp\d+)[a-z]*", abi):
+        return python == own[1]
+    return abi != "abi3" or bool(re.fullmatch(r"cp3\d+", python))
 
 
 def stable_abi(subject: Subject, _expected: Expected) -> Faults:

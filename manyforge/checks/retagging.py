@@ -26,7 +26,8 @@ def require_true_tags(wheel: Path, name: WheelName, retag: Retag) -> None:
         [identity.archive, linux.elf_structure, *checks], subject, Expected()
     ):
         if finding.severity == "error":
+            reason = f"{finding.path} {finding.message}".lstrip()
             raise ForgeError(
-                f"{wheel.name} cannot become {name}: {finding.path} {finding.message}",
+                f"{wheel.name} cannot become {name}: {reason}",
                 next_step="keep the tags that it has, or build it for the ones that you want",
             )

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 from manyforge.wheels.elf import Elf
 from manyforge.wheels.fatbin import Fatbin
 from manyforge.wheels.headers import Headers
-from manyforge.wheels.labels import parse_version
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.record import Recorded
 from manyforge.wheels.wheel import install_path, top_folders
@@ -88,8 +87,7 @@ class Subject:
 
     @property
     def label(self) -> str:
-        version = parse_version(self.name.version) if self.name else None
-        return (version.local if version else None) or ""
+        return self.name.label if self.name else ""
 
     @cached_property
     def loadable(self) -> dict[str, Elf]:

@@ -158,6 +158,11 @@ class Linkage:
         return {file.name: file.relative_to(self._site).as_posix() for file in files}
 
 
+def may_be_excluded(soname: str, repair_exclude: Iterable[str]) -> bool:
+    """After the repair a library's folder is unknown, so only the last part of a path counts."""
+    return any(fnmatchcase(soname, posixpath.basename(pattern)) for pattern in repair_exclude)
+
+
 def _installed_at(path: str) -> Outside:
     return Outside(posixpath.basename(path), (posixpath.dirname(path) or ".",))
 

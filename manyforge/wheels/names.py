@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
+from packaging.version import Version
+
 from manyforge.errors import UsageError
 from manyforge.wheels.archive import BadArchive
 from manyforge.wheels.labels import parse_version
@@ -32,6 +34,10 @@ class WheelName:
     def stem(self) -> str:
         """What the dist-info and data folders are called."""
         return f"{self.name}-{self.version}"
+
+    @property
+    def label(self) -> str:
+        return Version(self.version).local or ""
 
     @property
     def tags(self) -> tuple[str, ...]:

@@ -40,7 +40,9 @@ class Policy:
     def breaches(self, elf: Elf) -> Iterator[str]:
         """What the file needs and a system of this tag may lack."""
         for library, version in elf.version_needs:
-            if library in self.libraries and not self.allows_version(version):
+            # The loader is part of glibc. auditwheel lets a file use its private symbols.
+            judged = version != "GLIBC_PRIVATE" if is_loader(library) else library in self.libraries
+            if judged and not self.allows_version(version):
                 symbols = sorted(symbol.name for symbol in elf.imports if symbol.version == version)
                 more = " and more" if len(symbols) > _SHOWN_SYMBOLS else ""
                 users = f" (for {', '.join(symbols[:_SHOWN_SYMBOLS])}{more})" if symbols else ""

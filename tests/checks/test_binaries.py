@@ -55,6 +55,20 @@ def test_versions_are_checked_in_bundled_libraries_and_in_programs(found):
     only(found(files, tag="py3-none-manylinux_2_35_x86_64"))
 
 
+def test_a_program_without_a_suffix_is_held_to_the_glibc_of_the_tag(found):
+    program = needing_version("libm.so.6", "GLIBC_2.34", "-pie", "-nostartfiles", "-Wl,-etwice")
+    only(
+        found({"demo/bin/tool": program}),
+        r"error symbol-versions demo/bin/tool: needs GLIBC_2.34 of libm.so.6 \(for answer\)",
+    )
+
+
+@pytest.mark.parametrize(("version", "fails"), [("GLIBC_2.35", True), ("GLIBC_PRIVATE", False)])
+def test_the_loaders_symbols_count_as_glibcs(found, version, fails):
+    files = {"demo/liba.so": needing_version("ld-linux-x86-64.so.2", version)}
+    only(found(files), *[f"error symbol-versions demo/liba.so: needs {version}"] * fails)
+
+
 def test_a_tag_older_than_any_system_in_use_only_earns_a_warning(found):
     files = {"demo/liba.so": needing_version("libm.so.6", "GLIBC_2.17")}
     only(found(files, tag="py3-none-manylinux1_x86_64"), "warning symbol-versions")
@@ -137,6 +151,7 @@ def test_cuda_may_come_from_outside_unless_it_was_to_be_bundled(found):
 def test_a_bundled_driver_or_framework_also_under_another_name(found):
     files = {
         "demo.libs/libcuda-0a1b2c3d.so.550.54": compiled(ANSWER),
+        "demo.libs/libtorch_cuda-0a1b2c3d.so": compiled(ANSWER),
         "demo/lib/stubs/libcuda.so": stub("libcuda.so.1"),
         "demo/renamed.so": stub("libtorch_cpu.so"),
         "torch/lib/libtorch_cpu.so": stub("libtorch_cpu.so"),
@@ -144,6 +159,7 @@ def test_a_bundled_driver_or_framework_also_under_another_name(found):
     only(
         found(files),
         "error bundled-driver demo.libs/libcuda-",
+        "error bundled-framework demo.libs/libtorch_cuda-",
         "error bundled-framework demo/renamed.so: is part of torch",
     )
 
@@ -179,6 +195,7 @@ def torch_extension(symbol=NO_STRING):
         (["torch>=2.10"], False),
         (["torch==2.9.*"], False),
         (["torch"], False),
+        ([], False),
         (['torch==2.10.*; extra == "gpu"'], False),
     ],
 )
@@ -200,6 +217,12 @@ def test_the_stable_abi_allows_later_torches_only_if_it_is_kept(found):
     settings = {"requires": ["torch>=2.9"], "torch": "2.9.0", "torch_stable_abi": True}
     only(found(torch_extension("aoti_torch_empty"), **settings))
     only(found(torch_extension(), **settings), "error torch-requirement .* stable ABI")
+
+
+def test_a_job_must_declare_the_stable_abi_to_allow_later_torches(found):
+    settings = {"requires": ["torch>=2.9"], "torch": "2.9.0", "torch_stable_abi": False}
+    findings = found(torch_extension("aoti_torch_empty"), **settings)
+    only(findings, 'error torch-requirement .* requires "torch>=2.9", but was built against')
 
 
 @pytest.mark.parametrize("cxx11", [True, False])

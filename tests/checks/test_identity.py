@@ -34,6 +34,11 @@ def test_a_label_in_the_file_name_alone(found, tmp_path):
     )
 
 
+def test_a_data_folder_that_missed_the_label(found):
+    findings = found({"demo-1.0.data/scripts/run": b""}, version="1.0+cu128")
+    only(findings, r"error metadata demo-1.0.data: is not named after demo-1.0\+cu128")
+
+
 def test_a_requirement_that_pip_refuses(found):
     only(found({}, requires=["torch>=2.5+cu124"]), "error metadata .* is not valid")
 
@@ -47,6 +52,18 @@ def test_tags_that_differ_from_the_name(found, tmp_path, tag):
     wheel = make_wheel(tmp_path, tag=tag)
     only(found(wheel))
     only(found(renamed(wheel, "demo-1.0-py3-none-any.whl")), "error wheel-tags .* py3-none-any")
+
+
+def test_a_name_with_two_platforms_needs_both_in_the_wheel_file(found, tmp_path):
+    both = f"py3-none-{PLATFORM}.manylinux2014_x86_64"
+    only(found({}, tag=both))
+    only(found(renamed(make_wheel(tmp_path), f"demo-1.0-{both}.whl")), "error wheel-tags")
+
+
+def test_tags_are_compared_as_expanded_sets(found, tmp_path):
+    wheel = make_wheel(tmp_path, tag="py2.py3-none-any")
+    altered(wheel, {f"{INFO}/WHEEL": b"Wheel-Version: 1.0\nTag: py3.py2-none-any\n"})
+    only(found(wheel), f"error record {INFO}/WHEEL")
 
 
 def test_record_is_compared_in_both_directions_and_all_at_once(found, tmp_path):
@@ -101,6 +118,21 @@ def test_python_tags_against_extensions(found, member, tag, reason):
     only(findings, *[f"error python-tag {member}: .*{reason}"] * bool(reason))
 
 
+@pytest.mark.parametrize(
+    ("tag", "fails"),
+    [
+        ("py3-cp311", True),
+        ("cp312-cp311", True),
+        ("py3-abi3", True),
+        ("cp37-cp37m", False),
+        ("cp311.cp312-cp312", False),
+        ("pp310-pypy310_pp73", False),
+    ],
+)
+def test_a_pair_of_tags_that_no_python_installs(found, tag, fails):
+    only(found({}, tag=f"{tag}-{PLATFORM}"), *[f"error python-tag : no Python .* {tag}"] * fails)
+
+
 def test_a_symbol_of_the_wheels_own_is_not_pythons(found):
     files = {
         "demo/liba.so": compiled(calling("PyGpu_new")),
@@ -121,7 +153,7 @@ def test_abi3_is_kept(found, symbol, reason):
 def test_size_names_the_limit_and_the_largest_members(found, monkeypatch):
     files = {"demo/weights": random.Random(0).randbytes(200_000)}
     only(found(files, max_size=300_000))
-    only(found(files, max_size=100_000), r"error size : is 20\d.* of 100 kB; .* are demo/weights")
+    only(found(files, max_size=100_000), r"error size : is 20\d.* of 100.0 kB; .* are demo/weights")
     monkeypatch.setattr("manyforge.checks.size.DEFAULT_MAX_SIZE", 100_000)
     only(found(files), "warning size")
 

@@ -39,13 +39,13 @@ def needing(*sonames, source=USES_ANSWER, rpath=None, flags=()):
     return compiled(source, *flags, links=tuple((soname, stub(soname)) for soname in sonames))
 
 
-def needing_version(soname, version):
+def needing_version(soname, version, *flags):
     """A library that needs `answer` in that version from `soname`."""
     with TemporaryDirectory() as folder:
         script = Path(folder, "versions")
         script.write_text(f"{version} {{ answer; }};")
         library = compiled(ANSWER, f"-Wl,-soname,{soname}", f"-Wl,--version-script={script}")
-    return compiled(USES_ANSWER, links=((soname, library),))
+    return compiled(USES_ANSWER, *flags, links=((soname, library),))
 
 
 def calling(symbol):

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
 import pytest
@@ -142,7 +143,7 @@ def test_a_library_of_the_build_is_bundled_with_its_own_needs(finish, tmp_path, 
     write_files(folder, {"libmiddle.so": middle, "libdeep.so.2": stub("libdeep.so.2")})
     write_files(site, {"torch/lib/libtorch_cpu.so": stub("libtorch_cpu.so")})
     top = "int middle(void); int twice(void) { return 2 * middle(); }"
-    top = compiled(top, f"-Wl,-rpath,{folder}", links=(("libmiddle.so", middle),))
+    top = compiled(top, "-s", f"-Wl,-rpath,{folder}", links=(("libmiddle.so", middle),))
     wheel = finish({"demo/liba.so": top})
     folder.rename(tmp_path / "gone")
     assert bundled(wheel) == ["libdeep.so.2", "libmiddle.so"]
@@ -173,12 +174,30 @@ def test_a_missing_library_is_named_unless_it_is_excluded(finish):
     assert bundled(finish(files, repair_exclude=("libnowhere.so*",))) == []
 
 
-def test_the_driver_frameworks_and_cuda_are_not_bundled(finish, tmp_path, site):
-    sonames = ["libcuda.so.1", "libtorch_cpu.so", "libcudart.so.12", "libplain.so"]
+@pytest.mark.parametrize("pattern", ["*", "libmpi.so*"])
+def test_a_library_that_is_excluded_by_its_path_passes_the_checks(finish, tmp_path, pattern):
+    write_files(tmp_path, {"mpi/libmpi.so.40": stub("libmpi.so.40")})
+    files = {"demo/ext.so": needing("libmpi.so.40", source=EXTENSION, rpath=tmp_path / "mpi")}
+    assert bundled(finish(files, repair_exclude=(f"{tmp_path}/mpi/{pattern}",))) == []
+
+
+def test_a_file_that_patchelf_damages_without_failing_is_caught(finish, tmp_path, monkeypatch):
+    tools = write_files(tmp_path / "bin", {"patchelf": '#!/bin/sh\ntruncate -s 5000 "$2"\n'})
+    (tools / "patchelf").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(tools / "python"))
+    with pytest.raises(ForgeError, match=r"demo/liba\.so could not be loaded after the repair"):
+        finish({"demo/liba.so": needing(rpath="/build")})
+
+
+@pytest.mark.parametrize("major", [12, 13, 14])
+def test_the_driver_frameworks_and_cuda_are_not_bundled(finish, tmp_path, site, major):
+    sonames = ["libcuda.so.1", "libtorch_cpu.so", f"libcudart.so.{major}", "libplain.so"]
     write_files(tmp_path / "lib", {soname: stub(soname) for soname in sonames})
     write_files(site, {"paddle/libs/libcommon.so": stub("libcommon.so")})
     rpath = f"{tmp_path}/lib:{site}/paddle/libs"
-    wheel = finish({"demo/liba.so": needing(*sonames, "libcommon.so", rpath=rpath)})
+    wheel = finish(
+        {"demo/liba.so": needing(*sonames, "libcommon.so", rpath=rpath)}, cuda=f"{major}.0"
+    )
     assert bundled(wheel) == ["libplain.so"]
     assert dynamic(wheel, "demo/liba.so")[1] == "$ORIGIN/../paddle/libs:$ORIGIN/../demo.libs"
 
@@ -305,6 +324,20 @@ def test_order_times_and_umask_change_no_byte(finish, tmp_path):
     assert wheel.read_bytes() == expected
     with zipfile.ZipFile(wheel) as archive:
         assert {entry.date_time for entry in archive.infolist()} == {(2001, 9, 9, 1, 46, 40)}
+
+
+def test_a_large_library_is_repaired_checked_and_read_in_little_memory(
+    finish, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)  # each compressing thread holds a few blocks
+    files = {"demo/liba.so": needing(rpath="/build") + bytes(100_000_000)}
+    wheel = make_wheel(tmp_path / "built", files, tag=BUILT)
+    tracemalloc.start()
+    try:
+        assert read_contents(finish(wheel=wheel)).installed_size > 100_000_000
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_record_that_the_build_left_stale_is_written_afresh(finish, tmp_path):

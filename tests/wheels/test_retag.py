@@ -91,6 +91,7 @@ def test_a_wheel_can_be_retagged_onto_itself(tmp_path):
         ("ext.cpython-312-x86_64-linux-gnu.so", {"abi_tag": "abi3"}, "cp312 only"),
         ("ext.so", {"python_tag": "py3", "abi_tag": "none"}, "PyModuleDef_Init"),
         ("ext.so", {"python_tag": "cp34", "abi_tag": "abi3"}, "that of 3.5"),
+        ("ext.so", {"python_tag": "py3"}, "no Python installs py3-cp312"),
         ("ext.so", {"platform_tag": "any"}, "the tag says any"),
         ("ext.so", {"platform_tag": "manylinux_2_28_aarch64"}, "on x86_64"),
     ],
