@@ -1,20 +1,19 @@
 """`manyforge check`: static checks of wheels, sdists and archives of libraries."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from manyforge.cli import options
+from manyforge.cli.arguments import parsed, require_files
 from manyforge.cli.output import print_json
-from manyforge.errors import UsageError
 from manyforge.results import FileReport
 
 _SHOWN_PER_CHECK = 20
-T = TypeVar("T")
 
 
 class Format(StrEnum):
@@ -45,11 +44,11 @@ def command(
     from manyforge.gpu_archs import parse_arch
     from manyforge.settings.values import parse_size
 
-    archs = [_parsed("--gpu-archs", parse_arch, one) for one in options.split_commas(gpu_archs)]
+    archs = [parsed("--gpu-archs", parse_arch, one) for one in options.split_commas(gpu_archs)]
     expected = Expected(
         gpu_archs=tuple(archs),
         needs_device_code=bool(archs),
-        max_size=None if max_size is None else _parsed("--max-size", parse_size, max_size),
+        max_size=None if max_size is None else parsed("--max-size", parse_size, max_size),
         ignore=options.split_commas(ignore),
     )
     require_check_names(expected.ignore)
@@ -63,21 +62,6 @@ def command(
         print_json({"files": [asdict(report) for report in reports]})
     if any(report.errors for report in reports):
         raise typer.Exit(1)
-
-
-def require_files(paths: Iterable[Path]) -> None:
-    for path in paths:
-        if path.is_dir():
-            raise UsageError(f'"{path}" is a folder', next_step=f"name its files: {path}/*.whl")
-        if not path.is_file():
-            raise UsageError(f'there is no file "{path}"', next_step="check the path")
-
-
-def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(str(error), next_step=f"correct {flag}") from error
 
 
 def _lines(report: FileReport) -> Iterable[str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from manyforge.cli.check import require_files
+from manyforge.cli.arguments import require_files
 from manyforge.cli.options import flag
 from manyforge.errors import UsageError
 

@@ -1,28 +1,20 @@
 """`manyforge validate`: install wheels into clean environments, check them and test them."""
 
-import os
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from manyforge.cli import options
+from manyforge.cli.arguments import parsed
 from manyforge.cli.options import EngineName, GpuUse, Many, flag
 from manyforge.cli.output import note
-from manyforge.errors import ForgeError, UsageError
+from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
-    from manyforge.plan.job import Plan
-    from manyforge.results import Trial
-    from manyforge.validation.session import Verdict
-    from manyforge.validation.subjects import Subject
     from manyforge.validation.surroundings import Surroundings
-
-_SHOWN_LINES = 60
-Value = TypeVar("Value")
 
 Targets = Annotated[
     Many,
@@ -68,29 +60,36 @@ def command(
     verbose: options.Verbose = False,
 ) -> None:
     """Install wheels into clean environments, check them and test them."""
+    from manyforge.cli.verdicts import announced, conclude
+    from manyforge.plan.job import Plan, Selection
+    from manyforge.plan.project import plan_project
+    from manyforge.results import Trial
     from manyforge.sandbox.engines import open_engine
     from manyforge.settings.values import parse_cuda, parse_python, parse_size
+    from manyforge.validation.project_settings import is_built_in, packed_source, with_settings
     from manyforge.validation.published import Release, fetch_release
     from manyforge.validation.session import Overrides, Session
     from manyforge.validation.subjects import subjects_of
     from manyforge.validation.targets import parse_requirement_set, parse_targets
 
-    asked = (_parsed(parse_python, one, "--python") for one in options.split_commas(python))
+    asked = (parsed("--python", parse_python, one) for one in options.split_commas(python))
     more = (parse_requirement_set(one, "--test-requires") for one in test_requires or ())
     overrides = Overrides(
         pythons=tuple(dict.fromkeys(asked)),
-        cuda=_parsed(parse_cuda, cuda, "--cuda") if cuda else None,
+        cuda=parsed("--cuda", parse_cuda, cuda) if cuda else None,
         cuda_libs=options.split_commas(cuda_libs),
         test=test,
         test_requires=tuple(requirement for some in more for requirement in some),
         test_with=tuple(parse_requirement_set(one, "--test-with") for one in test_with or ()),
-        max_size=_parsed(parse_size, max_size, "--max-size") if max_size else None,
+        max_size=parsed("--max-size", parse_size, max_size) if max_size else None,
     )
     surroundings = _surroundings(index_url, extra_index_url, system_site_packages, engine)
     chosen = parse_targets(targets or ["wheelhouse"], has_index=bool(surroundings.urls and targets))
     subjects = subjects_of(chosen.files)
-    project = project or _implied_project(subjects, config)
-    plan = _plan(project, config) if project else None
+    if project is None and (config or is_built_in(Path.cwd(), subjects)):
+        project = Path.cwd()
+        note(f"Using the settings and tests of {project}")
+    plan = plan_project(project, Selection(), config=config) if project else Plan(jobs=())
     if network is None and surroundings.on_loopback:
         network = "host"  # a container's own loopback has no server
 
@@ -108,25 +107,18 @@ def command(
             note("Downloading the release")
             log = note if verbose else lambda _: None
             subjects, unfetched = fetch_release(runner, release, scratch, log)
-        if project and plan:
-            subjects = [_with_settings(subject, plan, project) for subject in subjects]
+        if project:
+            subjects = [with_settings(subject, plan, project, note) for subject in subjects]
         session = Session(
             engine=runner,
             overrides=overrides,
             surroundings=surroundings,
-            source=_packed_source(project, plan, test, chosen.files, scratch),
+            source=packed_source(project or Path.cwd(), plan, test, chosen.files, scratch),
             gpu=gpu.value,
             stream=note if verbose else None,
         )
-        verdicts = [_announced(verdict) for verdict in session.verdicts(subjects)]
-    _conclude(sorted(verdicts, key=lambda verdict: verdict.report.file), unfetched)
-
-
-def _parsed(parse: Callable[[str], Value], text: str, name: str) -> Value:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{name}: {error}", next_step=f"correct {name}") from None
+        verdicts = [announced(verdict) for verdict in session.verdicts(subjects)]
+    conclude(verdicts, unfetched)
 
 
 def _surroundings(
@@ -150,89 +142,3 @@ def _surroundings(
         ),
         system_site_packages=system_site_packages,
     )
-
-
-def _implied_project(subjects: Sequence["Subject"], config: Path | None) -> Path | None:
-    """The current folder, for what `run` built in it. Other wheels get none of its tests."""
-    from manyforge.settings.file import settings_place
-
-    here = Path.cwd()
-    ours = (one.recorded and one.file.resolve().is_relative_to(here) for one in subjects)
-    if config or (any(ours) and settings_place(here)):
-        note(f"Using the settings and tests of {here}")
-        return here
-    return None
-
-
-def _plan(project: Path, config: Path | None) -> "Plan":
-    from manyforge.plan.job import Selection
-    from manyforge.plan.project import plan_project
-
-    return plan_project(project, Selection(), config=config)
-
-
-def _with_settings(subject: "Subject", plan: "Plan", project: Path) -> "Subject":
-    from manyforge.validation.project_settings import with_settings
-
-    settled = with_settings(subject, plan, project)
-    if settled is None:
-        note(f"warning: no stage of {project} makes {subject.file.name}, so its tests are left out")
-    return settled or subject
-
-
-def _packed_source(
-    project: Path | None, plan: "Plan | None", test: str | None, files: Sequence[Path], folder: Path
-) -> Path | None:
-    from manyforge.source.snapshot import take_snapshot
-
-    jobs = plan.jobs if plan else ()
-    commands = [test] if test else [job.tests.command or "" for job in jobs]
-    variables = [value for job in jobs for value in job.env.values()]
-    if not any("{project}" in text or "/project" in text for text in commands + variables):
-        return None
-    tree = (project or Path.cwd()).resolve()
-    include = list(dict.fromkeys(pattern for job in jobs for pattern in job.include))
-    wheelhouses = [*{file.resolve().parent for file in files} - {tree, *tree.parents}]
-    with take_snapshot(tree, include=include, leave_out=wheelhouses) as snapshot:
-        snapshot.pack(folder / "source.tar")
-    return folder / "source.tar"
-
-
-def _announced(verdict: "Verdict") -> "Verdict":
-    file = verdict.report.file
-    if any(trial.status == "failed" for trial in verdict.trials):
-        for line in verdict.output[-_SHOWN_LINES:]:
-            note(f"  | {line}")
-    for finding in verdict.report.errors:
-        note(f"{file}: failed the check {finding.check}: {finding.message}")
-    for trial in verdict.trials:
-        sets = f" with {', '.join(trial.test_with)}" if trial.test_with else ""
-        reason = f": {trial.reason}" if trial.reason else ""
-        note(f"{file} on Python {trial.python}{sets}: {trial.status}{reason}")
-    return verdict
-
-
-def _conclude(verdicts: Sequence["Verdict"], unfetched: Sequence["Trial"]) -> None:
-    from manyforge.wheelhouse.github import annotations, append_summary
-    from manyforge.wheelhouse.report import trials_table
-
-    trials = [*(trial for verdict in verdicts for trial in verdict.trials), *unfetched]
-    reports = list({verdict.report.file: verdict.report for verdict in verdicts}.values())
-    table = trials_table(trials, reports, {one.report.file: one.size for one in verdicts})
-    print(table, flush=True)
-    append_summary(f"## Validation\n\n{table}")
-    for line in annotations(reports, trials) if os.environ.get("GITHUB_ACTIONS") else ():
-        note(line)
-    failed = {trial.file for trial in trials if trial.status == "failed"}
-    failed |= {report.file for report in reports if report.errors}
-    if failed:
-        raise ForgeError(
-            f"validation failed for {', '.join(sorted(failed))}",
-            next_step="the table gives each reason; --verbose shows all output",
-        )
-    if not any(trial.status == "passed" for trial in trials):
-        why = trials[-1].reason if trials else "there is no wheel among these files"
-        raise ForgeError(
-            f"no wheel was tried: {why}",
-            next_step="name wheels, and a --python that they serve and that is installed",
-        )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manyforge.plan.job import Job
-from manyforge.validation.wheel import Wheel, parse_requirements
+from manyforge.validation.facts import WheelFacts
+from manyforge.wheels.requirements import required
 
 
 @dataclass(frozen=True)
@@ -23,23 +24,23 @@ FRAMEWORKS = {
 }
 
 
-def undeclared_requirements(job: Job, wheels: Sequence[Wheel]) -> Iterator[str]:
+def undeclared_requirements(job: Job, wheels: Sequence[WheelFacts]) -> Iterator[str]:
     """A binding often leaves its framework to the user, who has the one that it was built with."""
     for framework, from_stage in _installed(job, wheels):
         yield from (*from_stage, *framework.also_imports)
 
 
-def system_packages(job: Job, wheels: Sequence[Wheel]) -> set[str]:
+def system_packages(job: Job, wheels: Sequence[WheelFacts]) -> set[str]:
     return {name for framework, _ in _installed(job, wheels) for name in framework.also_links}
 
 
-def _installed(job: Job, wheels: Sequence[Wheel]) -> Iterator[tuple[Framework, list[str]]]:
+def _installed(job: Job, wheels: Sequence[WheelFacts]) -> Iterator[tuple[Framework, list[str]]]:
     declared = {name for wheel in wheels for name in wheel.required_names}
     for name in job.frameworks:
         framework = FRAMEWORKS.get(name, Framework((name,)))
         from_stage = [
             str(requirement)
-            for requirement in parse_requirements(job.requires)
+            for requirement in required(job.requires)
             if canonicalize_name(requirement.name) in framework.distributions
         ]
         if declared.intersection(framework.distributions):

@@ -1,32 +1,26 @@
 """A job for a wheel that comes without one, from what the wheel itself tells."""
 
-import platform
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyforge.plan.job import CPU, USUAL_PYTHONS, CudaRuntime, Job
+from manyforge.plan.job import CPU, USUAL_PYTHONS, CudaRuntime, Job, arch_of
+from manyforge.plan.stages import this_platform
+from manyforge.settings.values import PLATFORMS
+from manyforge.validation.facts import WheelFacts, outside_libraries
 from manyforge.validation.frameworks import FRAMEWORKS
-from manyforge.validation.wheel import Wheel, outside_libraries
 from manyforge.wheels.cuda_libraries import LIBRARIES, cuda_major_of, framework_of, library_name
-from manyforge.wheels.policy import processor_of
 
 # A library built with one minor version runs on the later ones.
 _CUDA_OF_MAJOR = {11: "11.8", 12: "12.8", 13: "13.0"}
 _USUAL_MAJOR = 12
-_OWN_ARCH = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
 
 
-def label_of(wheel: Wheel) -> str:
-    return wheel.version.local or ""
-
-
-def inferred_job(wheel: Wheel, beside: Sequence[Wheel]) -> Job:
+def inferred_job(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Job:
     outside = outside_libraries([wheel], beside)
     frameworks = tuple(sorted(set(filter(None, map(framework_of, outside)))))
     cuda = _cuda(wheel, outside_libraries([wheel, *beside], ()))
-    processors = (processor_of(tag.platform) for tag in wheel.tags)
-    arch = next(filter(None, processors), _OWN_ARCH)
+    platforms = (one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(arch_of(one)))
     own = {
         f"3.{found[1]}" + ("t" if tag.abi.endswith("t") else "")
         for tag in wheel.tags
@@ -36,7 +30,7 @@ def inferred_job(wheel: Wheel, beside: Sequence[Wheel]) -> Job:
     job = Job(
         id=wheel.name,
         stage=wheel.name,
-        platform=f"manylinux_2_28_{arch}",
+        platform=next(platforms, this_platform()),
         python=(pythons or USUAL_PYTHONS)[0],
         pythons=pythons or USUAL_PYTHONS[-1:],
         cuda=cuda,
@@ -51,8 +45,8 @@ def with_cuda(job: Job, cuda: str) -> Job:
     return replace(job, cuda=cuda, toolkit=None if cuda == CPU else cuda)
 
 
-def _cuda(wheel: Wheel, outside: set[str]) -> str:
-    label = label_of(wheel)
+def _cuda(wheel: WheelFacts, outside: set[str]) -> str:
+    label = wheel.label
     if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
         return f"{found[1]}.{found[2]}"
     if CPU in label and not any(map(library_name, outside)):
@@ -63,7 +57,7 @@ def _cuda(wheel: Wheel, outside: set[str]) -> str:
     return _CUDA_OF_MAJOR.get(major, f"{major}.0")
 
 
-def _runtime(wheel: Wheel, outside: set[str]) -> CudaRuntime:
+def _runtime(wheel: WheelFacts, outside: set[str]) -> CudaRuntime:
     if "torch" in map(framework_of, outside):
         return "torch"
     packages = {library.package for library in LIBRARIES} | {"cuda-toolkit"}

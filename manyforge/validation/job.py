@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.guest.validate_order import Order, Setup
+from manyforge.guest.validation.order import Order, Setup, to_json
 from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
 from manyforge.logs import Log
 from manyforge.masking import Masker
@@ -17,10 +17,10 @@ from manyforge.plan.job import CPU, Job
 from manyforge.plan.placeholders import fill
 from manyforge.results import Trial
 from manyforge.sandbox.protocol import Engine, Sandbox
+from manyforge.validation.facts import WheelFacts, facts_of_wheels
 from manyforge.validation.frameworks import system_packages, undeclared_requirements
 from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
 from manyforge.validation.surroundings import Surroundings, secrets_in
-from manyforge.validation.wheel import Wheel, open_wheels
 
 GpuUse = Literal["auto", "require", "off"]
 
@@ -44,11 +44,11 @@ def validate_job(
     surroundings: Surroundings | None = None,
 ) -> tuple[Trial, ...]:
     """Try each wheel on every Python of the job. `source` is the packed source, for the tests."""
-    own = open_wheels(wheels)
+    own = facts_of_wheels(wheels)
     if not own:
         return ()
     surroundings = surroundings or Surroundings()
-    beside = [(other, open_wheels(paths)) for other, paths in needed]
+    beside = [(other, facts_of_wheels(paths)) for other, paths in needed]
     handed_in = {name: os.environ[name] for name in job.pass_env if name in os.environ}
     urls = [job.torch_index, surroundings.index_url, *surroundings.extra_index_urls]
     masker = Masker([*handed_in.values(), *secrets_in(urls)])
@@ -89,8 +89,8 @@ def _no_gpu(problem: str) -> UnfitEnvironment:
 class _Validation:
     engine: Engine
     job: Job
-    wheels: Sequence[Wheel]
-    needed: Sequence[Wheel]
+    wheels: Sequence[WheelFacts]
+    needed: Sequence[WheelFacts]
     runtime: Runtime
     source: Path | None
     gpu: GpuUse
@@ -125,7 +125,9 @@ class _Validation:
         trials.sort(key=lambda trial: (trial.file, self.job.pythons.index(trial.python)))
         return [self._completed(trial, image) for trial in trials]
 
-    def _obstacle(self, wheel: Wheel, python: str, image: Image) -> str | None:
+    def _obstacle(self, wheel: WheelFacts, python: str, image: Image) -> str | None:
+        if not wheel.runs_on(self.job.arch):
+            return f"the wheel is not for Linux with glibc on {self.job.arch}"
         if not wheel.serves(python):
             return f"the wheel is not for Python {python}"
         if python not in image.pythons:
@@ -135,7 +137,7 @@ class _Validation:
             return f"it needs {lacking[0]}, of which there is no wheel for Python {python}"
         return None
 
-    def _try(self, pairs: Sequence[tuple[Wheel, str]], image: Image) -> list[Trial]:
+    def _try(self, pairs: Sequence[tuple[WheelFacts, str]], image: Image) -> list[Trial]:
         name = f"validate-{self.job.id}"
         with self.engine.sandbox(image, name=name, gpu=self.gpu != "off") as sandbox:
             order, result = sandbox.work / "order.json", sandbox.work / "trials.json"
@@ -143,8 +145,8 @@ class _Validation:
                 sandbox.put(wheel.path, _place_of(wheel, sandbox))
             if self.source and self.job.tests.command:
                 sandbox.unpack(self.source, sandbox.project)
-            sandbox.put(self._order(pairs, image, sandbox).to_json(), order)
-            command = sandbox.guest_command("validate", str(order), str(result))
+            sandbox.put(to_json(self._order(pairs, image, sandbox)), order)
+            command = sandbox.guest_command("validation.main", str(order), str(result))
             try:
                 status = sandbox.run(
                     command, log=self.log, env=self.handed_in, timeout=self.job.timeout
@@ -169,7 +171,9 @@ class _Validation:
             for row in answer["trials"]
         ]
 
-    def _order(self, pairs: Sequence[tuple[Wheel, str]], image: Image, sandbox: Sandbox) -> Order:
+    def _order(
+        self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
+    ) -> Order:
         job = self.job
         return Order(
             setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
@@ -195,7 +199,7 @@ class _Validation:
             outer_packages=_own_packages() if self.surroundings.system_site_packages else {},
         )
 
-    def _setup(self, wheel: Wheel, python: str, image: Image, sandbox: Sandbox) -> Setup:
+    def _setup(self, wheel: WheelFacts, python: str, image: Image, sandbox: Sandbox) -> Setup:
         needed = {other.name: other for other in self.needed if other.serves(python)}
         together = [wheel, *needed.values()]
         test = self.job.tests.command
@@ -228,7 +232,7 @@ class _Validation:
         )
 
 
-def _place_of(wheel: Wheel, sandbox: Sandbox) -> PurePosixPath:
+def _place_of(wheel: WheelFacts, sandbox: Sandbox) -> PurePosixPath:
     return sandbox.work / "wheels" / wheel.path.name
 
 

@@ -1,25 +1,37 @@
 """Apply a project's settings to wheels that were built earlier, perhaps with other flags."""
 
-import tomllib
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
-from manyforge.plan.job import Job, Plan
+from manyforge.logs import Log
+from manyforge.plan.job import PROJECT_FOLDER, Job, Plan
+from manyforge.settings.file import settings_place
+from manyforge.settings.metadata import read_pyproject
+from manyforge.settings.toml import table_at
+from manyforge.source.snapshot import take_snapshot
 from manyforge.validation.subjects import Subject
+from manyforge.wheels.names import parse_wheel_name
 
 
-def with_settings(subject: Subject, plan: Plan, project: Path) -> Subject | None:
-    """None if no stage of the project makes this wheel."""
+def is_built_in(folder: Path, subjects: Sequence[Subject]) -> bool:
+    """Whether `run` made some of them with that folder's settings. Others get none of its tests."""
+    ours = (one.recorded and one.file.resolve().is_relative_to(folder) for one in subjects)
+    return any(ours) and bool(settings_place(folder))
+
+
+def with_settings(subject: Subject, plan: Plan, project: Path, notify: Log) -> Subject:
     job = subject.job
     if job is None or subject.file.suffix != ".whl":
         return subject
     stage = job.stage if subject.recorded else _stage_of(subject.file, plan, project)
     planned = _nearest(job, stage, subject.file, plan)
     if planned is None:
-        return None
+        file = subject.file.name
+        notify(f"warning: no stage of {project} makes {file}, so its tests are left out")
+        return subject
     if subject.recorded:
         return replace(subject, job=_with_tests(job, planned))
     needed = []
@@ -28,6 +40,22 @@ def with_settings(subject: Subject, plan: Plan, project: Path) -> Subject | None
         needed.append((_with_facts(other, its, files[0]) if its else other, files))
     job = _with_tests(_with_facts(job, planned, subject.file), planned)
     return replace(subject, job=job, needed=tuple(needed))
+
+
+def packed_source(
+    project: Path, plan: Plan, test: str | None, wheels: Sequence[Path], folder: Path
+) -> Path | None:
+    """The source, if a test or its variables name it. `test` replaces the plan's."""
+    commands = [test] if test else [job.tests.command or "" for job in plan.jobs]
+    texts = [*commands, *(value for job in plan.jobs for value in job.env.values())]
+    if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):
+        return None
+    tree = project.resolve()
+    include = list(dict.fromkeys(pattern for job in plan.jobs for pattern in job.include))
+    wheelhouses = [*{wheel.resolve().parent for wheel in wheels} - {tree, *tree.parents}]
+    with take_snapshot(tree, include=include, leave_out=wheelhouses) as snapshot:
+        snapshot.pack(folder / "source.tar")
+    return folder / "source.tar"
 
 
 def _with_tests(job: Job, planned: Job) -> Job:
@@ -62,7 +90,7 @@ def _with_facts(job: Job, planned: Job, wheel: Path) -> Job:
 
 
 def _has_label(wheel: Path, planned: Job) -> bool:
-    return (parse_wheel_filename(wheel.name)[1].local or "").endswith(planned.local_version)
+    return parse_wheel_name(wheel.name).label.endswith(planned.local_version)
 
 
 def _nearest(job: Job, stage: str | None, wheel: Path, plan: Plan) -> Job | None:
@@ -75,12 +103,9 @@ def _nearest(job: Job, stage: str | None, wheel: Path, plan: Plan) -> Job | None
 
 def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
     """By the name in a stage's pyproject.toml; else by the stage's own name, or the root."""
-    name = parse_wheel_filename(wheel.name)[0]
+    name = canonicalize_name(parse_wheel_name(wheel.name).name)
     paths = {job.stage: job.path for job in plan.jobs}
-    declared = {
-        stage: canonicalize_name(str(_pyproject(project / path).get("project", {}).get("name", "")))
-        for stage, path in paths.items()
-    }
+    declared = {stage: _project_name(project / path) for stage, path in paths.items()}
     unnamed = [stage for stage in paths if not declared[stage]]
     candidates = (
         *(stage for stage in paths if declared[stage] == name),
@@ -90,8 +115,5 @@ def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
     return next(iter(candidates), None)
 
 
-def _pyproject(folder: Path) -> dict[str, dict[str, object]]:
-    with suppress(OSError, ValueError):
-        document = tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
-        return {key: table for key, table in document.items() if isinstance(table, dict)}
-    return {}
+def _project_name(folder: Path) -> str:
+    return canonicalize_name(str(table_at(read_pyproject(folder), "project").get("name", "")))

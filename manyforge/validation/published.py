@@ -11,15 +11,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError
+from manyforge.guest.validation.order import Request, to_json
 from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
 from manyforge.logs import Log
 from manyforge.masking import Masker
 from manyforge.plan.job import USUAL_PYTHONS
 from manyforge.results import Trial
 from manyforge.sandbox.protocol import Engine, Sandbox
+from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.subjects import Subject, subject_beside
 from manyforge.validation.surroundings import Surroundings, secrets_in
-from manyforge.validation.wheel import Wheel, open_wheel
+from manyforge.wheels.archive import BadArchive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ def fetch_release(
     arch = engine.machine().arch
     spec = ImageSpec(kind="runtime", arch=arch, pythons=with_usual_pythons(pythons))
     image = engine.image(spec, log)
-    served: dict[tuple[Wheel, tuple[Wheel, ...]], list[str]] = defaultdict(list)
+    served: dict[tuple[WheelFacts, tuple[WheelFacts, ...]], list[str]] = defaultdict(list)
     trials = []
     with engine.sandbox(image, name="validate-download") as sandbox:
         fetcher = _Fetcher(sandbox, image, release, folder, lambda line: log(masker.mask(line)))
@@ -82,7 +84,7 @@ class _Fetcher:
     folder: Path
     log: Log
 
-    def with_siblings(self, python: str) -> list[Wheel]:
+    def with_siblings(self, python: str) -> list[WheelFacts]:
         wheels = self._fetch(self.release.requirements, python)
         for wheel in wheels:
             for requirement in _siblings_of(wheel):
@@ -93,21 +95,21 @@ class _Fetcher:
                         continue
         return wheels
 
-    def _fetch(self, requirements: Sequence[str], python: str) -> list[Wheel]:
+    def _fetch(self, requirements: Sequence[str], python: str) -> list[WheelFacts]:
         if python not in self.image.pythons:
             raise _Unavailable("not run", f"{self.image.name} has no Python {python}")
         sandbox, surroundings = self.sandbox, self.release.surroundings
-        request = {
-            "interpreter": self.image.pythons[python],
-            "requirements": requirements,
-            "pre": self.release.pre,
-            "index_url": surroundings.index_url,
-            "extra_index_urls": surroundings.extra_index_urls,
-            "downloads": str(sandbox.caches / "downloads"),
-        }
+        request = Request(
+            interpreter=self.image.pythons[python],
+            requirements=requirements,
+            pre=self.release.pre,
+            index_url=surroundings.index_url,
+            extra_index_urls=surroundings.extra_index_urls,
+            downloads=str(sandbox.caches / "downloads"),
+        )
         asked, result = sandbox.work / "request.json", sandbox.work / "fetched.json"
-        sandbox.put(json.dumps(request).encode(), asked)
-        command = sandbox.guest_command("validate_fetch", str(asked), str(result))
+        sandbox.put(to_json(request), asked)
+        command = sandbox.guest_command("validation.fetch", str(asked), str(result))
         if status := sandbox.run(command, log=self.log):
             raise ForgeError(
                 f"the download ended with status {status}", next_step="run again with --verbose"
@@ -117,13 +119,16 @@ class _Fetcher:
             raise _Unavailable(answer["status"], answer["reason"])
         return [self._copied_out(PurePosixPath(file)) for file in answer["files"]]
 
-    def _copied_out(self, file: PurePosixPath) -> Wheel:
+    def _copied_out(self, file: PurePosixPath) -> WheelFacts:
         if not (self.folder / file.name).exists():
             self.sandbox.get(file, self.folder / file.name)
-        return open_wheel(self.folder / file.name)
+        try:
+            return wheel_facts(self.folder / file.name)
+        except BadArchive as error:
+            raise _Unavailable("failed", f"{file.name}: {error.cause}") from error
 
 
-def _siblings_of(wheel: Wheel) -> Iterator[Requirement]:
+def _siblings_of(wheel: WheelFacts) -> Iterator[Requirement]:
     """Other parts of the same release, such as a core: they too may link CUDA's libraries."""
     version = wheel.version.public
     for requirement in wheel.requirements:

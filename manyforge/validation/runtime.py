@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatch
 
 from manyforge.images.spec import ImageSpec, with_usual_pythons
 from manyforge.plan.job import Job
+from manyforge.validation.facts import WheelFacts, outside_libraries
 from manyforge.validation.frameworks import system_packages
-from manyforge.validation.wheel import Wheel, outside_libraries
 from manyforge.wheels.cuda_libraries import is_driver, is_framework, library_name
+from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
 
 _DRIVER = "libcuda.so.1"
@@ -29,7 +29,7 @@ class Runtime:
     unexplained: tuple[str, ...]  # linked, and nothing is known to supply them
 
 
-def runtime_of(stages: Sequence[tuple[Job, Sequence[Wheel]]]) -> Runtime:
+def runtime_of(stages: Sequence[tuple[Job, Sequence[WheelFacts]]]) -> Runtime:
     """The first stage is the one to try, and it needs the others. Each has its `cuda-runtime`."""
     job = stages[0][0]
     everyone = [wheel for _, wheels in stages for wheel in wheels]
@@ -39,15 +39,16 @@ def runtime_of(stages: Sequence[tuple[Job, Sequence[Wheel]]]) -> Runtime:
         for soname in outside_libraries(wheels, everyone):
             if _EVERYWHERE.fullmatch(soname) or is_framework(soname):
                 continue
-            is_excluded = any(fnmatch(soname, pattern) for pattern in stage.repair_exclude)
             if is_driver(soname):
                 driver.add(soname)
             elif library_name(soname) and stage.cuda_runtime == "system":
                 cuda.add(soname)
             elif policy and policy.allows(soname):
                 allowed.add(soname)
+            elif may_be_excluded(soname, stage.repair_exclude):
+                excluded.add(soname)
             else:
-                (excluded if is_excluded else unexplained).add(soname)
+                unexplained.add(soname)
     spec = _spec(
         job, [stage for stage, _ in stages[1:]], everyone, cuda | allowed | (driver - {_DRIVER})
     )
@@ -73,7 +74,7 @@ def _on_system_cuda(stages: Iterable[Job]) -> list[Job]:
 
 
 def _spec(
-    job: Job, needed: Sequence[Job], wheels: Sequence[Wheel], libraries: Iterable[str]
+    job: Job, needed: Sequence[Job], wheels: Sequence[WheelFacts], libraries: Iterable[str]
 ) -> ImageSpec:
     stages = [job, *needed]
     named = {library for stage in _on_system_cuda(stages) for library in stage.cuda_libs}

@@ -1,5 +1,6 @@
 """One `manyforge validate`: check and try each subject, several at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
@@ -11,14 +12,15 @@ from manyforge.logs import Log
 from manyforge.plan.job import DEFAULT_MAX_SIZE, Job
 from manyforge.results import FileReport, Trial
 from manyforge.sandbox.protocol import Engine
+from manyforge.validation.facts import wheel_facts
 from manyforge.validation.inferred import with_cuda
 from manyforge.validation.job import GpuUse, validate_job
 from manyforge.validation.subjects import Subject
 from manyforge.validation.surroundings import Surroundings
-from manyforge.validation.wheel import open_wheel
 from manyforge.wheels.archive import BadArchive
 
 _MOST_AT_ONCE = 4
+_KEPT_LINES = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +46,9 @@ class Overrides:
             with_sets=self.test_with or job.tests.with_sets,
         )
         pythons = subject.only_pythons or self.pythons or job.pythons
-        job = replace(job, tests=tests, pythons=pythons, max_size=self.max_size or job.max_size)
-        job = replace(job, cuda_libs=job.cuda_libs + self.cuda_libs)
+        job = replace(job, tests=tests, pythons=pythons, cuda_libs=job.cuda_libs + self.cuda_libs)
+        if self.max_size is not None:
+            job = replace(job, max_size=self.max_size)
         if self.cuda and not subject.recorded:
             job = with_cuda(job, self.cuda)
         return replace(subject, job=job)
@@ -56,7 +59,7 @@ class Verdict:
     report: FileReport
     size: int
     trials: tuple[Trial, ...] = ()
-    output: tuple[str, ...] = ()
+    output: tuple[str, ...] = ()  # its last lines, unless it was streamed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,7 @@ class Session:
     def _judge(self, subject: Subject) -> Verdict:
         subject = self.overrides.applied(subject)
         report = check_file(subject.file, self._expected(subject))
-        output: list[str] = []
+        output: deque[str] = deque(maxlen=_KEPT_LINES)
 
         def log(line: str) -> None:
             if self.stream:
@@ -103,7 +106,7 @@ class Session:
             return expected_of(job, siblings=siblings)
         if job is None:
             return Expected(max_size=self.overrides.max_size)
-        chosen = self.overrides.max_size or job.max_size != DEFAULT_MAX_SIZE
+        chosen = self.overrides.max_size is not None or job.max_size != DEFAULT_MAX_SIZE
         return Expected(
             max_size=job.max_size if chosen else None,
             ignore=job.ignore_checks,
@@ -115,7 +118,7 @@ class Session:
         if subject.file.suffix != ".whl":
             return ()
         try:
-            wheel = open_wheel(subject.file)
+            wheel = wheel_facts(subject.file)
             # Of several Pythons that were asked for, each wheel takes those that it is for.
             pythons = tuple(filter(wheel.serves, job.pythons)) or job.pythons[:1]
             return validate_job(

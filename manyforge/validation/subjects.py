@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.plan.job import Job
-from manyforge.validation.inferred import inferred_job, label_of
-from manyforge.validation.wheel import Wheel, open_wheel
+from manyforge.validation.facts import WheelFacts, wheel_facts
+from manyforge.validation.inferred import inferred_job
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 
 
@@ -43,7 +43,7 @@ def subjects_of(files: Sequence[Path]) -> list[Subject]:
     ]
 
 
-def subject_beside(wheel: Wheel, beside: Sequence[Wheel]) -> Subject:
+def subject_beside(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Subject:
     everyone = [wheel, *beside]
     needed = tuple((inferred_job(one, everyone), (one.path,)) for one in beside)
     return Subject(file=wheel.path, job=inferred_job(wheel, beside), needed=needed)
@@ -80,39 +80,36 @@ def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRe
     return Subject(file=file, job=job, recorded=True, needed=needed)
 
 
-def _readable(files: Sequence[Path]) -> Iterator[Wheel]:
+def _readable(files: Sequence[Path]) -> Iterator[WheelFacts]:
     for file in files:
         try:
             if file.suffix == ".whl":
-                yield open_wheel(file)
+                yield wheel_facts(file)
         except ForgeError:  # the checks will say what is wrong with it
             continue
 
 
-def _bare_subject(file: Path, wheels: Sequence[Wheel]) -> Subject:
+def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> Subject:
     wheel = next((wheel for wheel in wheels if wheel.path == file), None)
     if wheel is None:
         return Subject(file=file)
     return subject_beside(wheel, _required_by(wheel, wheels))
 
 
-def _required_by(wheel: Wheel, wheels: Sequence[Wheel]) -> list[Wheel]:
+def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelFacts]:
     """The wheels at hand that it requires, also through others; of its own variant if there is."""
     job = inferred_job(wheel, ())
-    usable = [
-        other
-        for other in wheels
-        if any(map(other.serves, job.pythons)) and inferred_job(other, ()).arch == job.arch
-    ]
     chosen = [wheel]
     for one in chosen:
         for requirement in one.requirements:
             name = canonicalize_name(requirement.name)
             fitting = [
                 other
-                for other in usable
+                for other in wheels
                 if other.name == name
                 and requirement.specifier.contains(other.version, prereleases=True)
+                and other.runs_on(job.arch)
+                and any(map(other.serves, job.pythons))
             ]
             if fitting and all(known.name != name for known in chosen):
                 best = max(fitting, key=lambda other: _closeness(other, wheel))
@@ -120,6 +117,5 @@ def _required_by(wheel: Wheel, wheels: Sequence[Wheel]) -> list[Wheel]:
     return chosen[1:]
 
 
-def _closeness(other: Wheel, wheel: Wheel) -> tuple[bool, int, Version]:
-    label = label_of(other)
-    return label in label_of(wheel), len(label), other.version
+def _closeness(other: WheelFacts, wheel: WheelFacts) -> tuple[bool, int, Version]:
+    return other.label in wheel.label, len(other.label), other.version

@@ -10,6 +10,7 @@ from pathlib import Path
 from manyforge.wheels.archive import bad_archive, chunks_of, spooled
 from manyforge.wheels.elf import Elf, has_library_name, read_elf
 from manyforge.wheels.elf_layout import MAGIC
+from manyforge.wheels.names import WheelName
 from manyforge.wheels.python_api import is_extension
 from manyforge.wheels.wheel import Wheel, install_path, open_wheel
 from manyforge.wheels.window import BadBinary, Window
@@ -25,9 +26,8 @@ class Library:
 
 @dataclass(frozen=True, kw_only=True)
 class WheelContents:
-    name: str
-    version: str
-    tags: tuple[str, ...]  # expanded, as "cp310-cp310-manylinux_2_28_x86_64"
+    name: WheelName
+    files: frozenset[str]  # once installed, seen from site-packages
     requires_dist: tuple[str, ...]
     requires_python: str | None
     top_level: tuple[str, ...]  # importable names; dotted below a namespace package
@@ -50,9 +50,8 @@ def read_contents(wheel: Path) -> WheelContents:
     needed = {name for elf in binaries.values() for name in elf.needed}
     modules = [path for path in found if path.endswith(".py")]
     return WheelContents(
-        name=metadata.get("Name") or opened.name.name,
-        version=metadata.get("Version") or opened.name.version,
-        tags=opened.name.tags,
+        name=opened.name,
+        files=frozenset(found),
         requires_dist=metadata.all("Requires-Dist"),
         requires_python=metadata.get("Requires-Python") or None,
         top_level=_top_level([*modules, *(one.path for one in libraries if one.has_pyinit)]),

@@ -9,16 +9,16 @@ from manyforge.cli.app import make_app
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.plan.job import Tests as Trying
 from manyforge.sandbox.local import LocalEngine
+from manyforge.validation.facts import wheel_facts
 from manyforge.validation.frameworks import undeclared_requirements
 from manyforge.validation.inferred import inferred_job
 from manyforge.validation.job import runtime_specs, validate_job
 from manyforge.validation.runtime import runtime_of
 from manyforge.validation.session import Overrides
-from manyforge.validation.subjects import Subject
+from manyforge.validation.subjects import Subject, subjects_of
 from manyforge.validation.targets import parse_index_url, parse_requirement_set
-from manyforge.validation.wheel import open_wheel
 from tests.helpers import make_job
-from tests.validation.making import linking, wheel
+from tests.validation.making import library, linking, wheel
 
 
 @pytest.mark.parametrize(
@@ -32,18 +32,18 @@ from tests.validation.making import linking, wheel
     ],
 )
 def test_a_wheel_serves_the_pythons_that_its_tag_allows(tmp_path, tag, headers, served):
-    made = open_wheel(wheel(tmp_path, tag=f"{tag}-manylinux_2_28_x86_64", headers=headers))
+    made = wheel_facts(wheel(tmp_path, tag=f"{tag}-manylinux_2_28_x86_64", headers=headers))
     assert list(filter(made.serves, ["3.8", "3.10", "3.14", "3.14t"])) == served
 
 
 def test_a_wheel_for_python_3_7_has_its_own_abi_tag(tmp_path):
-    assert open_wheel(wheel(tmp_path, tag="cp37-cp37m-manylinux_2_28_x86_64")).serves("3.7")
+    assert wheel_facts(wheel(tmp_path, tag="cp37-cp37m-manylinux_2_28_x86_64")).serves("3.7")
 
 
 def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
     wanted = ["a/__init__.py", "space/b/__init__.py", "c.py", "demo-1.0.data/purelib/d.py"]
     strays = ["a/x/__init__.py", "tests/__init__.py", "setup.py", "tools/train.py", "_hook.py"]
-    made = open_wheel(wheel(tmp_path, dict.fromkeys(wanted + strays, "")))
+    made = wheel_facts(wheel(tmp_path, dict.fromkeys(wanted + strays, "")))
     assert list(made.modules()) == ["a", "c", "d", "space.b"]
 
 
@@ -60,8 +60,39 @@ def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
 def test_a_loose_wheel_tells_its_cuda_and_where_it_comes_from(
     tmp_path, links, options, cuda, runtime
 ):
-    job = inferred_job(open_wheel(linking(tmp_path, *links, **options)), ())
+    job = inferred_job(wheel_facts(linking(tmp_path, *links, **options)), ())
     assert (job.cuda, job.cuda_runtime) == (cuda, runtime)
+
+
+def test_a_library_is_loaded_after_those_that_link_it(tmp_path):
+    files = {
+        "libtop.so": library("libtop.so", links=["libmiddle.so.1"]),
+        "libmiddle.so": library("libmiddle.so.1", links=["libdeep.so"]),
+        "libdeep.so": library("libdeep.so"),
+    }
+    assert {one.path: one.users for one in wheel_facts(wheel(tmp_path, files)).libraries()} == {
+        "libdeep.so": ["libtop.so", "libmiddle.so"],
+        "libmiddle.so": ["libtop.so"],
+        "libtop.so": [],
+    }
+
+
+def test_a_wheel_for_another_processor_gets_its_own_siblings_and_the_pure_ones(tmp_path):
+    arm = "py3-none-manylinux_2_28_aarch64"
+    demo = wheel(tmp_path, tag=arm, requires=["core", "pure"])
+    wanted = [
+        wheel(tmp_path, name="core", tag=arm),
+        wheel(tmp_path, name="pure", tag="py3-none-any"),
+    ]
+    subject, *_ = subjects_of([demo, wheel(tmp_path, name="core"), *wanted])
+    assert subject.job.arch == "aarch64"
+    assert [file for _, files in subject.needed for file in files] == wanted
+
+
+def test_a_library_that_is_excluded_by_its_path_is_left_to_users(tmp_path):
+    job = make_job(repair_exclude=("/opt/mpi/lib/libmpi*",))
+    runtime = runtime_of([(job, [wheel_facts(linking(tmp_path, "libmpi.so.40", "libodd.so"))])])
+    assert (runtime.system_libraries, runtime.unexplained) == (("libmpi.so.40",), ("libodd.so",))
 
 
 def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
@@ -69,25 +100,27 @@ def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
     binding = make_job("torch", cuda_runtime="torch", cuda_libs=("cusparse",))
     core_wheel = linking(tmp_path / "a", "libcudart.so.12", "libcuda.so.1", "libatomic.so.1")
     binding_wheel = linking(tmp_path / "b", "libcublas.so.12", "libc10.so")
-    runtime = runtime_of([(binding, [open_wheel(binding_wheel)]), (core, [open_wheel(core_wheel)])])
+    runtime = runtime_of(
+        [(binding, [wheel_facts(binding_wheel)]), (core, [wheel_facts(core_wheel)])]
+    )
     assert runtime.spec.libraries == ("libatomic.so.1", "libcudart.so.12")
     assert runtime.spec.cuda_libs == ("cudnn=8",)
     assert runtime.system_libraries == ("libcuda.so.1", "libcudart.so.12", "cudnn=8")
 
 
 def test_the_image_made_ahead_is_the_one_that_a_usual_wheel_needs(tmp_path):
-    made = open_wheel(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
+    made = wheel_facts(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
     assert runtime_specs(make_job(), []) == (runtime_of([(make_job(), [made])]).spec,)
     assert runtime_specs(make_job(build="sdist"), []) == ()
 
 
 def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
-    job, made = make_job(frameworks=("paddle",)), [open_wheel(wheel(tmp_path))]
+    job, made = make_job(frameworks=("paddle",)), [wheel_facts(wheel(tmp_path))]
     assert (runtime_of([(job, made)]).spec.packages, [*undeclared_requirements(job, made)]) == (
         (),
         [],
     )
-    made = [open_wheel(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
+    made = [wheel_facts(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
     assert runtime_of([(job, made)]).spec.packages == ("libgomp",)
     assert list(undeclared_requirements(job, made)) == ["setuptools"]
 

@@ -60,9 +60,31 @@ def test_a_failure_is_named_annotated_and_leaves_the_others_tried(validate, tmp_
     assert f"{good.name} on Python {PYTHON}: passed" in done.stderr
 
 
-def test_max_size_is_checked(validate, tmp_path):
+@pytest.mark.parametrize("limit", ["2kB", "0"])
+def test_max_size_is_checked(validate, tmp_path, limit):
     made = wheel(tmp_path, {"demo/__init__.py": "#" * 3000})
-    assert "failed the check" in validate(made, "--max-size", "2kB", expect=1).stderr
+    assert "failed the check" in validate(made, "--max-size", limit, expect=1).stderr
+
+
+@pytest.mark.parametrize("folders", ["ab", "ba"])
+def test_a_good_wheel_does_not_cover_for_a_bad_one_of_its_name(validate, tmp_path, folders):
+    bad = wheel(tmp_path / "a", {"demo/__init__.py": "#" * 3000})
+    wheel(tmp_path / "b")
+    done = validate(*folders, "--max-size", "2kB", expect=1)
+    assert f"validation failed for {bad.name}" in done.stderr
+
+
+def test_wheels_for_other_systems_are_checked_and_not_run(validate, tmp_path):
+    for platform in ("manylinux_2_28_ppc64le", "musllinux_1_2_x86_64", "win_amd64", "any"):
+        wheel(tmp_path / "dist", tag=f"py3-none-{platform}")
+    table = validate("dist").stdout
+    assert table.count("not run: the wheel is not for Linux with glibc on x86_64") == 3
+    assert table.count("passed") == 1
+
+
+def test_only_the_end_of_a_failed_tests_output_is_shown(validate, tmp_path):
+    shown = validate(wheel(tmp_path), "--test", "seq 1000; false", expect=1).stderr
+    assert "  | 1000\n" in shown and "  | 900\n" not in shown
 
 
 def test_a_validation_in_which_nothing_ran_fails(validate, tmp_path):
@@ -111,6 +133,20 @@ def test_a_loose_wheel_takes_the_tests_of_the_project(validate, tmp_path):
     assert "import demo, test" in validate(made, "--project", project, "--test", "true").stdout
 
 
+def test_a_stage_is_known_by_its_name_in_a_file_with_a_byte_order_mark(validate, tmp_path):
+    files = {
+        "manyforge.toml": '[stage.one]\npath = "a"\ntest = "exit 7"\n[stage.two]\npath = "b"\n',
+        "a/pyproject.toml": "\ufeff" + PROJECT.replace("demo", "my-demo"),
+        "b/setup.py": "",
+        "setup.py": "",
+    }
+    project = write_files(tmp_path / "p", files)
+    made = wheel(tmp_path, name="my__demo")  # a spelling that stricter parsers refuse
+    assert "no stage of" not in validate(made, "--project", project, expect=None).stderr
+    done = validate(wheel(tmp_path, name="my-demo"), "--project", project, expect=1)
+    assert "exit status 7" in done.stderr
+
+
 @pytest.mark.parametrize("installer", ["pip"], indirect=True)
 def test_an_offline_machine_lends_its_packages_and_needs_no_docker(installer, offline, tmp_path):
     made = wheel(tmp_path, {"demo/__init__.py": "import tenacity"}, requires=["tenacity"])
@@ -144,6 +180,20 @@ def test_a_release_that_is_not_there_fails_and_shows_no_password(validate, offli
     done = validate("demo==3", "--index-url", url, "--verbose", expect=1)
     assert "No matching distribution found for demo==3" in done.stderr
     assert "secret-password" not in done.stdout + done.stderr
+
+
+def test_a_release_with_a_damaged_library_fails_as_a_trial_does(validate, offline):
+    made = offline.add("demo", files={"demo/libown.so": library()[:5000]})
+    done = validate("demo", "--index-url", offline.url, expect=1)
+    assert f"failed: {made.name}: demo/libown.so cannot be loaded" in done.stdout
+
+
+def test_a_required_gpu_that_is_not_there_is_an_unfit_environment(validate, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "needs a GPU" in validate(wheel(tmp_path), "--gpu", "require", expect=3).stderr
+    project = write_files(tmp_path / "p", {"pyproject.toml": PROJECT})
+    flags = ("--engine", "local", "--gpu", "require", "--cuda", "12.4")
+    assert "there is no GPU" in manyforge("run", project, *flags, cwd=tmp_path, expect=3).stderr
 
 
 @pytest.mark.docker

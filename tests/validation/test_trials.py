@@ -128,6 +128,13 @@ def test_siblings_that_do_not_satisfy_each_other_fail(locally, tmp_path):
     assert "cu124" in trial.reason
 
 
+def test_siblings_that_compare_their_versions_on_import_are_caught(locally, tmp_path):
+    core = wheel(tmp_path, {"core.py": "version = '1.0+cu128'"}, name="core", version="1.0+cu128")
+    files = {"demo.py": "import core; assert core.version == '1.0', core.version"}
+    [trial] = locally(wheel(tmp_path, files, requires=["core==1.0"]), needed=[core])
+    assert trial.reason == "cannot import demo: AssertionError: 1.0+cu128"
+
+
 def test_a_test_requirement_does_not_make_up_for_an_undeclared_one(locally, offline, tmp_path):
     offline.add("helper")
     files = {"demo/__init__.py": "import helper"}

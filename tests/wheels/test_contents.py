@@ -13,8 +13,9 @@ def test_contents_are_given_as_they_will_be_installed(tmp_path):
         "single.py": b"",
     }
     contents = read_contents(make_wheel(tmp_path, files, requires=["numpy"]))
-    assert (contents.name, contents.version) == ("demo", "1.0")
-    assert (contents.tags, contents.requires_dist) == ((f"py3-none-{PLATFORM}",), ("numpy",))
+    assert str(contents.name) == f"demo-1.0-py3-none-{PLATFORM}.whl"
+    assert contents.requires_dist == ("numpy",)
+    assert {"ext.so", "../../../bin/run.py"} <= contents.files
     assert contents.top_level == ("demo", "ext", "single", "space.plugin")
     assert contents.outside_libraries == ("libc.so.6", "libcudart.so.12")
     assert contents.libraries[0] == Library(

@@ -1,21 +1,21 @@
 """What a trial needs to know of one wheel: whom it serves, what to import and what to load."""
 
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.guest.validate_order import Library
+from manyforge.guest.validation.order import Library
 from manyforge.plan.job import python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
-from manyforge.wheels.names import parse_wheel_name
-from manyforge.wheels.wheel import install_path
+from manyforge.wheels.policy import processor_of
+from manyforge.wheels.requirements import required
 
 # Packed by accident in many wheels, and never imported by their users.
 _STRAYS = frozenset(
@@ -26,35 +26,40 @@ _DEEPEST_PACKAGE = 3  # as in vendor/product/plugin; what lies deeper in bare fo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wheel:
+class WheelFacts:
     path: Path
     contents: WheelContents = field(compare=False)
-    files: tuple[str, ...] = field(compare=False)  # below site-packages
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.contents.name)
-
-    @property
-    def tags(self) -> list[Tag]:
-        return [Tag(*tag.split("-")) for tag in self.contents.tags]
+        return canonicalize_name(self.contents.name.name)
 
     @property
     def version(self) -> Version:
-        return Version(parse_wheel_name(self.path.name).version)
+        return Version(self.contents.name.version)
 
     @property
-    def requirements(self) -> tuple[Requirement, ...]:
-        """Those that a plain install may bring: extras are left out."""
-        return tuple(
-            requirement
-            for requirement in parse_requirements(self.contents.requires_dist)
-            if "extra" not in str(requirement.marker)
-        )
+    def label(self) -> str:
+        return self.contents.name.label
+
+    @property
+    def tags(self) -> list[Tag]:
+        return [Tag(*tag.split("-")) for tag in self.contents.name.tags]
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return required(self.contents.requires_dist)
 
     @property
     def required_names(self) -> frozenset[str]:
         return frozenset(canonicalize_name(requirement.name) for requirement in self.requirements)
+
+    def runs_on(self, arch: str) -> bool:
+        """Whether a Linux with glibc on that processor would install it."""
+        return any(
+            platform == "any" or (processor_of(platform) == arch and "musl" not in platform)
+            for platform in self.contents.name.platforms
+        )
 
     def serves(self, python: str) -> bool:
         major, minor = map(int, python.rstrip("t").split("."))
@@ -77,7 +82,7 @@ class Wheel:
 
     def modules(self) -> dict[str, str]:
         """What users import, with its file: in a shared namespace, this wheel's part only."""
-        files, found = set(self.files), {}
+        files, found = self.contents.files, {}
         for name in self.contents.top_level:
             parts = name.split(".")
             if _STRAYS.intersection(parts) or len(parts) > _DEEPEST_PACKAGE:
@@ -93,50 +98,33 @@ class Wheel:
         return {name.partition(".")[0] for name in self.contents.top_level} - _STRAYS
 
     def libraries(self) -> list[Library]:
+        linked_by = defaultdict(list)
+        for library in self.contents.libraries:
+            for name in library.needed:
+                linked_by[name].append(library.path)
+        users = {
+            one.path: [*linked_by[PurePosixPath(one.path).name], *linked_by[one.soname or ""]]
+            for one in self.contents.libraries
+        }
         return [
             Library(
                 path=library.path,
                 module=_dotted_name(library.path) if library.has_pyinit else None,
-                users=self._users_of(library.path),
+                users=_all_users(library.path, users),
             )
             for library in self.contents.libraries
         ]
 
-    def _users_of(self, path: str) -> list[str]:
-        names = {
-            library.path: {PurePosixPath(library.path).name, library.soname}
-            for library in self.contents.libraries
-        }
-        chain = [path]
-        for used in chain:
-            chain += [
-                library.path
-                for library in self.contents.libraries
-                if library.path not in chain and names[used] & set(library.needed)
-            ]
-        return chain[:0:-1]
+
+def wheel_facts(path: Path) -> WheelFacts:
+    return WheelFacts(path=path, contents=read_contents(path))
 
 
-def open_wheel(path: Path) -> Wheel:
-    contents = read_contents(path)
-    with zipfile.ZipFile(path) as archive:
-        files = tuple(map(install_path, archive.namelist()))
-    return Wheel(path=path, contents=contents, files=files)
+def facts_of_wheels(paths: Iterable[Path]) -> list[WheelFacts]:
+    return [wheel_facts(path) for path in paths if path.suffix == ".whl"]
 
 
-def open_wheels(paths: Iterable[Path]) -> list[Wheel]:
-    return [open_wheel(path) for path in paths if path.suffix == ".whl"]
-
-
-def parse_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
-    for line in lines:
-        try:
-            yield Requirement(line)
-        except InvalidRequirement:  # the installer will say what is wrong with it
-            continue
-
-
-def outside_libraries(wheels: Sequence[Wheel], beside: Sequence[Wheel]) -> set[str]:
+def outside_libraries(wheels: Sequence[WheelFacts], beside: Sequence[WheelFacts]) -> set[str]:
     """What these wheels link, and neither they nor the wheels beside them hold."""
     held = {
         name
@@ -145,6 +133,15 @@ def outside_libraries(wheels: Sequence[Wheel], beside: Sequence[Wheel]) -> set[s
         for name in (library.soname, PurePosixPath(library.path).name)
     }
     return {name for wheel in wheels for name in wheel.contents.outside_libraries} - held
+
+
+def _all_users(path: str, users: Mapping[str, Sequence[str]]) -> list[str]:
+    """Also those that link it through others; the outermost first."""
+    chain, seen = [path], {path}
+    for used in chain:
+        chain += [user for user in dict.fromkeys(users[used]) if user not in seen]
+        seen.update(users[used])
+    return chain[:0:-1]
 
 
 def _dotted_name(path: str) -> str | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-PROBES = Path(__file__).parent / "probes"
+PROBES = Path(__file__).parent.parent / "probes"
 _KEPT_LINES = 2000
 _PROBE_SECONDS = 600
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "LD_PRELOAD", "LD_LIBRARY_PATH", "VIRTUAL_ENV")

@@ -3,8 +3,8 @@
 import re
 import signal
 
-from manyforge.guest.validate_commands import Outcome
-from manyforge.guest.validate_order import Order
+from manyforge.guest.validation.commands import Outcome
+from manyforge.guest.validation.order import Order
 from manyforge.wheels.cuda_libraries import framework_of, is_driver, library_name
 
 _MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")

@@ -11,11 +11,15 @@ from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
-from manyforge.guest import validate_reasons as reasons
 from manyforge.guest.script import strict_script
-from manyforge.guest.validate_commands import Outcome, clean_variables, probe, run
-from manyforge.guest.validate_environment import Environment, index_variables, torch_index_variables
-from manyforge.guest.validate_order import Library, Setup
+from manyforge.guest.validation import reasons
+from manyforge.guest.validation.commands import Outcome, clean_variables, probe, run
+from manyforge.guest.validation.environment import (
+    Environment,
+    index_variables,
+    torch_index_variables,
+)
+from manyforge.guest.validation.order import Library, Setup
 from manyforge.plan.job import CPU
 from manyforge.wheels.cuda_libraries import is_driver
 

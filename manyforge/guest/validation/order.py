@@ -1,4 +1,4 @@
-"""What the client asks of the validation program in a sandbox. It travels as JSON."""
+"""What the client asks of the validation programs in a sandbox. It travels as JSON."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -56,8 +56,21 @@ class Order:
     extra_index_urls: Sequence[str] = ()
     outer_packages: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by Python
 
-    def to_json(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A release to download for one Python."""
+
+    interpreter: str
+    requirements: Sequence[str]
+    pre: bool
+    index_url: str | None
+    extra_index_urls: Sequence[str]
+    downloads: str
+
+
+def to_json(message: Order | Request) -> bytes:
+    return json.dumps(asdict(message)).encode()
 
 
 def order_from_json(text: bytes) -> Order:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from manyforge.guest.validate_commands import PROBES, Outcome, clean_variables, probe, run
-from manyforge.guest.validate_order import Order
+from manyforge.guest.validation.commands import PROBES, Outcome, clean_variables, probe, run
+from manyforge.guest.validation.order import Order
 from manyforge.plan.job import torch_backend
 
 

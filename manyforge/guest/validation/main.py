@@ -1,4 +1,4 @@
-"""Usage: validate ORDER_FILE RESULT_FILE. Runs every trial of an order."""
+"""Run every trial of an order: `validation.main ORDER_FILE RESULT_FILE`."""
 
 import json
 import shutil
@@ -10,15 +10,15 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from manyforge.guest.validate_commands import clean_variables, probe
-from manyforge.guest.validate_environment import (
+from manyforge.guest.validation.commands import clean_variables, probe
+from manyforge.guest.validation.environment import (
     Environment,
     Interpreter,
     find_interpreter,
     scratch_beside,
 )
-from manyforge.guest.validate_order import Order, Setup, order_from_json
-from manyforge.guest.validate_trial import Attempt, Stop
+from manyforge.guest.validation.order import Order, Setup, order_from_json
+from manyforge.guest.validation.trial import Attempt, Stop
 from manyforge.results import Trial
 
 
