@@ -1,12 +1,19 @@
 """The usual failures of a build, each with the setting that cures it."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 
 from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
 from manyforge.plan.job import Job
 from manyforge.plan.toolkits import default_gcc, describe
-from manyforge.settings.headers import HEADERS_ONLY, RUNTIME, library_of_header, library_of_target
+from manyforge.settings.headers import (
+    HEADERS_ONLY,
+    RUNTIME,
+    library_names,
+    library_of_header,
+    library_of_target,
+)
 from manyforge.wheels.cuda_libraries import is_driver, library_name
 
 Cure = Callable[[re.Match[str], Job], str]
@@ -42,21 +49,30 @@ def cure_for(lines: Sequence[str], job: Job) -> str | None:
 
 
 def _named(found: re.Match[str]) -> str:
-    return next(group for group in found.groups() if group)
+    return next(filter(None, found.groups()), "")
+
+
+def _from_conda(missing: str) -> str:
+    return f"add the conda-forge package that has {missing} to `packages`"
 
 
 def _cuda_library(name: str, missing: str, job: Job) -> str:
     if job.toolkit is None:
         return _NEEDS_CUDA
+    if name not in library_names():
+        return _from_conda(missing)
     chosen = {spec.partition("=")[0] for spec in job.cuda_libs}
     if name == RUNTIME or name in chosen:
         return (
             f"the image has {name}, so either the build does not look for {missing} in "
             "$CUDA_HOME, or this version lacks it: see `toolkit`, and versions in `cuda-libs`"
         )
+    # The key replaces what was discovered, so naming the missing library alone would lose that.
+    kept = (spec for spec in job.cuda_libs if spec.partition("=")[0] != name + HEADERS_ONLY)
+    add = f'add "{name}" to `cuda-libs`, as in `cuda-libs = {json.dumps([*kept, name])}`'
     if name + HEADERS_ONLY in chosen:
-        return f'the image has only the headers of {name}: add "{name}" to `cuda-libs`'
-    return f'{missing} comes with {name}: add "{name}" to `cuda-libs`'
+        return f"the image has only the headers of {name}: {add}"
+    return f"{missing} comes with {name}: {add}"
 
 
 def _header(found: re.Match[str], job: Job) -> str:
@@ -69,10 +85,7 @@ def _header(found: re.Match[str], job: Job) -> str:
         return "give the compiler the include folder of the Python that runs the build"
     if (package := header.partition("/")[0]) in ("pybind11", "nanobind", "numpy"):
         return f'add "{package}" to `requires`, and its include folder to the build'
-    return (
-        f"add the conda-forge package that has {header} to `packages`; "
-        "if it is the project's own and git ignores it, add it to `include`"
-    )
+    return f"{_from_conda(header)}; if git ignores it in the project, add it to `include`"
 
 
 def _library(found: re.Match[str], job: Job) -> str:
@@ -83,7 +96,7 @@ def _library(found: re.Match[str], job: Job) -> str:
         return where if job.toolkit else _NEEDS_CUDA
     if library := "nvml" if stem == "nvidia-ml" else library_name(soname):
         return _cuda_library(library, soname, job)
-    return f"add the conda-forge package that has {soname} to `packages`"
+    return _from_conda(soname)
 
 
 def _target(found: re.Match[str], job: Job) -> str:
@@ -103,7 +116,7 @@ def _package(found: re.Match[str], job: Job) -> str:
         return f'have "{name}" in `requires`, and tell the build where it is installed'
     if name.startswith("python"):
         return "ask CMake for `Development.Module`, not `Development`: wheels link no libpython"
-    return f"add the conda-forge package that has {package} to `packages`"
+    return _from_conda(package)
 
 
 def _program(found: re.Match[str], job: Job) -> str:
@@ -114,13 +127,15 @@ def _program(found: re.Match[str], job: Job) -> str:
         return f"the image has no {program}: name conda-forge packages in `packages` instead"
     if program in _PROGRAMS_FROM_PYPI:
         return f'add "{program}" to `requires`'
-    return f"add the conda-forge package that has the program {program} to `packages`"
+    return _from_conda(f"the program {program}")
 
 
 def _module(found: re.Match[str], job: Job) -> str:
-    module = found[1].partition(".")[0]
+    module, _, inner = found[1].partition(".")
     if module == "torch":
-        return _NEEDS_TORCH
+        return f"this torch has no {found[1]}: change `torch`" if job.torch else _NEEDS_TORCH
+    if inner and module not in _DISTRIBUTIONS:  # Python names the first part that it cannot find
+        return f"the installed {module} lacks {found[1]}: name a version that has it in `requires`"
     return (
         f'add the package that has the module {module} ("{_DISTRIBUTIONS.get(module, module)}") '
         "to `requires`, or to `[build-system] requires` in pyproject.toml"
@@ -128,6 +143,8 @@ def _module(found: re.Match[str], job: Job) -> str:
 
 
 def _compiler(_: re.Match[str], job: Job) -> str:
+    if job.toolkit is None:
+        return _NEEDS_CUDA
     usual = default_gcc(job.toolkit)
     if job.gcc in (None, usual) and not job.image:
         return (

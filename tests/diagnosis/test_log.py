@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from manyforge.results import Failure
 from tests.diagnosis.reading import failure_of, read
+from tests.plan.projects import PLAIN, first_job
 
 LATER = "".join(f"[{number}/99] Building CUDA object k{number}.o\n" for number in range(60))
 ERROR = "src/a.cpp:2:18: error: 'missing' was not declared in this scope"
@@ -124,16 +125,47 @@ def test_the_cure_for_a_header_fits_the_job(missing, job, advice):
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("cublasLt", "only the headers"), ("cuda", "stubs"), ("glog", "libglog.so to `packages`")],
+    [
+        ("cublasLt", "only the headers"),
+        ("cuda", "stubs"),
+        ("glog", "libglog.so to `packages`"),
+        ("cutensor", "libcutensor.so to `packages`"),  # CUDA's, but none of `cuda-libs`
+    ],
 )
 def test_the_cure_for_a_library_fits_the_job(name, advice):
     log = f"/usr/bin/ld: cannot find -l{name}: No such file or directory"
     assert advice in failure_of(log, cuda_libs=("cublas-headers",)).next_step
 
 
+def test_following_the_cure_for_a_library_keeps_those_that_were_discovered(tmp_path):
+    files = PLAIN | {"a.cu": "#include <cudnn.h>"}
+    discovered = first_job(tmp_path, files=files).cuda_libs
+    cure = failure_of("ld: cannot find -lcufft", cuda_libs=discovered).next_step
+    assert first_job(tmp_path, cure.split("`")[-2], files).cuda_libs == ("cudnn", "cufft")
+
+
+@pytest.mark.parametrize(
+    ("module", "job", "advice"),
+    [
+        ("torch", {}, "set `torch`"),
+        ("torch._six", {"torch": "2.5.1"}, "this torch has no torch._six"),
+        ("setuptools.command.test", {}, "name a version that has it"),
+    ],
+)
+def test_a_missing_part_of_a_package_is_not_taken_for_the_package(module, job, advice):
+    log = traceback(f"ModuleNotFoundError: No module named '{module}'")
+    assert advice in failure_of(log, **job).next_step
+
+
+def test_an_empty_architecture_is_explained():
+    log = traceback("ValueError: Unknown CUDA arch () or GPU not supported")
+    assert "`gpu-archs`" in failure_of(log).next_step
+
+
 def test_a_chosen_compiler_that_nvcc_refuses_gets_the_version_that_works():
     log = "crt/host_config.h:143:2: error: #error -- unsupported GNU version! gcc versions later"
     assert 'set `gcc = "11"`' in failure_of(log, gcc="14").next_step
+    assert "set `cuda`" in failure_of(log, gcc="14", cuda="cpu", toolkit=None).next_step
 
 
 @pytest.mark.parametrize("start", ["", ERROR, "CMake Error:", "Traceback (most recent call last):"])
