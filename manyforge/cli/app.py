@@ -1,6 +1,7 @@
 """The `manyforge` command: its table of commands, and the one place that prints errors."""
 
 import importlib
+import io
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -72,6 +73,8 @@ def _unfit(error: OSError) -> UnfitEnvironment:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # a path need not be in the locale's code
     signal.signal(signal.SIGTERM, _terminate)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # a closed terminal, unless under nohup
         signal.signal(signal.SIGHUP, _terminate)

@@ -43,7 +43,8 @@ def command(
         target = next(iter(settings_files(project)), project / SETTINGS_FILE)
         files[target], left_behind = starter_settings(project, carried), carried.left_behind
     if ci:
-        path, files[path] = workflow(ci.value, project)
+        path, text = workflow(ci.value, project)
+        files[path] = text
         if os.path.lexists(path) and not force:
             raise UsageError(f"{path} exists already", next_step="add --force to replace it")
 

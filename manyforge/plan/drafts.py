@@ -86,9 +86,9 @@ def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
     )
 
     def name(cell: Cell, settings: Stage) -> str:
-        parts = [stage.name]
         if settings.build == "sdist":
             return stage.name
+        parts = [stage.name]
         if not settings.tag:
             parts.append(python_tag(cell.python))
         if show_torch and cell.torch:

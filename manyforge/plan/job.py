@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 CPU = "cpu"
@@ -118,6 +119,23 @@ class Plan:
     left_out: tuple[LeftOut, ...] = ()
     borrowed: tuple[Job, ...] = ()  # needed but skipped: their wheels come from the wheelhouse
     notices: tuple[str, ...] = ()
+
+    @cached_property
+    def _by_id(self) -> Mapping[str, Job]:
+        return {job.id: job for job in self.jobs + self.borrowed}
+
+    def all_needs(self, job: Job) -> tuple[Job, ...]:
+        """The jobs that `job` needs, directly or not: each once, after those that it needs."""
+        found: dict[str, Job] = {}
+
+        def add_needs(of: Job) -> None:
+            for name in of.needs:
+                if name not in found:
+                    add_needs(self._by_id[name])
+                    found[name] = self._by_id[name]
+
+        add_needs(job)
+        return tuple(found.values())
 
 
 @dataclass(frozen=True, kw_only=True)

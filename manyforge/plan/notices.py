@@ -8,7 +8,6 @@ from manyforge.plan.facts import Facts
 from manyforge.plan.job import CPU, Job
 from manyforge.plan.matrix import cells_of, describe
 from manyforge.plan.stages import ResolvedStage
-from manyforge.settings.values import numbers
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
@@ -55,7 +54,7 @@ def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
 
 def about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
     bare = {job.toolkit for job in jobs if job.toolkit and not job.image}
-    too_old = sorted(one for one in bare if numbers(one)[0] < toolkits.OLDEST_INSTALLABLE_MAJOR)
+    too_old = sorted(one for one in bare if not toolkits.is_installable(one))
     if too_old:
         yield (
             f"To run CUDA {', '.join(too_old)}, set `image` to a base image that has the toolkit: "

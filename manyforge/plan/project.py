@@ -14,24 +14,22 @@ from manyforge.plan.job import Job, LeftOut, Plan, Selection
 from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
 from manyforge.plan.needs import Needs
 from manyforge.plan.stages import ResolvedStage, resolve_stages
-from manyforge.settings.fields import suggestion
+from manyforge.settings.fields import suggestion, usual_stage_name
 from manyforge.settings.file import read_settings
 from manyforge.settings.flags import AXES, read_flags
 from manyforge.settings.layout import BINDINGS, CORE_STAGE
 from manyforge.settings.model import Settings
 
 
-def plan_project(
-    project: Path, selection: Selection, *, tree: Path | None = None, config: Path | None = None
-) -> Plan:
-    """The settings come from `project` or `config`; layout and sources from `tree`, if given."""
+def plan_project(project: Path, selection: Selection, *, config: Path | None = None) -> Plan:
     settings, remarks = read_settings(project, config)
-    return plan_settings(settings, selection, tree or project, remarks)
+    return plan_settings(settings, selection, project, remarks)
 
 
 def plan_settings(
     settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str] = ()
 ) -> Plan:
+    """The layout and the sources are those in `tree`, wherever the settings come from."""
     flags = read_flags(selection)
     stages = resolve_stages(settings, flags, tree)
     skipped = _skipped(selection.skip, stages)
@@ -74,7 +72,7 @@ def plan_settings(
 def _skipped(names: Iterable[str], stages: Mapping[str, ResolvedStage]) -> set[str]:
     skipped = set()
     for name in names:
-        clean = "torch" if name.lower() == "pytorch" else name.lower()
+        clean = usual_stage_name(name)
         # One command line with --no-jax may serve projects with and without that stage.
         if clean not in (*stages, CORE_STAGE, *BINDINGS):
             raise UsageError(

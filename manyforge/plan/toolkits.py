@@ -42,6 +42,11 @@ def describe(toolkit: str) -> Toolkit:
     )
 
 
+def is_installable(toolkit: str) -> bool:
+    """Whether conda-forge has it. Any other must come with the user's base image."""
+    return numbers(toolkit)[0] >= OLDEST_INSTALLABLE_MAJOR
+
+
 def default_gcc(toolkit: str | None) -> str:
     """A major version. A build without CUDA gets the default toolkit's, and so shares its layer."""
     return str(describe(toolkit or DEFAULT_CUDA).default_gcc)

@@ -10,7 +10,7 @@ from typing import Any
 
 from manyforge.plan.job import arch_of
 from manyforge.settings import metadata
-from manyforge.settings.cibuildwheel_keys import Report, translate
+from manyforge.settings.cibuildwheel_keys import Report, our_key, translate
 from manyforge.settings.fields import as_list
 from manyforge.settings.toml import table_at
 from manyforge.settings.values import PLATFORMS
@@ -49,8 +49,10 @@ def carry_over(project: Path) -> CarriedOver:
         settings["image"] = x86
     if arm != x86 and (arm or PLATFORMS[1] in settings.get("platform", ())):
         changes.append({"when": {"platform": PLATFORMS[1]}, "image": arm})
+    by_cell: dict[Cell, dict[str, Any]] = {cell: {} for cell in cells}
     for override in overrides:
-        changes += _override(dict(override), cells, settings, notes.append)
+        _apply_override(_with_test_sources(override, table), by_cell, settings, notes.append)
+    changes += _as_overrides(by_cell)
     if changes:
         settings["override"] = changes
     return CarriedOver(settings, tuple(dict.fromkeys(notes)))
@@ -143,34 +145,59 @@ def _images(table: dict[str, Any], report: Report) -> dict[str, str]:
     return images
 
 
-def _override(
-    table: dict[str, Any], cells: list[Cell], base: dict[str, Any], report: Report
-) -> Iterator[dict[str, Any]]:
+def _with_test_sources(override: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """Our `test` begins by copying them, so a command that takes its place must do so too."""
+    appends = table_at(override, "inherit").get("test-command") == "append"
+    return {"test-sources": None if appends else top.get("test-sources"), **override}
+
+
+def _apply_override(
+    table: dict[str, Any], by_cell: dict[Cell, dict[str, Any]], base: dict[str, Any], report: Report
+) -> None:
+    """Cell by cell, since what an override inherits depends on those before it."""
     selector = table.pop("select", "")
-    chosen = [cell for cell in cells if _selects(selector, _identifier(cell))]
-    pythons = {
-        platform: [python for python, where in chosen if where == platform] for _, platform in cells
-    }
+    chosen = [cell for cell in by_cell if _selects(selector, _identifier(cell))]
     if not chosen:
         return
 
     def report_here(line: str) -> None:
         report(f"overrides, {line}")
 
-    inherit = table_at(table, "inherit")
+    orders = {our_key(name): order for name, order in table_at(table, "inherit").items()}
     table.pop("inherit", None)
     images = _images(table, report_here)
     keys = translate(table, has_image=bool(images) or "image" in base, report=report_here)
-    if "env" in keys and "env" in base and "environment" not in inherit:
+    if "env" in keys and "env" in base and "env" not in orders:
         report_here("environment: it now adds to the variables of the top level")
-    for name, order in inherit.items():
-        key = "test" if name == "test-command" else name
-        if key in keys and key in base and order in ("append", "prepend"):
-            first, last = (base[key], keys[key]) if order == "append" else (keys[key], base[key])
-            keys[key] = first | last if isinstance(first, dict) else first + last
-    everywhere = len({tuple(some) for some in pythons.values()}) == 1 and not images
-    for platform, some in list(pythons.items())[: 1 if everywhere else None]:
-        changes = keys | ({"image": images[platform]} if platform in images else {})
-        if some and changes:
-            when = {"python": some} if everywhere else {"python": some, "platform": platform}
-            yield {"when": when, **changes}
+    for cell in chosen:
+        before = base | by_cell[cell]
+        for key, value in keys.items():
+            by_cell[cell][key] = _inheriting(before.get(key), value, orders.get(key))
+        if cell[1] in images:
+            by_cell[cell]["image"] = images[cell[1]]
+
+
+def _inheriting(inherited: Any, own: Any, order: object) -> Any:
+    if not inherited or order not in ("append", "prepend"):
+        return own
+    first, last = (inherited, own) if order == "append" else (own, inherited)
+    return first | last if isinstance(first, dict) else first + last
+
+
+def _as_overrides(by_cell: dict[Cell, dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """One for the cells that change alike, or one for each platform where those differ."""
+    alike: dict[str, list[Cell]] = {}
+    for cell, keys in by_cell.items():
+        if keys:
+            alike.setdefault(repr(keys), []).append(cell)
+    for cells in alike.values():
+        keys = by_cell[cells[0]]
+        pythons = {
+            platform: [python for python, where in cells if where == platform]
+            for _, platform in by_cell
+        }
+        if len(set(map(tuple, pythons.values()))) == 1 and "image" not in keys:
+            yield {"when": {"python": pythons[cells[0][1]]}, **keys}
+        else:
+            for platform in filter(pythons.get, pythons):
+                yield {"when": {"python": pythons[platform], "platform": platform}, **keys}

@@ -56,6 +56,10 @@ def translate(table: dict[str, Any], *, has_image: bool, report: Report) -> dict
     return carried
 
 
+def our_key(name: str) -> str | None:
+    return _KEYS[name][0] if name in _KEYS else None
+
+
 def _words(value: object, _skip: Report) -> list[str]:
     return shlex.split(value) if isinstance(value, str) else list(map(text, as_list(value)))
 

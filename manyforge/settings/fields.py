@@ -22,6 +22,7 @@ OLDEST_GCC = 7
 STRING: Schema = {"type": "string"}
 VERSION: Schema = {"type": ["string", "number"]}
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
+_WORD = re.compile(r"(?i)(?:(?:c?python|cuda) (?=\d))?[^\s,;]+")  # "CUDA 12.4" is one
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -47,14 +48,18 @@ def as_list(value: object) -> list[Any]:
 
 def words(value: object) -> list[str]:
     """The values of a list, where one text may hold several, as in "8.0;9.0" or "3.9, 3.10"."""
-    joined = " ".join(re.sub(r" ?(=+) ?", r"\1", text(item)) for item in as_list(value))
-    return re.findall(r"(?i)(?:(?:c?python|cuda) )?[^\s,;]+", joined)
+    items = (re.sub(r" ?(=+) ?", r"\1", text(item)) for item in as_list(value))
+    return [word for item in items for word in _WORD.findall(item)]
+
+
+def usual_stage_name(name: str) -> str:
+    return "torch" if name.lower() == "pytorch" else name.lower()
 
 
 def stage_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise ValueError(f'"{name}" cannot name a stage: use up to 64 letters, digits, - and _')
-    return "torch" if name.lower() == "pytorch" else name.lower()
+    return usual_stage_name(name)
 
 
 def variable_name(name: str) -> str:
@@ -181,8 +186,15 @@ def _requirement_sets(sets: object) -> tuple[tuple[str, ...], ...]:
 
 
 def _field(read: Callable[[object], object], schema: Schema) -> GetPydanticSchema:
+    def checked(value: object) -> object:
+        try:
+            return read(value)
+        except ValueError as error:
+            # A flag may hold bytes that are not UTF-8, and pydantic fails on a message with those.
+            raise ValueError(str(error).encode(errors="backslashreplace").decode()) from None
+
     return GetPydanticSchema(
-        lambda *_: core_schema.no_info_plain_validator_function(read), lambda *_: dict(schema)
+        lambda *_: core_schema.no_info_plain_validator_function(checked), lambda *_: dict(schema)
     )
 
 

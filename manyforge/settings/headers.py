@@ -43,11 +43,13 @@ def library_of_target(target: str) -> str:
 
 
 def with_framework_headers(libraries: Iterable[str], frameworks: Iterable[str]) -> tuple[str, ...]:
-    """Each library once, in its fullest form, and nothing that every toolkit has."""
-    implied = [spec for name in frameworks for spec in _table()["framework"].get(name, ())]
-    chosen: dict[str, str] = {}
-    for spec in (*libraries, *implied):
-        library = spec.partition("=")[0].removesuffix(HEADERS_ONLY)
-        if library not in chosen or (HEADERS_ONLY in chosen[library] and spec not in implied):
-            chosen[library] = spec
-    return tuple(sorted(set(chosen.values()) - {RUNTIME, RUNTIME + HEADERS_ONLY}))
+    """With what the frameworks' headers need, and less what every toolkit has."""
+    own = set(libraries)
+    named = set(map(_library_of_spec, own))
+    implied = {spec for name in frameworks for spec in _table()["framework"].get(name, ())}
+    chosen = own | {spec for spec in implied if _library_of_spec(spec) not in named}
+    return tuple(sorted(chosen - {RUNTIME, RUNTIME + HEADERS_ONLY}))
+
+
+def _library_of_spec(spec: str) -> str:
+    return spec.partition("=")[0].removesuffix(HEADERS_ONLY)

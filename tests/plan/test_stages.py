@@ -111,6 +111,16 @@ def test_a_job_follows_the_needed_job_that_agrees_with_it(tmp_path, core, needed
     assert found["b_cp39"].needs == (needed,)
 
 
+def test_all_that_a_job_needs_is_listed_once_and_in_order(tmp_path):
+    needs = {"d": "b c", "c": "a", "b": "a", "a": ""}
+    text = "".join(
+        f"[stage.{name}]\ntag = 'abi3'\nlocal-version = '{name}'\nneeds = '{its}'\n"
+        for name, its in needs.items()
+    )
+    made = plan(tmp_path, text, skip="a")
+    assert [job.id for job in made.all_needs(made.jobs[-1])] == ["a", "b", "c"]
+
+
 def test_needs_agree_on_torch_and_platform(tmp_path):
     both = "torch = ['2.11.0', '2.12.0']"
     found = jobs(tmp_path, needing(both, both), TWO, platform=(X86, ARM), python="3.12")
@@ -156,6 +166,7 @@ def test_flags_for_variables_and_image_beat_every_table(tmp_path):
     ("flags", "expected"),
     [
         ({"python": "3.1"}, '--python: "3.1"'),
+        ({"cuda": "\udcff"}, r'--cuda: "\udcff"'),  # a byte that is not UTF-8
         ({"platform": "win_amd64"}, "MANYFORGE_PLATFORM"),
         ({"gpu_archs": "hopper"}, '--gpu-archs: "hopper"'),
         ({"env": "TOKEN"}, '"TOKEN" has no value'),

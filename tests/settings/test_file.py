@@ -32,6 +32,8 @@ RESPELT = [
     ('["3.10"]', "3.10"),
     ('["3.10"]', '"cp310"'),
     ('["3.10"]', '["3.10.4", "CP310"]'),
+    ('["3.10"]', '"Python 3.10"'),
+    ('["12.8"]', '"CUDA 12.8"'),
     ('["2.10"]', "2.10"),
     ('["12.8"]', "12.8"),
     ('["12.8"]', '"cu128"'),
@@ -67,6 +69,12 @@ def test_unquoted_versions_keep_their_last_zero(tmp_path):
     assert (job.python, job.torch, job.env) == ("3.10", "2.10", {"LEVEL": "1.10"})
 
 
+@pytest.mark.parametrize("extras", ["['cuda', 'python', 'test']", "'cuda python test'"])
+def test_a_name_such_as_cuda_is_not_joined_to_the_next(tmp_path, extras):
+    job = first_job(tmp_path, f"test-extras = {extras}\npass-env = ['PYTHON', 'TOKEN']")
+    assert (job.tests.extras, job.pass_env) == (("cuda", "python", "test"), ("PYTHON", "TOKEN"))
+
+
 def test_a_folder_may_have_spaces_and_accents_and_be_a_link(tmp_path):
     expected = plan(tmp_path / "mön projet", files=LAYERED)
     (tmp_path / "link").symlink_to("mön projet")
@@ -93,11 +101,10 @@ def test_the_own_file_wins_over_pyproject_and_says_so(tmp_path):
     assert "pyproject.toml are not used" in made.notices[0]
 
 
-def test_settings_come_from_the_config_and_the_layout_from_the_tree(tmp_path):
-    project = write_files(tmp_path / "now", {"manyforge.toml": "broken", "other.toml": "cuda=12.4"})
-    tree = write_files(tmp_path / "then", LAYERED | {"manyforge.toml": "cuda = 13.0"})
-    job = plan_project(project, Selection(), tree=tree, config=project / "other.toml").jobs[0]
-    assert (job.id, job.cuda) == ("common", "12.4")
+def test_a_named_settings_file_takes_the_place_of_the_projects_own(tmp_path):
+    write_files(tmp_path, PLAIN | {"manyforge.toml": "broken", "other.toml": "cuda=12.4"})
+    job = plan_project(tmp_path, Selection(), config=tmp_path / "other.toml").jobs[0]
+    assert job.cuda == "12.4"
 
 
 @pytest.mark.parametrize(
@@ -162,6 +169,7 @@ def test_a_password_in_a_faulty_line_is_not_shown(tmp_path):
 
 
 def test_a_file_over_the_limit_is_refused(tmp_path):
+    assert plan(tmp_path, "#" * 1_000_000).jobs
     assert "1 MB" in refusal(tmp_path, "#" * 1_000_001)
 
 

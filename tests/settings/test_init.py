@@ -1,3 +1,5 @@
+import os
+import subprocess
 import tomllib
 
 import pytest
@@ -8,7 +10,7 @@ from manyforge.errors import UsageError
 from manyforge.plan.job import Selection
 from manyforge.plan.project import plan_project
 from manyforge.settings.cibuildwheel import carry_over
-from tests.helpers import write_files
+from tests.helpers import manyforge_command, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, X86
 
 APP = make_app(("init",))
@@ -143,6 +145,52 @@ def test_test_sources_are_copied_before_the_test(tmp_path):
     table = "test-command = 'pytest tests'\ntest-sources = ['tests']"
     copy, command = carried(tmp_path, table).settings["test"]
     assert ("cp -r --parents -- tests" in copy, command) == (True, "pytest tests")
+
+
+def test_an_override_inherits_from_those_before_it(tmp_path):
+    table = """
+        [tool.cibuildwheel]
+        build = "cp31{1,2}-*"
+        archs = "all"
+        before-all = "top"
+        environment = "A=top"
+        [[tool.cibuildwheel.overrides]]
+        select = "cp311-*"
+        inherit = { before-all = "append", environment = "prepend" }
+        before-all = "old"
+        environment = "A=old B=old"
+        [[tool.cibuildwheel.overrides]]
+        select = "*aarch64"
+        inherit.before-all = "prepend"
+        before-all = "arm"
+        manylinux-aarch64-image = "mine:1"
+    """
+    init(write_files(tmp_path, PLAIN | {"pyproject.toml": table}))
+    jobs = plan_project(tmp_path, Selection()).jobs
+    assert {job.id: (" ".join(job.before_all), job.image) for job in jobs} == {
+        "wheel_cp311_x86_64": ("top old", None),
+        "wheel_cp312_x86_64": ("top", None),
+        "wheel_cp311_aarch64": ("arm top old", "mine:1"),
+        "wheel_cp312_aarch64": ("arm top", "mine:1"),
+    }
+    assert jobs[0].env == {"A": "top", "B": "old"}
+
+
+def test_the_test_of_an_override_gets_the_test_sources_too(tmp_path):
+    table = "test-command = 'pytest tests'\ntest-sources = ['tests']\n"
+    table += "[[tool.cibuildwheel.overrides]]\nselect = 'cp311-*'\ntest-command = 'other tests'\n"
+    settings = carried(tmp_path, table).settings
+    assert settings["override"][0]["test"] == [settings["test"][0], "other tests"]
+    settings = carried(tmp_path, table + "inherit.test-command = 'append'").settings
+    assert settings["override"][0]["test"] == [*settings["test"], "other tests"]
+
+
+@pytest.mark.slow
+def test_a_folder_whose_name_is_not_utf_8_is_written_to_and_named(tmp_path):
+    folder = write_files(tmp_path / os.fsdecode("café".encode("latin-1")), PLAIN)
+    env = {**os.environ, "PYTHONIOENCODING": "utf-8:strict"}  # as in a locale such as en_US.UTF-8
+    printed = subprocess.check_output(manyforge_command("init", folder), env=env)
+    assert os.fsencode(folder / "manyforge.toml") in printed
 
 
 @pytest.mark.parametrize(
