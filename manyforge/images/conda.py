@@ -45,6 +45,11 @@ class Package:
     sha256: str
 
 
+def contents_of(packages: Sequence[Package]) -> bytes:
+    """The record of them that an image keeps. It has no URL, which may hold a password."""
+    return "".join(f"{package.file} {package.sha256}\n" for package in packages).encode()
+
+
 def subdir(arch: str) -> str:
     return "linux-64" if arch == "x86_64" else f"linux-{arch}"
 

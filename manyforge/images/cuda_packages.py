@@ -6,6 +6,7 @@ from typing import Literal
 
 from manyforge.errors import UsageError
 from manyforge.images.conda import Request, subdir
+from manyforge.settings.headers import HEADERS_ONLY
 
 Part = Literal["all", "headers", "runtime"]
 
@@ -61,7 +62,7 @@ class Wanted:
     suffix: str = ""  # tells a second version's package list from the first's
 
     def __str__(self) -> str:
-        return self.name + ("-headers" if self.part == "headers" else "") + self.version
+        return self.name + (HEADERS_ONLY if self.part == "headers" else "") + self.version
 
     def request(self, toolkit: str) -> Request:
         library = LIBRARIES[self.name]
@@ -84,7 +85,7 @@ class Wanted:
 def parse_library(text: str) -> Wanted:
     """`cudnn=8`, `cublas-headers`."""
     full = text.replace("<", "=").replace(">", "=").replace("!", "=").partition("=")[0].strip()
-    name = full.removesuffix("-headers")
+    name = full.removesuffix(HEADERS_ONLY)
     if name not in LIBRARIES:
         raise UsageError(
             f"unknown CUDA library {text!r}",

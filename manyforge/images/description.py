@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.images.spec import DESCRIPTION_FILE, Image
@@ -11,7 +13,7 @@ FORMAT = 1
 DESCRIPTION_LABEL = "manyforge.description"
 
 
-def parse_description(text: str | bytes, *, place: str) -> Image:
+def _parse(text: str | bytes, *, place: str) -> Image:
     """The `id` inside an image stands for its packages: the daemon's own id comes later."""
     try:
         document = json.loads(text)
@@ -29,9 +31,16 @@ def parse_description(text: str | bytes, *, place: str) -> Image:
         ) from error
 
 
+def description_of(name: str, details: Mapping[str, Any]) -> Image:
+    """From the daemon's details of the image `name`."""
+    text = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
+    image = _parse(text, place=f"the label of {name}")
+    return dataclasses.replace(image, name=name, id=details["Id"])
+
+
 def read_description(path: Path = Path(DESCRIPTION_FILE)) -> Image | None:
     """This machine as an image, if it is one."""
     try:
-        return parse_description(path.read_bytes(), place=str(path))
+        return _parse(path.read_bytes(), place=str(path))
     except FileNotFoundError:
         return None

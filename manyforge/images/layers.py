@@ -12,8 +12,8 @@ from manyforge.images.conda import GLIBC, OLDEST_GLIBC, Request, subdir
 from manyforge.images.cuda_packages import LIBRARIES, Wanted
 from manyforge.images.recipes import recipe_text
 from manyforge.images.spec import CUDA_HOME, ImageSpec
-from manyforge.plan.job import USUAL_PYTHONS
-from manyforge.plan.toolkits import OLDEST_INSTALLABLE_MAJOR, default_gcc
+from manyforge.plan.job import USUAL_PYTHONS, python_tag
+from manyforge.plan.toolkits import OLDEST_INSTALLABLE_MAJOR, default_gcc, is_installable
 from manyforge.wheels import cuda_libraries
 
 # Interpreters load the image's own C++ runtime, which a newer one beside them would hide.
@@ -77,8 +77,8 @@ def short_digest(*parts: object) -> str:
 
 def interpreter_tag(python: str) -> str:
     """`3.12` -> `cp312-cp312`, as PyPA names the folders."""
-    tag = "cp" + python.replace(".", "")
-    return f"{tag.removesuffix('t')}-{tag}{'m' if python in ('3.6', '3.7') else ''}"
+    tag = python_tag(python)
+    return f"{tag.removesuffix('t')}-{tag}{'m' if python == '3.7' else ''}"
 
 
 def interpreter_path(python: str) -> str:
@@ -154,7 +154,7 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
         yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, fitting.glibc)
     if spec.toolkit is None:
         return
-    old = _predates_conda(spec.toolkit)
+    old = not is_installable(spec.toolkit)
     if not fitting.toolkit:
         if old:
             raise UsageError(
@@ -212,7 +212,7 @@ def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
     toolkit = spec.toolkit or str(max(majors, default=OLDEST_INSTALLABLE_MAJOR))
     if spec.toolkit:
         yield _stub_layer(toolkit, spec.arch, "libnvidia-ml.so.1" in spec.libraries)
-    if _predates_conda(toolkit) and wanted:
+    if wanted and not is_installable(toolkit):
         whole = Request(
             name="cudatoolkit", specs=(f"cudatoolkit={toolkit}",), only=("cudatoolkit",)
         )
@@ -248,7 +248,7 @@ def _linked_cuda_libs(sonames: tuple[str, ...]) -> Iterator[str]:
 
 def _stub_layer(toolkit: str, arch: str, nvml: bool) -> Layer:
     # The driver is backward compatible, so a later stub serves CUDA 11.
-    version = str(OLDEST_INSTALLABLE_MAJOR) if _predates_conda(toolkit) else toolkit
+    version = toolkit if is_installable(toolkit) else str(OLDEST_INSTALLABLE_MAJOR)
     driver = f"cuda-driver-dev_{subdir(arch)}"
     requests = [
         Request(
@@ -263,7 +263,3 @@ def _stub_layer(toolkit: str, arch: str, nvml: bool) -> Layer:
         arguments=tuple(request.name for request in requests),
         requests=tuple(requests),
     )
-
-
-def _predates_conda(toolkit: str) -> bool:
-    return int(toolkit.partition(".")[0]) < OLDEST_INSTALLABLE_MAJOR

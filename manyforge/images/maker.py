@@ -4,7 +4,6 @@ import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, image_arch
@@ -16,7 +15,7 @@ from manyforge.images.archives import Entry
 from manyforge.images.base import Bases
 from manyforge.images.blueprint import Blueprint, Step, blueprint_of, seed_name
 from manyforge.images.conda import Catalogue, Package
-from manyforge.images.description import DESCRIPTION_LABEL, parse_description
+from manyforge.images.description import DESCRIPTION_LABEL, description_of
 from manyforge.images.emulation import cannot_emulate, emulates
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
@@ -28,8 +27,8 @@ from manyforge.logs import Log
 class ImageMaker:
     """Safe to use from several threads, and beside other runs on the same daemon.
 
-    An image that the daemon lacks is looked for in `registry` and at `cache_url`; if it has to be
-    made, it is saved there.
+    An image that the daemon lacks is looked for in `registry` and at `cache_url`, where `save`
+    puts it.
     """
 
     def __init__(
@@ -55,6 +54,8 @@ class ImageMaker:
             check_open=self._workshop.check_open,
         )
         self._read_only = cache_read_only
+        self._offered: set[str] = set()
+        self._saving_lock = threading.Lock()
         self._network = network
         self._network_chosen = network is not None
         self._network_lock = threading.Lock()
@@ -73,15 +74,20 @@ class ImageMaker:
                 present = self._workshop.inspect(name)
                 if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
                     self._make(blueprint, log)
-                    self._keep(name, log)
             note_use(name)
-            return self._described(name)
+            return description_of(name, self._daemon.api.inspect_image(name))
 
     def save(self, name: str, log: Log) -> None:
-        """Put the image in the registry and the cache, unless they are read-only or have it."""
-        if not self._read_only:
-            with self._explained():
-                self._remotes.save(name, log=log)
+        """Put the image in the registry and the cache, unless they are read-only or have it.
+
+        Only the first call for an image tries, and later ones do not wait for it.
+        """
+        with self._saving_lock:
+            if self._read_only or name in self._offered:
+                return
+            self._offered.add(name)
+        with self._explained():
+            self._remotes.save(name, log=log)
 
     def network(self, image: Image) -> str | None:
         if self._network_chosen:
@@ -102,13 +108,6 @@ class ImageMaker:
         except ForgeError:
             self._workshop.check_open()  # closing pulls containers from under other threads
             raise
-
-    def _keep(self, name: str, log: Log) -> None:
-        """A remote that fails costs later runs time, but never this one its wheels."""
-        try:
-            self.save(name, log)
-        except ForgeError as error:
-            self._notify(f"{name} was not saved: {error.cause}")
 
     def _check_runnable(self, arch: str) -> None:
         if arch not in self._runnable and not emulates(self._workshop, arch):
@@ -168,12 +167,6 @@ class ImageMaker:
                         "there; --network fixes the choice"
                     )
             return self._network
-
-    def _described(self, name: str) -> Image:
-        details = self._daemon.api.inspect_image(name)
-        text = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
-        image = parse_description(text, place=f"the label of {name}")
-        return replace(image, name=name, id=details["Id"])
 
 
 def plant_seed(workshop: Workshop, catalogue: Catalogue, arch: str, log: Log) -> str:

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from docker.errors import NotFound
 
 from manyforge.daemon.connection import Daemon
+from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.images import registry
 from manyforge.images.shelf import Shelf
@@ -48,9 +49,10 @@ class Remotes:
             except registry.RegistryError as error:
                 self._notify(f"{error.cause}; going on without the registry")
         try:
-            if self._shelf and self._shelf.has(name):
-                log(f"loading {name} from the cache")
-                return self._shelf.load(name)
+            with self._cache_errors():
+                if self._shelf and self._shelf.has(name):
+                    log(f"loading {name} from the cache")
+                    return self._shelf.load(name)
         except UnfitEnvironment as error:
             self._notify(f"{error.cause}; making the image instead")
         return False
@@ -64,9 +66,21 @@ class Remotes:
                 self._registries.push(remote, log=log)
             finally:
                 self._untag(remote)
-        if self._shelf and not self._shelf.has(name):
-            log(f"saving {name} to the cache")
-            self._shelf.save(name)
+        with self._cache_errors():
+            if self._shelf and not self._shelf.has(name):
+                log(f"saving {name} to the cache")
+                self._shelf.save(name)
+
+    @contextlib.contextmanager
+    def _cache_errors(self) -> Iterator[None]:
+        try:
+            with daemon_errors(self._daemon):  # the daemon's faults are OSErrors too
+                yield
+        except OSError as error:
+            raise UnfitEnvironment(
+                f"cannot use the cache for images: {error}",
+                next_step="check --cache-url, its permissions and its free space",
+            ) from error
 
     def _rename(self, old: str, new: str) -> None:
         with contextlib.suppress(NotFound):  # another run has renamed it

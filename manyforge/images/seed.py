@@ -11,7 +11,7 @@ from pathlib import Path
 from rattler.package_streaming import PackageArchive
 
 from manyforge.images.archives import Entry, tar_of
-from manyforge.images.conda import GLIBC, Catalogue, Request, subdir
+from manyforge.images.conda import GLIBC, Catalogue, Request, contents_of, subdir
 
 REVISION = 1  # part of every default image's name: raise it when the seed changes
 MICROMAMBA = "opt/manyforge/bin/micromamba"
@@ -105,8 +105,7 @@ def _entries(
         for package in packages
         for entry in asyncio.run(_read(catalogue.download(package), place))
     ]
-    contents = "".join(f"{package.file} {package.sha256}\n" for package in packages)
-    listing = Entry(f"opt/manyforge/contents/{request.name}.txt", contents.encode(), mode=0o644)
+    listing = Entry(f"opt/manyforge/contents/{request.name}.txt", contents_of(packages), mode=0o644)
     return [*entries, listing]
 
 

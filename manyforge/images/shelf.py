@@ -26,9 +26,10 @@ class Shelf:
         self._check_open = check_open
         self._daemon = daemon
         self._storage = open_storage(url)
+        self._damaged: set[str] = set()  # as when a bucket has let a layer expire
 
     def has(self, name: str) -> bool:
-        return self._storage.exists(_index_key(name))
+        return name not in self._damaged and self._storage.exists(_index_key(name))
 
     def save(self, name: str) -> None:
         """The index comes last, so that an interrupted save leaves no image."""
@@ -39,7 +40,7 @@ class Shelf:
                 if member.issym():
                     members.append({"name": member.name, "link": member.linkname})
                 elif member.isfile() and (content := archive.extractfile(member)):
-                    digest = self._store(content, Path(scratch))
+                    digest = self._store(content, Path(scratch), anew=name in self._damaged)
                     members.append({"name": member.name, "size": member.size, "sha256": digest})
         self._storage.write(_index_key(name), json.dumps({"members": members}).encode())
 
@@ -52,15 +53,19 @@ class Shelf:
                 archive = self._archive(json.loads(index)["members"], Path(scratch) / "blob")
                 for event in self._daemon.api.load_image(archive) or ():
                     if "error" in event:
-                        raise ValueError(event["error"])
+                        raise UnfitEnvironment(
+                            f"the daemon does not take the saved image {name}: {event['error']}",
+                            next_step="run `manyforge doctor`",
+                        )
         except (ValueError, KeyError, TypeError) as error:
+            self._damaged.add(name)
             raise UnfitEnvironment(
                 f"the saved image {name} is damaged: {error}",
-                next_step=f"delete {_FOLDER}/ in the cache and save the images again",
+                next_step="run once without --cache-read-only, which saves it again",
             ) from error
         return True
 
-    def _store(self, content: IO[bytes], scratch: Path) -> str:
+    def _store(self, content: IO[bytes], scratch: Path, *, anew: bool) -> str:
         plain, packed = scratch / "plain", scratch / "packed"
         digest = hashlib.sha256()
         with plain.open("wb") as target:
@@ -68,7 +73,7 @@ class Shelf:
                 digest.update(chunk)
                 target.write(chunk)
         key = _blob_key(digest.hexdigest())
-        if not self._storage.exists(key):
+        if anew or not self._storage.exists(key):
             with plain.open("rb") as source, gzip.GzipFile(packed, "wb", 1, mtime=0) as zipped:
                 for chunk in self._chunks(source):
                     zipped.write(chunk)

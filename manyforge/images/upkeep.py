@@ -14,7 +14,7 @@ from docker.errors import APIError, NotFound
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
 from manyforge.images.blueprint import FINISHED, LAYERS
-from manyforge.images.description import DESCRIPTION_LABEL, parse_description
+from manyforge.images.description import description_of
 from manyforge.images.spec import Image
 from manyforge.images.workshop import DOWNLOADS_VOLUME
 
@@ -110,8 +110,7 @@ def _stored(api: APIClient, repository: str) -> list[Stored]:
             with contextlib.suppress(OSError):
                 used = max(used, _stamp(name).stat().st_mtime)
             with contextlib.suppress(UnfitEnvironment):
-                label = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
-                description = parse_description(label, place=name)
+                description = description_of(name, details)
             found.append(
                 Stored(
                     name=name,

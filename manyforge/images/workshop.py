@@ -22,7 +22,7 @@ from manyforge.daemon.labels import owner_labels, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import cache_folder, disk_full, locked
 from manyforge.images.archives import Entry, image_archive, tar_of
-from manyforge.images.conda import Package
+from manyforge.images.conda import Package, contents_of
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
 from manyforge.logs import Log
@@ -178,9 +178,8 @@ class Workshop:
         files |= {name: text.encode() for name, text in layer.files.items()}
         for name, chosen in packages.items():
             urls = "".join(f"{package.url}#{package.sha256}\n" for package in chosen)
-            contents = "".join(f"{package.file} {package.sha256}\n" for package in chosen)
             files[f"{name}.txt"] = f"@EXPLICIT\n{urls}".encode()
-            files[f"{name}.contents"] = contents.encode()
+            files[f"{name}.contents"] = contents_of(chosen)
         files["ca.pem"] = (self._access.ca_bundle or Path(DEFAULT_CA_BUNDLE_PATH)).read_bytes()
         env = {**self._access.env, **self._access.ca_env(f"{_RECIPE}/ca.pem"), "ARCH": arch}
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())

@@ -63,7 +63,6 @@ class DockerEngine:
             registry=registry,
         )
         self._notify = notify or (lambda _message: None)
-        self._savers: dict[str, object] = {}
         self._changed = threading.Condition()
         self._containers: set[str] = set()  # by name, which is known before the daemon answers
         self._being_created = 0
@@ -81,14 +80,12 @@ class DockerEngine:
         return f"volume {cache_volume(cache)}"
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
-        with daemon_errors(self.daemon):
-            image = self._maker.image(spec, log)
-        if self._savers.setdefault(image.id, me := object()) is me:
-            # Cached results are tied to the image's id, so other machines need this very image.
-            try:
-                self._maker.save(image.name, log)
-            except ForgeError as error:
-                self._notify(f"{image.name} was not saved for other machines: {error.cause}")
+        image = self._maker.image(spec, log)
+        # Cached results are tied to the image's id, so other machines need this very image.
+        try:
+            self._maker.save(image.name, log)
+        except ForgeError as error:  # it costs later runs time, but never this one its wheels
+            self._notify(f"{image.name} was not saved for other machines: {error.cause}")
         return image
 
     @contextmanager

@@ -10,10 +10,12 @@ from manyforge.daemon.access import host_access
 from manyforge.errors import UsageError
 from manyforge.images import seed
 from manyforge.images.archives import Entry, tar_of
+from manyforge.images.base import Bases
 from manyforge.images.conda import Catalogue
 from manyforge.images.maker import ImageMaker
 from manyforge.images.registry import Registries
 from manyforge.images.spec import ImageSpec
+from manyforge.images.workshop import Workshop
 
 pytestmark = pytest.mark.docker
 
@@ -98,6 +100,21 @@ def test_a_tag_that_moves_counts_from_the_next_run_on(daemon, maker, usual_image
     assert "adding Python 3.8" in lines
     assert second.versions["base"] == f"{name}@{moved}"
     assert second.versions["python3.8"].startswith("3.8.")
+
+
+def test_a_pinned_digest_holds_when_the_tag_has_moved(daemon, registry, own_images, small_system):
+    name, pushed = unique(f"{registry.address}/moving"), {}
+    for content in (b"first", b"second"):
+        root = seed.root_archive([*small_system, Entry("which", name.encode() + content)])
+        Registries(daemon, lambda: None).push(own_images.load(name, root), log=print)
+        digest = daemon.api.inspect_distribution(name)["Descriptor"]["digest"]
+        pushed[digest] = daemon.api.inspect_image(name)["Id"]
+        daemon.api.remove_image(name)
+    digest, first = next(iter(pushed.items()))
+    own_images.append(first)
+    with closing(Workshop(daemon, host_access())) as workshop:
+        base = Bases(daemon, workshop).resolve(f"{name}@{digest}", daemon.arch, print)
+    assert (base.id, base.pinned) == (first, f"{name}@{digest}")
 
 
 def test_a_newer_glibc_is_refused(maker, own_images, small_system):

@@ -12,6 +12,7 @@ from manyforge.images.blueprint import blueprint_of
 from manyforge.images.cuda_packages import LIBRARIES
 from manyforge.images.description import read_description
 from manyforge.images.spec import ImageSpec, with_usual_pythons
+from manyforge.settings.headers import library_names
 from tests.helpers import USUAL_IMAGE
 
 RUNTIME = ImageSpec(kind="runtime")
@@ -73,6 +74,10 @@ def test_a_changed_recipe_renames_only_its_layer_and_those_above(monkeypatch):
 def test_order_and_repeats_of_libraries_make_no_new_image(libraries):
     spec = replace(USUAL_IMAGE, cuda_libs=tuple(libraries))
     assert names(spec) == names(replace(spec, cuda_libs=tuple(libraries[::-1] * 2)))
+
+
+def test_each_library_that_the_settings_take_has_its_packages():
+    assert sorted(library_names()) == sorted(LIBRARIES)
 
 
 def test_a_whole_library_makes_its_headers_needless():

@@ -2,6 +2,8 @@
 
 import json
 import secrets
+import shutil
+from contextlib import closing
 
 import pytest
 
@@ -13,6 +15,7 @@ from manyforge.images.description import DESCRIPTION_LABEL
 from manyforge.images.maker import ImageMaker
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import ImageSpec
+from manyforge.sandbox.docker import DockerEngine
 from tests.helpers import manyforge
 
 pytestmark = pytest.mark.docker
@@ -85,6 +88,35 @@ def test_a_damaged_saved_image_is_reported_and_never_loaded(daemon, small_images
     assert not remotes.load(name, arch=daemon.arch, log=print)
     assert "damaged" in notes[0]
     assert daemon.api.images(name) == []
+
+
+@pytest.mark.parametrize("content", [None, b"cut"])
+def test_a_damaged_saved_image_is_saved_again(daemon, small_images, tmp_path, content):
+    _, name, other = small_images
+    remotes = Remotes(daemon, cache_url=str(tmp_path), prefix=None, notify=print)
+    remotes.save(name, log=print)
+    blob = max(tmp_path.rglob("*.gz"), key=lambda path: path.stat().st_size)
+    blob.unlink()
+    if content:
+        blob.write_bytes(content)
+    assert not remotes.load(name, arch=daemon.arch, log=print)
+    remotes.save(name, log=print)
+    forget(daemon, name, other)
+    next_run = Remotes(daemon, cache_url=str(tmp_path), prefix=None, notify=pytest.fail)
+    assert next_run.load(name, arch=daemon.arch, log=print)
+
+
+def test_a_run_saves_the_images_that_it_uses_and_goes_on_if_it_cannot(small_images, tmp_path):
+    with closing(DockerEngine(notify=pytest.fail, cache_url=str(tmp_path))) as engine:
+        image = engine.image(SPEC, print)
+    (index,) = tmp_path.rglob("*.json")
+    index.unlink()
+    shutil.rmtree(index.with_name("blobs"))
+    index.with_name("blobs").write_text("in the way")
+    notes = []
+    with closing(DockerEngine(notify=notes.append, cache_url=str(tmp_path))) as engine:
+        assert engine.image(SPEC, print) == engine.image(SPEC, print) == image
+    assert len(notes) == 1 and "was not saved" in notes[0]
 
 
 def test_an_image_that_the_registry_lacks_is_no_fault(daemon, registry):
