@@ -106,7 +106,9 @@ def test_another_users_repository_is_read_without_running_its_filters(
     git(project, "config", "filter.note.required", "true")
     os.utime(project / "setup.py", (1, 1))
     commit = git(project, "rev-parse", "HEAD")
+    before = everything_in(project)
     with monkeypatch.context() as patch:
+        patch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "users-settings"))
         patch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
         patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
         with pytest.raises(subprocess.CalledProcessError):
@@ -114,6 +116,7 @@ def test_another_users_repository_is_read_without_running_its_filters(
         copy = unpacked(project, tmp_path)
     assert git(copy, "rev-parse", "HEAD") == commit
     assert not (tmp_path / "ran").exists()
+    assert everything_in(project) == before and not (tmp_path / "users-settings").exists()
 
 
 def test_the_variables_of_a_git_hook_do_not_mislead(project, tmp_path, monkeypatch):
