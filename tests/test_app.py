@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from manyforge import __version__
-from manyforge.cli import options
 from manyforge.cli.app import COMMANDS, make_app
+from manyforge.cli.planning import JobFlags
 from tests.helpers import REPOSITORY, manyforge
 
 DOCS = "\n".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
@@ -49,13 +49,25 @@ def test_shells_can_complete_commands(shell):
 def test_help_loads_no_heavy_library():
     code = "import sys, manyforge.cli.app as a; a.make_app(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True)
-    assert not {"docker", "rattler", "boto3", "distributed", "elftools"} & set(loaded.split())
+    heavy = {"docker", "rattler", "boto3", "distributed", "elftools", "pydantic"}
+    assert not heavy & set(loaded.split())
 
 
 def test_variables_for_builds_may_be_quoted(monkeypatch):
     monkeypatch.setenv("MANYFORGE_ENV", 'A="b c" D=1,2')
-    assert options.selection().env == ("A=b c", "D=1,2")
-    assert options.selection(env=["E=f"]).env == ("E=f",)
+    assert JobFlags().selection().env == ("A=b c", "D=1,2")
+    assert JobFlags(env=["E=f"]).selection().env == ("E=f",)
+
+
+def test_commands_that_plan_take_the_same_flags_and_variables():
+    def variables(name):
+        return {one.opts[0]: one.envvar for one in LEAVES[name].params if one.opts[0] in shared}
+
+    shared = flags_of(LEAVES["plan"]) - {"--format", "--runners"}
+    assert variables("run") == variables("image build") == variables("plan")
+    assert variables("run")["--ref"] == ["MANYFORGE_REF", "TARGET_BRANCH"]
+    picking = {"--skip", "--only", "--no-common", "--no-pytorch", "--no-jax", "--no-paddle"}
+    assert shared - flags_of(LEAVES["shell"]) == picking
 
 
 def test_every_command_and_flag_is_in_the_manual():

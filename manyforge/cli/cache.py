@@ -1,28 +1,19 @@
 """`manyforge cache`"""
 
-from collections.abc import Callable
 from contextlib import closing
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from manyforge.cli import options
-from manyforge.cli.options import flag
+from manyforge.cli.arguments import parsed
 from manyforge.cli.output import note, print_json
-from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
     from manyforge.guest.caches import Pruning
     from manyforge.pipeline.upkeep import CacheState
 
-T = TypeVar("T")
 command = typer.Typer(help="Show and prune the caches.", no_args_is_help=True)
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
 
 
 def _states(engine_name: str, pruning: "Pruning") -> list["CacheState"]:
@@ -33,17 +24,10 @@ def _states(engine_name: str, pruning: "Pruning") -> list["CacheState"]:
         return [job_cache(pruning), *engine_caches(engine, pruning, note)]
 
 
-def _parsed(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise UsageError(f"{name}: {error}", next_step=f"correct {name}") from error
-
-
 @command.command()
 def info(
     engine: options.Engine = options.EngineName.docker,
-    format: Annotated[Format, typer.Option(help="How to write the result.")] = Format.text,
+    format: options.Format = options.TextOrJson.text,
 ) -> None:
     """Show each cache's size and place."""
     from rich.filesize import decimal
@@ -51,7 +35,7 @@ def info(
     from manyforge.guest.caches import Pruning
 
     states = _states(engine, Pruning())
-    if format == Format.json:
+    if format is options.TextOrJson.json:
         rows = [{"name": one.name, "size": one.usage.size, "place": one.place} for one in states]
         print_json({"caches": rows})
         return
@@ -61,9 +45,7 @@ def info(
 
 @command.command()
 def prune(
-    older_than: Annotated[
-        str | None, flag("older-than", "Remove what was last used before then, as 30d.", "AGE")
-    ] = None,
+    older_than: options.OlderThan = None,
     max_size: Annotated[
         str | None, typer.Option(help="Cut each cache to this size, as 20GB.", metavar="SIZE")
     ] = None,
@@ -83,12 +65,9 @@ def prune(
 
     if older_than is None and max_size is None and not (everything or downloads):
         older_than = "30d"
-    pruning = Pruning(
-        older_than=_parsed("--older-than", older_than, parse_duration),
-        max_size=_parsed("--max-size", max_size, parse_size),
-        everything=everything,
-        downloads=downloads,
-    )
+    age = None if older_than is None else parsed("--older-than", parse_duration, older_than)
+    size = None if max_size is None else parsed("--max-size", parse_size, max_size)
+    pruning = Pruning(older_than=age, max_size=size, everything=everything, downloads=downloads)
     for state in _states(engine, pruning):
         freed, left = decimal(state.usage.freed), decimal(state.usage.size)
         print(f"{state.name:10} freed {freed}, {left} left")

@@ -2,18 +2,18 @@
 
 from contextlib import closing
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from manyforge.cli import options
+from manyforge.cli.arguments import parsed
 from manyforge.cli.output import note, print_json
-from manyforge.cli.planning import planned
+from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
 from manyforge.images.spec import ImageSpec, build_spec
-from manyforge.plan.job import Job, Plan
+from manyforge.plan.job import Plan
 
 if TYPE_CHECKING:
     from manyforge.images.upkeep import Stored
@@ -22,43 +22,20 @@ command = typer.Typer(help="Make, list and remove images.", no_args_is_help=True
 _SHOWN_VERSIONS = ("cuda", "cudnn", "gcc", "base")
 
 
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-
-
 def _specs(plan: Plan) -> list[ImageSpec]:
     """Build images first."""
     from manyforge.validation.job import runtime_specs
 
-    known = {job.id: job for job in (*plan.borrowed, *plan.jobs)}
-
-    def needed(job: Job) -> list[Job]:
-        direct = [known[name] for name in job.needs if name in known]
-        return [each for other in direct for each in (*needed(other), other)]
-
-    runtime = (spec for job in plan.jobs for spec in runtime_specs(job, needed(job)))
+    runtime = (spec for job in plan.jobs for spec in runtime_specs(job, plan.all_needs(job)))
     return list(dict.fromkeys([*map(build_spec, plan.jobs), *runtime]))
 
 
 @command.command()
+@with_flags
 def build(
     project: options.Project = Path(),
-    platform: options.Platform = None,
-    python: options.Python = None,
-    cuda: options.Cuda = None,
-    torch: options.Torch = None,
-    gpu_archs: options.GpuArchs = None,
-    no_common: options.NoCommon = False,
-    no_pytorch: options.NoPytorch = False,
-    no_jax: options.NoJax = False,
-    no_paddle: options.NoPaddle = False,
-    skip: options.Skip = None,
-    only: options.Only = None,
-    ref: options.Ref = None,
-    env: options.Env = None,
-    image: options.BaseImage = None,
-    config: options.Config = None,
+    *,
+    flags: PlanFlags,
     network: options.Network = None,
     cache_url: options.CacheUrl = None,
     cache_read_only: options.CacheReadOnly = False,
@@ -68,22 +45,7 @@ def build(
     from manyforge.daemon.connection import connect
     from manyforge.images.maker import ImageMaker
 
-    selection = options.selection(
-        platform=platform,
-        python=python,
-        cuda=cuda,
-        torch=torch,
-        gpu_archs=gpu_archs,
-        no_common=no_common,
-        no_pytorch=no_pytorch,
-        no_jax=no_jax,
-        no_paddle=no_paddle,
-        skip=skip,
-        only=only,
-        env=env,
-        image=image,
-    )
-    with planned(project, selection, ref=ref, config=config) as (plan, _):
+    with planned(project, flags) as (plan, _):
         specs = _specs(plan)
     maker = ImageMaker(
         connect(),
@@ -97,8 +59,8 @@ def build(
     with closing(maker):
         for spec in specs:
             made = maker.image(spec, note)
+            maker.save(made.name, note)
             if made.name not in printed:
-                maker.save(made.name, note)
                 printed.add(made.name)
                 print(made.name, flush=True)
 
@@ -123,9 +85,7 @@ def _contents(image: "Stored") -> str:
 
 
 @command.command("list")
-def list_images(
-    format: Annotated[Format, typer.Option(help="How to write the result.")] = Format.text,
-) -> None:
+def list_images(format: options.Format = options.TextOrJson.text) -> None:
     """Show manyforge's images. Their sizes include the layers that they share."""
     from rich.filesize import decimal
 
@@ -136,7 +96,7 @@ def list_images(
     daemon = connect()
     with daemon_errors(daemon):
         images = finished_images(daemon.api)
-    if format == Format.json:
+    if format is options.TextOrJson.json:
         print_json({"images": [_row(image) for image in images]})
         return
     if not images:
@@ -153,10 +113,7 @@ def prune(
         list[str] | None,
         typer.Argument(help="Only these images, whatever their age.", metavar="[NAME|GLOB]..."),
     ] = None,
-    older_than: Annotated[
-        str | None,
-        options.flag("older-than", "Remove what was last used before then, as 7d.", "AGE"),
-    ] = None,
+    older_than: options.OlderThan = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Remove every image, and the packages kept for them.")
     ] = False,
@@ -171,10 +128,7 @@ def prune(
     if everything and (names or older_than):
         raise UsageError("--all goes with no name and no --older-than", next_step="choose one")
     any_age = everything or (names and not older_than)
-    try:
-        age = None if any_age else parse_duration(older_than or "30d")
-    except ValueError as error:
-        raise UsageError(f"--older-than: {error}", next_step="correct --older-than") from error
+    age = None if any_age else parsed("--older-than", parse_duration, older_than or "30d")
     daemon = connect()
     with daemon_errors(daemon):
         remove_orphans(daemon.api)

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from manyforge.cli import options
 from manyforge.cli.output import print_json
-from manyforge.cli.planning import planned
+from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
-from manyforge.plan.job import Selection
 
 
 class Format(StrEnum):
@@ -18,6 +17,7 @@ class Format(StrEnum):
     gitlab = "gitlab"
 
 
+@with_flags
 def command(
     project: options.Project = Path(),
     format: Annotated[
@@ -26,44 +26,15 @@ def command(
     runners: Annotated[
         int | None, options.flag("runners", "For github and gitlab: runners at once.", "N")
     ] = None,
-    platform: options.Platform = None,
-    python: options.Python = None,
-    cuda: options.Cuda = None,
-    torch: options.Torch = None,
-    gpu_archs: options.GpuArchs = None,
-    no_common: options.NoCommon = False,
-    no_pytorch: options.NoPytorch = False,
-    no_jax: options.NoJax = False,
-    no_paddle: options.NoPaddle = False,
-    skip: options.Skip = None,
-    only: options.Only = None,
-    ref: options.Ref = None,
-    env: options.Env = None,
-    image: options.BaseImage = None,
-    config: options.Config = None,
+    *,
+    flags: PlanFlags,
 ) -> None:
     """List the jobs, and the cells left out with the reason."""
     from manyforge.plan.listing import plan_document, plan_table
 
     if runners is not None and runners < 1:
         raise UsageError(f'--runners: "{runners}" is too few', next_step="ask for one or more")
-    selection = options.selection(
-        platform=platform,
-        python=python,
-        cuda=cuda,
-        torch=torch,
-        gpu_archs=gpu_archs,
-        no_common=no_common,
-        no_pytorch=no_pytorch,
-        no_jax=no_jax,
-        no_paddle=no_paddle,
-        skip=skip,
-        only=only,
-        env=env,
-        image=image,
-    )
-    arguments = _as_arguments(selection, ref=ref, config=config)
-    with planned(project, selection, ref=ref, config=config) as (plan, _):
+    with planned(project, flags) as (plan, _):
         if format is Format.table:
             print(plan_table(plan))
         elif format is Format.json:
@@ -71,17 +42,8 @@ def command(
         elif format is Format.github:
             from manyforge.ci.github import matrix
 
-            print(matrix(plan, runners=runners, arguments=arguments))
+            print(matrix(plan, runners=runners, arguments=flags.arguments()))
         else:
             from manyforge.ci.gitlab import child_pipeline
 
-            print(child_pipeline(plan, runners=runners, arguments=arguments).rstrip("\n"))
-
-
-def _as_arguments(selection: Selection, *, ref: str | None, config: Path | None) -> list[str]:
-    """The flags that give `run` on another machine the same plan."""
-    arguments = []
-    for name, said in {**vars(selection), "ref": ref, "config": config}.items():
-        for value in filter(None, said if isinstance(said, tuple) else (said,)):
-            arguments += [f"--{name.replace('_', '-')}", str(value)]
-    return arguments
+            print(child_pipeline(plan, runners=runners, arguments=flags.arguments()).rstrip("\n"))

@@ -1,25 +1,131 @@
-"""The plan and the source tree that it is for: the first step of every command that builds."""
+"""From flags to a plan and its source tree: the first step of every command that builds."""
 
-from collections.abc import Iterator
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import wraps
 from pathlib import Path
+from typing import Annotated, Any
 
+import typer
+
+from manyforge.cli import options
+from manyforge.cli.options import Many, flag, split_commas
 from manyforge.cli.output import note
+from manyforge.errors import UsageError
 from manyforge.plan.job import Plan, Selection
+
+# It has no `envvar`, since typer would cut the variable at every space, also inside quotes.
+_ENV = typer.Option(
+    "--env", help="Set a variable in every build. [env var: MANYFORGE_ENV]", metavar="NAME=VALUE"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFlags:
+    """The flags that decide what a project's jobs are."""
+
+    platform: Annotated[Many, flag("platform", "Platform tags to build for.", "TAG")] = None
+    python: options.Python = None
+    cuda: Annotated[Many, flag("cuda", "CUDA versions, as 12.4, cu124 or cpu.", "VERSION")] = None
+    torch: Annotated[Many, flag("torch", "torch versions to build against.", "VERSION")] = None
+    gpu_archs: Annotated[Many, flag("gpu-archs", "GPU architectures, as 8.0,9.0+PTX.", "ARCHS")] = (
+        None
+    )
+    ref: Annotated[
+        str | None, flag("ref", "Use this branch, tag or commit.", "REF", "TARGET_BRANCH")
+    ] = None
+    env: Annotated[Many, _ENV] = None
+    image: Annotated[str | None, flag("image", "Build on this base image.", "NAME")] = None
+    config: options.Config = None
+
+    def selection(self) -> Selection:
+        return Selection(
+            platform=split_commas(self.platform),
+            python=split_commas(self.python),
+            cuda=split_commas(self.cuda),
+            torch=split_commas(self.torch),
+            gpu_archs=split_commas(self.gpu_archs),
+            env=tuple(self.env or _assignments_in_variable()),
+            image=self.image,
+        )
+
+    def arguments(self) -> list[str]:
+        """What gives `run` on another machine the same plan, though variables had a part in it."""
+        arguments = []
+        everything = {**vars(self.selection()), "ref": self.ref, "config": self.config}
+        for name, said in everything.items():
+            for value in filter(None, said if isinstance(said, tuple) else (said,)):
+                arguments += [f"--{name.replace('_', '-')}", str(value)]
+        return arguments
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanFlags(JobFlags):
+    """Those, and the flags that pick some of the jobs."""
+
+    no_common: Annotated[bool, flag("no-common", "Leave out the stage common.")] = False
+    no_pytorch: Annotated[bool, flag("no-pytorch", "Leave out the stage torch.")] = False
+    no_jax: Annotated[bool, flag("no-jax", "Leave out the stage jax.")] = False
+    no_paddle: Annotated[bool, flag("no-paddle", "Leave out the stage paddle.")] = False
+    skip: Annotated[Many, flag("skip", "Leave out this stage.", "STAGE")] = None
+    only: Annotated[
+        Many, flag("only", "Only jobs whose id matches, and what they need.", "GLOB")
+    ] = None
+
+    def selection(self) -> Selection:
+        switches = {
+            "common": self.no_common,
+            "torch": self.no_pytorch,
+            "jax": self.no_jax,
+            "paddle": self.no_paddle,
+        }
+        skip = split_commas(self.skip) + tuple(stage for stage, off in switches.items() if off)
+        return replace(super().selection(), skip=skip, only=split_commas(self.only))
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer, which knows no groups, the fields of the parameter `flags` in its place."""
+    parameters = list(inspect.signature(command).parameters.values())
+    place = [parameter.name for parameter in parameters].index("flags")
+    group = parameters[place].annotation
+    fields = inspect.signature(group).parameters
+    parameters[place : place + 1] = fields.values()
+
+    @wraps(command)
+    def gathering(**values: Any) -> None:
+        flags = group(**{name: values.pop(name) for name in fields})
+        command(flags=flags, **values)
+
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathering
 
 
 @contextmanager
-def planned(
-    project: Path, selection: Selection, *, ref: str | None, config: Path | None
-) -> Iterator[tuple[Plan, Path]]:
+def planned(project: Path, flags: JobFlags) -> Iterator[tuple[Plan, Path]]:
     from manyforge.plan.project import plan_settings
     from manyforge.settings.file import read_settings
     from manyforge.source.ref import source_tree
 
     # First, so that a slip in the settings is reported before a ref is checked out.
-    settings, remarks = read_settings(project, config)
-    with source_tree(project, ref) as tree:
+    selection = flags.selection()
+    settings, remarks = read_settings(project, flags.config)
+    with source_tree(project, flags.ref) as tree:
         plan = plan_settings(settings, selection, tree, remarks)
         for notice in plan.notices:
             note(f"note: {notice}")
         yield plan, tree
+
+
+def _assignments_in_variable() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("MANYFORGE_ENV", ""))
+    except ValueError as error:
+        raise UsageError(
+            f"MANYFORGE_ENV cannot be read: {error}",
+            next_step='write it as a shell would read it: A=1 B="two words"',
+        ) from error

@@ -9,6 +9,7 @@ import typer
 
 from manyforge.cli import options
 from manyforge.cli.options import flag
+from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
 
 
@@ -17,23 +18,11 @@ class LogFormat(StrEnum):
     json = "json"
 
 
+@with_flags
 def command(
     project: options.Project = Path(),
-    platform: options.Platform = None,
-    python: options.Python = None,
-    cuda: options.Cuda = None,
-    torch: options.Torch = None,
-    gpu_archs: options.GpuArchs = None,
-    no_common: options.NoCommon = False,
-    no_pytorch: options.NoPytorch = False,
-    no_jax: options.NoJax = False,
-    no_paddle: options.NoPaddle = False,
-    skip: options.Skip = None,
-    only: options.Only = None,
-    ref: options.Ref = None,
-    env: options.Env = None,
-    image: options.BaseImage = None,
-    config: options.Config = None,
+    *,
+    flags: PlanFlags,
     output: options.Output = Path("wheelhouse"),
     jobs: Annotated[int | None, flag("jobs", "Jobs at once on a machine.", "N")] = None,
     fail_fast: Annotated[bool, flag("fail-fast", "Stop at the first failure.")] = False,
@@ -57,7 +46,6 @@ def command(
     ] = LogFormat.console,
 ) -> None:
     """Build, check and validate a project's wheels."""
-    from manyforge.cli.planning import planned
     from manyforge.cli.progress import progress_for
     from manyforge.cli.summary import summarize
     from manyforge.pipeline.context import RunOptions
@@ -67,21 +55,6 @@ def command(
     began = time.monotonic()
     if jobs is not None and jobs < 1:
         raise UsageError(f'--jobs "{jobs}" would run nothing', next_step="give 1 or more")
-    selection = options.selection(
-        platform=platform,
-        python=python,
-        cuda=cuda,
-        torch=torch,
-        gpu_archs=gpu_archs,
-        no_common=no_common,
-        no_pytorch=no_pytorch,
-        no_jax=no_jax,
-        no_paddle=no_paddle,
-        skip=skip,
-        only=only,
-        env=env,
-        image=image,
-    )
     settings = RunOptions(
         output=output,
         jobs=jobs,
@@ -97,7 +70,7 @@ def command(
         cache_read_only=cache_read_only,
         image_registry=image_registry,
     )
-    with planned(project, selection, ref=ref, config=config) as (plan, tree):
+    with planned(project, flags) as (plan, tree):
         progress = progress_for(plan, log_format, verbose)
         with progress.shown():
             done = run_plan(plan, project, tree, settings, progress)
