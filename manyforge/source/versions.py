@@ -34,7 +34,8 @@ def version_warnings(members: Mapping[str, Member], repositories: list[Repositor
             and member.mode in (FILE, PROGRAM)
             and _takes_version_from_git(name, text := _read(member))
         ):
-            problem = _problem(own, members, looks_above="/" not in name and _looks_above(text))
+            looks_above = "/" not in name and _ROOT_ABOVE.search(text) is not None
+            problem = _problem(own, members, looks_above=looks_above)
             return [f"'{name}' takes the version from git, but {problem}"] if problem else []
     return []
 
@@ -77,7 +78,3 @@ def _takes_version_from_git(name: str, text: str) -> bool:
         return not (name.endswith(".toml") and "version" in tomllib.loads(text)["project"])
     except (tomllib.TOMLDecodeError, KeyError, TypeError):
         return True
-
-
-def _looks_above(text: str) -> bool:
-    return _ROOT_ABOVE.search(text) is not None
