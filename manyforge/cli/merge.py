@@ -9,7 +9,6 @@ from manyforge.cli import options
 from manyforge.cli.output import note
 from manyforge.errors import ForgeError
 
-_MOST_REASONS = 20
 # Not MANYFORGE_ONLY: there a pattern also takes what its jobs need, which would be dropped here.
 _ONLY = typer.Option(
     "--only", help="Take only jobs whose id matches.", metavar="GLOB", envvar="MANYFORGE_MERGE_ONLY"
@@ -32,6 +31,7 @@ def command(
 ) -> None:
     """Merge the shards of a CI run into one wheelhouse, with one manifest and report."""
     from manyforge.wheelhouse.folder import REPORT
+    from manyforge.wheelhouse.manifest import shortened
     from manyforge.wheelhouse.merge import merge, read_plan
 
     if plan is None and not partial:
@@ -47,7 +47,7 @@ def command(
     for name in dict.fromkeys(item.file for job in manifest.jobs for item in job.artifacts):
         print(output / name)
     reasons = manifest.incomplete()
-    for reason in reasons[:_MOST_REASONS]:
+    for reason in shortened(reasons):
         note(reason)
     if reasons and not partial:
         raise ForgeError(

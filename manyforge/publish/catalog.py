@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator
 
-from manyforge.errors import UsageError
 from manyforge.publish.distributions import FileName, parse_name
 from manyforge.storage.protocol import Storage
+from manyforge.wheelhouse.documents import parse_document
 
 CATALOG = "manyforge-index.json"
 FORMAT = 1
@@ -139,25 +139,13 @@ def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
     found = storage.read_versioned(CATALOG)
     if found is None:
         return Catalog(), None
-    place = f"{storage.url}/{CATALOG}"
-    try:
-        document = json.loads(found.data)
-        number = document.get("format") if isinstance(document, dict) else None
-        if type(number) is not int:
-            raise ValueError('it has no "format" number')
-        if number > FORMAT:
-            raise UsageError(
-                f"{place} has format {number}, and this manyforge reads format {FORMAT}",
-                next_step="upgrade manyforge",
-            )
-        return Catalog.model_validate(document), found.version
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
-        problem = str(error)
-    raise UsageError(
-        f"{place} is damaged: {problem}",
-        next_step="restore it, or delete it and publish with the index's first flags: the files"
+    catalog = parse_document(
+        found.data,
+        TypeAdapter(Catalog),
+        newest=FORMAT,
+        place=f"{storage.url}/{CATALOG}",
+        fault="is damaged",
+        remedy="restore it, or delete it and publish with the index's first flags: the files"
         " that are there are then adopted",
     )
+    return catalog, found.version

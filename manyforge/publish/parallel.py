@@ -7,12 +7,12 @@ from typing import NoReturn, Protocol, TypeVar
 
 from manyforge.errors import ForgeError
 from manyforge.storage.protocol import Progress
+from manyforge.wheelhouse.manifest import shortened
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 WORKERS = 8
-_PROBLEMS_SHOWN = 20
 
 
 class Watcher(Protocol):
@@ -62,7 +62,5 @@ def each(
 
 def refuse(cause: str, problems: Sequence[str], next_step: str) -> NoReturn:
     """Fail with all that is wrong at once."""
-    lines = list(problems[:_PROBLEMS_SHOWN])
-    if len(problems) > len(lines):
-        lines.append(f"and {len(problems) - len(lines)} more")
+    lines = shortened(problems)
     raise ForgeError("\n  ".join([f"{cause}:" if lines else cause, *lines]), next_step=next_step)

@@ -21,7 +21,7 @@ from manyforge.publish.update import (
     update_pages,
     with_settings,
 )
-from manyforge.storage.open import open_storage
+from manyforge.storage.open import open_storage, without_login
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import read_manifest
 
@@ -111,7 +111,7 @@ def _given_settings(request: Request) -> dict[str, str]:
         url.isprintable() and re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url)
     ):
         raise UsageError(
-            f"--base-url {re.sub('://.*@', '://***@', url)!r} is not a plain URL",
+            f"--base-url {without_login(url)!r} is not a plain URL",
             next_step="give the address at which people reach the index, as https://host/path,"
             " without a login, a query or spaces",
         )

@@ -26,11 +26,12 @@ def open_storage(url: str, *, endpoint_url: str | None = None, acl: str | None =
     if url.startswith("file:///"):
         return _open_folder(Path(unquote(url.removeprefix("file://"))))
     if not url.strip() or re.match(r"(?i)[a-z][a-z0-9+.-]*://|s3:", url):
-        raise UsageError(f"cannot store files at {_without_login(url)!r}", next_step=_FORMS)
+        raise UsageError(f"cannot store files at {without_login(url)!r}", next_step=_FORMS)
     return _open_folder(Path(url).expanduser())
 
 
-def _without_login(url: str) -> str:
+def without_login(url: str) -> str:
+    """For quoting a URL that was refused, and so may be too odd for the masking of logs."""
     return re.sub(r"://.*@", "://***@", url)
 
 
@@ -44,10 +45,10 @@ def _open_folder(path: Path) -> Storage:
 def _open_bucket(url: str, endpoint_url: str | None, acl: str | None) -> Storage:
     bucket, _, prefix = url[len("s3://") :].partition("/")
     if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
-        raise UsageError(f"{_without_login(url)!r} does not name a bucket", next_step=_FORMS)
+        raise UsageError(f"{without_login(url)!r} does not name a bucket", next_step=_FORMS)
     if endpoint_url and "@" in endpoint_url:
         raise UsageError(
-            f"--endpoint-url {_without_login(endpoint_url)!r} holds a login",
+            f"--endpoint-url {without_login(endpoint_url)!r} holds a login",
             next_step="put it in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead",
         )
     if acl and acl not in ACLS:

@@ -10,6 +10,7 @@ from manyforge.errors import ForgeError, UsageError
 from manyforge.files import write_whole
 from manyforge.plan.job import Job, Plan
 from manyforge.results import Artifact, JobResult
+from manyforge.wheelhouse.aside import cell_of
 from manyforge.wheelhouse.claims import Claims
 from manyforge.wheelhouse.github import append_summary
 from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
@@ -20,6 +21,7 @@ from manyforge.wheelhouse.manifest import (
     JobRecord,
     Manifest,
     is_plain_name,
+    log_name,
     read_manifest,
 )
 from manyforge.wheelhouse.records import record_of, unfinished
@@ -50,7 +52,7 @@ class Wheelhouse:
         self._lendable: dict[str, JobRecord] | None = None
 
     def log_path(self, job_id: str) -> Path:
-        return self.path / LOGS / f"{job_id}.txt"
+        return self.path / log_name(job_id)
 
     def artifacts_of(self, job: Job) -> tuple[tuple[Artifact, Path], ...]:
         """What an earlier run made for this job; nothing unless all of it is there, unchanged."""
@@ -58,16 +60,16 @@ class Wheelhouse:
             jobs = read_manifest(self.path).jobs if (self.path / MANIFEST).exists() else ()
             self._lendable = {record.id: record for record in jobs if record.ok}
         candidates = [self._lendable[job.id]] if job.id in self._lendable else []
-        for record in candidates or self._lendable.values():
+        for record in (*candidates, *self._lendable.values()):
             if _same_cell(record, job):
                 found = tuple((item, self.path / item.file) for item in record.artifacts)
                 return found if all(holds(path, item) for item, path in found) else ()
         return ()
 
     def begin(self, plan: Plan) -> None:
-        self.expect(map(unfinished, plan.jobs))
+        self.expect(map(unfinished, plan.jobs), map(unfinished, plan.borrowed))
 
-    def expect(self, records: Iterable[JobRecord]) -> None:
+    def expect(self, records: Iterable[JobRecord], borrowed: Iterable[JobRecord] = ()) -> None:
         """Open the folder and list these jobs as unfinished, which is how a kill leaves them."""
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise UsageError(
@@ -82,7 +84,7 @@ class Wheelhouse:
             self._staging = Staging(self.path)
             if self._has_our_report():
                 (self.path / REPORT).unlink()  # it speaks of results that are being replaced
-            self._ledger.expect(records)
+            self._ledger.expect(records, borrowed)
         self._written_at = time.monotonic()
 
     def record(self, result: JobResult, files: Mapping[str, Path]) -> JobResult:
@@ -164,7 +166,7 @@ class Wheelhouse:
 def _same_cell(record: JobRecord, job: Job) -> bool:
     for_each_python = job.build == "wheel" and job.tag != "py3-none"
     return (
-        (record.stage, record.platform, record.cuda) == (job.stage, job.platform, job.cuda)
-        and record.torch == job.torch
+        record.stage == job.stage
+        and cell_of(record) == cell_of(job)
         and (not for_each_python or set(job.pythons) <= {record.python, *record.pythons})
     )

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,15 +9,17 @@ from pathlib import Path
 
 from manyforge.files import locked
 from manyforge.results import Artifact
+from manyforge.wheelhouse import aside
 from manyforge.wheelhouse.manifest import (
     MANIFEST,
     JobRecord,
     Manifest,
+    log_name,
     read_manifest,
     write_manifest,
 )
-from manyforge.wheelhouse.records import keeping_files, without_files
-from manyforge.wheelhouse.staging import STATE, has_size_of, holds
+from manyforge.wheelhouse.records import keeping_files, with_warning, without_files
+from manyforge.wheelhouse.staging import STATE, copy_log, has_size_of, holds
 
 DISPLACED = "displaced"
 
@@ -36,6 +37,8 @@ class Ledger:
         self.folder = folder
         self.jobs: dict[str, JobRecord] = {}
         self._seen: bytes | None = None
+        self._expected: dict[str, JobRecord] = {}
+        self._borrowed: list[JobRecord] = []
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -49,18 +52,22 @@ class Ledger:
     def manifest(self) -> Manifest:
         return Manifest(jobs=tuple(self.jobs.values()))
 
-    def expect(self, records: Iterable[JobRecord]) -> None:
+    def expect(self, records: Iterable[JobRecord], borrowed: Iterable[JobRecord]) -> None:
         """List jobs as unfinished, and stop listing files that somebody removed or changed."""
         for record in list(self.jobs.values()):
             files = record.files().items()
             if gone := [path for path, item in files if not has_size_of(self.folder / path, item)]:
                 self.jobs[record.id] = without_files(record, gone, "was removed or changed")
-        for record in records:
+        self._expected = {record.id: record for record in records}
+        self._borrowed = list(borrowed)
+        self._take_ids()
+        for record in self._expected.values():
             self.jobs[record.id] = keeping_files(record, self.jobs.get(record.id))
         write_manifest(self.folder, self.manifest())
 
     def admit(self, arrivals: Sequence[Arrival]) -> None:
         """Unlist the files that will change, change them, and only then list the new ones."""
+        self._take_ids()  # another run may have taken them meanwhile
         after = self._with(arrivals)
         old, new = _files(self.jobs.values()), _files(after.values())
         leaving = {path: item for path, item in old.items() if new.get(path) != item}
@@ -78,20 +85,36 @@ class Ledger:
         for arrival in arrivals:
             for path, staged in arrival.staged.items():
                 if warning := self._place(staged, path, new[path]):
-                    record = after[arrival.record.id]
-                    after[record.id] = replace(record, warnings=(*record.warnings, warning))
+                    after[arrival.record.id] = with_warning(after[arrival.record.id], warning)
+        for id in filter(aside.is_aside, self.jobs.keys() - after.keys()):
+            (self.folder / log_name(id)).unlink(missing_ok=True)
         self.jobs = after
         write_manifest(self.folder, self.manifest())
 
     def displace(self, name: str) -> str:
         """Move aside a file that is in our way and is not ours. Return where it went."""
         for number in itertools.count():
-            aside = Path(DISPLACED, str(number) if number else "", Path(name).name)
-            if not os.path.lexists(self.folder / aside):
+            place = Path(DISPLACED, str(number) if number else "", Path(name).name)
+            if not os.path.lexists(self.folder / place):
                 break
-        (self.folder / aside).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).rename(self.folder / aside)
-        return str(aside)
+        (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).rename(self.folder / place)
+        return str(place)
+
+    def _take_ids(self) -> None:
+        """Make each id of this run stand for this run's cell."""
+        lent = (job for job in self._borrowed if aside.aside_id(job) in self.jobs)
+        ids = aside.new_ids(self.jobs, [*self._expected.values(), *lent])
+        if not ids:
+            return
+        self.jobs = aside.renamed(self.jobs.values(), ids)
+        for old, new in ids.items():
+            # A copy, as a living run may still need the log under its usual name.
+            copy_log(self.folder / log_name(old), self.folder / log_name(new))
+            if aside.is_aside(old):
+                (self.folder / log_name(old)).unlink(missing_ok=True)
+            elif old in self._expected:
+                self.jobs.setdefault(old, self._expected[old])
 
     def _with(self, arrivals: Sequence[Arrival]) -> dict[str, JobRecord]:
         jobs = dict(self.jobs)
@@ -99,21 +122,14 @@ class Ledger:
             record = arrival.record
             waiting = record.status == "cancelled"
             jobs[record.id] = keeping_files(record, jobs.get(record.id)) if waiting else record
-        makers = {path: arrival.record for arrival in arrivals for path in arrival.staged}
-        new = _files(arrival.record for arrival in arrivals)
-        replaced = defaultdict(list)
-        for job in list(jobs.values()):
-            taken = [path for path, item in job.files().items() if new.get(path, item) != item]
-            if not taken:
-                continue
-            maker = makers[taken[0]]
-            jobs[job.id] = without_files(job, taken, f"was replaced by job {maker.id}")
-            if job.ok and not jobs[job.id].files():
-                # Most often the same cell, under the id that it had before the matrix changed.
-                del jobs[job.id]
-                replaced[maker.id].append(f"{taken[0]} replaces that of the earlier job {job.id}")
-        for id, warnings in replaced.items():
-            jobs[id] = replace(jobs[id], warnings=(*jobs[id].warnings, *warnings))
+        jobs = _without_replaced(jobs, arrivals)
+        for id in aside.given_up(jobs.values()):
+            if id not in self._expected:
+                del jobs[id]
+        arrived = {arrival.record.id for arrival in arrivals}
+        for id, warning in list(aside.reminders(jobs.values())):
+            if id in arrived:
+                jobs[id] = with_warning(jobs[id], warning)
         return jobs
 
     def _place(self, staged: Path, path: str, artifact: Artifact) -> str | None:
@@ -143,6 +159,28 @@ class Ledger:
             for item in manifest.moving:
                 self._remove_if_ours(item.file, item)
             write_manifest(self.folder, self.manifest())
+
+
+def _without_replaced(
+    before: Mapping[str, JobRecord], arrivals: Sequence[Arrival]
+) -> dict[str, JobRecord]:
+    """A name that has arrived with new bytes is no longer its earlier job's."""
+    makers = {path: arrival.record.id for arrival in arrivals for path in arrival.staged}
+    new = _files(arrival.record for arrival in arrivals)
+    jobs, heirs = dict(before), {}
+    for job in before.values():
+        taken = [path for path, item in job.files().items() if new.get(path, item) != item]
+        if not taken:
+            continue
+        maker = makers[taken[0]]
+        jobs[job.id] = without_files(job, taken, f"was replaced by job {maker}")
+        if job.ok and not jobs[job.id].files():
+            # Most often the same cell, under the id that it had before the matrix changed.
+            del jobs[job.id]
+            heirs[job.id] = maker
+            warning = f"{taken[0]} replaces that of the earlier job {job.id}"
+            jobs[maker] = with_warning(jobs[maker], warning)
+    return aside.renamed(jobs.values(), heirs) if heirs else jobs
 
 
 def _files(records: Iterable[JobRecord]) -> dict[str, Artifact]:

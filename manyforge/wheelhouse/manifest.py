@@ -1,14 +1,13 @@
 """`manifest.json`: what each job made, and how. docs/wheelhouse.md describes the format."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
 from manyforge.files import write_whole
@@ -22,13 +21,13 @@ from manyforge.results import (
     Status,
     Trial,
 )
+from manyforge.wheelhouse.documents import parse_document
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 REJECTED = "rejected"
 LOGS = "logs"
-
-Document = TypeVar("Document")
+_MOST_REASONS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +126,11 @@ def _why_unfinished(job: JobRecord) -> str:
     return f"job {job.id} {said}" + (f": {cause}" if cause else "")
 
 
+def shortened(reasons: Sequence[str]) -> list[str]:
+    more = len(reasons) - _MOST_REASONS
+    return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else list(reasons)
+
+
 @cache
 def _adapter() -> TypeAdapter[Manifest]:
     return TypeAdapter(Manifest)
@@ -149,33 +153,17 @@ def read_manifest(folder: Path) -> Manifest:
             next_step="name a folder that `manyforge run` or `manyforge merge` wrote",
         ) from None
     remedy = "move that file away, or use another folder; nothing was changed"
-    manifest = parse_document(data, _adapter(), path, "manifest", remedy)
+    fault = "is not a manyforge manifest"
+    manifest = parse_document(
+        data, _adapter(), newest=FORMAT, place=path, fault=fault, remedy=remedy
+    )
     if problem := next(_wrong_names(manifest), None):
-        raise UsageError(f"{path} is not a manyforge manifest: {problem}", next_step=remedy)
+        raise UsageError(f"{path} {fault}: {problem}", next_step=remedy)
     return manifest
 
 
-def parse_document(
-    data: bytes, adapter: TypeAdapter[Document], path: Path, kind: str, remedy: str
-) -> Document:
-    """Read one of our JSON documents, whose format is judged before its content."""
-    try:
-        document = json.loads(data)
-        version = document.get("format") if isinstance(document, dict) else None
-        if type(version) is not int or version < 1:
-            raise ValueError('it has no "format" number')
-        if version > FORMAT:
-            raise UsageError(
-                f"{path} has format {version}, and this manyforge reads format {FORMAT}",
-                next_step="upgrade manyforge; nothing was changed",
-            )
-        return adapter.validate_python(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, RecursionError) as error:
-        problem = str(error)
-    raise UsageError(f"{path} is not a manyforge {kind}: {problem}", next_step=remedy)
+def log_name(job_id: str) -> str:
+    return f"{LOGS}/{job_id}.txt"
 
 
 def is_plain_name(name: str) -> bool:

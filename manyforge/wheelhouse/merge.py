@@ -1,6 +1,5 @@
 """Several shards' wheelhouses, made into one."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,20 +9,21 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
-from manyforge.files import replacing
 from manyforge.results import Failure
+from manyforge.wheelhouse.documents import parse_document
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import (
+    FORMAT,
     MANIFEST,
     JobFacts,
     JobRecord,
     Manifest,
     is_plain_name,
-    parse_document,
+    log_name,
     read_manifest,
 )
 from manyforge.wheelhouse.records import unfinished
-from manyforge.wheelhouse.staging import holds
+from manyforge.wheelhouse.staging import copy_log, holds
 
 # Of several copies of a job the first kind here counts, so one shard cannot hide another's failure.
 _PRECEDENCE = ("failed", "built", "cached", "blocked", "cancelled")
@@ -45,9 +45,12 @@ def read_plan(path: Path) -> tuple[JobFacts, ...]:
     remedy = "write it with `manyforge plan --format json`"
     if not path.exists() or path.is_dir():
         raise UsageError(f"there is no plan file {path}", next_step=remedy)
-    jobs = parse_document(path.read_bytes(), TypeAdapter(_PlanDocument), path, "plan", remedy).jobs
+    adapter, fault = TypeAdapter(_PlanDocument), "is not a manyforge plan"
+    jobs = parse_document(
+        path.read_bytes(), adapter, newest=FORMAT, place=path, fault=fault, remedy=remedy
+    ).jobs
     if not jobs or not all(is_plain_name(job.id) for job in jobs):
-        raise UsageError(f"{path} is not a manyforge plan: it lacks job ids", next_step=remedy)
+        raise UsageError(f"{path} {fault}: it lacks job ids", next_step=remedy)
     return jobs
 
 
@@ -155,8 +158,5 @@ def _take(house: Wheelhouse, copy: _Copy) -> None:
     # What an unfinished job lists is of some earlier run.
     rejected = () if copy.record.status == "cancelled" else copy.record.rejected
     rejected = tuple(item for item in rejected if item.sha256 in whole)
-    log = Wheelhouse(shard).log_path(copy.record.id)
-    if log.is_file() and not log.is_symlink():
-        with replacing(house.log_path(copy.record.id)) as partial:
-            shutil.copyfile(log, partial)
+    copy_log(shard / log_name(copy.record.id), house.log_path(copy.record.id))
     house.add(replace(copy.record, earlier=(), rejected=rejected), whole)

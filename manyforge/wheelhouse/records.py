@@ -35,6 +35,10 @@ def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:
     )
 
 
+def with_warning(record: JobRecord, warning: str) -> JobRecord:
+    return replace(record, warnings=tuple(dict.fromkeys((*record.warnings, warning))))
+
+
 def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRecord:
     """A job that loses an artifact is no longer finished."""
     kept = replace(

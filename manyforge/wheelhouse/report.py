@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from rich.filesize import decimal
+
 from manyforge.results import CompileStats, FileReport, Trial
-from manyforge.wheelhouse.manifest import LOGS, REJECTED, JobRecord, Manifest
+from manyforge.wheelhouse.manifest import REJECTED, JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.markdown import block, bullets, table, text
 
 TITLE = "# manyforge report\n"
 Row = tuple[str, ...]
-_MOST_REASONS = 20
 _WHEEL_COLUMNS = (
     *("Wheel", "Python", "CUDA", "torch", "cuDNN", "Architectures"),
     *("Download", "Installed", "What was run", "Result"),
@@ -54,11 +55,9 @@ def _paragraphs(parts: Iterable[str]) -> str:
 def _verdict(manifest: Manifest) -> str:
     counts = Counter(job.status for job in manifest.jobs)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
-    reasons = list(manifest.incomplete())
+    reasons = shortened(manifest.incomplete())
     if not reasons:
         return f"**Complete.** Jobs: {tally}."
-    if len(reasons) > _MOST_REASONS:
-        reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
     return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}"
 
 
@@ -82,7 +81,7 @@ def _failure(job: JobRecord) -> Iterator[str]:
         yield job.failure.excerpt and block(job.failure.excerpt)
         yield job.failure.next_step and f"Next: {text(job.failure.next_step)}"
     kept = [f"Rejected: {REJECTED}/{item.file}" for item in job.rejected]
-    yield bullets([*kept, f"Log: {LOGS}/{job.id}.txt"])
+    yield bullets([*kept, f"Log: {log_name(job.id)}"])
 
 
 def _wheels(jobs: Sequence[JobRecord]) -> str:
@@ -213,12 +212,7 @@ def _made_with(jobs: Sequence[JobRecord]) -> str:
 
 
 def _size(size: int | None) -> str:
-    if not size:
-        return ""
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
+    return decimal(size) if size else ""
 
 
 def _duration(seconds: float) -> str:

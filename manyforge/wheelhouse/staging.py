@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from manyforge.errors import ForgeError
-from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, sha256_of
+from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, replacing, sha256_of
 from manyforge.results import Artifact
+from manyforge.wheelhouse.manifest import LOGS
 
 STATE = ".manyforge"
 _FICLONE = 0x40049409
@@ -22,6 +23,13 @@ def holds(path: Path, artifact: Artifact) -> bool:
 
 def has_size_of(path: Path, artifact: Artifact) -> bool:
     return path.is_file() and path.stat().st_size == artifact.size
+
+
+def copy_log(source: Path, target: Path) -> None:
+    """A job may have none, and a link could lead to any file."""
+    if source.is_file() and not source.is_symlink():
+        with replacing(target) as partial:
+            shutil.copyfile(source, partial)
 
 
 class Staging:
@@ -83,9 +91,12 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _sweep(wheelhouse: Path) -> None:
-    for partial in wheelhouse.glob(f".*{PARTIAL_SUFFIX}"):
-        partial.unlink(missing_ok=True)
     for folder in (wheelhouse / STATE).glob("run-*"):
         with suppress(OSError), (folder / "alive").open("a") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(folder)
+    # Logs are written without the lock, so a partial one may be a living run's.
+    alone = not any((wheelhouse / STATE).glob("run-*"))
+    for folder in (wheelhouse, wheelhouse / LOGS) if alone else (wheelhouse,):
+        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from manyforge.errors import UnfitEnvironment
+from manyforge.files import PARTIAL_SUFFIX
 from manyforge.wheelhouse import ledger, staging
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import read_manifest
@@ -151,3 +152,14 @@ def test_the_manifest_is_not_rewritten_for_each_of_a_thousand_jobs(store, out, m
     assert len(writes) < 200
     assert len(listed_truly(out)) == 1005
     assert all(job.ok for job in jobs_in(out).values())
+
+
+def test_a_partial_log_is_removed_once_no_run_can_be_writing_it(store, out):
+    living = Wheelhouse(out)
+    living.begin(plan_of(store.result("a")))
+    write_files(out, {f"logs/.0{PARTIAL_SUFFIX}": "half a log"})
+    store.run(out, store.result("b"))
+    assert len(list(out.rglob("*partial"))) == 1
+    living.finish()
+    store.run(out, store.result("b"))
+    assert not list(out.rglob("*partial"))

@@ -53,8 +53,8 @@ def test_trials_that_did_not_pass_give_their_reason():
 def test_wheels_of_one_name_are_not_mistaken_for_each_other(store, out):
     store.run(out, store.result("a", {wheel(): b"1"}), store.result("b", {wheel(): b"22"}))
     text = (out / "report.md").read_text()
-    assert "| 1 B |  |  | not validated |" in text
-    assert "| 2 B |  |  | rejected; not validated |" in text
+    assert "| 1 byte |  |  | not validated |" in text
+    assert "| 2 bytes |  |  | rejected; not validated |" in text
 
 
 @given(MARKUP)
