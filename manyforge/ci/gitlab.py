@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from manyforge.ci.origin import requirement
 from manyforge.ci.rendering import quoted, render
 from manyforge.ci.shards import Shard, split, without_only
 from manyforge.plan.job import Plan
@@ -16,6 +17,7 @@ def child_pipeline(plan: Plan, *, runners: int | None, arguments: Sequence[str])
     waves = sorted({shard.wave for shard in shards})
     return render(
         "gitlab-child.yml",
+        install=quoted(requirement()),
         waves=", ".join(f"wave-{wave}" for wave in waves),
         plan_arguments=quoted(shlex.join(arguments)),
         arguments=quoted(shlex.join(without_only(arguments))),

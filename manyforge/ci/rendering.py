@@ -5,8 +5,6 @@ import re
 import textwrap
 from importlib.resources import files
 
-from manyforge import __version__
-
 # JSON's strings are YAML's too, but for these characters, which YAML wants escaped.
 _NOT_PLAIN = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _BLANK = re.compile(r"^( *)@(\w+)@$|@(\w+)@", re.MULTILINE)
@@ -20,7 +18,6 @@ def quoted(value: str) -> str:
 
 def render(template: str, **values: str) -> str:
     """A blank that is alone on its line takes a block, which is indented as the blank is."""
-    values["version"] = __version__
 
     def filled(blank: re.Match[str]) -> str:
         if blank[3]:

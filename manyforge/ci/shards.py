@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.ci.estimate import estimate
-from manyforge.errors import UsageError
 from manyforge.plan.job import Job, Plan, python_tag
 
 WAVES = 3  # a workflow has a job for each
@@ -38,8 +37,6 @@ class _Unit:
 
 def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
     """At most `limit` shards, in the order to start them. No `runners` means as many as shards."""
-    if runners is not None and runners < 1:
-        raise UsageError(f"cannot plan for {runners} runners", next_step="ask for one or more")
     pools: dict[tuple[int, str], list[_Unit]] = defaultdict(list)
     for wave, units in enumerate(_waves(plan.jobs, runners or limit), start=1):
         for unit in units:

@@ -1,25 +1,25 @@
 """The scheduled workflows that `init --ci` writes."""
 
 from pathlib import Path
+from typing import Literal
 
+from manyforge.ci.origin import requirement
 from manyforge.ci.rendering import quoted, render
 from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
 
 
-def workflow(kind: str, project: Path) -> tuple[Path, str]:
+def workflow(kind: Literal["github", "gitlab"], project: Path) -> tuple[Path, str]:
     """Where the workflow belongs, which is at the top of the project's repository, and its text."""
     project = project.resolve()
     top = next((path for path in (project, *project.parents) if (path / ".git").exists()), project)
     folder = "." if project == top else f"./{project.relative_to(top)}"
     if kind == "github":
         return top / ".github/workflows/wheels.yml", _github(folder)
-    if kind == "gitlab":
-        text = render("gitlab.yml", project=quoted(folder))
-        main = top / ".gitlab-ci.yml"
-        taken = main.exists() and b"manyforge plan" not in main.read_bytes()
-        return (top / ".gitlab/wheels.yml" if taken else main), text
-    raise UsageError(f"there is no workflow for {kind!r}", next_step="choose github or gitlab")
+    text = render("gitlab.yml", install=quoted(requirement()), project=quoted(folder))
+    main = top / ".gitlab-ci.yml"
+    taken = main.exists() and b"manyforge plan" not in main.read_bytes()
+    return (top / ".gitlab/wheels.yml" if taken else main), text
 
 
 def _github(folder: str) -> str:
@@ -43,6 +43,7 @@ def _github(folder: str) -> str:
     )
     return render(
         "github.yml",
+        install=quoted(requirement()),
         project=quoted(folder),
         set_up=set_up,
         outputs="\n".join(f"{name}: ${{{{ steps.plan.outputs.{name} }}}}" for name in names),

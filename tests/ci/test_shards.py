@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from manyforge.ci.estimate import estimate
 from manyforge.ci.shards import WAVES, split
-from manyforge.errors import UsageError
 from tests.ci.helpers import ARM, CUDAS, layered, once, plan_of, stage, versions
+from tests.helpers import manyforge
 
 FOUR_ARCHS = ("7.0", "8.0", "8.9", "9.0")
 THOUSAND_JOBS = {
@@ -125,6 +125,7 @@ def test_each_job_runs_once_after_what_it_needs(plan, runners, limit):
                 assert jobs[need].stage in shard.skip
 
 
-def test_no_runners_is_refused():
-    with pytest.raises(UsageError, match="0 runners"):
-        split(layered(), runners=0, limit=256)
+@pytest.mark.slow
+def test_no_runners_is_refused(tmp_path):
+    done = manyforge("plan", "--format", "github", "--runners", "0", cwd=tmp_path, expect=2)
+    assert "--runners" in done.stderr

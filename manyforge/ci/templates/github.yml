@@ -22,8 +22,9 @@ defaults:
     shell: bash
 
 env:
-  # Check that this is where you get manyforge from: a version, a git URL or a wheel's URL.
-  INSTALL: "manyforge[s3]==@version@"
+  # Where pip gets manyforge. It is not on PyPI: unless your own index has it, write
+  # "manyforge[s3] @ git+https://HOST/manyforge.git@COMMIT", or a wheel's URL after the first @.
+  INSTALL: @install@
   PROJECT: @project@
   RUNNERS: "20" # how many jobs your account runs at once
 

@@ -6,7 +6,7 @@ workflow:
     - when: always
 
 variables:
-  INSTALL: "manyforge[s3]==@version@"
+  INSTALL: @install@
   RUNNER_X86_64: saas-linux-medium-amd64
   RUNNER_AARCH64: saas-linux-medium-arm64
   PROJECT: .

@@ -9,8 +9,9 @@
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   variables:
-    # Check that this is where you get manyforge from: a version, a git URL or a wheel's URL.
-    INSTALL: "manyforge[s3]==@version@"
+    # Where pip gets manyforge. It is not on PyPI: unless your own index has it, write
+    # "manyforge[s3] @ git+https://HOST/manyforge.git@COMMIT", or a wheel's URL after the first @.
+    INSTALL: @install@
     PROJECT: { value: @project@, expand: false }
     RUNNERS: "20" # how many jobs run at once
     # Tags of runners that can start Docker in Docker.
