@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from manyforge.files import cache_folder, locked, sha256_of
+from manyforge.files import cache_folder, locked, replacing, sha256_of
 from manyforge.results import Artifact
 
 BLOBS = "blobs"
@@ -52,7 +52,9 @@ class Store:
         return artifact
 
     def add_copy(self, source: Path) -> Artifact:
-        return self.add(shutil.copyfile(source, self.scratch()), source.name)
+        with replacing(scratch := self.scratch()) as partial:  # it names the disk that is full
+            shutil.copyfile(source, partial)
+        return self.add(scratch, source.name)
 
     def accept(self, scratch: Path, artifact: Artifact) -> bool:
         """Take in a file that should be `artifact`, and say whether it is."""
