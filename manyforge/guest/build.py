@@ -52,6 +52,7 @@ def _shim_settings(order: Order) -> ShimSettings:
         verify_sharing=order.options.verify_sharing,
         namespace=order.options.namespace,
         slots=order.budget.compilers,
+        spare_slots=order.budget.spare,
     )
 
 

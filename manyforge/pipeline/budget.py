@@ -23,8 +23,11 @@ def jobs_at_once(machine: Machine) -> int:
 
 
 def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
-    compilers = min(machine.cores, _fitting(machine, MEMORY_FOR_A_COMPILER))
+    room = _fitting(machine, MEMORY_FOR_A_COMPILER)
+    compilers = min(machine.cores, room)
     if frugal:
         fewer = max(1, compilers // 2)
         return Budget(compilers=fewer, parallel=fewer)
-    return Budget(compilers=compilers, parallel=compilers + 1)
+    return Budget(
+        compilers=compilers, parallel=compilers + 1, spare=min(compilers, room - compilers)
+    )

@@ -73,8 +73,20 @@ def test_a_waiting_serial_build_compiles_the_next_file(together):
     assert steps == [1, 1, -1, -1]
 
 
-def test_nvccs_threads_take_slots_and_do_not_change_the_object(lab):
-    script = "nvcc -c a.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
-    first = lab.job(f"{script} --threads 8", {"a.cu": "__global__ void k() {}\n"})
-    second = lab.job(f"{script} -t0", slots=1, verify_sharing=True)
+TWO_ARCHS = "nvcc -c a.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+
+
+@pytest.mark.parametrize("flags", ["", "-lineinfo", "-rdc=true"])
+def test_nvccs_threads_do_not_change_the_object(lab, flags):
+    source = "namespace { template <int> __global__ void k() {} void* used = (void*) k<1>; }\n"
+    first = lab.job(f"{TWO_ARCHS} {flags} --threads 8", {"a.cu": source})
+    second = lab.job(f"{TWO_ARCHS} {flags} -t0", slots=1, spare_slots=0, verify_sharing=True)
     assert (first.outcome, second.outcome, second.mismatches) == ("compiled", "cached", [])
+
+
+@pytest.mark.parametrize(("spare_slots", "threads"), [(0, []), (2, ["2"])])
+def test_nvcc_gets_a_second_thread_only_where_there_is_memory_to_spare(lab, spare_slots, threads):
+    telling = '#!/bin/sh\ncat /proc/[0-9]*/cmdline 2>/dev/null | tr "\\0" " " >seen; exec as "$@"\n'
+    script = f"{TWO_ARCHS} -Xcompiler -Btools; grep -ao -e '--thread[s].[0-9]*' seen || true"
+    job = lab.job(script, {"a.cu": "", "tools/as": telling}, slots=1, spare_slots=spare_slots)
+    assert sorted({line[-1] for line in job.output.splitlines()}) == threads

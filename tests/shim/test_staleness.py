@@ -53,6 +53,11 @@ CASES = {
     "header of the same size and time": Case(
         NVCC, {"a.cu": '#include "v.h"\n' + KERNEL, "v.h": ONE}, {"v.h": TWO}
     ),
+    "old header, rewritten in place with its size and time": Case(
+        f"sleep 2.1; {GCC}",
+        {"a.cpp": '#include "v.h"\n' + HOST, "v.h": ONE},
+        {"v.h": TWO},
+    ),
     "generated header": Case(
         f"mkdir -p out; cp v.in out/v.h; {NVCC} -Iout",
         {"a.cu": "#include <v.h>\n" + KERNEL, "v.in": ONE},

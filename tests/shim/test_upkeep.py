@@ -1,7 +1,6 @@
 """Pruning the cache, and filling it from an archive that cannot be trusted."""
 
 import io
-import json
 import os
 import tarfile
 import time
@@ -20,7 +19,7 @@ DAY = 24 * 60 * 60
 
 def add_entry(cache, *, days_old=0):
     content = bytes(10_000)
-    inputs = Inputs({"a.c": "digest"}, [], {}, [], [], [], "", [])
+    inputs = Inputs({"a.c": "digest"}, [], {}, [], [], [], "", [], {})
     entry = store.Entry(
         f"{days_old:064x}", "", "3.11", digest_bytes(content), "", "", inputs, None, ""
     )
@@ -40,13 +39,6 @@ def test_pruning_keeps_the_entries_used_last(tmp_path, limits, kept):
     assert upkeep.prune(tmp_path, **limits) == 3 - kept
     assert [path for path in paths if path.exists()] == paths[:kept]
     assert upkeep.usage(tmp_path) == (kept, sum(path.stat().st_size for path in paths[:kept]))
-
-
-def test_upkeep_runs_as_a_program(tmp_path, monkeypatch, capsys):
-    add_entry(tmp_path)
-    monkeypatch.setattr("sys.argv", ["upkeep", str(tmp_path), "--all"])
-    upkeep.main()
-    assert json.loads(capsys.readouterr().out) == {"removed": 1, "entries": 0, "bytes": 0}
 
 
 def test_only_sound_entries_are_imported(tmp_path):

@@ -32,19 +32,25 @@ class Ahead:
         self._config = config
         self._compiler = compiler
         self._guesses = likely_next(command)
+        self._next: Command | None = None
         self._child = 0
 
-    def step(self) -> None:
-        """Start on the next guess, if the last one is done and a slot is idle."""
+    def step(self) -> bool:
+        """Start on the next guess if the last is done and a slot is idle. False: none is left."""
         if self._child and not os.waitpid(self._child, os.WNOHANG)[0]:
-            return
+            return True
         self._child = 0
-        if locks.has_idle_slot(self._config) and (guess := next(self._guesses, None)):
+        self._next = self._next or next(self._guesses, None)
+        if self._next is None:
+            return False
+        if locks.has_idle_slot(self._config):
+            guess, self._next = self._next, None
             self._child = os.fork()
             if not self._child:
                 with suppress(BaseException):
                     self._work_on(guess)
                 os._exit(0)
+        return True
 
     def _work_on(self, guess: Command) -> None:
         # The build must not wait for this process or its streams; removing the shims ends it.

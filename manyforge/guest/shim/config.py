@@ -21,6 +21,7 @@ class Config(NamedTuple):
     verify_sharing: bool
     namespace: str
     slots: int
+    spare_slots: int
     compilers: dict[str, str]  # each host compiler's shim, and the real program
 
     @property

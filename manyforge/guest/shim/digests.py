@@ -30,24 +30,32 @@ def file_digest(path: str) -> str | None:
         return None
 
 
-def program_digest(path: str, cache: str) -> str | None:
-    """As `file_digest`, remembered for as long as the inode's change time stays.
+def stamp_of(path: str) -> str | None:
+    """What any write to the file, or another file in its place, would change.
 
-    No program can set that time, so an edit that keeps size and modification time is noticed.
+    It holds the inode's change time. No program can set that, so an edit that keeps size and
+    modification time is noticed. A file that is missing or has only just changed has no stamp.
     """
     try:
         status = os.stat(path)
     except OSError:
         return None
-    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if time.time_ns() - status.st_ctime_ns <= _SETTLED_NANOSECONDS:
+        return None
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def program_digest(path: str, cache: str) -> str | None:
+    """As `file_digest`, remembered for as long as the file's stamp stays."""
+    if (stamp := stamp_of(path)) is None:
+        return file_digest(path)
     name = digest_of(os.path.realpath(path), stamp)
     memo = f"{cache}/programs/{name}"
     with suppress(OSError, ValueError):
         digest, seal = os.readlink(memo).split()
         if seal == digest_of(name, digest):
             return digest
-    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-    if (fresh := file_digest(path)) and settled:
+    if fresh := file_digest(path):
         with suppress(OSError):
             os.makedirs(os.path.dirname(memo), exist_ok=True)
             os.symlink(f"{fresh} {digest_of(name, fresh)}", memo)  # appears whole or not at all

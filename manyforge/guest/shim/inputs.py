@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from manyforge.guest.shim.command import PRE_INCLUDES
-from manyforge.guest.shim.config import Config
 from manyforge.guest.shim.ctext import directives, header_names, without_comments
-from manyforge.guest.shim.digests import digest_bytes, digest_of, file_digest, read_bytes
+from manyforge.guest.shim.digests import digest_bytes, digest_of, read_bytes, stamp_of
+from manyforge.guest.shim.disk import Disk, Found
 from manyforge.guest.shim.origins import Origins
 from manyforge.guest.shim.recipe import Recipe
 
@@ -38,64 +37,7 @@ class Inputs(NamedTuple):
     names: list[str]  # each may have been looked for in each of those folders
     found: str  # digest of where they exist, outside the interpreter's folder
     found_in_python: list[str]
-
-
-class Disk:
-    """One look at the file system: each file and folder is read once."""
-
-    def __init__(self, config: Config) -> None:
-        self._python = config.python_include + "/"
-        self.digest = cache(file_digest)
-        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
-        self._listing = cache(self._list)
-
-    @staticmethod
-    def _list(folder: str) -> frozenset[str]:
-        try:
-            return frozenset(os.listdir(folder))
-        except OSError:
-            return frozenset()
-
-    def real(self, path: str) -> str:
-        folder, slash, name = path.rpartition("/")
-        return f"{self._real_folder(folder or slash)}/{name}"
-
-    def is_pythons(self, folder: str) -> bool:
-        return (self._real_folder(folder) + "/").startswith(self._python)
-
-    def _existing(self, folder: str, names: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
-        """Which of the grouped `names`, or their precompiled forms, exist: (name, path)."""
-        top = {one.removesuffix(".gch") for one in self._listing(folder)} | {".", ".."}
-        if folder == ".":
-            top.add("")  # absolute names need looking up only once
-        for first in sorted(top.intersection(names)):
-            for name in names[first]:
-                path = f"{folder}/{name}" if first else name
-                parent, _, base = path.rpartition("/")
-                listing = self._listing(parent or "/")
-                if base in listing and os.path.isfile(path):
-                    yield name, path
-                if base + ".gch" in listing:
-                    yield name, path + ".gch"
-
-    def look_up(self, inputs: Inputs) -> tuple[list[tuple[str, str]], list[str]]:
-        """What is found outside the interpreter's folder, and the names found inside it."""
-        names = _by_first_part(inputs.names)
-        outside, inside = [], set()
-        for folder in (*inputs.search_path, *inputs.includers):
-            for name, path in self._existing(folder, names):
-                if self.is_pythons(path.rpartition("/")[0]) and not path.endswith(".gch"):
-                    inside.add(name)
-                else:
-                    outside.append((name, path))
-        return outside, sorted(inside)
-
-
-def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(name.partition("/")[0], []).append(name)
-    return groups
+    stamps: dict[str, str]  # a file that still has its stamp need not be read again
 
 
 def _modified(path: str) -> int:
@@ -112,19 +54,28 @@ class Difference(NamedTuple):
     shadowing: bool = False  # ...and one of those is elsewhere on the search path too
 
 
+def _look_up(inputs: Inputs, disk: Disk) -> tuple[Found, list[str]]:
+    return disk.look_up(inputs.names, (*inputs.search_path, *inputs.includers))
+
+
+def _has_changed(path: str, inputs: Inputs, disk: Disk) -> bool:
+    untouched = path in inputs.stamps and inputs.stamps[path] == stamp_of(path)
+    return not untouched and disk.digest(path) != inputs.files[path]
+
+
 def compare(inputs: Inputs, disk: Disk) -> Difference:
     pythons = set(inputs.python_files)
-    for number, (path, digest) in enumerate(inputs.files.items()):
-        if path not in pythons and disk.digest(path) != digest:
+    for number, path in enumerate(inputs.files):
+        if path not in pythons and _has_changed(path, inputs, disk):
             return Difference("a header changed" if number else "the source changed")
     if any(_modified(path) != seconds for path, seconds in inputs.times.items()):
         return Difference("a time in the line information changed")
-    outside, inside = disk.look_up(inputs)
+    outside, inside = _look_up(inputs, disk)
     if digest_of(outside) != inputs.found:
         return Difference("a header appeared or went")
     names = frozenset(inside).symmetric_difference(inputs.found_in_python)
     return Difference(
-        python_files=any(disk.digest(path) != inputs.files[path] for path in pythons),
+        python_files=any(_has_changed(path, inputs, disk) for path in pythons),
         python_names=names,
         shadowing=any(
             name in names and path.removesuffix(f"/{name}") in inputs.search_path
@@ -197,15 +148,17 @@ def record(
     dated = _line_table_files(recipe) if recipe.line_info else ()
     inputs = Inputs(
         files={path: digest_bytes(text) for path, text in texts.items()},
-        python_files=[path for path in texts if disk.is_pythons(os.path.dirname(path))],
+        python_files=[path for path in texts if disk.is_pythons(path)],
         times={path: _modified(path) for path in sorted(dated)},
         search_path=list(search_path),
-        includers=sorted(folder for folder in includers if not disk.is_pythons(folder)),
+        includers=sorted(folder for folder in includers if not disk.is_pythons(f"{folder}/")),
         names=sorted(names),
         found="",
         found_in_python=[],
+        stamps={path: stamp for path in texts if (stamp := stamp_of(path))},
     )
-    outside, inside = disk.look_up(inputs)
+    outside, inside = _look_up(inputs, disk)
+    # After the stamps were taken, so that each stands for the text that was read.
     for path in {*texts, *(path for _, path in outside)}:
         if path.endswith(".gch") or os.stat(path).st_ctime_ns >= started:
             raise Uncacheable
@@ -213,7 +166,7 @@ def record(
     return inputs._replace(found=digest_of(outside), found_in_python=inside)
 
 
-def _read_unlisted(inputs: Inputs, found: Iterable[tuple[str, str]], disk: Disk) -> dict[str, str]:
+def _read_unlisted(inputs: Inputs, found: Found, disk: Disk) -> dict[str, str]:
     """Files that count although the compiler does not list them.
 
     `#pragma once` skips a copy of a header that was read, for as long as it is a copy.

@@ -3,12 +3,12 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from manyforge.guest.shim.config import Config
 
-POLL_SECONDS = 0.04
+_POLL_SECONDS = 0.04
 
 
 def _opened(path: str) -> int:
@@ -16,15 +16,20 @@ def _opened(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
 
-def try_lock(path: str) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None if another has it."""
-    handle = _opened(path)
+def _takes(handle: int) -> bool:
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        os.close(handle)
-        return None
-    return handle
+        return False
+    return True
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another has it."""
+    if _takes(handle := _opened(path)):
+        return handle
+    os.close(handle)
+    return None
 
 
 def is_held(path: str) -> bool:
@@ -35,18 +40,21 @@ def is_held(path: str) -> bool:
 
 
 @contextmanager
-def holding(path: str) -> Iterator[None]:
+def holding(path: str, meanwhile: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Wait for the lock. `meanwhile` is called again and again, until it has no more to do."""
     handle = _opened(path)
     try:
+        while not _takes(handle) and meanwhile():
+            time.sleep(_POLL_SECONDS)
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield
     finally:
         os.close(handle)
 
 
-def _free_slots(config: Config, wanted: int) -> list[int]:
+def _free_slots(config: Config, wanted: int, among: range) -> list[int]:
     handles: list[int] = []
-    for number in range(config.slots):
+    for number in among:
         if len(handles) == wanted:
             break
         if (handle := try_lock(f"{config.cache}/slots/{number}")) is not None:
@@ -61,11 +69,17 @@ def has_idle_slot(config: Config) -> bool:
 
 
 @contextmanager
-def slots(config: Config, wanted: int = 1) -> Iterator[int]:
-    """Wait for one of the machine's slots, take up to `wanted`, and yield how many."""
+def slots(config: Config, wanted: int = 1, *, useful: int = 1) -> Iterator[int]:
+    """Wait for one of the machine's slots, take up to `wanted`, and yield how many.
+
+    A spare slot is added if `useful` is more. It has memory but no core of its own, and pays off
+    when a build's last file would leave the other cores idle.
+    """
     with holding(f"{config.cache}/slots/queue"):
-        while not (handles := _free_slots(config, wanted)):
-            time.sleep(POLL_SECONDS)
+        while not (handles := _free_slots(config, wanted, range(config.slots))):
+            time.sleep(_POLL_SECONDS)
+    if len(handles) < useful:
+        handles += _free_slots(config, 1, range(config.slots, config.slots + config.spare_slots))
     try:
         yield len(handles)
     finally:

@@ -12,8 +12,9 @@ from manyforge.guest.shim.command import Command, spelled
 from manyforge.guest.shim.config import Config
 from manyforge.guest.shim.depfile import read_depfile
 from manyforge.guest.shim.digests import digest_bytes, read_bytes
+from manyforge.guest.shim.disk import Disk
 from manyforge.guest.shim.freedom import Bound, examine, refuse_bound_object
-from manyforge.guest.shim.inputs import Disk, record
+from manyforge.guest.shim.inputs import record
 from manyforge.guest.shim.origins import Origins
 from manyforge.guest.shim.recipe import UNIT_HEADER, Recipe, search_folders, unit_header
 from manyforge.guest.shim.store import Entry
@@ -64,8 +65,10 @@ def _sources(recipe: Recipe, files: Iterable[str]) -> list[str]:
 
 def compile_object(config: Config, command: Command, recipe: Recipe) -> Result:
     wanted = min(command.threads, len(recipe.passes))
+    architectures = len(recipe.passes) - 1
+    turn = locks.slots(config, wanted, useful=architectures)
     # A probe is small, and its whole build waits for it.
-    with nullcontext(1) if command.probe else locks.slots(config, wanted) as taken:
+    with nullcontext(1) if command.probe else turn as taken:
         threads = [f"--threads={taken}"] if taken > 1 else []
         done = recipe.compiler.run([*recipe.arguments, *threads])
     result = Result(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
@@ -113,7 +116,7 @@ def describe(
     texts = {path: read_bytes(path) for path in result.files}
     folders, compilers_folders = search_folders(recipe)
     origins = origins_for(config, recipe, texts, compilers_folders)
-    inputs = record(recipe, texts, folders, origins, Disk(config), started=started)
+    inputs = record(recipe, texts, folders, origins, Disk(config.python_include), started=started)
     freedom, bound = None, ""
     if inputs.python_files and config.share_objects:
         try:

@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cache
 
 from manyforge.guest.shim.ctext import directives, header_names
+from manyforge.guest.shim.disk import Disk
 
 _BINDING_MARKS = {"pybind11": "detail/common.h", "nanobind": "nb_defs.h"}
 _TORCH_FOLDER = re.compile(r"(.*/torch/include)/(?:ATen|c10|caffe2|fmt|torch)/")
@@ -38,8 +39,7 @@ class Origins:
         self._python = python_include + "/"
         self._compilers = tuple(os.path.realpath(one) + "/" for one in compilers_folders)
         self._toolkit = (os.path.realpath(f"{toolkit}/include") + "/",) if toolkit else ()
-        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
-        self._real: Callable[[str], str] = cache(self._resolve)
+        self._real: Callable[[str], str] = cache(Disk(python_include).real)
         self._by_place: Callable[[str], Origin] = cache(self._place)
         self._torch_bindings: set[str] | None = None
 
@@ -54,10 +54,6 @@ class Origins:
             if self._real(path) in self._torch_bindings:
                 return Origin.BINDING
         return origin
-
-    def _resolve(self, path: str) -> str:
-        folder, slash, name = path.rpartition("/")
-        return f"{self._real_folder(folder or slash)}/{name}"
 
     def _place(self, path: str) -> Origin:
         real = self._real(path)

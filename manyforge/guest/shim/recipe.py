@@ -28,7 +28,7 @@ from manyforge.guest.shim.digests import digest_of, program_digest
 from manyforge.guest.shim.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
-FORMAT = 4
+FORMAT = 5
 UNIT_HEADER = "unit.h"
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from manyforge.guest.shim import making, store
 from manyforge.guest.shim.config import Config
+from manyforge.guest.shim.disk import Disk
 from manyforge.guest.shim.freedom import (
     Bound,
     macro_in_reach,
     meets_new_declarations,
     outline_of_python,
 )
-from manyforge.guest.shim.inputs import Difference, Disk, Uncacheable, compare
+from manyforge.guest.shim.inputs import Difference, Uncacheable, compare
 from manyforge.guest.shim.making import Result
 from manyforge.guest.shim.recipe import Recipe
 from manyforge.guest.shim.store import Damaged, Entry
@@ -39,7 +40,7 @@ class Search:
 
     def find(self) -> Hit | None:
         config = self._config
-        disk = Disk(config)
+        disk = Disk(config.python_include)
         others: list[tuple[Entry, Difference]] = []
         for candidate in store.candidates(config.cache, self._recipe.key):
             if candidate in self._seen:

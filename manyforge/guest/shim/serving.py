@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,7 +28,7 @@ class Request:
         self._recipe = make_recipe(config, compiler, command, self._links)
         self._search = Search(config, self._recipe)
 
-    def answer(self, while_waiting: Callable[[], None]) -> Result:
+    def answer(self, while_waiting: Callable[[], bool]) -> Result:
         """The result, with paths as the build spelled them."""
         result = self._result(while_waiting)
         original = self._links.original
@@ -46,18 +45,12 @@ class Request:
         if not self._search.has_news():
             self._compile("a waiting job compiled it ahead", for_build=False)
 
-    def _result(self, while_waiting: Callable[[], None]) -> Result:
+    def _result(self, while_waiting: Callable[[], bool]) -> Result:
         disappointed = False
         while (hit := self._search.find()) is None:
-            path = self._making_lock(alone=disappointed)
-            while (lock := locks.try_lock(path)) is None:
-                while_waiting()
-                time.sleep(locks.POLL_SECONDS)
-            try:
+            with locks.holding(self._making_lock(alone=disappointed), while_waiting):
                 if not self._search.has_news():
                     return self._compile(self._search.reason or self._why_new())
-            finally:
-                os.close(lock)
             disappointed = True
         return self._verified(hit) if self._config.verify_sharing else self._used(hit)
 

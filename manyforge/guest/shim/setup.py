@@ -33,6 +33,7 @@ class ShimSettings:
     verify_sharing: bool
     namespace: str  # if not empty, only entries made under this name are used
     slots: int  # compilers that may run at once on the whole machine
+    spare_slots: int = 0  # more that its memory has room for
 
 
 def install_shims(settings: ShimSettings) -> dict[str, str]:
@@ -94,6 +95,7 @@ def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
         verify_sharing=settings.verify_sharing,
         namespace=settings.namespace,
         slots=max(1, settings.slots),
+        spare_slots=settings.spare_slots,
         compilers=compilers,
     )
 

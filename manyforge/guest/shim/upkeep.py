@@ -1,11 +1,5 @@
-"""Measure and prune the object cache.
+"""Measure and prune the object cache."""
 
-As a program: `upkeep CACHE [--older-than SECONDS] [--max-size BYTES] [--all]`, which prints
-JSON with `removed`, and with the `entries` and `bytes` that are left.
-"""
-
-import argparse
-import json
 import os
 import time
 from contextlib import suppress
@@ -62,23 +56,3 @@ def _sweep(cache: Path, *, before: float) -> None:
     for folder in (cache / ENTRIES_FOLDER).glob("*"):
         with suppress(OSError):
             folder.rmdir()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure and prune the object cache.")
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--older-than", type=float, metavar="SECONDS")
-    parser.add_argument("--max-size", type=int, metavar="BYTES")
-    parser.add_argument("--all", action="store_true")
-    asked = parser.parse_args()
-    removed = 0
-    if asked.all or asked.older_than is not None or asked.max_size is not None:
-        removed = prune(
-            asked.cache, older_than=asked.older_than, max_size=asked.max_size, everything=asked.all
-        )
-    entries, size = usage(asked.cache)
-    print(json.dumps({"removed": removed, "entries": entries, "bytes": size}))
-
-
-if __name__ == "__main__":
-    main()
