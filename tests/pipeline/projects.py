@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import time
 import zipfile
+from textwrap import dedent
 
 from manyforge.daemon.labels import PID
 from tests.helpers import REPOSITORY, commit_all, manyforge, manyforge_command, write_files
@@ -85,6 +86,20 @@ def project(root, files, settings="", *, cell=ONE_CELL):
         write_files(root, {"manyforge.toml": settings})
         (root / "manyforge.toml").write_text(cell + (root / "manyforge.toml").read_text())
     return commit_all(root)
+
+
+def add_torch(to, version, cuda, more=None):
+    """Only PyPI's builds of torch can be had here, so the other indexes serve a stand-in."""
+    files = {
+        "torch/__init__.py": f"""
+            from . import version
+            __version__ = {version!r}
+            def compiled_with_cxx11_abi(): return False
+        """,
+        "torch/version.py": f"cuda = {cuda!r}\n",
+        **(more or {}),
+    }
+    to.add("torch", version, {name: dedent(text) for name, text in files.items()})
 
 
 def example(name, root):

@@ -1,26 +1,21 @@
 """Each cell is built against exactly its torch."""
 
-from textwrap import dedent
-
 import pytest
 
 from tests.helpers import manyforge
-from tests.pipeline.projects import PURE, example, files_in, jobs_of, log_of, member, project, run
+from tests.pipeline.projects import (
+    PURE,
+    add_torch,
+    example,
+    files_in,
+    jobs_of,
+    log_of,
+    member,
+    project,
+    run,
+)
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
-
-
-def add_torch(to, version, cuda):
-    """Only PyPI's builds of torch can be had here, so the other indexes serve a stand-in."""
-    files = {
-        "torch/__init__.py": f"""
-            from . import version
-            __version__ = {version!r}
-            def compiled_with_cxx11_abi(): return False
-        """,
-        "torch/version.py": f"cuda = {cuda!r}\n",
-    }
-    to.add("torch", version, {name: dedent(text) for name, text in files.items()})
 
 
 def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):
