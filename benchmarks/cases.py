@@ -14,6 +14,7 @@ from uv import find_uv_bin
 
 from benchmarks.contenders import ALL_PYTHONS, PYTHONS, Bench, Project
 from benchmarks.measuring import measure, say
+from benchmarks.scale import SIZES, run_at
 
 _MEGABYTE = 1_000_000
 
@@ -82,7 +83,10 @@ class Cases:
         yield _against("One Python file edited", ours, others)
 
     def five(self) -> Iterator[Row]:
-        one, five = (self._plain.run(some, "--rebuild") for some in (("3.12",), ALL_PYTHONS))
+        # In the order 1, 5, 5, 1, so that a machine that drifts favours neither.
+        turns = (("3.12",), ALL_PYTHONS, ALL_PYTHONS, ("3.12",))
+        times = [self._plain.run(some, "--rebuild") for some in turns]
+        one, five = statistics.mean(times[::3]), statistics.mean(times[1:3])
         yield Row(
             "Plain CUDA, five interpreters against one",
             f"{five:.1f} s",
@@ -121,6 +125,19 @@ class Cases:
         ):
             times = [self._bench.manyforge(*arguments, folder=project).seconds for _ in range(5)]
             yield _within(case, statistics.median(times), limit)
+
+    def scale(self) -> Iterator[Row]:
+        for case, (size, enlarge) in SIZES.items():
+            tenth, whole = (run_at(self._bench, one, enlarge) for one in (size // 10, size))
+            longer, larger = whole.seconds / tenth.seconds, whole.memory / tenth.memory
+            yield Row(
+                case,
+                f"{whole.seconds:.1f} s, {whole.memory / _MEGABYTE:.0f} MB",
+                f"a tenth: {tenth.seconds:.1f} s, {tenth.memory / _MEGABYTE:.0f} MB",
+                f"{longer:.1f}x as long, {larger:.1f}x the memory",
+                "at most 10x",
+                max(longer, larger) <= 10,
+            )
 
     def torch(self) -> Iterator[Row]:
         project = Project(self._bench, "torch", PYTHONS)

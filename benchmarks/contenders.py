@@ -94,6 +94,7 @@ class Project:
         jobs = json.loads((output / "manifest.json").read_text())["jobs"]
         if [job["status"] for job in jobs] != [expect] * len(pythons):
             sys.exit(f"expected {len(pythons)} jobs that are {expect}, not: {jobs}")
+        say(f"  {seconds:.1f} s")
         for job in jobs if expect == "built" else ():
             say(f"  {job['id']}: {job.get('steps')} {job.get('compiles')}")
         return seconds
