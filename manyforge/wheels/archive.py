@@ -1,6 +1,7 @@
 """Reading archives that may be damaged or huge: streamed, within limits, never unpacked."""
 
 import lzma
+import os
 import struct
 import tarfile
 import tempfile
@@ -18,6 +19,8 @@ MAX_UNPACKED = 64_000_000_000
 CHUNK = 1 << 20
 _SPOOLED_IN_MEMORY = 16 << 20
 _MAX_TEXT = 200_000_000  # a RECORD of MAX_MEMBERS lines fits
+_ZIP64_ENDING = struct.Struct("<4s28xQ16x4s16x")
+_LONGEST_ENDING = _ZIP64_ENDING.size + 22 + 0xFFFF  # with the usual end record and a comment
 
 # All that zipfile, tarfile and their codecs raise on damaged input.
 _DAMAGE = (
@@ -66,10 +69,19 @@ def is_unsafe(member: str) -> bool:
     return not member or member.startswith("/") or ".." in member.replace("\\", "/").split("/")
 
 
+def _declared_members(stream: IO[bytes]) -> int:
+    """From a ZIP64 end record, else 0. zipfile would take seconds to list a million members."""
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LONGEST_ENDING))
+    before_end = stream.read().rpartition(b"PK\5\6")[0][-_ZIP64_ENDING.size :]
+    record, members, locator = _ZIP64_ENDING.unpack(before_end.rjust(_ZIP64_ENDING.size))
+    return int(members) if (record, locator) == (b"PK\6\6", b"PK\6\7") else 0
+
+
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     with path.open("rb") as stream:
         with reading(path.name):
+            require_limits(path.name, _declared_members(stream), 0)
             archive = zipfile.ZipFile(stream)
         entries = archive.infolist()
         require_limits(path.name, len(entries), sum(entry.file_size for entry in entries))

@@ -25,10 +25,13 @@ def test_a_tar_is_refused_before_its_large_member_is_read(found, tmp_path):
     only(found(tmp_path / "demo.tar"), "error archive : .* more than 64 GB")
 
 
-@pytest.mark.slow
-def test_a_zip_of_more_than_a_million_members_is_refused(found, tmp_path):
-    count = 1_000_001
-    listing = (b"PK\1\2" + bytes(24) + struct.pack("<H16x", 1) + b"a") * count
+@pytest.mark.parametrize(
+    ("listed", "count"),
+    [(1, 1_000_001), pytest.param(1_000_001, 1, marks=pytest.mark.slow)],
+    ids=["before its listing is read", "although it declares fewer"],
+)
+def test_a_zip_of_more_than_a_million_members_is_refused(found, tmp_path, listed, count):
+    listing = (b"PK\1\2" + bytes(24) + struct.pack("<H16x", 1) + b"a") * listed
     end64 = struct.pack("<4sQ12xQQQQ", b"PK\6\6", 44, count, count, len(listing), 0)
     locator = struct.pack("<4s4xQL", b"PK\6\7", len(listing), 1)
     end = struct.pack("<4s4xHHLL2x", b"PK\5\6", 0xFFFF, 0xFFFF, len(listing), 0)
