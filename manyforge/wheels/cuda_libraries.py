@@ -54,6 +54,9 @@ LIBRARIES = (
     CudaLibrary("cutensor", "cutensor|cutensorMg", "cutensor", "cutensor/lib", in_toolkit=False),
 )
 
+# `cuda-libs` does not take these, so an image gets them only as conda-forge packages.
+NOT_IN_CUDA_LIBS = frozenset({"nvfatbin", "cusparselt", "nvshmem", "cutensor"})
+
 # A repair puts a hash into the name of what it bundles: libcuda-1a2b3c4d.so.1.
 _SONAME = re.compile(r"lib(?P<stem>.+?)(?:-[0-9a-f]{8})*\.so(?:\.(?P<number>[0-9]{1,9}).*)?")
 _DRIVER = re.compile(r"cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[a-z0-9-]+")

@@ -1,7 +1,15 @@
 import pytest
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.wheels.cuda_libraries import cuda_major_of, is_driver, is_framework, library_name
+from manyforge.settings.headers import library_names
+from manyforge.wheels.cuda_libraries import (
+    LIBRARIES,
+    NOT_IN_CUDA_LIBS,
+    cuda_major_of,
+    is_driver,
+    is_framework,
+    library_name,
+)
 from manyforge.wheels.headers import Headers
 from manyforge.wheels.labels import labelled
 from manyforge.wheels.policy import policy_of
@@ -76,3 +84,7 @@ def test_a_glibc_version_without_a_policy_of_its_own_is_still_the_ceiling():
     assert policy.allows_version("GLIBC_2.25")
     assert not policy.allows_version("GLIBC_2.26")
     assert policy_of("linux_x86_64") is None
+
+
+def test_the_libraries_that_cures_send_to_cuda_libs_are_those_that_it_takes():
+    assert {one.name for one in LIBRARIES} - set(library_names()) == NOT_IN_CUDA_LIBS

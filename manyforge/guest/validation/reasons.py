@@ -5,7 +5,7 @@ import signal
 
 from manyforge.guest.validation.commands import Outcome
 from manyforge.guest.validation.order import Order
-from manyforge.wheels.cuda_libraries import framework_of, is_driver, library_name
+from manyforge.wheels.cuda_libraries import NOT_IN_CUDA_LIBS, framework_of, is_driver, library_name
 
 _MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
@@ -61,7 +61,9 @@ def _fatal_error(outcome: Outcome) -> str:
 
 def framework_error(outcome: Outcome) -> str:
     if library := missing_library(outcome):
-        setting = "cuda-libs" if library_name(library) else "test-packages"
+        setting = (
+            "test-packages" if library_name(library) in {None, *NOT_IN_CUDA_LIBS} else "cuda-libs"
+        )
         return f"{library} was not found; add its package to `{setting}`"
     return f"{_fatal_error(outcome)}; require a version of it that works on this Python"
 
@@ -102,6 +104,8 @@ def _library_advice(soname: str, order: Order) -> str:
     if order.cuda_runtime == "system":
         if not order.isolated:
             return "install it on this machine, or put its folder on LD_LIBRARY_PATH"
+        if name in NOT_IN_CUDA_LIBS:
+            return "name it in `repair-exclude`, and its conda-forge package in `test-packages`"
         return f'add "{name}" to `cuda-libs` (or --cuda-libs), in a version with this file'
     if order.cuda_runtime == "bundle":
         return (
