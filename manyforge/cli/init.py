@@ -22,6 +22,7 @@ def command(
     force: Annotated[bool, options.flag("force", "Replace a file that exists.")] = False,
 ) -> None:
     """Write the discovered settings as a commented manyforge.toml."""
+    from manyforge.ci.origin import requirement
     from manyforge.ci.workflows import workflow
     from manyforge.plan.starter import printable, starter_settings
     from manyforge.settings.cibuildwheel import carry_over
@@ -51,6 +52,8 @@ def command(
     for path, text in files.items():
         write_whole(path, text.encode())
         print(f"Wrote {path}")
+    if ci and "==" in requirement():
+        note(f"note: The workflow installs {requirement()}, which is not on PyPI: check INSTALL.")
     if left_behind:
         note("Not carried over from [tool.cibuildwheel]:")
     for line in left_behind:

@@ -217,3 +217,9 @@ def test_what_cannot_be_carried_over_is_listed(tmp_path, line):
     assert result.settings.keys() <= {"python"}
     init(tmp_path)
     assert plan_project(tmp_path, Selection()).jobs
+
+
+def test_a_workflow_that_names_only_a_version_to_install_comes_with_a_note(tmp_path):
+    done = init(write_files(tmp_path, PLAIN), "--ci", "github")
+    assert "manyforge[s3]==" in (tmp_path / ".github/workflows/wheels.yml").read_text()
+    assert "not on PyPI: check INSTALL" in done.stderr
