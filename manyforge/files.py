@@ -6,9 +6,10 @@ import hashlib
 import io
 import os
 import secrets
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,3 +87,24 @@ def locked(path: Path) -> Iterator[None]:
     with path.open("a") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield
+
+
+class OwnFolder:
+    """A folder that lasts as long as its process. Make it under a lock that its siblings share."""
+
+    def __init__(self, path: Path, marker: str) -> None:
+        self.path = path
+        path.mkdir(parents=True)
+        self._held = (path / marker).open("a")
+        fcntl.flock(self._held, fcntl.LOCK_EX)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self._held.close()
+
+    @staticmethod
+    def remove_abandoned(folders: Iterable[Path], marker: str) -> None:
+        for folder in folders:
+            with suppress(OSError), (folder / marker).open("a") as handle:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)

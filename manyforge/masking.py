@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote, quote_plus, unquote
+from contextlib import suppress
+from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 MASK = "***"
 # Hiding values such as "1" or "true" would garble the log and protect nothing.
@@ -39,6 +40,17 @@ class Masker:
                 kept += [text[position:start], MASK]
             position = max(position, end)
         return "".join(kept) + text[position:]
+
+
+def secrets_in(urls: Iterable[str | None]) -> Iterator[str]:
+    """The passwords and tokens in them. A proxy's address may lack its scheme."""
+    for text in filter(None, urls):
+        with suppress(ValueError):
+            url = urlsplit(text if "://" in text else f"//{text}")
+            # A token often stands alone in the place of the user's name.
+            if secret := url.password or url.username:
+                yield from (secret, unquote(secret))
+            yield from re.findall(r"/t/([^/]{8,})", url.path)  # conda's way to carry a token
 
 
 def _forms(secret: str) -> Iterator[str]:

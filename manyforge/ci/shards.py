@@ -101,21 +101,17 @@ def _stage_needs(jobs: Sequence[Job]) -> dict[str, set[str]]:
     return needs
 
 
-def _cell(job: Job) -> tuple[str, ...]:
-    return job.stage, job.platform, job.cuda, job.torch or ""
-
-
 def _units(jobs: Iterable[Job]) -> list[_Unit]:
     """Jobs that differ only in Python share compiled objects."""
     cells = defaultdict(list)
     for job in jobs:
-        cells[_cell(job)].append(job)
+        cells[job.sharing_group].append(job)
     return [_Unit(tuple(group), estimate(group)) for group in cells.values()]
 
 
 def _longest_first(units: Iterable[_Unit]) -> list[_Unit]:
     # Among equals, those that share an image stand together.
-    return sorted(units, key=lambda unit: (-unit.time, _cell(unit.jobs[0])))
+    return sorted(units, key=lambda unit: (-unit.time, unit.jobs[0].sharing_group))
 
 
 def _fillers(due: Sequence[_Unit], others: Sequence[_Unit], runners: int) -> Iterator[_Unit]:
@@ -192,6 +188,6 @@ def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tup
 def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
     """The name stays the same from night to night, so that the shard finds its cache again."""
     first = jobs[0]
-    more = len({_cell(job) for job in jobs}) - 1
+    more = len({job.sharing_group for job in jobs}) - 1
     name = first.id.replace(f"_{python_tag(first.python)}", "") + (f"-and-{more}" if more else "")
     return f"{name}-{len(taken)}" if name in taken else name

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -16,17 +15,14 @@ from manyforge.results import FileReport
 _SHOWN_PER_CHECK = 20
 
 
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-
-
 def command(
     files: Annotated[
         list[Path],
         typer.Argument(help="Wheels, sdists, or zip or tar files of libraries.", metavar="FILE..."),
     ],
-    format: Annotated[Format, options.flag("format", "How to print the findings.")] = Format.text,
+    format: Annotated[
+        options.TextOrJson, options.flag("format", "How to print the findings.")
+    ] = options.TextOrJson.text,
     gpu_archs: Annotated[
         options.Many,
         options.flag("gpu-archs", "GPUs to require code for, as 8.0,9.0+PTX.", "ARCHS"),
@@ -56,9 +52,9 @@ def command(
     reports = []
     for file in files:
         reports.append(check_file(file, expected))
-        if format is Format.text:
+        if format is options.TextOrJson.text:
             print("\n".join(_lines(reports[-1])), flush=True)
-    if format is Format.json:
+    if format is options.TextOrJson.json:
         print_json({"files": [asdict(report) for report in reports]})
     if any(report.errors for report in reports):
         raise typer.Exit(1)

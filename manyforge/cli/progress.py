@@ -17,13 +17,10 @@ from structlog.typing import EventDict
 
 from manyforge.plan.job import Plan
 from manyforge.results import JobResult
+from manyforge.wheelhouse.report import duration
 
 HEARTBEAT_SECONDS = 30
 _STYLES = {"built": "green", "cached": "green", "failed": "red"}
-
-
-def clock(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
 
 
 @dataclass
@@ -37,7 +34,7 @@ def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
     job = f"[{event['job']}] " if "job" in event else ""
     details = [str(event[key]) for key in ("step", "status", "line", "message") if key in event]
     if "seconds" in event:
-        details.append(f"({clock(event['seconds'])})")
+        details.append(f"({duration(event['seconds'])})")
     label = {"heartbeat": "still at ", "notice": "note: "}.get(event["event"], "")
     return f"{event['timestamp']} {job}{label}{' '.join(details)}"
 
@@ -127,7 +124,7 @@ class LiveProgress:
             Text.assemble(
                 f"{result.job.id:{self._width}}  ",
                 (f"{result.status:12}  ", _STYLES.get(result.status, "yellow")),
-                f"{clock(result.seconds):>11}  ",
+                f"{duration(result.seconds):>11}  ",
                 (result.failure.cause if result.failure else "", "red"),
             )
         )
@@ -144,7 +141,7 @@ class LiveProgress:
         )
         for job_id, activity in list(self._active.items()):
             last_line = Text.from_ansi(activity.last_line).plain.strip()
-            elapsed = clock(time.monotonic() - activity.began)
+            elapsed = duration(time.monotonic() - activity.began)
             table.add_row(Text(job_id), Text(activity.step), elapsed, Text(last_line))
         return Group(table, Text(f"{self._finished} of {self._total} jobs finished", style="dim"))
 

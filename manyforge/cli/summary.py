@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from manyforge.cli.output import note
-from manyforge.cli.progress import clock
 from manyforge.results import JobResult
 from manyforge.wheelhouse.folder import REPORT, Wheelhouse
 from manyforge.wheelhouse.github import annotations
 from manyforge.wheelhouse.manifest import REJECTED
+from manyforge.wheelhouse.report import duration
 
 
 def _warnings(results: Sequence[JobResult]) -> Iterator[str]:
@@ -47,7 +47,7 @@ def _totals(results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float
     counts = Counter(result.status for result in results)
     trials = [trial for result in results for trial in result.trials if trial.status == "passed"]
     parts = [", ".join(f"{count} {status}" for status, count in counts.items())]
-    parts[0] += f" in {clock(seconds)}"
+    parts[0] += f" in {duration(seconds)}"
     if trials:
         on_gpu = any(trial.on_gpu for trial in trials)
         parts.append("ran on a GPU" if on_gpu else "loaded, not run on a GPU")

@@ -3,16 +3,14 @@
 import configparser
 import contextlib
 import os
-import re
 import ssl
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from urllib.parse import unquote, urlsplit
 
-from manyforge.masking import Masker
+from manyforge.masking import Masker, secrets_in
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = (
@@ -56,7 +54,7 @@ def host_access() -> HostAccess:
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS")
     if alias := alias or _conda_alias():
         env |= {"CONDA_CHANNEL_ALIAS": alias, "MAMBA_CHANNEL_ALIAS": alias}
-    secrets = {secret for value in env.values() for secret in _secrets_in(value)}
+    secrets = set(secrets_in(" ".join(env.values()).replace(",", " ").split()))
     return HostAccess(env=env, ca_bundle=_ca_bundle(pip), secrets=tuple(sorted(secrets)))
 
 
@@ -161,13 +159,3 @@ def _ca_bundle(pip: Mapping[str, str]) -> Path | None:
         if candidate and Path(candidate).is_file():
             return Path(candidate).absolute()
     return None
-
-
-def _secrets_in(value: str) -> Iterator[str]:
-    for word in value.replace(",", " ").split():
-        with contextlib.suppress(ValueError):
-            url = urlsplit(word if "://" in word else f"//{word}")
-            # A token often stands alone in the place of the user's name.
-            if secret := url.password or url.username:
-                yield from (secret, unquote(secret))
-            yield from re.findall(r"/t/([^/]{8,})", url.path)  # conda's way to carry a token

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from docker import APIClient
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 HOST = "manyforge.owner.host"
 BOOT = "manyforge.owner.boot"
@@ -21,6 +21,17 @@ _PROC = Path("/proc")
 def owner_labels() -> dict[str, str]:
     pid = os.getpid()
     return {HOST: _host(), BOOT: _boot(), PID: str(pid), STARTED: _start_time(pid) or ""}
+
+
+def remove_container(api: APIClient, container: str) -> None:
+    """With its anonymous volumes. It is gone on return, also if another thread was removing it."""
+    with contextlib.suppress(NotFound):
+        try:
+            api.remove_container(container, force=True, v=True)
+        except APIError as error:
+            if error.status_code != 409:
+                raise
+            api.wait(container, condition="removed", timeout=60)
 
 
 def remove_orphans(api: APIClient) -> int:

@@ -18,7 +18,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon, docker_platform
-from manyforge.daemon.labels import owner_labels, remove_orphans
+from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import cache_folder, disk_full, locked
 from manyforge.images.archives import Entry, image_archive, tar_of
@@ -260,12 +260,7 @@ class Workshop:
                 self._remove(found["Id"])
 
     def _remove(self, container: str) -> None:
-        api = self._daemon.api
         # Where the daemon cannot be reached, the next run finds the orphan.
         with contextlib.suppress(DockerException, OSError):
-            try:
-                api.remove_container(container, force=True, v=True)
-            except APIError as error:
-                if error.status_code == 409:  # another thread is removing it
-                    api.wait(container, condition="removed", timeout=60)
+            remove_container(self._daemon.api, container)
         self._containers.discard(container)

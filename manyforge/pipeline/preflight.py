@@ -11,16 +11,15 @@ from manyforge.pipeline.context import RunOptions
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import Runner, Supply, only_wheels
 from manyforge.plan.job import CPU, Plan
+from manyforge.plan.toolkits import is_installable
 from manyforge.wheelhouse.folder import Wheelhouse
 
 LOW_SPACE = 5_000_000_000
-_OLDEST_ON_CONDA_FORGE = 12
 
 
 def refuse_old_toolkits(plan: Plan) -> None:
     for job in plan.jobs:
-        major = int(job.toolkit.split(".")[0]) if job.toolkit else _OLDEST_ON_CONDA_FORGE
-        if major < _OLDEST_ON_CONDA_FORGE and not job.image:
+        if job.toolkit and not is_installable(job.toolkit) and not job.image:
             raise UsageError(
                 f"{job.id} needs CUDA {job.toolkit}, and conda-forge has no nvcc before 12",
                 next_step="set `image` to a base that has that toolkit, or narrow with --cuda",

@@ -16,11 +16,6 @@ from manyforge.results import Failure, JobResult
 _BUILD, _VALIDATE = range(2)
 
 
-def sharing_group(job: Job) -> tuple[object, ...]:
-    """Jobs that differ only in their interpreter can share compiled objects."""
-    return (job.stage, job.platform, job.cuda, job.torch)
-
-
 @dataclass(frozen=True, order=True)
 class _Work:
     """Builds come first, and the first of each group before those that would wait for it."""
@@ -58,8 +53,8 @@ class Scheduler:
         self.results: dict[str, JobResult] = {}
         turns: Counter[object] = Counter()
         for position, job in enumerate(jobs):
-            turns[sharing_group(job)] += 1
-            self._unstarted[job.id] = _Work(_BUILD, turns[sharing_group(job)], position, job)
+            turns[job.sharing_group] += 1
+            self._unstarted[job.id] = _Work(_BUILD, turns[job.sharing_group], position, job)
             for need in job.needs:
                 self._dependents[need].append(job)
 

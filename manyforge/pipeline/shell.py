@@ -1,6 +1,5 @@
 """A job's sandbox, made ready as for a build and then handed to the user."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -20,17 +19,10 @@ from manyforge.plan.job import Job, Plan
 from manyforge.wheelhouse.folder import Wheelhouse
 
 
-def _all_needs(job: Job, jobs: dict[str, Job]) -> Iterator[Job]:
-    for need in job.needs:
-        yield from _all_needs(jobs[need], jobs)
-        yield jobs[need]
-
-
 def open_shell(
     plan: Plan, job: Job, project: Path, tree: Path, options: RunOptions, log: Log
 ) -> int:
-    known = {one.id: one for one in plan.jobs + plan.borrowed}
-    alone = replace(plan, jobs=(job,), borrowed=tuple(_all_needs(job, known)))
+    alone = replace(plan, jobs=(job,), borrowed=plan.all_needs(job))
     preflight.refuse_old_toolkits(alone)
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store()))

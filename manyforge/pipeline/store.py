@@ -1,26 +1,16 @@
 """Files by their SHA-256: how source, wheels and logs pass between the steps of a run."""
 
-import fcntl
 import os
 import secrets
 import shutil
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-from manyforge.files import cache_folder, locked, replacing, sha256_of
+from manyforge.files import OwnFolder, cache_folder, locked, replacing, sha256_of
 from manyforge.results import Artifact
 
 BLOBS = "blobs"
 _RUNS = "runs"
 _HELD = "held"
-
-
-def _remove_dead_runs(runs: Path) -> None:
-    for folder in runs.iterdir():
-        with suppress(BlockingIOError, FileNotFoundError), (folder / _HELD).open("a") as handle:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Store:
@@ -32,18 +22,17 @@ class Store:
         self._kept.mkdir(parents=True, exist_ok=True)
         (root / _RUNS).mkdir(exist_ok=True)
         with locked(root / f"{_RUNS}.lock"):
-            _remove_dead_runs(root / _RUNS)
-            self._own = Path(tempfile.mkdtemp(dir=root / _RUNS))
-            self._held = (self._own / _HELD).open("a")
-            fcntl.flock(self._held, fcntl.LOCK_EX)
+            OwnFolder.remove_abandoned((root / _RUNS).iterdir(), _HELD)
+            self._own = OwnFolder(root / _RUNS / secrets.token_hex(8), _HELD)
+        self._own.path.chmod(0o700)  # it holds the source
 
     def path(self, artifact: Artifact) -> Path:
         """Under its real name, which is part of what a wheel is."""
-        return self._own / artifact.sha256 / artifact.file
+        return self._own.path / artifact.sha256 / artifact.file
 
     def scratch(self, name: str = "") -> Path:
         """A path to write a file to, for `add`."""
-        return self._own / f"new-{name or secrets.token_hex(8)}"
+        return self._own.path / f"new-{name or secrets.token_hex(8)}"
 
     def add(self, scratch: Path, name: str) -> Artifact:
         artifact = Artifact(file=name, sha256=sha256_of(scratch), size=scratch.stat().st_size)
@@ -78,8 +67,7 @@ class Store:
         return self.accept(link, artifact)
 
     def close(self) -> None:
-        shutil.rmtree(self._own, ignore_errors=True)
-        self._held.close()
+        self._own.remove()
 
 
 def _link(source: Path, target: Path) -> None:

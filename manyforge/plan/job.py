@@ -102,6 +102,11 @@ class Job:
     def arch(self) -> str:
         return arch_of(self.platform)
 
+    @property
+    def sharing_group(self) -> tuple[str, ...]:
+        """Jobs that differ only in their interpreter can share compiled objects."""
+        return self.stage, self.platform, self.cuda, self.torch or ""
+
 
 @dataclass(frozen=True, kw_only=True)
 class LeftOut:

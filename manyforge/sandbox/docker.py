@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from docker.errors import APIError, NotFound
 from docker.types import Mount
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
 from manyforge.daemon.failures import daemon_errors
-from manyforge.daemon.labels import owner_labels, remove_orphans
+from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.errors import Cancelled, ForgeError, SandboxLost
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import Image, ImageSpec
@@ -160,14 +159,8 @@ class DockerEngine:
         reraise=True,
     )
     def _remove_now(self, name: str) -> None:
-        with daemon_errors(self.daemon), suppress(NotFound):
-            try:
-                self.daemon.api.remove_container(name, force=True, v=True)
-            except APIError as error:
-                if error.status_code != 409:
-                    raise
-                # Another thread is removing it; the process must not end before that is done.
-                self.daemon.api.wait(name, condition="removed", timeout=60)
+        with daemon_errors(self.daemon):
+            remove_container(self.daemon.api, name)
 
     def close(self) -> None:
         with self._changed:

@@ -12,7 +12,7 @@ from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.guest.validation.order import Order, Setup, to_json
 from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
 from manyforge.logs import Log
-from manyforge.masking import Masker
+from manyforge.masking import Masker, secrets_in
 from manyforge.plan.job import CPU, Job
 from manyforge.plan.placeholders import fill
 from manyforge.results import Trial
@@ -20,7 +20,7 @@ from manyforge.sandbox.protocol import Engine, Sandbox
 from manyforge.validation.facts import WheelFacts, facts_of_wheels
 from manyforge.validation.frameworks import system_packages, undeclared_requirements
 from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
-from manyforge.validation.surroundings import Surroundings, secrets_in
+from manyforge.validation.surroundings import Surroundings
 
 GpuUse = Literal["auto", "require", "off"]
 

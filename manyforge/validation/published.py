@@ -14,13 +14,13 @@ from manyforge.errors import ForgeError
 from manyforge.guest.validation.order import Request, to_json
 from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
 from manyforge.logs import Log
-from manyforge.masking import Masker
+from manyforge.masking import Masker, secrets_in
 from manyforge.plan.job import USUAL_PYTHONS
 from manyforge.results import Trial
 from manyforge.sandbox.protocol import Engine, Sandbox
 from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.subjects import Subject, subject_beside
-from manyforge.validation.surroundings import Surroundings, secrets_in
+from manyforge.validation.surroundings import Surroundings
 from manyforge.wheels.archive import BadArchive
 
 

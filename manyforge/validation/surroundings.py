@@ -1,9 +1,8 @@
 """Where a trial's packages come from, when not from the usual index alone."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,12 +18,6 @@ class Surroundings:
     @property
     def on_loopback(self) -> bool:
         return any(_is_loopback(urlsplit(url).hostname or "") for url in self.urls)
-
-
-def secrets_in(urls: Iterable[str | None]) -> list[str]:
-    """A token often stands alone, in the place of the user's name."""
-    found = (parts.password or parts.username for parts in map(urlsplit, filter(None, urls)))
-    return [form for secret in found if secret for form in (secret, unquote(secret))]
 
 
 def _is_loopback(host: str) -> bool:

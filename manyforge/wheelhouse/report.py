@@ -184,8 +184,8 @@ def _system_libraries(tried: Mapping[str, Sequence[Trial]]) -> str:
 
 
 def _job_row(job: JobRecord) -> Row:
-    steps = ", ".join(f"{step} {_duration(seconds)}" for step, seconds in job.steps.items())
-    time = _duration(job.seconds) if job.seconds else ""
+    steps = ", ".join(f"{step} {duration(seconds)}" for step, seconds in job.steps.items())
+    time = duration(job.seconds) if job.seconds else ""
     return (job.id, job.status, time, steps, _compiles(job.compiles), job.rebuild_reason)
 
 
@@ -215,6 +215,6 @@ def _size(size: int | None) -> str:
     return decimal(size) if size else ""
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"

@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from manyforge.errors import ForgeError
-from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, replacing, sha256_of
+from manyforge.files import PARTIAL_SUFFIX, OwnFolder, disk_full, is_disk_full, replacing, sha256_of
 from manyforge.results import Artifact
 from manyforge.wheelhouse.manifest import LOGS
 
 STATE = ".manyforge"
+_ALIVE = "alive"
 _FICLONE = 0x40049409
 
 
@@ -37,14 +38,11 @@ class Staging:
 
     def __init__(self, wheelhouse: Path) -> None:
         _sweep(wheelhouse)
-        self._folder = wheelhouse / STATE / f"run-{secrets.token_hex(8)}"
-        self._folder.mkdir(parents=True)
-        self._alive = (self._folder / "alive").open("a")
-        fcntl.flock(self._alive, fcntl.LOCK_EX)
+        self._folder = OwnFolder(wheelhouse / STATE / f"run-{secrets.token_hex(8)}", _ALIVE)
 
     def add(self, source: Path, artifact: Artifact, target: Path) -> Path:
         """Return a file of our own with the artifact's bytes, ready to be renamed to `target`."""
-        staged = self._folder / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
+        staged = self._folder.path / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
         if _link_if_same(target, artifact, staged):
             return staged
         try:
@@ -63,8 +61,7 @@ class Staging:
         return staged
 
     def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._alive.close()
+        self._folder.remove()
 
 
 def _link_if_same(target: Path, artifact: Artifact, staged: Path) -> bool:
@@ -91,10 +88,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _sweep(wheelhouse: Path) -> None:
-    for folder in (wheelhouse / STATE).glob("run-*"):
-        with suppress(OSError), (folder / "alive").open("a") as alive:
-            fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder)
+    OwnFolder.remove_abandoned((wheelhouse / STATE).glob("run-*"), _ALIVE)
     # Logs are written without the lock, so a partial one may be a living run's.
     alone = not any((wheelhouse / STATE).glob("run-*"))
     for folder in (wheelhouse, wheelhouse / LOGS) if alone else (wheelhouse,):

@@ -17,7 +17,6 @@ from manyforge.pipeline.cluster import worker
 from manyforge.pipeline.cluster.link import Link, WorkerLost, unwrapped
 from manyforge.pipeline.context import RunOptions
 from manyforge.pipeline.keys import product_digest
-from manyforge.pipeline.scheduler import sharing_group
 from manyforge.pipeline.store import Store
 from manyforge.pipeline.tasks import BuildTask, Built, ValidationTask
 from manyforge.plan.job import CPU, Job, Plan
@@ -52,7 +51,7 @@ class ClusterRunner:
         self._lock = threading.RLock()
         self._links: dict[str, Link | None] = {}  # None: unfit
         self._homes: dict[object, Link] = {}
-        self._unbuilt: Counter[object] = Counter(map(sharing_group, plan.jobs))
+        self._unbuilt: Counter[object] = Counter(job.sharing_group for job in plan.jobs)
         self._closed = threading.Event()
         threading.Thread(target=self._keep_alive, daemon=True).start()
         try:
@@ -84,7 +83,7 @@ class ClusterRunner:
         try:
             return self._somewhere(task.job, log, on)
         finally:
-            self._unbuilt[sharing_group(task.job)] -= 1
+            self._unbuilt[task.job.sharing_group] -= 1
 
     def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
         def on(link: Link) -> tuple[Trial, ...]:
@@ -123,7 +122,7 @@ class ClusterRunner:
     def _choose(self, job: Job, gpu: bool) -> Link:
         """Jobs that share objects have one home; validation leaves it only for a GPU."""
         with self._lock:
-            links, group = self._workers_for(job.arch), sharing_group(job)
+            links, group = self._workers_for(job.arch), job.sharing_group
             if self._homes.get(group) not in links:
                 self._homes[group] = min(links, key=self._load)
             home = self._homes[group]
