@@ -54,7 +54,7 @@ def plain_build_settings(module: Path) -> None:
 
 
 def keep_libraries_private(program: Path) -> None:
-    """A program's RPATH also serves the extensions that it loads; its RUNPATH does not."""
+    """A binary's RPATH also serves the libraries that it loads; its RUNPATH does not."""
     content = bytearray(program.read_bytes())
     with program.open("rb") as stream:
         dynamic = ELFFile(stream).get_section_by_name(".dynamic")
@@ -68,7 +68,9 @@ def main(prefix: Path) -> None:
     for module in {path.resolve() for path in prefix.glob("lib/python3*/_sysconfigdata_*.py")}:
         if re.search(r"_linux_\w+-linux-gnu", module.name):
             plain_build_settings(module)
-    keep_libraries_private((prefix / "bin/python").resolve())
+    loaders = [prefix / "bin/python", *prefix.glob("lib/python3*/lib-dynload/_ctypes.*.so")]
+    for loader in {path.resolve() for path in loaders}:
+        keep_libraries_private(loader)
 
 
 main(Path(sys.argv[1]))

@@ -153,3 +153,15 @@ def test_what_conda_forge_lacks_is_refused_before_any_layer(maker, change, quote
     with pytest.raises(UsageError, match=quoted) as caught:
         maker.image(replace(USUAL_IMAGE, **change), pytest.fail)
     assert key in caught.value.next_step
+
+
+def test_a_library_that_ctypes_opens_does_not_find_the_interpreters_own(shell, usual_image):
+    script = """
+    for prefix in /opt/python/*; do
+        echo 'int f;' | gcc -x c - -shared -o f.so -Wl,--no-as-needed -L$prefix/lib -lsqlite3
+        $prefix/bin/python -c 'import ctypes; ctypes.CDLL("./f.so")' 2>&1 | tail -n 1
+    done
+    """
+    lines = shell(usual_image, script).splitlines()
+    assert len(lines) == len(usual_image.pythons)
+    assert all(line.startswith("OSError: libsqlite3.so") for line in lines)
