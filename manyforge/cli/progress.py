@@ -29,12 +29,26 @@ class _Activity:
     step: str = ""
     last_line: str = ""
 
+    def begin(self, step: str) -> None:
+        self.step, self.last_line = step, ""
+
+    def hear(self, text: str) -> None:
+        if text.strip():
+            self.last_line = text[:300]
+
+    @property
+    def plain_line(self) -> str:
+        return Text.from_ansi(self.last_line).plain.strip()
+
 
 def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
     job = f"[{event['job']}] " if "job" in event else ""
+    is_heartbeat = event["event"] == "heartbeat"
     details = [str(event[key]) for key in ("step", "status", "line", "message") if key in event]
     if "seconds" in event:
-        details.append(f"({duration(event['seconds'])})")
+        details.append(f"({duration(event['seconds'])}{' into the job' * is_heartbeat})")
+    if event.get("last_line"):
+        details[-1] += f": {event['last_line']}"
     label = {"heartbeat": "still at ", "notice": "note: "}.get(event["event"], "")
     return f"{event['timestamp']} {job}{label}{' '.join(details)}"
 
@@ -62,10 +76,12 @@ class PlainProgress:
         self._log.warning("notice", message=message)
 
     def step(self, job_id: str, name: str) -> None:
-        self._active.setdefault(job_id, _Activity(time.monotonic())).step = name
+        self._active.setdefault(job_id, _Activity(time.monotonic())).begin(name)
         self._log.info("step", job=job_id, step=name)
 
     def line(self, job_id: str, text: str) -> None:
+        if activity := self._active.get(job_id):
+            activity.hear(text)
         if self._verbose:
             self._log.info("output", job=job_id, line=text)
 
@@ -83,8 +99,13 @@ class PlainProgress:
         def beat() -> None:
             while not stop.wait(HEARTBEAT_SECONDS):
                 for job_id, activity in list(self._active.items()):
-                    seconds = round(time.monotonic() - activity.began, 1)
-                    self._log.info("heartbeat", job=job_id, step=activity.step, seconds=seconds)
+                    self._log.info(
+                        "heartbeat",
+                        job=job_id,
+                        step=activity.step,
+                        seconds=round(time.monotonic() - activity.began, 1),
+                        last_line=activity.plain_line,
+                    )
 
         threading.Thread(target=beat, daemon=True).start()
         try:
@@ -108,12 +129,11 @@ class LiveProgress:
         self._console.print(Text(f"note: {message}", style="yellow"))
 
     def step(self, job_id: str, name: str) -> None:
-        activity = self._active.setdefault(job_id, _Activity(time.monotonic()))
-        activity.step, activity.last_line = name, ""
+        self._active.setdefault(job_id, _Activity(time.monotonic())).begin(name)
 
     def line(self, job_id: str, text: str) -> None:
-        if text.strip() and (activity := self._active.get(job_id)):
-            activity.last_line = text[:300]
+        if activity := self._active.get(job_id):
+            activity.hear(text)
         if self._verbose:
             self._console.print(Text(f"[{job_id}] ", style="dim") + Text.from_ansi(text))
 
@@ -140,9 +160,8 @@ class LiveProgress:
             expand=True,
         )
         for job_id, activity in list(self._active.items()):
-            last_line = Text.from_ansi(activity.last_line).plain.strip()
             elapsed = duration(time.monotonic() - activity.began)
-            table.add_row(Text(job_id), Text(activity.step), elapsed, Text(last_line))
+            table.add_row(Text(job_id), Text(activity.step), elapsed, Text(activity.plain_line))
         return Group(table, Text(f"{self._finished} of {self._total} jobs finished", style="dim"))
 
     @contextmanager
