@@ -13,10 +13,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.contenders import ALL_PYTHONS, PYTHONS, Bench, Project
-from benchmarks.measuring import measure, say
+from benchmarks.measuring import MEGABYTE, measure, say
 from benchmarks.scale import SIZES, run_at
-
-_MEGABYTE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -98,14 +96,14 @@ class Cases:
 
     def retag(self) -> Iterator[Row]:
         bench, tags = self._bench, ["--python-tag", "py3", "--abi-tag", "none"]
-        wheel = _large_wheel(bench.folder, 119 * _MEGABYTE)
+        wheel = _large_wheel(bench.folder, 119 * MEGABYTE)
         ours = bench.manyforge("retag", wheel, *tags, "--output", "retagged")
         peer = measure(
             [bench.peer_python, "-m", "wheel", "tags", *tags, wheel], folder=bench.folder
         )
-        case = f"Retag of a {wheel.stat().st_size / _MEGABYTE:.0f} MB wheel"
+        case = f"Retag of a {wheel.stat().st_size / MEGABYTE:.0f} MB wheel"
         yield _against(case, ours.seconds, {"`wheel tags`": (peer.seconds, 5)})
-        mine, theirs = ours.memory / _MEGABYTE, peer.memory / _MEGABYTE
+        mine, theirs = ours.memory / MEGABYTE, peer.memory / MEGABYTE
         others = f"`wheel tags` {theirs:.0f} MB"
         yield Row("Its memory", f"{mine:.0f} MB", others, "", "under 150 MB", mine < 150)
 
@@ -132,8 +130,8 @@ class Cases:
             longer, larger = whole.seconds / tenth.seconds, whole.memory / tenth.memory
             yield Row(
                 case,
-                f"{whole.seconds:.1f} s, {whole.memory / _MEGABYTE:.0f} MB",
-                f"a tenth: {tenth.seconds:.1f} s, {tenth.memory / _MEGABYTE:.0f} MB",
+                f"{whole.seconds:.1f} s, {whole.memory / MEGABYTE:.0f} MB",
+                f"a tenth: {tenth.seconds:.1f} s, {tenth.memory / MEGABYTE:.0f} MB",
                 f"{longer:.1f}x as long, {larger:.1f}x the memory",
                 "at most 10x",
                 max(longer, larger) <= 10,

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+MEGABYTE = 1_000_000
+
 
 @dataclass(frozen=True)
 class Measure:

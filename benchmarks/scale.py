@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.contenders import Bench
-from benchmarks.measuring import Measure, say
+from benchmarks.measuring import MEGABYTE, Measure, say
 
-_MEGABYTE = 1_000_000
 # A back end that stores its files, so that the time is manyforge's and not a compressor's.
 _BACKEND = """
 import os, zipfile
@@ -53,8 +52,8 @@ def _with_files(folder: Path, count: int) -> str:
 
 # What grows: its larger size, and what makes a project so and gives its `before-build`.
 SIZES: dict[str, tuple[int, Callable[[Path, int], str]]] = {
-    "A 2 GB wheel": (2000 * _MEGABYTE, _with_wheel),
-    "A 1 GB log": (1000 * _MEGABYTE, _with_log),
+    "A 2 GB wheel": (2000 * MEGABYTE, _with_wheel),
+    "A 1 GB log": (1000 * MEGABYTE, _with_log),
     "100,000 source files": (100_000, _with_files),
 }
 

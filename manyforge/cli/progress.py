@@ -43,12 +43,12 @@ class _Activity:
 
 def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
     job = f"[{event['job']}] " if "job" in event else ""
-    is_heartbeat = event["event"] == "heartbeat"
     details = [str(event[key]) for key in ("step", "status", "line", "message") if key in event]
-    if "seconds" in event:
-        details.append(f"({duration(event['seconds'])}{' into the job' * is_heartbeat})")
-    if event.get("last_line"):
-        details[-1] += f": {event['last_line']}"
+    if event["event"] == "heartbeat":
+        said = f": {event['last_line']}" if event["last_line"] else ""
+        details.append(f"({duration(event['seconds'])} into the job){said}")
+    elif "seconds" in event:
+        details.append(f"({duration(event['seconds'])})")
     label = {"heartbeat": "still at ", "notice": "note: "}.get(event["event"], "")
     return f"{event['timestamp']} {job}{label}{' '.join(details)}"
 

@@ -53,9 +53,8 @@ def _open_runner(plan: Plan, options: RunOptions, store: Store, notify: Log) -> 
 def packed_source(
     plan: Plan, project: Path, tree: Path, output: Path, store: Store, notify: Log
 ) -> Iterator[Source]:
-    include = list(dict.fromkeys(pattern for job in plan.jobs for pattern in job.include))
     with take_snapshot(
-        tree, include=include, include_from=project, leave_out=[output, cache_folder()]
+        tree, include=plan.include, include_from=project, leave_out=[output, cache_folder()]
     ) as snapshot:
         for warning in snapshot.warnings:
             notify(warning)

@@ -125,6 +125,11 @@ class Plan:
     borrowed: tuple[Job, ...] = ()  # needed but skipped: their wheels come from the wheelhouse
     notices: tuple[str, ...] = ()
 
+    @property
+    def include(self) -> list[str]:
+        """The jobs share one snapshot, which holds the ignored files that any of them asks for."""
+        return list(dict.fromkeys(pattern for job in self.jobs for pattern in job.include))
+
     @cached_property
     def _by_id(self) -> Mapping[str, Job]:
         return {job.id: job for job in self.jobs + self.borrowed}

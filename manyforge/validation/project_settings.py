@@ -51,9 +51,8 @@ def packed_source(
     if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):
         return None
     tree = project.resolve()
-    include = list(dict.fromkeys(pattern for job in plan.jobs for pattern in job.include))
     wheelhouses = [*{wheel.resolve().parent for wheel in wheels} - {tree, *tree.parents}]
-    with take_snapshot(tree, include=include, leave_out=wheelhouses) as snapshot:
+    with take_snapshot(tree, include=plan.include, leave_out=wheelhouses) as snapshot:
         snapshot.pack(folder / "source.tar")
     return folder / "source.tar"
 
