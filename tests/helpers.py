@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from manyforge.images.spec import ImageSpec
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 
 REPOSITORY = Path(__file__).parent.parent
 # Images take minutes to make, so tests use this one unless they are about another.

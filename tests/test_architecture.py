@@ -1,7 +1,7 @@
 import re
 import sys
 
-from manyforge.sandbox.guest_code import guest_files
+from manyforge.engines.container_code import container_files
 from tests.helpers import REPOSITORY
 
 PACKAGE = REPOSITORY / "manyforge"
@@ -20,14 +20,14 @@ def test_folders_import_only_from_those_below_them_in_the_manual():
         f"{path.relative_to(PACKAGE)} imports {name}"
         for place, folder in enumerate(order)
         for path in (PACKAGE / folder).rglob("*.py")
-        for name in imports_of(path.read_text()) - {"manyforge.plan.job"}
+        for name in imports_of(path.read_text())
         if name.startswith("manyforge.") and name.split(".")[1] in order[:place]
     ]
     assert upwards == []
 
 
-def test_the_guest_imports_only_what_a_container_has():
-    files = guest_files()
+def test_the_container_code_imports_only_what_a_container_has():
+    files = container_files()
     present = {
         name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in files
     }

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.masking import Masker
+from manyforge.logs import Masker
 
 
 def test_a_secret_is_hidden_wherever_it_stands():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from manyforge.checks.expected import Expected
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.gpu_archs import Target, target_of, wants_ptx
-from manyforge.plan.job import CPU
+from manyforge.model.job import CPU
 from manyforge.wheels.cuda_libraries import cuda_library, cuda_major_of
 from manyforge.wheels.fatbin import Fatbin
 

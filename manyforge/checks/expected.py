@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyforge.plan.job import CPU, CudaRuntime, Job
+from manyforge.model.job import CPU, CudaRuntime, Job
 
 
 @dataclass(frozen=True, kw_only=True)

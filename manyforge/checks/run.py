@@ -13,7 +13,7 @@ from manyforge.checks.size import size
 from manyforge.checks.subject import Faults, Subject
 from manyforge.errors import UsageError
 from manyforge.gpu_archs import Target
-from manyforge.results import FileReport, Finding
+from manyforge.model.results import FileReport, Finding
 
 Check = Callable[[Subject, Expected], Faults]
 

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 from manyforge.checks.expected import Expected
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.plan.job import DEFAULT_MAX_SIZE
+from manyforge.model.job import DEFAULT_MAX_SIZE
 
 _SHOWN = 3
 

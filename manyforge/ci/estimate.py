@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 
 _SDIST = 0.2
 _HOST_CODE = 0.5

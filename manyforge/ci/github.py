@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from manyforge.ci.shards import split, without_only
-from manyforge.plan.job import Plan
+from manyforge.model.job import Plan
 
 MATRIX_LIMIT = 256
 

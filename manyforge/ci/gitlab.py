@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from manyforge.ci.origin import requirement
 from manyforge.ci.rendering import quoted, render
 from manyforge.ci.shards import Shard, split, without_only
-from manyforge.plan.job import Plan
+from manyforge.model.job import Plan
 
 # What GitLab allows a `parallel:matrix`, and well within the size it allows a pipeline.
 SHARD_LIMIT = 200

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.ci.estimate import estimate
-from manyforge.plan.job import Job, Plan, python_tag
+from manyforge.model.job import Job, Plan, python_tag
 
 WAVES = 3  # a workflow has a job for each
 _SHARDS_FOR_EACH_RUNNER = 5  # more would balance better, but each shard makes its images anew

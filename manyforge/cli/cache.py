@@ -10,15 +10,15 @@ from manyforge.cli.arguments import parsed
 from manyforge.cli.output import note, print_json
 
 if TYPE_CHECKING:
-    from manyforge.guest.caches import Pruning
-    from manyforge.pipeline.upkeep import CacheState
+    from manyforge.in_container.caches import Pruning
+    from manyforge.run.prune import CacheState
 
 command = typer.Typer(help="Show and prune the caches.", no_args_is_help=True)
 
 
 def _states(engine_name: str, pruning: "Pruning") -> list["CacheState"]:
-    from manyforge.pipeline.upkeep import engine_caches, job_cache
-    from manyforge.sandbox.engines import open_engine
+    from manyforge.engines.open import open_engine
+    from manyforge.run.prune import engine_caches, job_cache
 
     with closing(open_engine(engine_name, notify=note)) as engine:
         return [job_cache(pruning), *engine_caches(engine, pruning, note)]
@@ -32,7 +32,7 @@ def info(
     """Show each cache's size and place."""
     from rich.filesize import decimal
 
-    from manyforge.guest.caches import Pruning
+    from manyforge.in_container.caches import Pruning
 
     states = _states(engine, Pruning())
     if format is options.TextOrJson.json:
@@ -60,7 +60,7 @@ def prune(
     """Remove job results and compiled objects; by default those unused for 30 days."""
     from rich.filesize import decimal
 
-    from manyforge.guest.caches import Pruning
+    from manyforge.in_container.caches import Pruning
     from manyforge.settings.values import parse_duration, parse_size
 
     if older_than is None and max_size is None and not (everything or downloads):

@@ -10,7 +10,7 @@ import typer
 from manyforge.cli import options
 from manyforge.cli.arguments import parsed, require_files
 from manyforge.cli.output import print_json
-from manyforge.results import FileReport
+from manyforge.model.results import FileReport
 
 _SHOWN_PER_CHECK = 20
 

@@ -13,7 +13,7 @@ from manyforge.cli.output import note, print_json
 from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
 from manyforge.images.spec import ImageSpec, build_spec
-from manyforge.plan.job import Plan
+from manyforge.model.job import Plan
 
 if TYPE_CHECKING:
     from manyforge.images.upkeep import Stored

@@ -24,7 +24,7 @@ def command(
     """Write the discovered settings as a commented manyforge.toml."""
     from manyforge.ci.origin import requirement
     from manyforge.ci.workflows import workflow
-    from manyforge.plan.starter import printable, starter_settings
+    from manyforge.plan.init_template import printable, starter_settings
     from manyforge.settings.cibuildwheel import carry_over
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
 

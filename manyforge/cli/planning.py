@@ -16,7 +16,7 @@ from manyforge.cli import options
 from manyforge.cli.options import Many, flag, split_commas
 from manyforge.cli.output import note
 from manyforge.errors import UsageError
-from manyforge.plan.job import Plan, Selection
+from manyforge.model.job import Plan, Selection
 
 # It has no `envvar`, since typer would cut the variable at every space, also inside quotes.
 _ENV = typer.Option(
@@ -107,7 +107,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def planned(project: Path, flags: JobFlags) -> Iterator[tuple[Plan, Path]]:
-    from manyforge.plan.project import plan_settings
+    from manyforge.plan.planner import plan_settings
     from manyforge.settings.file import read_settings
     from manyforge.source.ref import source_tree
 

@@ -15,8 +15,8 @@ from rich.table import Column, Table
 from rich.text import Text
 from structlog.typing import EventDict
 
-from manyforge.plan.job import Plan
-from manyforge.results import JobResult
+from manyforge.model.job import Plan
+from manyforge.model.results import JobResult
 from manyforge.wheelhouse.report import duration
 
 HEARTBEAT_SECONDS = 30

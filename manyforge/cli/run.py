@@ -48,8 +48,8 @@ def command(
     """Build, check and validate a project's wheels."""
     from manyforge.cli.progress import progress_for
     from manyforge.cli.summary import summarize
-    from manyforge.pipeline.context import RunOptions
-    from manyforge.pipeline.run import run_plan
+    from manyforge.run.context import RunOptions
+    from manyforge.run.execute import run_plan
     from manyforge.wheelhouse.folder import Wheelhouse
 
     began = time.monotonic()

@@ -23,8 +23,8 @@ def command(
     network: options.Network = None,
 ) -> None:
     """Open a shell in a job's environment, ready to rerun its build."""
-    from manyforge.pipeline.context import RunOptions
-    from manyforge.pipeline.shell import open_shell
+    from manyforge.run.context import RunOptions
+    from manyforge.run.shell import open_shell
 
     settings = RunOptions(output=output, engine=engine.value, network=network)
     with planned(project, flags) as (plan, tree):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from manyforge.cli.output import note
-from manyforge.results import JobResult
+from manyforge.model.results import JobResult
 from manyforge.wheelhouse.folder import REPORT, Wheelhouse
 from manyforge.wheelhouse.github import annotations
 from manyforge.wheelhouse.manifest import REJECTED

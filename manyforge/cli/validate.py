@@ -14,7 +14,7 @@ from manyforge.cli.output import note
 from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
-    from manyforge.validation.surroundings import Surroundings
+    from manyforge.validation.index_options import IndexOptions
 
 Targets = Annotated[
     Many,
@@ -61,10 +61,10 @@ def command(
 ) -> None:
     """Install wheels into clean environments, check them and test them."""
     from manyforge.cli.verdicts import announced, conclude
-    from manyforge.plan.job import Plan, Selection
-    from manyforge.plan.project import plan_project
-    from manyforge.results import Trial
-    from manyforge.sandbox.engines import open_engine
+    from manyforge.engines.open import open_engine
+    from manyforge.model.job import Plan, Selection
+    from manyforge.model.results import Trial
+    from manyforge.plan.planner import plan_project
     from manyforge.settings.values import parse_cuda, parse_python, parse_size
     from manyforge.validation.project_settings import is_built_in, packed_source, with_settings
     from manyforge.validation.published import Release, fetch_release
@@ -83,14 +83,14 @@ def command(
         test_with=tuple(parse_requirement_set(one, "--test-with") for one in test_with or ()),
         max_size=parsed("--max-size", parse_size, max_size) if max_size else None,
     )
-    surroundings = _surroundings(index_url, extra_index_url, system_site_packages, engine)
-    chosen = parse_targets(targets or ["wheelhouse"], has_index=bool(surroundings.urls and targets))
+    indexes = _index_options(index_url, extra_index_url, system_site_packages, engine)
+    chosen = parse_targets(targets or ["wheelhouse"], has_index=bool(indexes.urls and targets))
     subjects = subjects_of(chosen.files)
     if project is None and (config or is_built_in(Path.cwd(), subjects)):
         project = Path.cwd()
         note(f"Using the settings and tests of {project}")
     plan = plan_project(project, Selection(), config=config) if project else Plan(jobs=())
-    if network is None and surroundings.on_loopback:
+    if network is None and indexes.on_loopback:
         network = "host"  # a container's own loopback has no server
 
     with ExitStack() as stack:
@@ -102,7 +102,7 @@ def command(
                 requirements=chosen.requirements,
                 pythons=overrides.pythons,
                 pre=pre,
-                surroundings=surroundings,
+                indexes=indexes,
             )
             note("Downloading the release")
             log = note if verbose else lambda _: None
@@ -112,7 +112,7 @@ def command(
         session = Session(
             engine=runner,
             overrides=overrides,
-            surroundings=surroundings,
+            indexes=indexes,
             source=packed_source(project or Path.cwd(), plan, test, chosen.files, scratch),
             gpu=gpu.value,
             stream=note if verbose else None,
@@ -121,10 +121,10 @@ def command(
     conclude(verdicts, unfetched)
 
 
-def _surroundings(
+def _index_options(
     index_url: str | None, extra_urls: Many, system_site_packages: bool, engine: EngineName
-) -> "Surroundings":
-    from manyforge.validation.surroundings import Surroundings
+) -> "IndexOptions":
+    from manyforge.validation.index_options import IndexOptions
     from manyforge.validation.targets import parse_index_url
 
     in_containers = engine != EngineName.local
@@ -133,7 +133,7 @@ def _surroundings(
             "--system-site-packages shows this machine's packages, which no container sees",
             next_step="add --engine local",
         )
-    return Surroundings(
+    return IndexOptions(
         index_url=index_url
         and parse_index_url(index_url, "--index-url", in_containers=in_containers),
         extra_index_urls=tuple(

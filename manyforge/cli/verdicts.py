@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from manyforge.cli.output import note
 from manyforge.errors import ForgeError
-from manyforge.results import Trial
+from manyforge.model.results import Trial
 from manyforge.validation.session import Verdict
 from manyforge.wheelhouse.github import annotations, append_summary
 from manyforge.wheelhouse.report import trials_table

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 from manyforge.plan.toolkits import default_gcc, describe
 from manyforge.settings.headers import (
     HEADERS_ONLY,

@@ -8,8 +8,8 @@ from textwrap import dedent
 from manyforge.diagnosis import errors
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.errors import Kind, Weight
-from manyforge.plan.job import Job
-from manyforge.results import Failure
+from manyforge.model.job import Job
+from manyforge.model.results import Failure
 
 TAIL_LINES = 20
 _KEPT_WIDTH = 2000

@@ -9,7 +9,7 @@ from manyforge.images.last_layer import last_layer, variables_of
 from manyforge.images.layers import Fitting, Layer, layers_of
 from manyforge.images.spec import ImageSpec
 from manyforge.images.survey import fitting_parts
-from manyforge.plan.job import CPU, cuda_tag
+from manyforge.model.job import CPU, cuda_tag
 
 LAYERS = "manyforge-layer"
 FINISHED = ("manyforge-build", "manyforge-runtime")

@@ -12,7 +12,7 @@ from manyforge.images.conda import GLIBC, OLDEST_GLIBC, Request, subdir
 from manyforge.images.cuda_packages import LIBRARIES, Wanted
 from manyforge.images.recipes import recipe_text
 from manyforge.images.spec import CUDA_HOME, ImageSpec
-from manyforge.plan.job import USUAL_PYTHONS, python_tag
+from manyforge.model.job import USUAL_PYTHONS, python_tag
 from manyforge.plan.toolkits import OLDEST_INSTALLABLE_MAJOR, default_gcc, is_installable
 from manyforge.wheels import cuda_libraries
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from manyforge.plan.job import USUAL_PYTHONS, Job
+from manyforge.model.job import USUAL_PYTHONS, Job
 
 # Every image has these, whatever its base.
 TOOLS_BIN = "/opt/manyforge/tools/bin"

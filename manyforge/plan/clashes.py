@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from manyforge.errors import UsageError
+from manyforge.model.job import Job
 from manyforge.plan.drafts import Draft
-from manyforge.plan.job import Job
 
 
 def refuse_equal_ids(drafts: Iterable[Draft]) -> None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from manyforge.model.job import LeftOut, arch_of, cuda_tag, python_tag
 from manyforge.plan.facts import Facts
-from manyforge.plan.job import LeftOut, arch_of, cuda_tag, python_tag
 from manyforge.plan.matrix import Cell, CellSettings, cells_of, default_cuda
 from manyforge.plan.placeholders import torch_tag
 from manyforge.plan.stages import ResolvedStage, this_platform

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
-from manyforge.plan.job import CPU, USUAL_PYTHONS
+from manyforge.model.job import CPU, USUAL_PYTHONS
 from manyforge.plan.stages import ResolvedStage
 from manyforge.plan.toolkits import DEFAULT_CUDA
 from manyforge.settings import metadata

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from manyforge.plan.job import Job, Plan
+from manyforge.model.job import Job, Plan
 
 _LISTED = (
     *("id", "stage", "platform", "python", "cuda", "torch", "needs", "pythons", "path"),

@@ -7,9 +7,9 @@ from math import prod
 
 from manyforge.errors import UsageError
 from manyforge.gpu_archs import target_of
+from manyforge.model.job import CPU, USUAL_PYTHONS, LeftOut, arch_of
 from manyforge.plan import torch_builds
 from manyforge.plan.facts import Facts
-from manyforge.plan.job import CPU, USUAL_PYTHONS, LeftOut, arch_of
 from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import Selector, Settings, Stage
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from manyforge.errors import UsageError
+from manyforge.model.job import CPU, LeftOut
 from manyforge.plan.drafts import Draft
-from manyforge.plan.job import CPU, LeftOut
 from manyforge.plan.matrix import Cell
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from manyforge.model.job import CPU, Job
 from manyforge.plan import toolkits, torch_builds
 from manyforge.plan.facts import Facts
-from manyforge.plan.job import CPU, Job
 from manyforge.plan.matrix import cells_of, describe
 from manyforge.plan.stages import ResolvedStage
 

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from manyforge.plan.job import PROJECT_FOLDER, Job, cuda_tag, python_tag
+from manyforge.model.job import PROJECT_FOLDER, Job, cuda_tag, python_tag
 
 NAMES = ("python", "cuda", "cuda_version", "torch", "torch_version", "arch", "gpu_archs", "project")
 

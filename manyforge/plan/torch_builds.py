@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from manyforge.plan.job import OWN_TORCH_INDEX, cuda_tag
+from manyforge.model.job import OWN_TORCH_INDEX, cuda_tag
 from manyforge.settings.values import numbers
 
 

@@ -9,12 +9,12 @@ from rich.filesize import decimal
 
 from manyforge.errors import ForgeError
 from manyforge.files import sha256_of
-from manyforge.plan.job import cuda_tag
+from manyforge.model.job import cuda_tag
+from manyforge.model.results import Artifact
 from manyforge.publish.catalog import Entry, Settings
 from manyforge.publish.distributions import Metadata, largest_members, parse_name, read_metadata
 from manyforge.publish.layouts import place
 from manyforge.publish.parallel import Watcher, each, refuse
-from manyforge.results import Artifact
 from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive

@@ -5,7 +5,7 @@ import re
 from packaging.version import InvalidVersion, Version
 
 from manyforge.errors import UsageError
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 from manyforge.plan.placeholders import fill
 from manyforge.publish.catalog import LayoutName, Settings
 from manyforge.publish.distributions import FileName

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote
 
-from manyforge.plan.job import torch_backend
+from manyforge.model.job import torch_backend
 from manyforge.publish.catalog import Entry, LayoutName
 from manyforge.publish.layouts import SHARED
 

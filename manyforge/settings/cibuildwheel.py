@@ -8,7 +8,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from manyforge.plan.job import arch_of
+from manyforge.model.job import arch_of
 from manyforge.settings import metadata
 from manyforge.settings.cibuildwheel_keys import Report, our_key, translate
 from manyforge.settings.fields import as_list

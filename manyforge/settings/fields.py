@@ -11,7 +11,7 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
 from manyforge.gpu_archs import parse_arch
-from manyforge.plan.job import CPU, CudaRuntime
+from manyforge.model.job import CPU, CudaRuntime
 from manyforge.settings import values
 from manyforge.settings.headers import HEADERS_ONLY, library_names
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from manyforge.errors import UsageError
-from manyforge.masking import Masker
+from manyforge.logs import Masker
 from manyforge.settings.model import Settings
 from manyforge.settings.toml import read_toml
 

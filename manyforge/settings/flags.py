@@ -3,7 +3,7 @@
 from pydantic import ValidationError
 
 from manyforge.errors import UsageError
-from manyforge.plan.job import Selection
+from manyforge.model.job import Selection
 from manyforge.settings.file import problems_of
 from manyforge.settings.model import Settings
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from packaging.version import InvalidVersion, Version
 
-from manyforge.plan.job import CPU
+from manyforge.model.job import CPU
 
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_28_aarch64")
 OLDEST_PYTHON_MINOR = 7

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder, locked
-from manyforge.masking import Masker
+from manyforge.logs import Masker
 from manyforge.source.git import (
     Git,
     GitError,

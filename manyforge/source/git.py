@@ -10,7 +10,7 @@ from typing import IO
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full
-from manyforge.masking import Masker
+from manyforge.logs import Masker
 
 Settings = tuple[tuple[str, str], ...]
 

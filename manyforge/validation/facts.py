@@ -11,8 +11,8 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.guest.validation.order import Library
-from manyforge.plan.job import python_tag
+from manyforge.in_container.validation.request import LibraryToLoad
+from manyforge.model.job import python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
 from manyforge.wheels.policy import processor_of
 from manyforge.wheels.requirements import required
@@ -97,7 +97,7 @@ class WheelFacts:
     def top_level(self) -> set[str]:
         return {name.partition(".")[0] for name in self.contents.top_level} - _STRAYS
 
-    def libraries(self) -> list[Library]:
+    def libraries(self) -> list[LibraryToLoad]:
         linked_by = defaultdict(list)
         for library in self.contents.libraries:
             for name in library.needed:
@@ -107,7 +107,7 @@ class WheelFacts:
             for one in self.contents.libraries
         }
         return [
-            Library(
+            LibraryToLoad(
                 path=library.path,
                 module=_dotted_name(library.path) if library.has_pyinit else None,
                 users=_all_users(library.path, users),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 from manyforge.validation.facts import WheelFacts
 from manyforge.wheels.requirements import required
 

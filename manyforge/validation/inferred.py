@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from manyforge.plan.job import CPU, USUAL_PYTHONS, CudaRuntime, Job, arch_of
+from manyforge.model.job import CPU, USUAL_PYTHONS, CudaRuntime, Job, arch_of
 from manyforge.plan.stages import this_platform
 from manyforge.settings.values import PLATFORMS
 from manyforge.validation.facts import WheelFacts, outside_libraries

@@ -8,19 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.guest.validation.order import Order, Setup, to_json
 from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
-from manyforge.logs import Log
-from manyforge.masking import Masker, secrets_in
-from manyforge.plan.job import CPU, Job
+from manyforge.in_container.validation.request import TrialRequest, TrialSetup, to_json
+from manyforge.logs import Log, Masker, secrets_in
+from manyforge.model.job import CPU, Job
+from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
-from manyforge.results import Trial
-from manyforge.sandbox.protocol import Engine, Sandbox
 from manyforge.validation.facts import WheelFacts, facts_of_wheels
 from manyforge.validation.frameworks import system_packages, undeclared_requirements
+from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
-from manyforge.validation.surroundings import Surroundings
 
 GpuUse = Literal["auto", "require", "off"]
 
@@ -41,16 +40,16 @@ def validate_job(
     source: Path | None,
     gpu: GpuUse,
     log: Log,
-    surroundings: Surroundings | None = None,
+    indexes: IndexOptions | None = None,
 ) -> tuple[Trial, ...]:
     """Try each wheel on every Python of the job. `source` is the packed source, for the tests."""
     own = facts_of_wheels(wheels)
     if not own:
         return ()
-    surroundings = surroundings or Surroundings()
+    indexes = indexes or IndexOptions()
     beside = [(other, facts_of_wheels(paths)) for other, paths in needed]
     handed_in = {name: os.environ[name] for name in job.pass_env if name in os.environ}
-    urls = [job.torch_index, surroundings.index_url, *surroundings.extra_index_urls]
+    urls = [job.torch_index, indexes.index_url, *indexes.extra_index_urls]
     masker = Masker([*handed_in.values(), *secrets_in(urls)])
     validation = _Validation(
         engine=engine,
@@ -61,7 +60,7 @@ def validate_job(
         source=source,
         gpu=_gpu_use(engine, job, gpu),
         log=lambda line: log(masker.mask(line)),
-        surroundings=surroundings,
+        indexes=indexes,
         handed_in=handed_in,
     )
     return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in validation.run())
@@ -95,7 +94,7 @@ class _Validation:
     source: Path | None
     gpu: GpuUse
     log: Log
-    surroundings: Surroundings
+    indexes: IndexOptions
     handed_in: Mapping[str, str]
 
     def run(self) -> list[Trial]:
@@ -140,13 +139,13 @@ class _Validation:
     def _try(self, pairs: Sequence[tuple[WheelFacts, str]], image: Image) -> list[Trial]:
         name = f"validate-{self.job.id}"
         with self.engine.sandbox(image, name=name, gpu=self.gpu != "off") as sandbox:
-            order, result = sandbox.work / "order.json", sandbox.work / "trials.json"
+            request, result = sandbox.work / "order.json", sandbox.work / "trials.json"
             for wheel in (*self.wheels, *self.needed):
                 sandbox.put(wheel.path, _place_of(wheel, sandbox))
             if self.source and self.job.tests.command:
                 sandbox.unpack(self.source, sandbox.project)
-            sandbox.put(to_json(self._order(pairs, image, sandbox)), order)
-            command = sandbox.guest_command("validation.main", str(order), str(result))
+            sandbox.put(to_json(self._request(pairs, image, sandbox)), request)
+            command = sandbox.module_command("validation.main", str(request), str(result))
             try:
                 status = sandbox.run(
                     command, log=self.log, env=self.handed_in, timeout=self.job.timeout
@@ -171,11 +170,11 @@ class _Validation:
             for row in answer["trials"]
         ]
 
-    def _order(
+    def _request(
         self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
-    ) -> Order:
+    ) -> TrialRequest:
         job = self.job
-        return Order(
+        return TrialRequest(
             setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
             project=str(sandbox.project),
             downloads=str(sandbox.caches / "downloads"),
@@ -194,17 +193,17 @@ class _Validation:
             test_extras=job.tests.extras,
             test_with=job.tests.with_sets,
             test_env=job.env,
-            index_url=self.surroundings.index_url,
-            extra_index_urls=self.surroundings.extra_index_urls,
-            outer_packages=_own_packages() if self.surroundings.system_site_packages else {},
+            index_url=self.indexes.index_url,
+            extra_index_urls=self.indexes.extra_index_urls,
+            outer_packages=_own_packages() if self.indexes.system_site_packages else {},
         )
 
-    def _setup(self, wheel: WheelFacts, python: str, image: Image, sandbox: Sandbox) -> Setup:
+    def _setup(self, wheel: WheelFacts, python: str, image: Image, sandbox: Sandbox) -> TrialSetup:
         needed = {other.name: other for other in self.needed if other.serves(python)}
         together = [wheel, *needed.values()]
         test = self.job.tests.command
         project = str(sandbox.project)
-        return Setup(
+        return TrialSetup(
             python=python,
             interpreter=image.pythons[python],
             wheel=str(_place_of(wheel, sandbox)),

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from manyforge.logs import Log
-from manyforge.plan.job import PROJECT_FOLDER, Job, Plan
+from manyforge.model.job import PROJECT_FOLDER, Job, Plan
 from manyforge.settings.file import settings_place
 from manyforge.settings.metadata import read_pyproject
 from manyforge.settings.toml import table_at

@@ -10,17 +10,16 @@ from typing import Literal
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError
-from manyforge.guest.validation.order import Request, to_json
 from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
-from manyforge.logs import Log
-from manyforge.masking import Masker, secrets_in
-from manyforge.plan.job import USUAL_PYTHONS
-from manyforge.results import Trial
-from manyforge.sandbox.protocol import Engine, Sandbox
+from manyforge.in_container.validation.request import DownloadRequest, to_json
+from manyforge.logs import Log, Masker, secrets_in
+from manyforge.model.job import USUAL_PYTHONS
+from manyforge.model.results import Trial
 from manyforge.validation.facts import WheelFacts, wheel_facts
+from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.subjects import Subject, subject_beside
-from manyforge.validation.surroundings import Surroundings
 from manyforge.wheels.archive import BadArchive
 
 
@@ -29,7 +28,7 @@ class Release:
     requirements: tuple[str, ...]
     pythons: tuple[str, ...]  # empty: the usual ones, as far as it has wheels for them
     pre: bool
-    surroundings: Surroundings
+    indexes: IndexOptions
 
 
 class _Unavailable(Exception):
@@ -42,7 +41,7 @@ def fetch_release(
     engine: Engine, release: Release, folder: Path, log: Log
 ) -> tuple[list[Subject], list[Trial]]:
     """What there is to try, and a trial for each Python that has nothing."""
-    masker = Masker(secrets_in(release.surroundings.urls))
+    masker = Masker(secrets_in(release.indexes.urls))
     pythons = release.pythons or USUAL_PYTHONS
     arch = engine.machine().arch
     spec = ImageSpec(kind="runtime", arch=arch, pythons=with_usual_pythons(pythons))
@@ -98,18 +97,18 @@ class _Fetcher:
     def _fetch(self, requirements: Sequence[str], python: str) -> list[WheelFacts]:
         if python not in self.image.pythons:
             raise _Unavailable("not run", f"{self.image.name} has no Python {python}")
-        sandbox, surroundings = self.sandbox, self.release.surroundings
-        request = Request(
+        sandbox, indexes = self.sandbox, self.release.indexes
+        request = DownloadRequest(
             interpreter=self.image.pythons[python],
             requirements=requirements,
             pre=self.release.pre,
-            index_url=surroundings.index_url,
-            extra_index_urls=surroundings.extra_index_urls,
+            index_url=indexes.index_url,
+            extra_index_urls=indexes.extra_index_urls,
             downloads=str(sandbox.caches / "downloads"),
         )
         asked, result = sandbox.work / "request.json", sandbox.work / "fetched.json"
         sandbox.put(to_json(request), asked)
-        command = sandbox.guest_command("validation.fetch", str(asked), str(result))
+        command = sandbox.module_command("validation.fetch", str(asked), str(result))
         if status := sandbox.run(command, log=self.log):
             raise ForgeError(
                 f"the download ended with status {status}", next_step="run again with --verbose"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from manyforge.images.spec import ImageSpec, with_usual_pythons
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 from manyforge.validation.facts import WheelFacts, outside_libraries
 from manyforge.validation.frameworks import system_packages
 from manyforge.wheels.cuda_libraries import is_driver, is_framework, library_name

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from manyforge.checks.expected import Expected, expected_of
 from manyforge.checks.run import check_file
+from manyforge.engines.protocol import Engine
 from manyforge.logs import Log
-from manyforge.plan.job import DEFAULT_MAX_SIZE, Job
-from manyforge.results import FileReport, Trial
-from manyforge.sandbox.protocol import Engine
+from manyforge.model.job import DEFAULT_MAX_SIZE, Job
+from manyforge.model.results import FileReport, Trial
 from manyforge.validation.facts import wheel_facts
+from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.inferred import with_cuda
 from manyforge.validation.job import GpuUse, validate_job
 from manyforge.validation.subjects import Subject
-from manyforge.validation.surroundings import Surroundings
 from manyforge.wheels.archive import BadArchive
 
 _MOST_AT_ONCE = 4
@@ -66,7 +66,7 @@ class Verdict:
 class Session:
     engine: Engine
     overrides: Overrides
-    surroundings: Surroundings
+    indexes: IndexOptions
     source: Path | None
     gpu: GpuUse
     stream: Callable[[str], None] | None  # takes the output as it comes
@@ -129,7 +129,7 @@ class Session:
                 source=self.source,
                 gpu=self.gpu,
                 log=log,
-                surroundings=self.surroundings,
+                indexes=self.indexes,
             )
         except BadArchive as error:
             file = subject.file.name

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.plan.job import Job
+from manyforge.model.job import Job
 from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.inferred import inferred_job
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 
 from manyforge.errors import UsageError
-from manyforge.masking import Masker
+from manyforge.logs import Masker
 from manyforge.validation.subjects import files_in
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from manyforge.plan.job import Job, arch_of, cuda_tag
+from manyforge.model.job import Job, arch_of, cuda_tag
 from manyforge.wheelhouse.manifest import JobFacts, JobRecord
 
 _MARK = "@"  # no planned id holds it

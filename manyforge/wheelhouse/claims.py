@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from manyforge.results import Artifact, Failure
+from manyforge.model.results import Artifact, Failure
 from manyforge.wheelhouse.manifest import JobRecord
 
 

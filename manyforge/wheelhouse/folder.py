@@ -8,8 +8,8 @@ from pathlib import Path
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.files import write_whole
-from manyforge.plan.job import Job, Plan
-from manyforge.results import Artifact, JobResult
+from manyforge.model.job import Job, Plan
+from manyforge.model.results import Artifact, JobResult
 from manyforge.wheelhouse.aside import cell_of
 from manyforge.wheelhouse.claims import Claims
 from manyforge.wheelhouse.github import append_summary

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from manyforge.results import FileReport, Trial
+from manyforge.model.results import FileReport, Trial
 
 SUMMARY_LIMIT = 1024 * 1024  # bytes for a step; GitHub shows nothing of a longer summary
 ANNOTATION_LIMIT = 10  # of each severity, for a step

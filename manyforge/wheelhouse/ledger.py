@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from manyforge.files import locked
-from manyforge.results import Artifact
+from manyforge.model.results import Artifact
 from manyforge.wheelhouse import aside
 from manyforge.wheelhouse.manifest import (
     MANIFEST,

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
 from manyforge.files import write_whole
-from manyforge.plan.job import DEFAULT_MAX_SIZE, CudaRuntime, Job
-from manyforge.results import (
+from manyforge.model.job import DEFAULT_MAX_SIZE, CudaRuntime, Job
+from manyforge.model.results import (
     Artifact,
     CompileStats,
     Failure,

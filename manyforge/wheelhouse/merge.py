@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
-from manyforge.results import Failure
+from manyforge.model.results import Failure
 from manyforge.wheelhouse.documents import parse_document
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import (

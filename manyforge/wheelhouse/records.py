@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from manyforge.masking import Masker
-from manyforge.plan.job import Job
-from manyforge.results import Failure, JobResult
+from manyforge.logs import Masker
+from manyforge.model.job import Job
+from manyforge.model.results import Failure, JobResult
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, facts_of
 
 _mask = Masker().mask

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.filesize import decimal
 
-from manyforge.results import CompileStats, FileReport, Trial
+from manyforge.model.results import CompileStats, FileReport, Trial
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.markdown import block, bullets, table, text
 

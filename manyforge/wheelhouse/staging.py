@@ -10,7 +10,7 @@ from pathlib import Path
 
 from manyforge.errors import ForgeError
 from manyforge.files import PARTIAL_SUFFIX, OwnFolder, disk_full, is_disk_full, replacing, sha256_of
-from manyforge.results import Artifact
+from manyforge.model.results import Artifact
 from manyforge.wheelhouse.manifest import LOGS
 
 STATE = ".manyforge"

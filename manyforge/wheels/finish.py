@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.logs import Log
-from manyforge.plan.job import Job, python_tag
+from manyforge.model.job import Job, python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
 from manyforge.wheels.elf_layout import MAGIC

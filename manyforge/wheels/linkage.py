@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.plan.job import CPU, Job
+from manyforge.model.job import CPU, Job
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.cuda_libraries import cuda_library, is_driver, is_framework
 from manyforge.wheels.elf import Elf, has_library_name, read_elf_file

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.checks.test_binaries import NEW_STRING
-from tests.pipeline.projects import PURE, add_torch, files_in, jobs_of, project, run
+from tests.run.projects import PURE, add_torch, files_in, jobs_of, project, run
 from tests.validation.conftest import index
 from tests.wheels.making import calling
 

@@ -1,6 +1,6 @@
 import itertools
 
-from manyforge.plan.job import USUAL_PYTHONS, Plan, cuda_tag, python_tag
+from manyforge.model.job import USUAL_PYTHONS, Plan, cuda_tag, python_tag
 from tests.helpers import make_job
 
 ARM = "manylinux_2_28_aarch64"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.results import Failure
+from manyforge.model.results import Failure
 from tests.diagnosis.reading import failure_of, read
 from tests.plan.projects import PLAIN, first_job
 

@@ -7,7 +7,7 @@ import pytest
 from manyforge.errors import UsageError
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import DESCRIPTION_FILE, ImageSpec, with_usual_pythons
-from manyforge.plan.job import USUAL_PYTHONS
+from manyforge.model.job import USUAL_PYTHONS
 from manyforge.settings.values import numbers
 from tests.helpers import USUAL_IMAGE
 

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from manyforge.engines.docker import DockerEngine
 from manyforge.errors import UsageError
 from manyforge.images import layers, upkeep
 from manyforge.images.archives import Entry, tar_of
@@ -15,7 +16,6 @@ from manyforge.images.description import DESCRIPTION_LABEL
 from manyforge.images.maker import ImageMaker
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import ImageSpec
-from manyforge.sandbox.docker import DockerEngine
 from tests.helpers import manyforge
 
 pytestmark = pytest.mark.docker

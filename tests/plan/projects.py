@@ -3,8 +3,8 @@
 import pytest
 
 from manyforge.errors import UsageError
-from manyforge.plan.job import Selection
-from manyforge.plan.project import plan_project
+from manyforge.model.job import Selection
+from manyforge.plan.planner import plan_project
 from tests.helpers import write_files
 
 X86, ARM = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64"

@@ -1,6 +1,6 @@
 import pytest
 
-from manyforge.plan import job as job_module
+from manyforge.model import job as job_module
 from tests.plan.projects import ARM, LAYERED, PLAIN, X86, first_job, jobs, plan, refusal
 
 TWO = PLAIN | {"b/setup.py": ""}

@@ -9,10 +9,10 @@ import zipfile
 from html.parser import HTMLParser
 from urllib.parse import unquote_plus
 
-from manyforge.plan.job import cuda_tag
+from manyforge.model.job import cuda_tag
+from manyforge.model.results import Trial
 from manyforge.plan.placeholders import torch_tag
 from manyforge.publish.publisher import Request, publish
-from manyforge.results import Trial
 from manyforge.storage.open import open_storage
 from tests.helpers import make_job
 from tests.wheelhouse.helpers import Store

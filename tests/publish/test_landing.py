@@ -1,6 +1,6 @@
 import shlex
 
-from manyforge.results import Provenance
+from manyforge.model.results import Provenance
 from tests.publish.helpers import cell, plain, wheel
 
 ADDRESS = "https://wheels.example/whl"

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyforge.errors import UsageError
-from manyforge.plan.job import Selection
-from manyforge.plan.project import plan_project
+from manyforge.model.job import Selection
+from manyforge.plan.planner import plan_project
 from manyforge.settings.file import validate
 from manyforge.settings.model import Settings, key_of
 from tests.helpers import write_files

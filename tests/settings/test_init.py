@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from manyforge.cli.app import make_app
 from manyforge.errors import UsageError
-from manyforge.plan.job import Selection
-from manyforge.plan.project import plan_project
+from manyforge.model.job import Selection
+from manyforge.plan.planner import plan_project
 from manyforge.settings.cibuildwheel import carry_over
 from tests.helpers import manyforge_command, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, X86

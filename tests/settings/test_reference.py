@@ -7,9 +7,9 @@ import tomllib
 import jsonschema
 import pytest
 
-from manyforge.plan.job import Selection
+from manyforge.model.job import Selection
 from manyforge.plan.placeholders import NAMES
-from manyforge.plan.project import plan_project
+from manyforge.plan.planner import plan_project
 from manyforge.plan.torch_builds import newest_known
 from manyforge.settings.cibuildwheel import carry_over
 from manyforge.settings.headers import library_names

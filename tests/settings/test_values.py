@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.plan.job import cuda_tag, python_tag
+from manyforge.model.job import cuda_tag, python_tag
 from manyforge.settings import values
 from manyforge.settings.values import (
     parse_cuda,

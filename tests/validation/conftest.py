@@ -66,7 +66,7 @@ def installer(request, monkeypatch):
 def validator(engine, tmp_path):
     from manyforge.validation.job import validate_job
 
-    def validate(wheel, *, needed=(), source=None, gpu="off", log=print, surroundings=None, **job):
+    def validate(wheel, *, needed=(), source=None, gpu="off", log=print, indexes=None, **job):
         packed = tmp_path / "source.tar" if source else None
         if packed:
             with tarfile.open(packed, "w") as archive:
@@ -79,7 +79,7 @@ def validator(engine, tmp_path):
             source=packed,
             gpu=gpu,
             log=log,
-            surroundings=surroundings,
+            indexes=indexes,
         )
 
     return validate
@@ -87,7 +87,7 @@ def validator(engine, tmp_path):
 
 @pytest.fixture
 def locally(offline, installer, tmp_path):
-    from manyforge.sandbox.local import LocalEngine
+    from manyforge.engines.local import LocalEngine
 
     with closing(LocalEngine()) as engine:
         yield validator(engine, tmp_path)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from manyforge.cli.app import make_app
+from manyforge.engines.local import LocalEngine
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.plan.job import Tests as Trying
-from manyforge.sandbox.local import LocalEngine
+from manyforge.model.job import Tests as Trying
 from manyforge.validation.facts import wheel_facts
 from manyforge.validation.frameworks import undeclared_requirements
 from manyforge.validation.inferred import inferred_job

@@ -7,8 +7,8 @@ import pytest
 
 from manyforge.files import sha256_of
 from manyforge.images.spec import ImageSpec
-from manyforge.plan.job import Plan
-from manyforge.results import Artifact, JobResult
+from manyforge.model.job import Plan
+from manyforge.model.results import Artifact, JobResult
 from manyforge.wheelhouse.folder import Wheelhouse
 from tests.helpers import make_job, manyforge, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel

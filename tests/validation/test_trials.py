@@ -7,8 +7,8 @@ import pytest
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
-from manyforge.plan.job import Tests as Trying
-from manyforge.validation.surroundings import Surroundings
+from manyforge.model.job import Tests as Trying
+from manyforge.validation.index_options import IndexOptions
 from tests.helpers import write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel
 
@@ -65,9 +65,7 @@ def test_a_pip_wheel_finds_nvidias_packages_among_the_outer_ones(locally, tmp_pa
     write_files(outer, {"nvidia/cu99/lib/libcudart.so.99": library("libcudart.so.99")})
     monkeypatch.syspath_prepend(outer)
     made = linking(tmp_path, "libcudart.so.99", search="$ORIGIN/../nvidia/cu99/lib")
-    [trial] = locally(
-        made, cuda_runtime="pip", surroundings=Surroundings(system_site_packages=True)
-    )
+    [trial] = locally(made, cuda_runtime="pip", indexes=IndexOptions(system_site_packages=True))
     assert trial.status == "passed", trial.reason
 
 
@@ -173,7 +171,7 @@ def test_the_checkout_cannot_stand_in_for_a_module_that_the_wheel_omits(locally,
         wheel(tmp_path, {**init, "demo/kept/__init__.py": ""}),
         source=source,
         tests=Trying(command="pytest -q --disable-plugin-autoload {project}/tests"),
-        surroundings=Surroundings(system_site_packages=True),
+        indexes=IndexOptions(system_site_packages=True),
     )
     assert trial.status == "failed"
     assert "No module named 'demo.omitted'" in trial.reason
@@ -307,7 +305,7 @@ def driver(folder, monkeypatch, *, error=0, cuda=12040):
     """
     (folder / "libcuda.so.1").write_bytes(library("libcuda.so.1", code=code))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
-    monkeypatch.setattr("manyforge.sandbox.local.LocalEngine.has_gpu", lambda self: True)
+    monkeypatch.setattr("manyforge.engines.local.LocalEngine.has_gpu", lambda self: True)
 
 
 def test_only_a_test_that_saw_the_gpu_counts_as_run_on_it(locally, tmp_path, monkeypatch):

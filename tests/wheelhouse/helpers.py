@@ -2,8 +2,8 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from manyforge.plan.job import Plan
-from manyforge.results import Artifact, JobResult
+from manyforge.model.job import Plan
+from manyforge.model.results import Artifact, JobResult
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import read_manifest
 from tests.helpers import make_job

@@ -1,7 +1,7 @@
 import pytest
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.results import Provenance
+from manyforge.model.results import Provenance
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import read_manifest
 from tests.helpers import commit_all, git, make_job, write_files

@@ -4,7 +4,7 @@ from dataclasses import fields
 import pytest
 
 from manyforge.errors import UsageError
-from manyforge.results import Failure, JobResult, Provenance
+from manyforge.model.results import Failure, JobResult, Provenance
 from manyforge.wheelhouse.manifest import JobRecord, read_manifest, write_manifest
 from tests.helpers import REPOSITORY, make_job, write_files
 from tests.wheelhouse.helpers import jobs_in, wheel, with_format_1_manifest

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from manyforge.plan.job import Plan
+from manyforge.model.job import Plan
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.merge import merge

@@ -3,7 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from manyforge.results import FileReport, Finding, Trial
+from manyforge.model.results import FileReport, Finding, Trial
 from manyforge.wheelhouse.github import SUMMARY_LIMIT, annotations, append_summary
 from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.markdown import block, bullets, table

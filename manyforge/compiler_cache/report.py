@@ -1,0 +1,37 @@
+"""What became of a job's compiler calls."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyforge.compiler_cache.journal import read_journal
+from manyforge.model.results import CompileStats
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileSummary:
+    stats: CompileStats
+    calls: int  # those that had a source file, less the build system's probes
+    native_flags: tuple[str, ...]
+    killed: bool
+    mismatches: tuple[str, ...]  # sources whose stored object differs from a fresh compile
+
+
+def summarize(work: Path) -> CompileSummary:
+    notes = read_journal(str(work))
+    calls = [note for note in notes if "outcome" in note and not note.get("probe")]
+    outcomes = Counter(call["outcome"] for call in calls)
+    reasons = Counter(call["reason"] for call in calls if call["outcome"] == "compiled")
+    return CompileSummary(
+        stats=CompileStats(
+            compiled=outcomes["compiled"],
+            cached=outcomes["cached"],
+            shared=outcomes["shared"],
+            passed_through=outcomes["passed through"],
+            reasons=dict(reasons.most_common()),
+        ),
+        calls=len(calls),
+        native_flags=tuple(sorted({flag for note in notes for flag in note.get("native", ())})),
+        killed=any(note.get("killed") for note in notes),
+        mismatches=tuple(sorted({note["mismatch"] for note in notes if "mismatch" in note})),
+    )

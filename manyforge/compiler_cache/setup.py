@@ -1,0 +1,147 @@
+"""Put the shims in place of the compilers, and take them away again."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import manyforge
+from manyforge.compiler_cache.command import ANY_SOURCE_SUFFIXES
+from manyforge.compiler_cache.config import AHEAD_FOLDER, CONFIG_FILE, NESTED, Config
+from manyforge.compiler_cache.locks import is_held
+
+_HOST_COMPILERS = ("cc", "c++", "gcc", "g++")
+_SET_ASIDE = "nvcc.manyforge-real"
+_ASK_PYTHON = (
+    "import sys, sysconfig;"
+    "print('%d.%d' % sys.version_info[:2], sys.abiflags, sysconfig.get_path('include'), sep='\\n')"
+)
+
+
+@dataclass(frozen=True)
+class ShimSettings:
+    cache: Path
+    work: Path
+    python: Path
+    share_objects: bool
+    verify_sharing: bool
+    namespace: str  # if not empty, only entries made under this name are used
+    slots: int  # compilers that may run at once on the whole machine
+    spare_slots: int = 0  # more that its memory has room for
+
+
+def install_shims(settings: ShimSettings) -> dict[str, str]:
+    """Return the variables that make a build use the shims."""
+    remove_shims(settings)
+    shutil.rmtree(settings.work, ignore_errors=True)
+    folder = settings.work / "bin"
+    folder.mkdir(parents=True)
+    settings.cache.mkdir(parents=True, exist_ok=True)
+    variables = {
+        "PATH": os.pathsep.join([str(folder), os.environ["PATH"]]),
+        # Build systems use ccache unasked, and it returns stale objects from nvcc.
+        "CCACHE_DISABLE": "1",
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+    }
+    compilers = {f"{folder}/{one}": real for one in _HOST_COMPILERS if (real := shutil.which(one))}
+    for variable in ("CC", "CXX"):
+        if real := shutil.which(os.environ.get(variable, "")):
+            variables[variable] = str(folder / variable / Path(real).name)
+            compilers[variables[variable]] = real
+    for shim, real in compilers.items():
+        _write_script(Path(shim), _host_script(settings.work, real))
+    (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
+    for nvcc in _nvcc_places():
+        real_nvcc = nvcc.with_name(_SET_ASIDE)
+        # Where the toolkit is read-only, builds just call the real one.
+        with suppress(OSError):
+            _move(nvcc, real_nvcc)
+            _write_script(nvcc, _launch_line(settings.work, "nvcc", str(real_nvcc)))
+    return variables
+
+
+def remove_shims(settings: ShimSettings) -> None:
+    """Undo `install_shims`, also one whose job was killed. The record of calls stays."""
+    for marker in (settings.work / AHEAD_FOLDER).glob("*"):
+        if is_held(str(marker)):
+            with suppress(ProcessLookupError):
+                os.killpg(int(marker.name), signal.SIGKILL)
+    for nvcc in _nvcc_places():
+        if os.path.lexists(real := nvcc.with_name(_SET_ASIDE)):
+            nvcc.unlink(missing_ok=True)
+            _move(real, nvcc)
+    shutil.rmtree(settings.work / "bin", ignore_errors=True)
+
+
+def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
+    answer = subprocess.check_output([settings.python, "-I", "-c", _ASK_PYTHON], text=True)
+    version, abi, include = answer.splitlines()
+    return Config(
+        cache=str(settings.cache),
+        work=str(settings.work),
+        version=version,
+        abi=abi,
+        python_include=os.path.realpath(include),
+        site_packages=str(
+            settings.python.parent.parent / f"lib/python{version}{abi}/site-packages"
+        ),
+        share_objects=settings.share_objects,
+        verify_sharing=settings.verify_sharing,
+        namespace=settings.namespace,
+        slots=max(1, settings.slots),
+        spare_slots=settings.spare_slots,
+        compilers=compilers,
+    )
+
+
+def _nvcc_places() -> set[Path]:
+    """Build scripts call nvcc by its full path, so a shim on PATH would not do."""
+    folders = [f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *os.get_exec_path()]
+    return {
+        Path(folder).resolve() / "nvcc"
+        for folder in folders
+        if any(os.path.lexists(f"{folder}/{name}") for name in ("nvcc", _SET_ASIDE))
+    }
+
+
+def _launch_line(work: Path, family: str, real: str) -> str:
+    root = str(Path(manyforge.__file__).parent.parent)
+    program = (
+        f"import sys; sys.path.append({root!r});"
+        "from manyforge.compiler_cache.main import main; main(*sys.argv[1:])"
+    )
+    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, str(work), family, real]
+    return f'exec {shlex.join(command)} "$0" "$@"\n'
+
+
+def _host_script(work: Path, real: str) -> str:
+    """Python starts only for what may be a compile. GCC answers CMake's probes sooner than it."""
+    compiles = "|".join(f'*"{end} "*' for end in (" -c", *ANY_SOURCE_SUFFIXES))
+    return (
+        f'case "${{{NESTED}:+nested}} $* " in\n'
+        "nested* | *CompilerId.* | */cmTC_*.dir/*) ;;\n"
+        f'*" @"*|{compiles}) {_launch_line(work, "gcc", real)};;\n'
+        f'esac\nexec {shlex.quote(real)} "$@"\n'
+    )
+
+
+def _move(source: Path, target: Path) -> None:
+    # fuse-overlayfs can leave a renamed symbolic link under both of its names.
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+        source.unlink()
+    else:
+        source.rename(target)
+
+
+def _write_script(path: Path, body: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("x") as stream:  # never through a link, into the real compiler
+        stream.write("#!/bin/sh\n" + body)
+    path.chmod(0o755)

@@ -1,0 +1,58 @@
+"""Measure and prune the object cache."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from manyforge.compiler_cache.locks import try_lock
+from manyforge.compiler_cache.store import ENTRIES_FOLDER, ENTRY_NAME
+
+_DAY = 24 * 60 * 60
+
+
+def _entries(cache: Path) -> list[tuple[float, int, Path]]:
+    """Time of last use, size and path; the last used first."""
+    found = []
+    for path in (cache / ENTRIES_FOLDER).glob("*/*"):
+        if ENTRY_NAME.fullmatch(f"{path.parent.name}/{path.name}"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return sorted(found, reverse=True)
+
+
+def usage(cache: Path) -> tuple[int, int]:
+    """How many entries there are, and their size in bytes."""
+    entries = _entries(cache)
+    return len(entries), sum(size for _, size, _ in entries)
+
+
+def prune(cache: Path, *, older_than: float | None, max_size: int | None, everything: bool) -> int:
+    """Remove entries, those unused for longest first, and return how many. Builds may go on."""
+    removed = total = 0
+    now = time.time()
+    for used, size, path in _entries(cache):
+        total += size
+        too_old = older_than is not None and now - used > older_than
+        if everything or too_old or (max_size is not None and total > max_size):
+            path.unlink(missing_ok=True)
+            removed += 1
+    _sweep(cache, before=now if everything else now - _DAY)
+    return removed
+
+
+def _sweep(cache: Path, *, before: float) -> None:
+    """Remove notes, idle locks, the remains of killed writers, and empty folders."""
+    for pattern in ("programs/*", "sources/*", f"{ENTRIES_FOLDER}/*/*.*"):
+        for path in cache.glob(pattern):
+            with suppress(FileNotFoundError):
+                if path.lstat().st_mtime < before:
+                    path.unlink()
+    for path in cache.glob("making/*"):
+        if (lock := try_lock(str(path))) is not None:
+            path.unlink(missing_ok=True)
+            os.close(lock)
+    for folder in (cache / ENTRIES_FOLDER).glob("*"):
+        with suppress(OSError):
+            folder.rmdir()

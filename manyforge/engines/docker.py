@@ -1,0 +1,173 @@
+"""The engine that gives each sandbox a fresh container."""
+
+import os
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from docker.types import Mount
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from manyforge.daemon.access import host_access
+from manyforge.daemon.connection import connect
+from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
+from manyforge.engines.container import CA_BUNDLE, Container
+from manyforge.engines.protocol import CACHES, HOME, Machine
+from manyforge.errors import Cancelled, ForgeError, SandboxLost
+from manyforge.images.maker import ImageMaker
+from manyforge.images.spec import Image, ImageSpec
+from manyforge.logs import Log
+from manyforge.model.job import PROJECT_FOLDER
+
+JOB_LABEL = "manyforge.job"
+_SHARED_MEMORY = "2g"  # Docker's 64 MB breaks torch's data loaders and NCCL in tests
+
+
+def cache_volume(cache: str) -> str:
+    """The named volume for `downloads` or `objects`."""
+    return os.environ.get(f"MANYFORGE_{cache.upper()}_VOLUME") or f"manyforge-{cache}"
+
+
+def _mounts() -> list[Mount]:
+    # Anonymous volumes keep the work off the storage driver, which can be many times slower.
+    scratch = [Mount(folder, None) for folder in (PROJECT_FOLDER, str(HOME))]
+    caches = [Mount(str(CACHES / name), cache_volume(name)) for name in ("downloads", "objects")]
+    return scratch + caches
+
+
+class DockerEngine:
+    isolated = True
+
+    def __init__(
+        self,
+        network: str | None = None,
+        *,
+        notify: Log | None = None,
+        cache_url: str | None = None,
+        cache_read_only: bool = False,
+        registry: str | None = None,
+    ) -> None:
+        self.daemon = connect()
+        self._access = host_access()
+        self._maker = ImageMaker(
+            self.daemon,
+            network=network,
+            notify=notify,
+            cache_url=cache_url,
+            cache_read_only=cache_read_only,
+            registry=registry,
+        )
+        self._notify = notify or (lambda _message: None)
+        self._changed = threading.Condition()
+        self._containers: set[str] = set()  # by name, which is known before the daemon answers
+        self._being_created = 0
+        self._closed = False
+        with daemon_errors(self.daemon):
+            remove_orphans(self.daemon.api)
+
+    def machine(self) -> Machine:
+        return Machine(arch=self.daemon.arch, cores=self.daemon.cores, memory=self.daemon.memory)
+
+    def has_gpu(self) -> bool:
+        return self.daemon.has_gpu()
+
+    def cache_place(self, cache: str) -> str:
+        return f"volume {cache_volume(cache)}"
+
+    def image(self, spec: ImageSpec, log: Log) -> Image:
+        image = self._maker.image(spec, log)
+        # Cached results are tied to the image's id, so other machines need this very image.
+        try:
+            self._maker.save(image.name, log)
+        except ForgeError as error:  # it costs later runs time, but never this one its wheels
+            self._notify(f"{image.name} was not saved for other machines: {error.cause}")
+        return image
+
+    @contextmanager
+    def sandbox(
+        self, image: Image, *, name: str, building: bool = False, gpu: bool = False
+    ) -> Iterator[Container]:
+        unique = f"manyforge-{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{secrets.token_hex(4)}"
+        try:
+            with daemon_errors(self.daemon):
+                identity = self._create(unique, image, job=name, gpu=gpu)
+                self.daemon.api.start(identity)
+            env = {**self._access.env, **self._access.ca_env(CA_BUNDLE)}
+            container = Container(daemon=self.daemon, id=identity, image=image, env=env)
+            container.furnish(self._access.ca_bundle)
+            yield container
+        except (ForgeError, OSError):
+            if self._closed:
+                raise Cancelled from None
+            raise
+        finally:
+            self._remove(unique)
+
+    def _create(self, name: str, image: Image, *, job: str, gpu: bool) -> str:
+        api = self.daemon.api
+        host_config = api.create_host_config(
+            init=True,
+            mounts=_mounts(),
+            network_mode=self._maker.network(image),
+            device_requests=self.daemon.gpu_requests() if gpu else None,
+            security_opt=["no-new-privileges"],
+            shm_size=_SHARED_MEMORY,
+        )
+        with self._creating(name):
+            created = api.create_container(
+                image.id,
+                name=name,
+                entrypoint=["sleep"],
+                command=["infinity"],
+                user="0",
+                hostname="manyforge",
+                working_dir=str(HOME),
+                labels={**owner_labels(), JOB_LABEL: job},
+                host_config=host_config,
+                use_config_proxy=False,
+            )
+        return str(created["Id"])
+
+    @contextmanager
+    def _creating(self, name: str) -> Iterator[None]:
+        with self._changed:
+            if self._closed:
+                raise Cancelled
+            self._containers.add(name)
+            self._being_created += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._being_created -= 1
+                self._changed.notify_all()
+
+    def _remove(self, name: str) -> None:
+        """A container that cannot be reached now is removed as an orphan by a later run."""
+        with suppress(ForgeError):
+            self._remove_now(name)
+            self._containers.discard(name)
+
+    @retry(
+        retry=retry_if_exception_type(SandboxLost),
+        stop=stop_after_attempt(6),
+        wait=wait_exponential(multiplier=0.1),
+        reraise=True,
+    )
+    def _remove_now(self, name: str) -> None:
+        with daemon_errors(self.daemon):
+            remove_container(self.daemon.api, name)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._being_created, timeout=60)
+        self._maker.close()
+        with ThreadPoolExecutor() as pool:
+            pool.map(self._remove, list(self._containers))
+        with suppress(ForgeError), daemon_errors(self.daemon):
+            remove_orphans(self.daemon.api)  # of a process that died while this one ran

@@ -1,0 +1,222 @@
+"""Sandboxes without containers: folders and processes of this machine."""
+
+import os
+import platform
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from manyforge.engines.container_code import launch_command
+from manyforge.engines.lines import LineSplitter
+from manyforge.engines.protocol import HOME, WORK, Machine
+from manyforge.engines.this_machine import build_image, gpu_present, memory_size, runtime_image
+from manyforge.errors import Cancelled, UnfitEnvironment
+from manyforge.files import cache_folder, locked, replacing
+from manyforge.images.description import read_description
+from manyforge.images.spec import Image, ImageSpec
+from manyforge.logs import Log
+from manyforge.model.job import PROJECT_FOLDER
+
+# What describes the machine and its network. A CI job's tokens are not among these.
+_INHERITED = re.compile(
+    r"HOME|LANG|LC_\w+|TERM|TMPDIR|TZ|(\w+_)?C?PATH|(CUDA|NVIDIA|AUDITWHEEL|PIP|UV|SSL_CERT)_\w+"
+    r"|CUDACXX|\w+_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|all|no)_proxy)"
+)
+
+
+def _inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
+class _Processes:
+    """The commands that are running, each with its children."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._groups: set[int] = set()
+        self._closed = False
+
+    @contextmanager
+    def started(
+        self, argv: Sequence[str], env: Mapping[str, str], folder: PurePosixPath
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            process = subprocess.Popen(
+                argv,
+                cwd=folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            self._groups.add(process.pid)
+        with process:
+            try:
+                yield process
+            finally:
+                self._end(process.pid)
+        if self._closed:
+            raise Cancelled
+
+    def _end(self, group: int) -> None:
+        self._groups.discard(group)
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for group in list(self._groups):
+            self._end(group)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folder:
+    work: PurePosixPath
+    project: PurePosixPath
+    caches: PurePosixPath
+    processes: _Processes
+
+    def module_command(self, module: str, *arguments: str) -> list[str]:
+        search_path = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+        return launch_command(sys.executable, search_path, module, arguments)
+
+    def put(self, source: Path | bytes, target: PurePosixPath) -> None:
+        with replacing(Path(target)) as partial:
+            if isinstance(source, bytes):
+                partial.write_bytes(source)
+            else:
+                shutil.copyfile(source, partial)
+
+    def unpack(self, archive: Path, target: PurePosixPath) -> None:
+        with tarfile.open(archive) as members:
+            members.extractall(target, filter="tar")
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        log: Log,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        variables = {**_inherited_environment(), **(env or {})}
+        lines = LineSplitter(log)
+        with self.processes.started(argv, variables, self.work) as process:
+            assert process.stdout is not None
+            while time.monotonic() < deadline:
+                readable, _, _ = select.select([process.stdout], [], [], 0.5)
+                if readable and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+                    lines.feed(chunk)
+                elif readable or process.poll() is not None:  # a stray child may hold the pipe
+                    lines.finish()
+                    status = process.wait()
+                    return status if status >= 0 else 128 - status
+        raise TimeoutError
+
+    def get(self, source: PurePosixPath, target: Path) -> None:
+        if Path(source).is_symlink() or not Path(source).is_file():
+            raise FileNotFoundError(str(source))
+        self.put(Path(source), PurePosixPath(target))
+
+    def read(self, source: PurePosixPath) -> bytes:
+        return Path(source).read_bytes()
+
+    def ran_out_of_memory(self) -> bool:
+        return False  # only a container has a record of it; the compiler shims notice a kill too
+
+    def interact(self, argv: Sequence[str], *, env: Mapping[str, str]) -> int:
+        return subprocess.call(argv, cwd=self.work, env={**_inherited_environment(), **env})
+
+
+@contextmanager
+def _fixed_folders() -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
+    """The paths that a container would have, so that both engines build the same bytes."""
+    project, claim = Path(PROJECT_FOLDER), Path(HOME, "owns-project")
+    with locked(Path(HOME, "build.lock")):
+        if not claim.exists() and project.exists() and any(project.iterdir()):
+            raise UnfitEnvironment(
+                f"--engine local builds in {project}, which holds files that are not its own",
+                next_step="check the project out into another folder",
+            )
+        claim.touch()
+        try:
+            for folder in (Path(WORK), project):
+                shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
+                folder.mkdir(exist_ok=True)
+            yield WORK, PurePosixPath(project)
+        finally:
+            for folder in (Path(WORK), project):
+                shutil.rmtree(folder, ignore_errors=True)
+            claim.unlink()
+
+
+@contextmanager
+def _temporary_folders() -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
+    with tempfile.TemporaryDirectory(prefix="manyforge-", ignore_cleanup_errors=True) as top:
+        for name in ("work", "project"):
+            Path(top, name).mkdir()
+        yield PurePosixPath(top, "work"), PurePosixPath(top, "project")
+
+
+class LocalEngine:
+    isolated = False
+
+    def __init__(self) -> None:
+        if not sysconfig.get_platform().startswith("linux"):
+            raise UnfitEnvironment(
+                f"--engine local needs Linux, and this is {platform.system()}",
+                next_step="use --engine docker",
+            )
+        self._processes = _Processes()
+        self._caches = cache_folder() / "local"
+
+    def machine(self) -> Machine:
+        cores = len(os.sched_getaffinity(0))
+        return Machine(arch=platform.machine(), cores=cores, memory=memory_size())
+
+    def has_gpu(self) -> bool:
+        return gpu_present()
+
+    def cache_place(self, cache: str) -> str:
+        return str(self._caches / cache)
+
+    def image(self, spec: ImageSpec, log: Log) -> Image:
+        if spec.arch != platform.machine():
+            raise UnfitEnvironment(
+                f"--engine local cannot run {spec.arch} code on {platform.machine()}",
+                next_step="use a machine with that processor, or --engine docker",
+            )
+        make = build_image if spec.kind == "build" else runtime_image
+        return make(spec, read_description())
+
+    @contextmanager
+    def sandbox(
+        self, image: Image, *, name: str, building: bool = False, gpu: bool = False
+    ) -> Iterator[Folder]:
+        caches = self._caches
+        for cache in ("downloads", "objects"):
+            (caches / cache).mkdir(parents=True, exist_ok=True)
+        with _fixed_folders() if building else _temporary_folders() as (work, project):
+            yield Folder(
+                work=work, project=project, caches=PurePosixPath(caches), processes=self._processes
+            )
+
+    def close(self) -> None:
+        self._processes.close()

@@ -1,0 +1,93 @@
+"""The project's PEP 517 back end, called in the job's environment."""
+
+import subprocess
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, UnsupportedOperation
+
+from manyforge.errors import ForgeError
+from manyforge.in_container.commands import Variables
+from manyforge.in_container.request import BuildRequest
+
+Kind = Literal["wheel", "sdist"]
+_BARE_SETUP_PY = {
+    "requires": ["setuptools", "wheel"],
+    "build-backend": "setuptools.build_meta:__legacy__",
+}
+
+
+def _build_system(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    try:
+        declared = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("build-system", {})
+    except FileNotFoundError:
+        declared = {}
+    except ValueError as error:
+        raise ForgeError(f"{file} is not valid TOML: {error}", next_step="mend it") from error
+    return {**_BARE_SETUP_PY, **declared}
+
+
+def declared_requirements(folder: Path) -> list[str]:
+    return list(_build_system(folder)["requires"])
+
+
+class Backend:
+    def __init__(self, folder: Path, request: BuildRequest, variables: Variables) -> None:
+        def runner(
+            cmd: Sequence[str],
+            cwd: str | None = None,
+            extra_environ: Mapping[str, str] | None = None,
+        ) -> None:
+            subprocess.run(cmd, cwd=cwd, env={**variables, **(extra_environ or {})}, check=True)
+
+        system = _build_system(folder)
+        self._hooks = BuildBackendHookCaller(
+            str(folder),
+            system["build-backend"],
+            backend_path=system.get("backend-path"),
+            runner=runner,
+            python_executable=str(request.interpreter),
+        )
+        self._settings = {
+            key: value if isinstance(value, str) else list(value)
+            for key, value in request.job.config_settings.items()
+        }
+
+    def requirements(self, kind: Kind) -> Sequence[str]:
+        with self._failures(f"asking the project what its {kind} needs"):
+            if kind == "wheel":
+                return self._hooks.get_requires_for_build_wheel(self._settings)
+            return self._hooks.get_requires_for_build_sdist(self._settings)
+
+    def build(self, kind: Kind, output: Path) -> Path:
+        output.mkdir(parents=True, exist_ok=True)
+        hook = self._hooks.build_wheel if kind == "wheel" else self._hooks.build_sdist
+        with self._failures(f"building the {kind}"):
+            name = hook(str(output), self._settings)
+        if not isinstance(name, str) or not (output / name).is_file():
+            raise ForgeError(
+                f"the build succeeded but wrote no {kind}",
+                next_step="check the project's build back end, and the stage's `path`",
+            )
+        return output / name
+
+    @contextmanager
+    def _failures(self, what: str) -> Iterator[None]:
+        next_step = "mend the error above; `manyforge shell JOB` lets you retry by hand"
+        try:
+            yield
+        except subprocess.CalledProcessError as error:
+            cause = f"{what} failed with exit status {error.returncode}"
+            raise ForgeError(cause, next_step=next_step) from error
+        except BackendUnavailable as error:
+            print(error.traceback, flush=True)
+            raise ForgeError(
+                f'cannot import the build back end "{self._hooks.build_backend}"',
+                next_step="add its package to `requires`",
+            ) from error
+        except (UnsupportedOperation, FileNotFoundError) as error:
+            raise ForgeError(f"{what} ended without a result", next_step=next_step) from error

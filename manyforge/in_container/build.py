@@ -1,0 +1,164 @@
+"""One job's build, from the copied source to the finished file: `build WORK_FOLDER`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from manyforge.compiler_cache.report import CompileSummary, summarize
+from manyforge.compiler_cache.setup import ShimSettings, install_shims, remove_shims
+from manyforge.compiler_cache.transfer import export_used, import_entries
+from manyforge.errors import ForgeError
+from manyforge.in_container import sdist
+from manyforge.in_container.backend import Backend, Kind, declared_requirements
+from manyforge.in_container.commands import Variables, step
+from manyforge.in_container.edits import edit_source
+from manyforge.in_container.environment import Virtualenv
+from manyforge.in_container.request import (
+    OBJECTS_IN,
+    OBJECTS_OUT,
+    OUTCOME_FILE,
+    OUTPUT_FOLDER,
+    BuildOutcome,
+    BuildRequest,
+    read_request,
+)
+from manyforge.in_container.toolchain import confirm_toolkit, confirm_torch
+from manyforge.in_container.variables import build_variables
+from manyforge.model.results import Failure
+from manyforge.wheels.contents import read_contents
+from manyforge.wheels.finish import finish_wheel
+
+
+@dataclass(frozen=True)
+class BuildEnvironment:
+    request: BuildRequest
+    variables: Variables
+    environment: Virtualenv
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.request.project, self.request.job.path)
+
+
+def _shim_settings(request: BuildRequest) -> ShimSettings:
+    return ShimSettings(
+        cache=Path(request.caches, "objects"),
+        work=Path(request.work, "shim"),
+        python=request.interpreter,
+        share_objects=request.job.share_objects,
+        verify_sharing=request.options.verify_sharing,
+        namespace=request.options.namespace,
+        slots=request.budget.compilers,
+        spare_slots=request.budget.spare,
+    )
+
+
+@contextmanager
+def build_environment(request: BuildRequest) -> Iterator[BuildEnvironment]:
+    """An empty environment, and shims in place of the compilers."""
+    Virtualenv(request, build_variables(request, {})).create()
+    settings = _shim_settings(request)
+    try:
+        variables = build_variables(request, install_shims(settings))
+        if (objects := Path(request.work, OBJECTS_IN)).exists():
+            import_entries(settings, objects)
+        yield BuildEnvironment(request, variables, Virtualenv(request, variables))
+    finally:
+        remove_shims(settings)
+
+
+def prepare(building: BuildEnvironment) -> None:
+    request = building.request
+    own = ["pip", *request.job.requires, *request.needed_wheels]
+    building.environment.install([*own, *declared_requirements(building.folder)])
+    if request.job.before_all or request.job.before_build:
+        step("before-build")
+    edit_source(request, building.variables)
+
+
+def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, BuildOutcome]:
+    request = building.request
+    building.environment.install(declared_requirements(folder))  # the edits may have changed them
+    backend = Backend(folder, request, building.variables)
+    building.environment.install(backend.requirements(kind))
+    tools = confirm_toolkit(request.job, building.variables)
+    confirm_torch(request, building.variables)
+    made = backend.build(kind, Path(request.work, "raw"))
+    abi = confirm_torch(request, building.variables)  # again: a setup.py can call pip
+    return made, BuildOutcome(
+        tools=tools, requirements=building.environment.versions(), torch_cxx11_abi=abi
+    )
+
+
+def build(building: BuildEnvironment) -> BuildOutcome:
+    request, folder = building.request, building.folder
+    output = Path(request.work, OUTPUT_FOLDER)
+    output.mkdir(exist_ok=True)
+    step("build")
+    if request.options.via_sdist:
+        folder = sdist.replace_source(Path(request.project), _make(building, "sdist", folder)[0])
+    elif request.job.build == "sdist":
+        made, outcome = _make(building, "sdist", folder)
+        return replace(outcome, files=(sdist.normalise(made, output, request.options.epoch).name,))
+    made, outcome = _make(building, "wheel", folder)
+    step("repair")
+    wheel = finish_wheel(
+        made,
+        output,
+        request.job,
+        needed_wheels=[Path(path) for path in request.needed_wheels],
+        site_packages=request.site_packages,
+        epoch=request.options.epoch,
+        log=print,
+    )
+    return replace(outcome, files=(wheel.name,))
+
+
+def _warnings(
+    request: BuildRequest, outcome: BuildOutcome, summary: CompileSummary
+) -> Iterator[str]:
+    for flag in summary.native_flags:
+        yield f"the build passes {flag}, so the wheel may crash on other processors"
+    wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
+    if not summary.calls and any(read_contents(wheel).libraries for wheel in wheels):
+        yield (
+            "the wheel holds native code, but no C, C++ or CUDA compiler ran; if the project "
+            "downloads a released wheel, set its force-build variable in `env`"
+        )
+
+
+def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
+    settings = _shim_settings(request)
+    summary = summarize(settings.work)
+    if request.options.export_objects:
+        export_used(settings, Path(request.work, OBJECTS_OUT))
+    if summary.mismatches:
+        cause = f"a shared object differs from a fresh compile: {', '.join(summary.mismatches)}"
+        outcome = BuildOutcome(
+            failure=Failure(cause=cause, next_step="set `share-objects = false`")
+        )
+    return replace(
+        outcome,
+        compiles=summary.stats,
+        compiler_killed=summary.killed,
+        warnings=tuple(_warnings(request, outcome, summary)),
+    )
+
+
+def main(work: str) -> None:
+    request = read_request(work)
+    try:
+        step("environment")
+        with build_environment(request) as building:
+            prepare(building)
+            outcome = build(building)
+    except ForgeError as error:
+        outcome = BuildOutcome(failure=Failure(cause=error.cause, next_step=error.next_step))
+    Path(work, OUTCOME_FILE).write_text(json.dumps(asdict(_with_compiles(request, outcome))))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,85 @@
+"""The job's one Python environment."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from manyforge.in_container.commands import Variables, run
+from manyforge.in_container.request import BuildRequest
+from manyforge.model.job import torch_backend
+
+# Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
+_SMALLEST_LINKED = 4_000_000
+# `nvcc -lineinfo` writes the times of headers into objects.
+_FILE_TIME = 1_000_000_000
+
+
+def _name_of(requirement: str) -> str | None:
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement:
+        return None  # a path or a URL, which the installer will judge
+
+
+def _copy_small_files(folder: Path | str, cache: str) -> None:
+    """Code that resolves its own path, and builds that edit a header, need real files."""
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            _copy_small_files(entry.path, cache)
+        elif entry.is_symlink() and (target := os.readlink(entry)).startswith(cache):  # noqa: PTH115
+            library = entry.name.endswith((".so", ".a")) or ".so." in entry.name
+            if not library or entry.stat().st_size < _SMALLEST_LINKED:
+                os.unlink(entry)  # noqa: PTH108
+                shutil.copy(target, entry.path)
+                os.utime(entry.path, (_FILE_TIME, _FILE_TIME))
+
+
+class Virtualenv:
+    def __init__(self, request: BuildRequest, variables: Variables) -> None:
+        self._request = request
+        self._variables = {**variables, "UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        self._asked: list[str] = []
+
+    def create(self) -> None:
+        request = self._request
+        self._uv("venv", "--quiet", "--python", request.python, str(request.environment))
+        if request.job.torch and (index := request.job.torch_index):
+            backend = torch_backend(index)
+            source = ("--torch-backend", backend) if backend else ("--index", index)
+            # Alone, because that index also has old copies of many other packages.
+            self._uv("pip", "install", *source, *self._torch())
+
+    def install(self, requirements: Iterable[str]) -> None:
+        """Earlier requirements are asked for again, so that a later one cannot undo them."""
+        wanted = [*self._torch(), *filter(self._is_not_torch, requirements)]
+        if new := [one for one in dict.fromkeys(wanted) if one not in self._asked]:
+            self._asked += new
+            self._uv("pip", "install", "--", *self._asked)
+            _copy_small_files(self._request.environment, self._variables["UV_CACHE_DIR"])
+
+    def versions(self) -> dict[str, str]:
+        found = distributions(path=[str(self._request.site_packages)])
+        return dict(sorted((canonicalize_name(one.name), one.version) for one in found))
+
+    def _torch(self) -> list[str]:
+        return [f"torch=={self._request.job.torch}"] if self._request.job.torch else []
+
+    def _is_not_torch(self, requirement: str) -> bool:
+        """The cell decides which torch, whatever the project's build requirements say."""
+        return not self._request.job.torch or _name_of(requirement) != "torch"
+
+    def _uv(self, *arguments: str) -> None:
+        run(
+            [self._request.uv, *arguments],
+            {**self._variables, "UV_LINK_MODE": "symlink", "UV_NO_PROGRESS": "1"},
+            folder=self._request.project,
+            what=f"installing the build requirements for Python {self._request.job.python}",
+            next_step="check `requires` and the project's [build-system] requirements",
+        )

@@ -1,0 +1,83 @@
+"""What the guest is told to build, and what it reports back."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from manyforge.model.job import Job
+from manyforge.model.results import CompileStats, Failure
+
+# Names in the sandbox's work folder.
+REQUEST_FILE = "request.pickle"
+OUTCOME_FILE = "outcome.json"
+OUTPUT_FOLDER = "out"
+OBJECTS_IN = "objects-in.tar"
+OBJECTS_OUT = "objects-out.tar"
+# A log line that starts so names the step that begins.
+STEP_MARK = "==> manyforge: "
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """A job's share of the machine."""
+
+    compilers: int  # on the whole machine at once; the shims see to it
+    parallel: int  # what the build tools may start; the extra ones wait in the shims
+    spare: int = 0  # compilers that may have a second thread, since the memory allows it
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    epoch: int
+    namespace: str = ""  # if set, only objects made in it are reused
+    verify_sharing: bool = False
+    via_sdist: bool = False  # build a wheel from the stage's sdist alone
+    export_objects: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    """Travels as a pickle, inwards only. Paths are text, whose pickles suit every Python."""
+
+    job: Job
+    options: BuildOptions
+    budget: Budget
+    work: str
+    project: str
+    caches: str
+    python: str
+    uv: str
+    driver_stub: str | None
+    needed_wheels: tuple[str, ...]
+
+    @property
+    def environment(self) -> Path:
+        return Path(self.work, "env")
+
+    @property
+    def interpreter(self) -> Path:
+        return self.environment / "bin/python"
+
+    @property
+    def site_packages(self) -> Path:
+        return self.environment / f"lib/python{self.job.python}/site-packages"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOutcome:
+    """Travels as JSON: what comes out of a container is not trusted."""
+
+    files: tuple[str, ...] = ()  # in OUTPUT_FOLDER
+    failure: Failure | None = None
+    compiler_killed: bool = False
+    warnings: tuple[str, ...] = ()
+    compiles: CompileStats = CompileStats()  # noqa: RUF009
+    tools: Mapping[str, str] = field(default_factory=dict)
+    requirements: Mapping[str, str] = field(default_factory=dict)
+    torch_cxx11_abi: bool | None = None
+
+
+def read_request(work: str) -> BuildRequest:
+    request: BuildRequest = pickle.loads(Path(work, REQUEST_FILE).read_bytes())
+    return request

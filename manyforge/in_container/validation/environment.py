@@ -1,0 +1,210 @@
+"""A fresh Python environment, filled by uv or else by pip."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from manyforge.in_container.validation.commands import PROBES, Outcome, clean_variables, probe, run
+from manyforge.in_container.validation.request import TrialRequest
+from manyforge.model.job import torch_backend
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpreter:
+    executable: str
+    version: str
+    pip: str | None  # a program that any environment's Python can run
+
+
+def find_interpreter(path: str, folder: Path) -> Interpreter | None:
+    """None if it does not start, as with the placeholders that version managers put on PATH."""
+    ask = partial(probe, question="interpreter", variables=clean_variables(), folder=folder)
+    found = ask(path)
+    if not found.ok:
+        return None
+    with_pip = found if found.answer["pip"] else ask(sys.executable)
+    return Interpreter(**{**found.answer, "pip": with_pip.answer.get("pip")})
+
+
+@contextmanager
+def scratch_beside(downloads: Path) -> Iterator[Path]:
+    """A folder on the download cache's file system, so that gigabytes are hard-linked, not copied.
+
+    Symbolic links would be as quick, but a package that resolves its own path would then miss its
+    neighbours, as it does for no user. The lock tells a folder in use from what a killed run left.
+    """
+    parent = downloads / "trials"
+    parent.mkdir(parents=True, exist_ok=True)
+    for old in parent.iterdir():
+        with suppress(OSError), _holding(old, fcntl.LOCK_NB):
+            if time.time() - old.stat().st_mtime > 60:  # else its owner is about to lock it
+                shutil.rmtree(old, ignore_errors=True)
+    with (
+        tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder,
+        _holding(Path(folder)),
+    ):
+        yield Path(folder)
+
+
+@contextmanager
+def _holding(folder: Path, flags: int = 0) -> Iterator[None]:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(handle)
+
+
+def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[str, str]:
+    """Variables rather than arguments, as a URL may hold a password."""
+    variables: dict[str, str] = {}
+    if index_url:
+        variables |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"), index_url)
+        variables |= {"PIP_EXTRA_INDEX_URL": "", "UV_EXTRA_INDEX_URL": ""}
+    for name in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL") if extra_urls else ():
+        inherited = variables.get(name, os.environ.get(name, ""))
+        variables[name] = " ".join([*extra_urls, *inherited.split()])
+    return variables
+
+
+def torch_index_variables(index: str) -> dict[str, str]:
+    """pip does not know torch's own index; a trial notices if it gets another build for that."""
+    if backend := torch_backend(index):
+        return {"UV_TORCH_BACKEND": backend}
+    return {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index", "PIP_EXTRA_INDEX_URL": index}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialEnvironment:
+    request: TrialRequest
+    interpreter: Interpreter
+    root: Path
+    scratch: Path
+    outer_packages: Sequence[str]  # folders whose packages it sees as well
+
+    @property
+    def python(self) -> Path:
+        return self.root / "bin/python"
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.root.glob("lib/python*/site-packages"))
+
+    def create(self) -> Outcome:
+        python = self.interpreter.executable
+        if self._uses_uv:
+            made = self._uv("venv", "--quiet", "--python", python, str(self.root))
+        elif self.interpreter.pip:
+            argv = [python, "-I", "-m", "venv", "--without-pip", str(self.root)]
+            made = run(argv, clean_variables(), self.scratch)
+        else:
+            made = Outcome(1, f"error: neither pip nor uv is there for {python}: install one")
+        if made.ok and self.outer_packages:
+            self._show_outer_packages()
+        return made
+
+    def install_alone(self, wheels: Sequence[str]) -> Outcome:
+        """Install without requirements, and leave no copy in the cache that outlives the run."""
+        if self._uses_uv:
+            return self._uv_install(["--no-deps", *wheels], {"UV_CACHE_DIR": f"{self.scratch}/uv"})
+        return self._pip_install(["--no-deps", "--no-index", "--ignore-installed", *wheels], {})
+
+    def install(
+        self, requirements: Sequence[str], indexes: Mapping[str, str], newest: Sequence[str] = ()
+    ) -> Outcome:
+        """Install together; each of `newest` as the newest wheel that it allows."""
+        names = [Requirement(requirement).name for requirement in newest]
+        arguments = [f"--only-binary={name}" for name in names] + [*requirements, *newest]
+        install = self._uv_install if self._uses_uv else self._pip_install
+        return install(arguments, indexes)
+
+    def versions(self) -> dict[str, str]:
+        folders = [*reversed(self.outer_packages), str(self.site_packages)]
+        return {
+            info.name.partition("-")[0].lower(): info.stem.partition("-")[2]
+            for folder in folders
+            for info in Path(folder).glob("*.dist-info")
+        }
+
+    def pin(self, names: Sequence[str]) -> None:
+        shutil.copyfile(PROBES / "validate_pin.py", self.site_packages / "_manyforge_pin.py")
+        call = f"_manyforge_pin.pin({list(names)!a}, {self.request.project!a})"
+        (self.site_packages / "_manyforge_pin.pth").write_text(f"import _manyforge_pin; {call}\n")
+
+    @property
+    def _uses_uv(self) -> bool:
+        # uv would not count the outer packages as installed.
+        return bool(self.request.uv) and not self.outer_packages
+
+    def _uv(self, *arguments: str, extra: Mapping[str, str] | None = None) -> Outcome:
+        variables = clean_variables() | {
+            "UV_CACHE_DIR": f"{self.request.downloads}/uv",
+            "UV_LINK_MODE": "hardlink",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "UV_NO_PROGRESS": "1",
+            "UV_NO_WRAP": "1",
+            "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same torch
+            "NO_COLOR": "1",
+        }
+        variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")  # choose as pip would
+        variables.setdefault("UV_HTTP_TIMEOUT", "300")
+        variables = {name: value for name, value in {**variables, **(extra or {})}.items() if value}
+        return run([str(self.request.uv), *arguments], variables, self.scratch)
+
+    def _uv_install(self, arguments: Sequence[str], extra: Mapping[str, str]) -> Outcome:
+        return self._uv("pip", "install", "--python", str(self.python), *arguments, extra=extra)
+
+    def _pip_install(self, arguments: Sequence[str], extra: Mapping[str, str]) -> Outcome:
+        pip = [str(self.python), "-I", str(self.interpreter.pip), "install", "--no-compile"]
+        variables = pip_variables(self.request.downloads) | dict(extra)
+        return run([*pip, "--no-warn-script-location", *arguments], variables, self.scratch)
+
+    def _show_outer_packages(self) -> None:
+        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in self.outer_packages]
+        (self.site_packages / "outer-packages.pth").write_text("".join(lines))
+        # A wheel looks for NVIDIA's packages beside itself, through $ORIGIN.
+        for folder in map(Path, self.outer_packages):
+            for library in folder.glob("nvidia/*/lib/*.so*"):
+                link = self.site_packages / library.relative_to(folder)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    link.symlink_to(library)
+        # The outer `pytest` would start the outer Python, which does not see the wheel.
+        for distribution in distributions(path=list(self.outer_packages)):
+            for entry in distribution.entry_points.select(group="console_scripts"):
+                script = self.root / "bin" / Path(entry.name).name
+                if not script.exists():
+                    script.write_text(_launcher(self.python, entry.name, entry.module, entry.attr))
+                    script.chmod(0o755)
+
+
+def pip_variables(downloads: str) -> dict[str, str]:
+    return clean_variables() | {
+        "PIP_CACHE_DIR": f"{downloads}/pip",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_NO_INPUT": "1",
+        "PIP_PROGRESS_BAR": "off",
+        "PIP_ROOT_USER_ACTION": "ignore",
+        "PIP_USER": "0",
+    }
+
+
+def _launcher(python: Path, name: str, module: str, function: str) -> str:
+    code = (
+        "import sys, pkgutil; sys.path.remove(''); "
+        f"sys.argv[0] = {name!a}; sys.exit(pkgutil.resolve_name({f'{module}:{function}'!a})())"
+    )
+    return f'#!/bin/sh\nexec {shlex.join([str(python), "-c", code])} "$@"\n'

@@ -1,0 +1,124 @@
+"""Run every trial of an order: `validation.main ORDER_FILE RESULT_FILE`."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from manyforge.in_container.validation.commands import clean_variables, probe
+from manyforge.in_container.validation.environment import (
+    Interpreter,
+    TrialEnvironment,
+    find_interpreter,
+    scratch_beside,
+)
+from manyforge.in_container.validation.request import TrialRequest, TrialSetup, request_from_json
+from manyforge.in_container.validation.trial import Attempt, Stop
+from manyforge.model.results import Trial
+
+
+def find_gpu(request: TrialRequest) -> tuple[str | None, str]:
+    """The GPU's name, or why there is none for this wheel."""
+    if request.gpu == "off":
+        return None, ""
+    outcome = probe(sys.executable, "gpu", clean_variables(keep_library_path=True), Path.cwd())
+    found = outcome.answer or {"problem": outcome.output.strip()}
+    if "problem" in found:
+        return None, found["problem"]
+    if found["cuda_major"] < int(request.cuda.partition(".")[0]):
+        return None, f"the driver of the {found['name']} is too old for CUDA {request.cuda}"
+    return found["name"], ""
+
+
+@contextmanager
+def _fresh_attempt(
+    request: TrialRequest,
+    setup: TrialSetup,
+    interpreter: Interpreter,
+    scratch: Path,
+    gpu: str | None,
+) -> Iterator[Attempt]:
+    root = Path(tempfile.mkdtemp(prefix="env-", dir=scratch))
+    outer = request.outer_packages.get(setup.python, ())
+    environment = TrialEnvironment(
+        request=request, interpreter=interpreter, root=root, scratch=scratch, outer_packages=outer
+    )
+    try:
+        yield Attempt(setup, environment, gpu)
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
+
+
+def _trial(attempt: Attempt, *steps: Callable[[], None], test_with: Sequence[str] = ()) -> Trial:
+    trial = Trial(file=Path(attempt.setup.wheel).name, python=attempt.setup.python, status="passed")
+    try:
+        for step in steps:
+            step()
+    except Stop as stop:
+        print(f"{stop.status}: {stop.reason}")
+        trial = replace(trial, status=stop.status, reason=stop.reason)
+    return replace(
+        trial,
+        test_with=tuple(test_with),
+        ran=(*attempt.ran, *(["with the driver's stub"] if attempt.uses_stub else [])),
+        on_gpu=attempt.tested_on_gpu,
+        versions=dict(attempt.versions),
+    )
+
+
+def _trials(
+    request: TrialRequest, setup: TrialSetup, scratch: Path, gpu: str | None
+) -> list[Trial]:
+    file = Path(setup.wheel).name
+    print(f"Trying {file} on Python {setup.python}")
+    interpreter = find_interpreter(setup.interpreter, scratch)
+    if interpreter is None:
+        reason = f"{setup.interpreter} does not start"
+        return [Trial(file=file, python=setup.python, status="not run", reason=reason)]
+    fresh = partial(_fresh_attempt, request, setup, interpreter, scratch, gpu)
+    with fresh() as plain:
+        loaded = _trial(
+            plain,
+            plain.install,
+            plain.install_requirements,
+            plain.import_modules,
+            plain.load_libraries,
+        )
+        if loaded.status != "passed":
+            return [loaded]
+        repeats = []
+        for test_with in request.test_with:
+            print(f"Trying {file} on Python {setup.python} with {', '.join(test_with)}")
+            with fresh() as attempt:
+                steps = (attempt.install, partial(attempt.install_for_tests, test_with))
+                tries = (attempt.import_modules, attempt.load_libraries, attempt.test)
+                repeats.append(_trial(attempt, *steps, *tries, test_with=test_with))
+        if any(repeat.status != "not run" for repeat in repeats):
+            return repeats
+        # No set had its turn, and the wheel must not leave untested.
+        needs_more = setup.test and (request.test_requires or request.test_extras)
+        more = (plain.install_for_tests, plain.import_modules) if needs_more else ()
+        return [_trial(plain, *more, plain.test), *repeats]
+
+
+def main(order_file: str, result_file: str) -> None:
+    request = request_from_json(Path(order_file).read_bytes())
+    gpu, gpu_problem = find_gpu(request)
+    trials: list[Trial] = []
+    if gpu or request.gpu != "require":
+        if gpu_problem:
+            print(f"Going on without a GPU: {gpu_problem}")
+        with scratch_beside(Path(request.downloads)) as scratch:
+            for setup in request.setups:
+                trials += _trials(request, setup, scratch, gpu)
+    result = {"gpu_problem": gpu_problem, "trials": [asdict(trial) for trial in trials]}
+    Path(result_file).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,118 @@
+"""From a failed command's output to what went wrong, and what to change."""
+
+import re
+import signal
+
+from manyforge.in_container.validation.commands import Outcome
+from manyforge.in_container.validation.request import TrialRequest
+from manyforge.wheels.cuda_libraries import NOT_IN_CUDA_LIBS, framework_of, is_driver, library_name
+
+_MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
+_ERRORS = (
+    re.compile(r"^E   +(\S.*)$", re.MULTILINE),  # pytest
+    re.compile(r"^((?:\w+\.)*\w*(?:Error|Exception)\b(?::.*)?)$", re.MULTILINE),
+    re.compile(r"^.*(?:\berror\b|\bfailed\b|not found).*$", re.MULTILINE | re.IGNORECASE),
+)
+_NO_SOLUTION = re.compile(
+    r"No solution found|No matching distribution found|ResolutionImpossible|conflicting dependenc"
+)
+_UNREACHABLE = re.compile(r"Retrying \(Retry|Could not fetch URL|could not be queried")
+_LONGEST = 600
+
+
+def missing_library(outcome: Outcome) -> str | None:
+    found = _MISSING_LIBRARY.findall(outcome.output)
+    return found[-1] if found else None  # earlier ones were often tried and forgiven
+
+
+def cannot_be_solved(outcome: Outcome) -> bool:
+    """The index answered, and has nothing that fits."""
+    return bool(_NO_SOLUTION.search(outcome.output)) and not _UNREACHABLE.search(outcome.output)
+
+
+def installer_error(outcome: Outcome) -> str:
+    lines = [line.strip(" \t×╰─▶│├") for line in outcome.output.splitlines()]  # noqa: RUF001
+    starts = (n for n, line in enumerate(lines) if re.match(r"(?i)error|No solution|Failed", line))
+    text = " ".join(filter(None, lines[next(starts, max(len(lines) - 1, 0)) :]))
+    # pip lists every version that it knows.
+    text = re.sub(r"\(from versions: .*?\) ", "", re.sub(r"(?i)\berror: ", "", text))
+    if _UNREACHABLE.search(outcome.output):
+        text = f"the package index cannot be reached: {text}"
+    return text[:_LONGEST]
+
+
+def first_error(outcome: Outcome) -> str:
+    if outcome.status < 0 or outcome.status - 128 in (signal.SIGSEGV, signal.SIGABRT):
+        number = -outcome.status if outcome.status < 0 else outcome.status - 128
+        return f"the process was ended by signal {number} ({signal.strsignal(number)})"
+    for pattern in _ERRORS:
+        if found := pattern.search(outcome.output):
+            return found[found.lastindex or 0].strip()[:_LONGEST]
+    last = outcome.output.strip().rpartition("\n")[2][:_LONGEST]
+    return f"exit status {outcome.status}" + (f": {last}" if last else "")
+
+
+def _fatal_error(outcome: Outcome) -> str:
+    """The exception that ended a process is the last one."""
+    *_, last_traceback = outcome.output.split("Traceback (most recent call last):")
+    return first_error(Outcome(outcome.status, last_traceback))
+
+
+def framework_error(outcome: Outcome) -> str:
+    if library := missing_library(outcome):
+        setting = (
+            "test-packages" if library_name(library) in {None, *NOT_IN_CUDA_LIBS} else "cuda-libs"
+        )
+        return f"{library} was not found; add its package to `{setting}`"
+    return f"{_fatal_error(outcome)}; require a version of it that works on this Python"
+
+
+def load_error(outcome: Outcome, request: TrialRequest) -> str:
+    if library := missing_library(outcome):
+        return f"{library} was not found; {_library_advice(library, request)}"
+    error = _fatal_error(outcome)
+    if module := _MISSING_MODULE.search(error):
+        return f"{error}; put {module[1]} into the wheel, or declare the requirement that has it"
+    if "undefined symbol" in error:
+        return f"{error}; link the library that defines it, in the version that users will have"
+    return error
+
+
+def error_in_test(outcome: Outcome, request: TrialRequest) -> str:
+    error = first_error(outcome)
+    if library := missing_library(Outcome(1, error)):
+        return f"{error}; {_library_advice(library, request)}"
+    if "no kernel image is available" in outcome.output:
+        return f"{error}; the wheel has no code for this GPU: add its architecture to `gpu-archs`"
+    if _MISSING_MODULE.search(error) or "command not found" in error:
+        return f"{error}; add what only the tests need to `test-requires`"
+    return error
+
+
+def _library_advice(soname: str, request: TrialRequest) -> str:
+    if is_driver(soname):
+        return "it is part of the NVIDIA driver"
+    if framework := framework_of(soname):
+        return f"declare {framework} as a requirement, and import it before the extension"
+    name = library_name(soname)
+    if name is None:
+        return (
+            "put it into the wheel, or into that of a stage in `needs`; if users are to install it "
+            "themselves, name it in `repair-exclude` and its package in `test-packages`"
+        )
+    if request.cuda_runtime == "system":
+        if not request.isolated:
+            return "install it on this machine, or put its folder on LD_LIBRARY_PATH"
+        if name in NOT_IN_CUDA_LIBS:
+            return "name it in `repair-exclude`, and its conda-forge package in `test-packages`"
+        return f'add "{name}" to `cuda-libs` (or --cuda-libs), in a version with this file'
+    if request.cuda_runtime == "bundle":
+        return (
+            'with cuda-runtime = "bundle" it must be in the wheel: link it, and do not exclude it'
+        )
+    supplier = "torch" if request.cuda_runtime == "torch" else "its requirements"
+    return (
+        f"the wheel must find it through {supplier}: declare NVIDIA's package for {name} and keep "
+        'a search path to it, or set cuda-runtime = "system"'
+    )

@@ -1,0 +1,244 @@
+"""One wheel in one fresh environment: install, import, load, and only then test."""
+
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.specifiers import SpecifierSet
+
+from manyforge.in_container.script import strict_script
+from manyforge.in_container.validation import reasons
+from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
+from manyforge.in_container.validation.environment import (
+    TrialEnvironment,
+    index_variables,
+    torch_index_variables,
+)
+from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
+from manyforge.model.job import CPU
+from manyforge.wheels.cuda_libraries import is_driver
+
+_MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
+
+
+class Stop(Exception):
+    """The trial cannot go on."""
+
+    def __init__(self, reason: str, status: Literal["failed", "not run"] = "failed") -> None:
+        self.reason = reason
+        self.status = status
+
+
+class Attempt:
+    """The steps of a trial, and what they have found so far."""
+
+    def __init__(self, setup: TrialSetup, environment: TrialEnvironment, gpu: str | None) -> None:
+        self.setup = setup
+        self.environment = environment
+        self.request = environment.request
+        self.ran: list[str] = []
+        self.versions = {"python": environment.interpreter.version} | ({"gpu": gpu} if gpu else {})
+        self.tested_on_gpu = False
+        self._has_gpu = gpu is not None
+        self._torch_is_blind = False
+        self._can_stub = gpu is None and self.request.driver_stub is not None
+        self.uses_stub = self._can_stub and setup.links_driver
+
+    def install(self) -> None:
+        """The wheels by path, and nothing that they do not ask for but their frameworks."""
+        self._installed("cannot make an environment", self.environment.create())
+        for wheels in filter(None, (self.setup.needed, [self.setup.wheel])):
+            self._installed("cannot install the wheel", self.environment.install_alone(wheels))
+        if self._torch_pin and self.request.torch_index:
+            index = torch_index_variables(self.request.torch_index)
+            outcome = self.environment.install(self._torch_pin, index)
+            self._installed(
+                f"cannot install torch {self.request.torch} from `torch-index`", outcome
+            )
+
+    def install_requirements(self) -> None:
+        if self.setup.has_requirements or self.setup.undeclared or self._torch_pin:
+            indexes = index_variables(self.request.index_url, self.request.extra_index_urls)
+            outcome = self.environment.install(self._requirements(), indexes)
+            self._installed("cannot install the wheel's requirements", outcome)
+
+    def install_for_tests(self, test_with: Sequence[str] = ()) -> None:
+        """Solved together with the wheels and their torch, so that neither is replaced."""
+        request = self.request
+        # The tests' own requirements are seldom on the index that holds the release.
+        indexes = index_variables(
+            None, [*filter(None, [request.index_url]), *request.extra_index_urls]
+        )
+        requirements = [*self._requirements(request.test_extras), *request.test_requires]
+        outcome = self.environment.install(requirements, indexes, newest=test_with)
+        if test_with and not outcome.ok and reasons.cannot_be_solved(outcome):
+            error = reasons.installer_error(outcome)
+            raise Stop(f"no wheels for this set on Python {self.setup.python}: {error}", "not run")
+        self._installed("cannot install the tests' requirements", outcome)
+
+    def import_modules(self) -> None:
+        modules = list(self.setup.modules)
+        print(f"import {', '.join(modules) or 'nothing: the wheel has no module'}")
+        outcome = self._probe(
+            "imports", frameworks=self.request.frameworks, modules=modules, on_gpu=self._has_gpu
+        )
+        if not outcome.ok:
+            self._rule_out_frameworks()
+        self._loaded(f"cannot import {', '.join(modules or self.request.frameworks)}", outcome)
+        self._confirm_origins(outcome.answer["origins"])
+        self._note_versions(outcome.answer["versions"])
+        if torch := outcome.answer.get("torch"):
+            self._confirm_torch(torch)
+        if imported := [*outcome.answer["frameworks"], *modules]:
+            self._did(f"import {', '.join(imported)}")
+
+    def load_libraries(self) -> None:
+        libraries = self.setup.libraries
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_LOADS_AT_ONCE)) as pool:
+            outcomes = list(pool.map(self._load, libraries))
+        for library, outcome in zip(libraries, outcomes, strict=True):
+            print(f"load {library.path}")
+            self._loaded(f"cannot load {library.path}", outcome)
+            self.versions |= outcome.answer["versions"]
+        if libraries:
+            self._did(f"load {len(libraries)} librar{'y' if len(libraries) == 1 else 'ies'}")
+
+    def test(self) -> None:
+        command = self.setup.test
+        if command is None:
+            return
+        print(f"test: {command}")
+        self.environment.pin(self.setup.own_names)
+        argv = [shutil.which("bash") or "bash", "-c", strict_script([command])]
+        self.tested_on_gpu = self._has_gpu and not self._torch_is_blind
+        settings = {**self.request.test_env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
+        with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
+            outcome = self._with_driver(lambda: run(argv, self._variables(settings), Path(folder)))
+        self._did("test")
+        if not outcome.ok:
+            raise Stop(f"the test failed: {reasons.error_in_test(outcome, self.request)}")
+
+    @property
+    def _torch_pin(self) -> list[str]:
+        return [f"torch=={self.request.torch}"] if self.request.torch else []
+
+    def _requirements(self, extras: Sequence[str] = ()) -> list[str]:
+        wheel = self.setup.wheel + (f"[{','.join(extras)}]" if extras else "")
+        return [wheel, *self.setup.needed, *self.setup.undeclared, *self._torch_pin]
+
+    def _did(self, step: str) -> None:
+        if step not in self.ran:
+            self.ran.append(step)
+
+    def _installed(self, what: str, outcome: Outcome) -> None:
+        if not outcome.ok:
+            raise Stop(f"{what}: {reasons.installer_error(outcome)}")
+
+    def _loaded(self, what: str, outcome: Outcome) -> None:
+        print(outcome.output, end="")
+        if outcome.ok:
+            return
+        missing = reasons.missing_library(outcome)
+        if missing and is_driver(missing) and not self._has_gpu and self.request.cuda != CPU:
+            reason = f"{missing} comes with the NVIDIA driver, which is not here"
+            raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
+        raise Stop(f"{what}: {reasons.load_error(outcome, self.request)}")
+
+    def _rule_out_frameworks(self) -> None:
+        names = self.request.frameworks
+        outcome = self._probe("imports", frameworks=names, modules=[], on_gpu=False)
+        if not outcome.ok and not is_driver(reasons.missing_library(outcome) or ""):
+            print(outcome.output, end="")
+            raise Stop(
+                f"{', '.join(names)} itself cannot be imported: {reasons.framework_error(outcome)}"
+            )
+
+    def _variables(self, settings: Mapping[str, str]) -> dict[str, str]:
+        own_libraries = self.request.machine_has_libraries and not self.request.isolated
+        variables = clean_variables(keep_library_path=own_libraries)
+        if self.request.cuda_home:
+            variables["CUDA_HOME"] = self.request.cuda_home
+        variables |= settings
+        root = self.environment.root
+        variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
+        variables["PATH"] = f"{root}/bin:{variables.get('PATH', os.defpath)}"
+        if self.request.gpu == "off":
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        if self.uses_stub:
+            folders = (variables.get("LD_LIBRARY_PATH"), self.request.driver_stub)
+            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        return variables
+
+    def _with_driver(self, command: Callable[[], Outcome]) -> Outcome:
+        """Frameworks take the stub for a broken driver, so it comes only when it is asked for."""
+        had_stub = self.uses_stub
+        outcome = command()
+        if outcome.ok or had_stub or not self._can_stub or "libcuda.so" not in outcome.output:
+            return outcome
+        self.uses_stub = True
+        return command()
+
+    def _probe(self, question: str, **arguments: Any) -> Outcome:
+        python = self.environment.python
+        return self._with_driver(
+            lambda: probe(python, question, self._variables({}), Path.cwd(), **arguments)
+        )
+
+    def _load(self, library: LibraryToLoad) -> Outcome:
+        """Alone if it can be; else after what a user's `import` would have loaded before it."""
+        site = self.environment.site_packages
+        target = {"path": str(site / library.path), "module": library.module}
+        alone = self._probe("load", **target, frameworks=[], packages=[], users=[])
+        if alone.ok:
+            return alone
+        packages = [*self.setup.needed_modules, *self.setup.modules]
+        users = [str(site / user) for user in library.users]
+        frameworks = self.request.frameworks
+        return self._probe("load", **target, frameworks=frameworks, packages=packages, users=users)
+
+    def _confirm_origins(self, origins: Mapping[str, str | None]) -> None:
+        site = self.environment.site_packages.resolve()
+        with zipfile.ZipFile(self.setup.wheel) as wheel:
+            members = set(wheel.namelist())
+            for name, file in self.setup.modules.items():
+                origin = Path(origins[name] or "/").resolve()
+                if not origin.is_relative_to(site):
+                    raise Stop(
+                        f"`import {name}` gives {origins[name]}, not the wheel's {file}; "
+                        "give the module a name that is its own"
+                    )
+                if file in members and (site / file).read_bytes() != wheel.read(file):
+                    raise Stop(
+                        f"another package wrote over the wheel's {file}; "
+                        "keep that file in one package only"
+                    )
+
+    def _confirm_torch(self, torch: Mapping[str, Any]) -> None:
+        version, cuda, request = torch["version"], torch["cuda"], self.request
+        self.versions |= {"torch": version}
+        if cuda:
+            self.versions.setdefault("cuda", cuda)
+        if request.torch:
+            right = SpecifierSet(f"=={request.torch}").contains(version, prereleases=True)
+            if not right or request.cuda not in (CPU, cuda):
+                raise Stop(
+                    f"torch is {version} with CUDA {cuda}, but the wheel is for {request.torch} "
+                    f"with CUDA {request.cuda}; check `torch-index` and the wheel's requirements"
+                )
+        self._torch_is_blind = torch["blind"]
+        if torch["blind"] and request.gpu == "require":
+            raise Stop(f"torch {version} cannot use the GPU; it may need a newer NVIDIA driver")
+
+    def _note_versions(self, loaded: Mapping[str, str]) -> None:
+        """What was loaded, or else what NVIDIA's packages say."""
+        for name, version in self.environment.versions().items():
+            if name.startswith("nvidia_cuda_runtime"):
+                self.versions.setdefault("cuda", ".".join(version.split(".")[:2]))
+            elif name.startswith("nvidia_cudnn_cu"):
+                self.versions.setdefault("cudnn", ".".join(version.split(".")[:3]))
+        self.versions |= loaded

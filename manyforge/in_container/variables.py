@@ -1,0 +1,49 @@
+"""The variables that a build runs with."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from manyforge.gpu_archs import cmake_list, torch_list
+from manyforge.in_container.request import BuildRequest
+
+
+def _extended(name: str, *folders: str | None) -> dict[str, str]:
+    value = os.pathsep.join(filter(None, (os.environ.get(name), *folders)))
+    return {name: value} if value else {}
+
+
+def _for_cuda(request: BuildRequest) -> dict[str, str]:
+    archs = request.job.gpu_archs
+    if request.job.toolkit is None:
+        return {}
+    # Without FORCE_CUDA, many projects see no GPU and quietly build for the CPU alone.
+    variables = {"FORCE_CUDA": "1", **_extended("LD_LIBRARY_PATH", request.driver_stub)}
+    if archs:
+        variables |= {"CUDAARCHS": cmake_list(archs), "TORCH_CUDA_ARCH_LIST": torch_list(archs)}
+    return variables
+
+
+def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str, str]:
+    parallel = str(request.budget.parallel)
+    search_path = shims.get("PATH", os.environ["PATH"])
+    return {
+        **os.environ,
+        **shims,
+        **_for_cuda(request),
+        "PATH": os.pathsep.join([str(request.interpreter.parent), search_path]),
+        "VIRTUAL_ENV": str(request.environment),
+        "MANYFORGE": "1",
+        "SOURCE_DATE_EPOCH": str(request.options.epoch),
+        "PYTHONHASHSEED": "0",  # the order of a set of sources must not change the link
+        "PYTHONUNBUFFERED": "1",
+        "MAX_JOBS": parallel,
+        "CMAKE_BUILD_PARALLEL_LEVEL": parallel,
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_ROOT_USER_ACTION": "ignore",
+        "PIP_CACHE_DIR": str(Path(request.caches, "downloads/pip")),
+        "UV_CACHE_DIR": str(Path(request.caches, "downloads/uv")),
+        "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
+        "UV_LINK_MODE": "copy",
+        **request.job.env,
+    }

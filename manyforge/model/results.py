@@ -1,0 +1,103 @@
+"""What the steps of a run hand on: artifacts, findings, trials and a job's result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from manyforge.model.job import Job
+
+Status = Literal["built", "cached", "failed", "blocked", "cancelled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    file: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    check: str
+    severity: Literal["error", "warning"]
+    path: str  # the member concerned; empty for the archive as a whole
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileReport:
+    """The outcome of the static checks of one file."""
+
+    file: str
+    gpu_archs: tuple[str, ...] = ()
+    ptx_archs: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One wheel, installed and tried in one fresh environment."""
+
+    file: str
+    python: str
+    status: Literal["passed", "failed", "not run"]
+    test_with: tuple[str, ...] = ()
+    ran: tuple[str, ...] = ()  # such as "import mylib", "load 2 libraries", "test"
+    on_gpu: bool = False
+    versions: Mapping[str, str] = field(default_factory=dict)  # python, cuda, torch, cudnn, gpu
+    system_libraries: tuple[str, ...] = ()  # what the user's machine must supply
+    installed_size: int = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileStats:
+    """What became of a job's compiler calls."""
+
+    compiled: int = 0
+    cached: int = 0
+    shared: int = 0  # taken from another interpreter's build
+    passed_through: int = 0
+    reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    commit: str | None = None
+    source: str = ""  # digest of the source, uncommitted edits included
+    image: str = ""
+    image_id: str = ""
+    tools: Mapping[str, str] = field(default_factory=dict)
+    requirements: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    cause: str
+    next_step: str = ""
+    excerpt: str = ""  # the first real error in the log
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResult:
+    job: Job
+    status: Status
+    seconds: float = 0.0
+    artifacts: tuple[Artifact, ...] = ()  # only what passed
+    rejected: tuple[Artifact, ...] = ()
+    failure: Failure | None = None
+    warnings: tuple[str, ...] = ()
+    steps: Mapping[str, float] = field(default_factory=dict)  # seconds, in the order run
+    rebuild_reason: str = ""
+    compiles: CompileStats = CompileStats()
+    provenance: Provenance = Provenance()
+    reports: tuple[FileReport, ...] = ()
+    trials: tuple[Trial, ...] = ()  # empty: not validated
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("built", "cached")

@@ -1,0 +1,154 @@
+"""From a project's folder to its plan. Nothing here needs Docker or the network."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from manyforge.errors import UsageError
+from manyforge.model.job import Job, LeftOut, Plan, Selection
+from manyforge.plan import clashes, notices
+from manyforge.plan.drafts import Draft, draft_stage
+from manyforge.plan.facts import Facts
+from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
+from manyforge.plan.needs import Needs
+from manyforge.plan.resolve_job import complete
+from manyforge.plan.stages import ResolvedStage, resolve_stages
+from manyforge.settings.fields import suggestion, usual_stage_name
+from manyforge.settings.file import read_settings
+from manyforge.settings.flags import AXES, read_flags
+from manyforge.settings.layout import BINDINGS, CORE_STAGE
+from manyforge.settings.model import Settings
+
+
+def plan_project(project: Path, selection: Selection, *, config: Path | None = None) -> Plan:
+    settings, remarks = read_settings(project, config)
+    return plan_settings(settings, selection, project, remarks)
+
+
+def plan_settings(
+    settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str] = ()
+) -> Plan:
+    """The layout and the sources are those in `tree`, wherever the settings come from."""
+    flags = read_flags(selection)
+    stages = resolve_stages(settings, flags, tree)
+    skipped = _skipped(selection.skip, stages)
+    check_size(stages.values())
+    facts = Facts(tree, stages, flags)
+    drafts, dropped = _draft(stages, flags, facts)
+    for name in stages.keys() & skipped:
+        dropped[name].insert(0, LeftOut(stage=name, reason="skipped by a flag"))
+    left_out = [one for name in stages for one in dropped[name][: 1 if name in skipped else None]]
+
+    wanted = [draft for draft in drafts if draft.cell.stage not in skipped]
+    if not wanted:
+        raise _nothing_to_build(left_out)
+    if len(wanted) > MOST_JOBS:
+        raise too_many(f"{len(wanted):,} jobs")
+    clashes.refuse_equal_ids(drafts)
+    # All of them, so that each shard of a faulty matrix is refused, and not only their merge.
+    jobs = _complete(wanted, Needs(drafts, dropped), stages, facts)
+    clashes.refuse_equal_file_names(jobs[draft.id] for draft in wanted)
+
+    chosen = _with_needs(_matching(selection.only, wanted, drafts), jobs)
+    ordered = [jobs[draft.id] for draft in drafts if draft.id in chosen]
+    built = tuple(job for job in ordered if job.stage not in skipped)
+    narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
+    said = (
+        *remarks,
+        *notices.discovery(stages, has_settings=bool(settings.model_fields_set)),
+        *notices.defaults(built, stages),
+        *(() if narrowed else notices.idle_rules(stages.values(), facts)),
+        *notices.about_jobs(built),
+    )
+    return Plan(
+        jobs=built,
+        left_out=tuple(left_out),
+        borrowed=tuple(job for job in ordered if job.stage in skipped),
+        notices=tuple(dict.fromkeys(said)),
+    )
+
+
+def _skipped(names: Iterable[str], stages: Mapping[str, ResolvedStage]) -> set[str]:
+    skipped = set()
+    for name in names:
+        clean = usual_stage_name(name)
+        # One command line with --no-jax may serve projects with and without that stage.
+        if clean not in (*stages, CORE_STAGE, *BINDINGS):
+            raise UsageError(
+                f'--skip: there is no stage "{name}"', next_step=suggestion(clean, stages)
+            )
+        skipped.add(clean)
+    return skipped
+
+
+def _draft(
+    stages: Mapping[str, ResolvedStage], flags: Settings, facts: Facts
+) -> tuple[list[Draft], dict[str, list[LeftOut]]]:
+    drafts, dropped = [], {}
+    for name, stage in stages.items():
+        its_drafts, dropped[name] = draft_stage(stage, flags, facts)
+        drafts += its_drafts
+    return drafts, dropped
+
+
+def _complete(
+    wanted: Sequence[Draft], needs: Needs, stages: Mapping[str, ResolvedStage], facts: Facts
+) -> dict[str, Job]:
+    """The wanted jobs and those that they need, by id."""
+    for draft in {id(draft.settings): draft for draft in wanted}.values():
+        facts.check_paths(draft.cell.stage, draft.settings)
+    jobs: dict[str, Job] = {}
+    waiting = list(reversed(wanted))
+    while waiting:
+        draft = waiting.pop()
+        if draft.id not in jobs:
+            needed = needs.of(draft)
+            discovered = stages[draft.cell.stage].discovered
+            jobs[draft.id] = complete(draft, needed, facts, discovered=discovered)
+            waiting += needed
+    return jobs
+
+
+def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Draft]) -> set[str]:
+    ids = dict.fromkeys(draft.id for draft in wanted)
+    if not globs:
+        return set(ids)
+    known = {draft.id for draft in drafts}
+    matched: set[str] = set()
+    for glob in globs:
+        pattern = glob.lower()
+        found = (
+            {pattern} if pattern in known else {one for one in known if fnmatchcase(one, pattern)}
+        )
+        if not found:
+            more = ", ..." if len(ids) > 5 else ""
+            raise UsageError(
+                f'--only: "{glob}" matches no job; the ids are {", ".join(list(ids)[:5])}{more}',
+                next_step="`manyforge plan` lists them all; * stands for any text",
+            )
+        matched |= found
+    if matched.isdisjoint(ids):
+        raise UsageError(
+            f"nothing to build: --only {','.join(globs)} matches only jobs of skipped stages",
+            next_step="drop one of the two flags",
+        )
+    return matched & ids.keys()
+
+
+def _with_needs(ids: set[str], jobs: Mapping[str, Job]) -> set[str]:
+    reached, waiting = set(ids), list(ids)
+    while waiting:
+        new = set(jobs[waiting.pop()].needs) - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
+def _nothing_to_build(left_out: Sequence[LeftOut]) -> UsageError:
+    reasons = Counter(f"{one.stage}: {one.reason}" for one in left_out)
+    return UsageError(
+        "nothing to build: every cell is left out"
+        + "".join(f"\n       {reason}" for reason, _ in reasons.most_common(10)),
+        next_step="change `python`, `cuda`, `torch`, `platform` or `exclude`, or drop a flag",
+    )

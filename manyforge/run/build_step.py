@@ -1,0 +1,182 @@
+"""Getting a job's files: from the job cache, or by building them."""
+
+from dataclasses import dataclass, replace
+
+from manyforge.images.spec import Image
+from manyforge.in_container.request import BuildOptions, BuildOutcome
+from manyforge.model.job import Job
+from manyforge.model.results import Artifact, Failure, JobResult, Provenance
+from manyforge.run.context import RunContext, passed_env
+from manyforge.run.job_log import JobLog
+from manyforge.run.keys import build_inputs, digest_of, rebuild_reason
+from manyforge.run.tasks import BuildTask, Dependency, TaskResult
+
+_OUT_OF_MEMORY = Failure(
+    cause="a process of the build was killed, most likely for lack of memory, also on a second "
+    "try with fewer compilers",
+    next_step="lower --jobs, set MAX_JOBS and the project's nvcc threads to 1 in `env`, "
+    "or give the Docker daemon more memory",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedBuild:
+    artifacts: tuple[Artifact, ...]
+    log: Artifact
+    warnings: tuple[str, ...]
+    provenance: Provenance
+    torch_cxx11_abi: bool | None
+
+    def files(self) -> tuple[Artifact, ...]:
+        return (*self.artifacts, self.log)
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    result: JobResult
+    torch_cxx11_abi: bool | None = None
+
+
+@dataclass(frozen=True)
+class BuildStep:
+    run: RunContext
+    job: Job
+    needed: tuple[Dependency, ...]
+    log: JobLog
+    via_sdist: bool = False
+
+    def obtain(self) -> BuildResult:
+        self.log.step("image")
+        image = self.run.runner.image(self.job, self.log.line)
+        inputs = self._inputs(image)
+        options = self.run.options
+        if options.rebuild or options.verify_sharing:
+            return self._build(image, "--rebuild" if options.rebuild else "--verify-sharing")
+        key = self._key(inputs)
+        if cached := self.run.cache.get(key, CachedBuild, CachedBuild.files):
+            self.run.cache.share_if_missing(key, cached, cached.files())
+            self.run.cache.put_here(self._last_key(), inputs)
+            return self._reuse(cached)
+        before = self.run.cache.get_here(self._last_key(), dict[str, str])
+        return self._build(image, rebuild_reason(before, inputs))
+
+    def _inputs(self, image: Image) -> dict[str, str]:
+        snapshot = self.run.source.snapshot
+        return build_inputs(
+            self.job,
+            source=snapshot.digest,
+            epoch=snapshot.epoch,
+            image=image,
+            needed=self.needed,
+            passed_env=passed_env(self.job),
+        )
+
+    def _key(self, inputs: dict[str, str]) -> str:
+        return digest_of("build", inputs, self.via_sdist)
+
+    def _last_key(self) -> str:
+        output = str(self.run.options.output.absolute())
+        return digest_of("last inputs", output, self.job.id, self.via_sdist)
+
+    def _objects_key(self, image: Image) -> str:
+        """Objects verify themselves, so this key only has to find likely ones."""
+        job = self.job
+        cell = (job.stage, job.path, job.python, job.cuda, job.torch, job.gpu_archs)
+        return digest_of("objects", image.id, cell, self.via_sdist)
+
+    def _reuse(self, cached: CachedBuild) -> BuildResult:
+        if not self.via_sdist:
+            self.log.replay(self.run.store.path(cached.log))
+        self.log.line("manyforge: nothing has changed since that build; its result is reused")
+        result = JobResult(
+            job=self.job,
+            status="cached",
+            artifacts=cached.artifacts,
+            warnings=cached.warnings,
+            provenance=cached.provenance,
+        )
+        return BuildResult(result, cached.torch_cxx11_abi)
+
+    def _task(self, image: Image) -> BuildTask:
+        run, objects = self.run, None
+        if not run.options.rebuild:
+            objects = run.cache.get_shared(self._objects_key(image), Artifact, lambda one: [one])
+        return BuildTask(
+            job=replace(self.job, build="wheel") if self.via_sdist else self.job,
+            source=run.source.packed(),
+            needed=self.needed,
+            objects=objects,
+            passed_env=passed_env(self.job),
+            options=BuildOptions(
+                epoch=run.source.snapshot.epoch,
+                namespace=run.id if run.options.rebuild or run.options.verify_sharing else "",
+                verify_sharing=run.options.verify_sharing,
+                via_sdist=self.via_sdist,
+                export_objects=run.cache.shares_results,
+            ),
+        )
+
+    def _ran_out_of_memory(self, built: TaskResult) -> bool:
+        return bool(built.outcome.failure) and (built.out_of_memory or self.log.out_of_memory)
+
+    def _attempt(self, task: BuildTask) -> TaskResult:
+        built = self.run.runner.build(task, self.log.line)
+        if not self._ran_out_of_memory(built):
+            return built
+        warning = "the first try ran out of memory; it was repeated with fewer compilers"
+        self.log.line(f"manyforge: {warning}")
+        built = self.run.runner.build(replace(task, frugal=True), self.log.line)
+        outcome = replace(built.outcome, warnings=(*built.outcome.warnings, warning))
+        return replace(built, outcome=outcome)
+
+    def _build(self, image: Image, reason: str) -> BuildResult:
+        self.log.step("source")
+        built = self._attempt(self._task(image))
+        outcome = built.outcome
+        failure = self._failure(built)
+        result = JobResult(
+            job=self.job,
+            status="failed" if failure else "built",
+            artifacts=built.artifacts,
+            failure=failure,
+            warnings=tuple(map(self.run.masker.mask, outcome.warnings)),
+            rebuild_reason=reason,
+            compiles=outcome.compiles,
+            provenance=self._provenance(built.image, outcome),
+        )
+        if result.ok:
+            self._remember(result, built)
+        return BuildResult(result, outcome.torch_cxx11_abi)
+
+    def _failure(self, built: TaskResult) -> Failure | None:
+        if (failure := built.outcome.failure) is None:
+            return None
+        explained = self.log.explain(failure.cause, failure.next_step)
+        if self._ran_out_of_memory(built):
+            return replace(_OUT_OF_MEMORY, excerpt=explained.excerpt)
+        return explained
+
+    def _provenance(self, image: Image, outcome: BuildOutcome) -> Provenance:
+        snapshot = self.run.source.snapshot
+        return Provenance(
+            commit=snapshot.commit,
+            source=snapshot.digest,
+            image=image.name,
+            image_id=image.id,
+            tools={**image.versions, **outcome.tools},
+            requirements=outcome.requirements,
+        )
+
+    def _remember(self, result: JobResult, built: TaskResult) -> None:
+        cache, inputs = self.run.cache, self._inputs(built.image)
+        entry = CachedBuild(
+            artifacts=result.artifacts,
+            log=self.run.store.add_copy(self.log.path),
+            warnings=result.warnings,
+            provenance=result.provenance,
+            torch_cxx11_abi=built.outcome.torch_cxx11_abi,
+        )
+        cache.put(self._key(inputs), entry, entry.files())
+        cache.put_here(self._last_key(), inputs)
+        if built.objects:
+            cache.put_shared(self._objects_key(built.image), built.objects, [built.objects])

@@ -1,0 +1,87 @@
+"""A build task in a sandbox: files in, the guest's build, files out."""
+
+import pickle
+from pathlib import PurePosixPath
+
+from pydantic import TypeAdapter, ValidationError
+
+from manyforge.engines.protocol import KILLED, Sandbox
+from manyforge.errors import UnfitEnvironment
+from manyforge.images.spec import Image
+from manyforge.in_container import request as names
+from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
+from manyforge.logs import Log
+from manyforge.model.results import Artifact, Failure
+from manyforge.run.store import Store
+from manyforge.run.tasks import BuildTask, TaskResult, wheels_of
+from manyforge.wheelhouse.manifest import is_plain_name
+
+
+def upload_inputs(
+    sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget
+) -> None:
+    if image.uv is None or task.job.python not in image.pythons:
+        raise UnfitEnvironment(
+            f"the image {image.name} lacks uv or Python {task.job.python}",
+            next_step="remove it with `manyforge image prune`, and run again",
+        )
+    sandbox.unpack(store.path(task.source), sandbox.project)
+    needed = {sandbox.work / "needed" / wheel.file: wheel for wheel in wheels_of(task.needed)}
+    for target, wheel in needed.items():
+        sandbox.put(store.path(wheel), target)
+    if task.objects:
+        sandbox.put(store.path(task.objects), sandbox.work / names.OBJECTS_IN)
+    request = BuildRequest(
+        job=task.job,
+        options=task.options,
+        budget=budget,
+        work=str(sandbox.work),
+        project=str(sandbox.project),
+        caches=str(sandbox.caches),
+        python=image.pythons[task.job.python],
+        uv=image.uv,
+        driver_stub=image.driver_stub,
+        needed_wheels=tuple(map(str, needed)),
+    )
+    sandbox.put(pickle.dumps(request), sandbox.work / names.REQUEST_FILE)
+
+
+def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:
+    sandbox.get(path, scratch := store.scratch())
+    return store.add(scratch, path.name)
+
+
+def _failed(cause: str, next_step: str) -> BuildOutcome:
+    return BuildOutcome(failure=Failure(cause=cause, next_step=next_step))
+
+
+def _outcome(sandbox: Sandbox, status: int) -> BuildOutcome:
+    broken = _failed(f"the build ended abruptly, with exit status {status}", "read the log")
+    if status:
+        return broken
+    try:
+        outcome = TypeAdapter(BuildOutcome).validate_json(
+            sandbox.read(sandbox.work / names.OUTCOME_FILE)
+        )
+    except (FileNotFoundError, ValidationError):
+        return broken
+    return outcome if all(map(is_plain_name, outcome.files)) else broken
+
+
+def build_in(sandbox: Sandbox, store: Store, task: BuildTask, image: Image, log: Log) -> TaskResult:
+    command = sandbox.module_command("build", str(sandbox.work))
+    try:
+        status = sandbox.run(command, log=log, env=task.passed_env, timeout=task.job.timeout)
+    except TimeoutError:
+        cause = f"the build took longer than its limit of {task.job.timeout:g} s"
+        return TaskResult(image=image, outcome=_failed(cause, "raise `timeout`"))
+    log(names.STEP_MARK + "collect")
+    outcome = _outcome(sandbox, status)
+    if outcome.failure:
+        killed = outcome.compiler_killed or status == KILLED or sandbox.ran_out_of_memory()
+        return TaskResult(image=image, outcome=outcome, out_of_memory=killed)
+    output = sandbox.work / names.OUTPUT_FOLDER
+    artifacts = tuple(_fetch(sandbox, store, output / name) for name in outcome.files)
+    exported = task.options.export_objects
+    objects = _fetch(sandbox, store, sandbox.work / names.OBJECTS_OUT) if exported else None
+    return TaskResult(image=image, outcome=outcome, artifacts=artifacts, objects=objects)

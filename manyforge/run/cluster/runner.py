@@ -1,0 +1,180 @@
+"""The runner for a Dask cluster: which worker gets a job, and what happens when one is lost."""
+
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import distributed
+
+from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
+from manyforge.images.spec import Image
+from manyforge.logs import Log
+from manyforge.model.job import CPU, Job, Plan
+from manyforge.model.results import Trial
+from manyforge.run.cluster import worker
+from manyforge.run.cluster.link import Link, WorkerLost, unwrapped
+from manyforge.run.context import RunOptions
+from manyforge.run.keys import product_digest
+from manyforge.run.store import Store
+from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
+
+T = TypeVar("T")
+_TRIES = 4
+_CONNECT_SECONDS = 15
+_WAIT_FOR_WORKER_SECONDS = 30  # a nanny restarts a dead worker well within this
+_KEEP_ALIVE_SECONDS = 20
+_START_WORKERS = "start `dask worker ADDRESS` where Docker and this same manyforge are installed"
+
+
+def _connect(address: str) -> Any:
+    make_client: Any = distributed.Client
+    try:
+        return make_client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UnfitEnvironment(
+            f'no Dask scheduler answers at "{address}": {error}',
+            next_step="start `dask scheduler`, and give its address as tcp://HOST:PORT",
+        ) from error
+
+
+class ClusterRunner:
+    def __init__(self, plan: Plan, options: RunOptions, store: Store, notify: Log) -> None:
+        self._options = options
+        self._store = store
+        self._notify = notify
+        self._run_id = secrets.token_hex(8)
+        self._client = _connect(options.scheduler or "")
+        self._lock = threading.RLock()
+        self._links: dict[str, Link | None] = {}  # None: unfit
+        self._homes: dict[object, Link] = {}
+        self._unbuilt: Counter[object] = Counter(job.sharing_group for job in plan.jobs)
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+        try:
+            for arch in dict.fromkeys(job.arch for job in plan.jobs):
+                self._workers_for(arch)
+        except BaseException:
+            self.close()
+            raise
+        # Twice over, so that jobs that queue for one worker do not leave another idle.
+        self.capacity = 2 * sum(link.abilities.capacity for link in self._live())
+
+    def has_gpu(self, job: Job) -> bool:
+        return any(link.abilities.gpu for link in self._workers_for(job.arch))
+
+    def image(self, job: Job, log: Log) -> Image:
+        image: Image = self._somewhere(job, log, lambda link: link.perform("image", job, log))
+        return image
+
+    def build(self, task: BuildTask, log: Log) -> TaskResult:
+        def on(link: Link) -> TaskResult:
+            for artifact in task.inputs():
+                link.send(self._store, artifact)
+            log(f"manyforge: building on the worker {link.address}")
+            built: TaskResult = link.perform("build", task, log)
+            for artifact in built.outputs():
+                link.fetch(self._store, artifact)
+            return built
+
+        try:
+            return self._somewhere(task.job, log, on)
+        finally:
+            self._unbuilt[task.job.sharing_group] -= 1
+
+    def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
+        def on(link: Link) -> tuple[Trial, ...]:
+            for artifact in task.inputs():
+                link.send(self._store, artifact)
+            return tuple(link.perform("validate", task, log))
+
+        return self._somewhere(task.job, log, on, gpu=task.gpu != "off" and task.job.cuda != CPU)
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        for link in filter(None, list(self._links.values())):
+            with suppress(WorkerLost, ForgeError, Cancelled):
+                link.ask("end")
+        self._client.close()
+
+    def _somewhere(self, job: Job, log: Log, work: Callable[[Link], T], *, gpu: bool = False) -> T:
+        for _ in range(_TRIES):
+            link = self._choose(job, gpu)
+            try:
+                return work(link)
+            except WorkerLost:
+                if self._closed.is_set():
+                    raise Cancelled from None
+                log(f"manyforge: lost the worker {link.address}; trying again")
+            except Exception:
+                if self._closed.is_set():
+                    raise Cancelled from None  # whatever a closed client raises
+                raise
+        raise UnfitEnvironment(
+            f"{job.id} lost its worker {_TRIES} times", next_step="read the workers' logs"
+        )
+
+    def _choose(self, job: Job, gpu: bool) -> Link:
+        """Jobs that share objects have one home; validation leaves it only for a GPU."""
+        with self._lock:
+            links, group = self._workers_for(job.arch), job.sharing_group
+            if self._homes.get(group) not in links:
+                self._homes[group] = min(links, key=self._load)
+            home = self._homes[group]
+            with_gpu = [link for link in links if gpu and link.abilities.gpu]
+            return min(with_gpu, key=self._load) if with_gpu and home not in with_gpu else home
+
+    def _load(self, link: Link) -> float:
+        jobs = sum(self._unbuilt[group] for group, home in self._homes.items() if home is link)
+        return jobs / link.abilities.machine.cores
+
+    def _workers_for(self, arch: str) -> Sequence[Link]:
+        deadline = time.monotonic() + _WAIT_FOR_WORKER_SECONDS
+        while not (links := [one for one in self._live() if one.abilities.machine.arch == arch]):
+            if self._closed.wait(0.5):
+                raise Cancelled
+            if time.monotonic() > deadline:
+                raise UnfitEnvironment(
+                    f"the cluster at {self._options.scheduler} has no fit worker for {arch}",
+                    next_step=_START_WORKERS,
+                )
+        return links
+
+    def _live(self) -> list[Link]:
+        with self._lock:
+            try:
+                addresses = sorted(self._client.nthreads())
+            except OSError as error:
+                raise UnfitEnvironment(
+                    f"lost the Dask scheduler at {self._options.scheduler}: {error}",
+                    next_step="start it and run again: finished jobs are kept",
+                ) from error
+            for address in addresses:
+                if address not in self._links:
+                    self._links[address] = self._greet(address)
+            return list(filter(None, (self._links[address] for address in addresses)))
+
+    def _greet(self, address: str) -> Link | None:
+        try:
+            answers = self._client.run(worker.begin, self._run_id, self._options, workers=[address])
+            abilities = unwrapped(answers[address])
+        except Exception as error:  # the worker may lack manyforge, or have any other version
+            self._notify(f"leaving out the worker {address}: {error}")
+            return None
+        link = Link(client=self._client, run_id=self._run_id, address=address, abilities=abilities)
+        if abilities.product == product_digest():
+            return link
+        link.ask("end")
+        self._notify(f"leaving out the worker {address}: it has another version of manyforge")
+        return None
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(_KEEP_ALIVE_SECONDS):
+            for link in filter(None, list(self._links.values())):
+                with suppress(Exception):  # a lost worker is for the jobs to notice
+                    link.ask("drain", "")

@@ -1,0 +1,137 @@
+"""A whole run: from a plan and a source tree to a wheelhouse."""
+
+import secrets
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from manyforge.daemon.access import host_access
+from manyforge.errors import UnfitEnvironment
+from manyforge.files import cache_folder
+from manyforge.logs import Log, Masker
+from manyforge.model.job import Job, Plan
+from manyforge.model.results import JobResult
+from manyforge.run import preflight
+from manyforge.run.context import PackedSource, RunContext, RunOptions, engine_for, passed_env
+from manyforge.run.job_cache import JobCache
+from manyforge.run.job_flow import JobFlow
+from manyforge.run.job_log import JobLog, Observer
+from manyforge.run.machine_runner import MachineRunner
+from manyforge.run.scheduler import Scheduler
+from manyforge.run.store import Store
+from manyforge.run.tasks import Dependency, Runner
+from manyforge.source.snapshot import take_snapshot
+from manyforge.storage.open import open_storage
+from manyforge.wheelhouse.folder import Wheelhouse
+
+
+@dataclass(frozen=True)
+class RunResult:
+    results: tuple[JobResult, ...]
+    exit_code: int
+
+
+def _open_runner(plan: Plan, options: RunOptions, store: Store, notify: Log) -> Runner:
+    if options.scheduler:
+        if find_spec("distributed") is None:
+            raise UnfitEnvironment(
+                "--scheduler needs Dask, which is not installed",
+                next_step="install the dask extra: pip install 'manyforge[dask]'",
+            )
+        from manyforge.run.cluster.runner import ClusterRunner
+
+        return ClusterRunner(plan, options, store, notify)
+    return MachineRunner(engine_for(options, notify), store, options.jobs)
+
+
+@contextmanager
+def packed_source(
+    plan: Plan, project: Path, tree: Path, output: Path, store: Store, notify: Log
+) -> Iterator[PackedSource]:
+    with take_snapshot(
+        tree, include=plan.include, include_from=project, leave_out=[output, cache_folder()]
+    ) as snapshot:
+        for warning in snapshot.warnings:
+            notify(warning)
+        yield PackedSource(snapshot, store)
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A second Ctrl-C must not leave containers behind."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main_thread else ()
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _execute(
+    run: RunContext,
+    plan: Plan,
+    borrowed: Mapping[str, Dependency],
+    wheelhouse: Wheelhouse,
+    observer: Observer,
+) -> RunResult:
+    def start(job: Job, needed: tuple[Dependency, ...]) -> JobFlow:
+        log = JobLog(job, wheelhouse.log_path(job.id), run.masker, observer)
+        return JobFlow(run, job, needed, log)
+
+    def record(result: JobResult) -> JobResult:
+        files = {one.sha256: run.store.path(one) for one in result.artifacts + result.rejected}
+        result = wheelhouse.record(result, files)
+        observer.finished(result, wheelhouse.log_path(result.job.id))
+        return result
+
+    scheduler = Scheduler(
+        plan.jobs,
+        borrowed=borrowed,
+        capacity=run.runner.capacity,
+        fail_fast=run.options.fail_fast,
+        start=start,
+        record=record,
+    )
+    wheelhouse.begin(plan)
+    with ExitStack() as ending:
+        try:
+            scheduler.run()
+        finally:
+            ending.enter_context(_undisturbed())
+            ending.callback(wheelhouse.finish)
+            run.runner.close()
+            scheduler.cancel_the_rest()
+    return RunResult(tuple(scheduler.results[job.id] for job in plan.jobs), scheduler.exit_code)
+
+
+def run_plan(
+    plan: Plan, project: Path, tree: Path, options: RunOptions, observer: Observer
+) -> RunResult:
+    preflight.refuse_old_toolkits(plan)
+    notify, wheelhouse = observer.notice, Wheelhouse(options.output)
+    shared = open_storage(options.cache_url) if options.cache_url else None
+    hidden = [value for job in plan.jobs for value in passed_env(job).values()]
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Store()))
+        borrowed = preflight.borrow(plan, wheelhouse, store)
+        runner = stack.enter_context(closing(_open_runner(plan, options, store, notify)))
+        preflight.refuse_missing_gpu(plan, options, runner)
+        for warning in preflight.warnings(plan, options.output):
+            notify(warning)
+        source = packed_source(plan, project, tree, options.output, store, notify)
+        run = RunContext(
+            id=secrets.token_hex(8),
+            options=options,
+            runner=runner,
+            store=store,
+            cache=JobCache(store, shared=shared, read_only=options.cache_read_only, notify=notify),
+            source=stack.enter_context(source),
+            masker=Masker([*hidden, *host_access().secrets]),
+        )
+        return _execute(run, plan, borrowed, wheelhouse, observer)

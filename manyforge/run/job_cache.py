@@ -1,0 +1,135 @@
+"""Results of earlier runs: in the user's cache folder, and at `--cache-url` for other machines."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from manyforge.errors import ForgeError
+from manyforge.files import cache_folder, write_whole
+from manyforge.logs import Log
+from manyforge.model.results import Artifact
+from manyforge.run.store import BLOBS, Store
+from manyforge.storage.protocol import Storage
+
+T = TypeVar("T")
+# A change to what entries mean takes a new folder, so that old ones are never misread.
+ENTRIES = "jobs-1"
+
+
+def _no_files(_entry: object) -> Iterable[Artifact]:
+    return ()
+
+
+def _sealed(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode() + b"\n" + body
+
+
+def _opened(key: str, sealed: bytes | None, kind: type[T]) -> T | None:
+    body = (sealed or b"").partition(b"\n")[2]
+    if sealed != _sealed(key, body):
+        return None
+    try:
+        return TypeAdapter(kind).validate_json(body)
+    except ValueError:
+        return None
+
+
+class JobCache:
+    """Every entry and file is verified when read. One that is damaged counts as absent."""
+
+    def __init__(
+        self, store: Store, *, shared: Storage | None, read_only: bool, notify: Log
+    ) -> None:
+        self._store = store
+        self._shared = shared
+        self._read_only = read_only
+        self._notify = notify
+
+    @property
+    def is_shared(self) -> bool:
+        return self._shared is not None
+
+    @property
+    def shares_results(self) -> bool:
+        return self.is_shared and not self._read_only
+
+    def get(
+        self, key: str, kind: type[T], files: Callable[[T], Iterable[Artifact]] = _no_files
+    ) -> T | None:
+        """The entry, with the files that it names made available in the store."""
+        entry = self.get_here(key, kind)
+        if entry is not None and all(map(self._store.recall, files(entry))):
+            return entry
+        entry = self.get_shared(key, kind, files)
+        if entry is not None:
+            self.put_here(key, entry, files(entry))
+        return entry
+
+    def put(self, key: str, entry: object, files: Iterable[Artifact] = ()) -> None:
+        self.put_here(key, entry, files := tuple(files))
+        self.put_shared(key, entry, files)
+
+    def get_here(self, key: str, kind: type[T]) -> T | None:
+        with suppress(FileNotFoundError):
+            os.utime(self._path(key))  # pruning goes by last use
+            return _opened(key, self._path(key).read_bytes(), kind)
+        return None
+
+    def put_here(self, key: str, entry: object, files: Iterable[Artifact] = ()) -> None:
+        for artifact in files:
+            self._store.keep(artifact)
+        write_whole(self._path(key), _sealed(key, _json(entry)))
+
+    def get_shared(
+        self, key: str, kind: type[T], files: Callable[[T], Iterable[Artifact]]
+    ) -> T | None:
+        if shared := self._shared:
+            with self._optional(shared):
+                entry = _opened(key, shared.read(f"{ENTRIES}/{key}"), kind)
+                if entry is not None and all(self._download(shared, one) for one in files(entry)):
+                    return entry
+        return None
+
+    def put_shared(self, key: str, entry: object, files: Iterable[Artifact]) -> None:
+        if (shared := self._shared) and not self._read_only:
+            with self._optional(shared):
+                for artifact in files:  # also over one that is there: it may be the damaged one
+                    shared.upload(self._store.path(artifact), f"{BLOBS}/{artifact.sha256}")
+                shared.write(f"{ENTRIES}/{key}", _sealed(key, _json(entry)))
+
+    def share_if_missing(self, key: str, entry: object, files: Iterable[Artifact]) -> None:
+        if (shared := self._shared) and not self._read_only:
+            with self._optional(shared):
+                if not shared.exists(f"{ENTRIES}/{key}"):
+                    self.put_shared(key, entry, files)
+
+    def _download(self, shared: Storage, artifact: Artifact) -> bool:
+        if not artifact.sha256.isalnum() or Path(artifact.file).name != artifact.file:
+            return False
+        if self._store.recall(artifact):
+            return True
+        scratch = self._store.scratch()
+        found = shared.download(f"{BLOBS}/{artifact.sha256}", scratch)
+        return found and self._store.accept(scratch, artifact)
+
+    @contextmanager
+    def _optional(self, shared: Storage) -> Iterator[None]:
+        """A release must not fail because a cache is down."""
+        try:
+            yield
+        except (ForgeError, OSError) as error:
+            self._shared = None
+            self._notify(f"going on without the cache at {shared.url}: {error}")
+
+    @staticmethod
+    def _path(key: str) -> Path:
+        return cache_folder() / ENTRIES / key
+
+
+def _json(entry: object) -> bytes:
+    return TypeAdapter(Any).dump_json(entry)

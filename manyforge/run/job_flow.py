@@ -1,0 +1,89 @@
+"""One job from start to end, in two phases. Each gives a result as a value, whatever happens."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
+from manyforge.files import disk_full, is_disk_full
+from manyforge.model.job import Job
+from manyforge.model.results import Failure, JobResult
+from manyforge.run import verdict_steps
+from manyforge.run.build_step import BuildStep
+from manyforge.run.context import RunContext
+from manyforge.run.job_log import JobLog
+from manyforge.run.tasks import Dependency, only_wheels
+
+
+def _as_forge_error(error: OSError, log: JobLog) -> ForgeError:
+    if is_disk_full(error):
+        return disk_full(error.filename or log.path)
+    return UnfitEnvironment(str(error), next_step="check that path and its permissions")
+
+
+class JobFlow:
+    def __init__(
+        self, run: RunContext, job: Job, needed: tuple[Dependency, ...], log: JobLog
+    ) -> None:
+        self._run = run
+        self._needed = needed
+        self._log = log
+        self.result = JobResult(job=job, status="cancelled")
+        self.exit_code = 0  # above 1 where the fault is not the project's
+
+    def build(self) -> None:
+        """Build and check: all that the jobs that need this one wait for."""
+        self._phase(self._build)
+        if self.needs_validation:
+            self._log.queued()
+
+    @property
+    def needs_validation(self) -> bool:
+        wanted = only_wheels(self.result.artifacts) or self.result.job.tests.sdist
+        return self._run.options.validate and self.result.ok and bool(wanted)
+
+    def validate(self) -> None:
+        self._phase(self._validate)
+
+    def _build(self) -> JobResult:
+        made = BuildStep(self._run, self.result.job, self._needed, self._log).obtain()
+        if not made.result.ok:
+            return made.result
+        return verdict_steps.check(self._run, made, self._needed, self._log)
+
+    def _validate(self) -> JobResult:
+        run, result = self._run, self.result
+        if wheels := only_wheels(result.artifacts):
+            result = verdict_steps.validate(run, result, wheels, self._needed, self._log)
+        return self._prove_sdist(result) if result.ok and result.job.tests.sdist else result
+
+    def _prove_sdist(self, result: JobResult) -> JobResult:
+        """The wheel that the sdist gives is tried, and not shipped."""
+        run, job = self._run, result.job
+        proof = BuildStep(run, job, self._needed, self._log, via_sdist=True).obtain().result
+        if proof.failure:
+            cause = f"no wheel can be built from the sdist alone: {proof.failure.cause}"
+            next_step = "add what is missing to the sdist, for instance in MANIFEST.in"
+            failure = replace(proof.failure, cause=cause, next_step=next_step)
+            return verdict_steps.rejected(result, failure)
+        built_as = replace(job, build="wheel", pythons=(job.python,))
+        return verdict_steps.validate(
+            run, result, proof.artifacts, self._needed, self._log, job=built_as
+        )
+
+    def _phase(self, work: Callable[[], JobResult]) -> None:
+        try:
+            result = work()
+        except Cancelled:
+            result = JobResult(job=self.result.job, status="cancelled")
+        except ForgeError as error:
+            result = self._failed(error)
+        except OSError as error:
+            result = self._failed(_as_forge_error(error, self._log))
+        self._log.close(result.failure)
+        steps = dict(self._log.steps)
+        self.result = replace(result, steps=steps, seconds=round(sum(steps.values()), 2))
+
+    def _failed(self, error: ForgeError) -> JobResult:
+        self.exit_code = error.exit_code
+        failure = self._log.masked(Failure(cause=error.cause, next_step=error.next_step))
+        return verdict_steps.rejected(self.result, failure)

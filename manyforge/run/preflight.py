@@ -1,0 +1,66 @@
+"""What can be known to go wrong before any long work starts."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from manyforge.errors import UnfitEnvironment, UsageError
+from manyforge.files import cache_folder
+from manyforge.model.job import CPU, Plan
+from manyforge.plan.toolkits import is_installable
+from manyforge.run.context import RunOptions
+from manyforge.run.store import Store
+from manyforge.run.tasks import Dependency, Runner, only_wheels
+from manyforge.wheelhouse.folder import Wheelhouse
+
+LOW_SPACE = 5_000_000_000
+
+
+def refuse_old_toolkits(plan: Plan) -> None:
+    for job in plan.jobs:
+        if job.toolkit and not is_installable(job.toolkit) and not job.image:
+            raise UsageError(
+                f"{job.id} needs CUDA {job.toolkit}, and conda-forge has no nvcc before 12",
+                next_step="set `image` to a base that has that toolkit, or narrow with --cuda",
+            )
+
+
+def refuse_missing_gpu(plan: Plan, options: RunOptions, runner: Runner) -> None:
+    if options.gpu != "require":
+        return
+    if not options.validate:
+        raise UsageError("--gpu require contradicts --no-validate", next_step="drop one of them")
+    for job in plan.jobs:
+        if job.cuda != CPU and job.build == "wheel" and not runner.has_gpu(job):
+            raise UnfitEnvironment(
+                f"--gpu require: there is no GPU on which to validate {job.id}",
+                next_step="see `manyforge doctor`; or use --gpu auto here, and "
+                "`manyforge validate --engine local --gpu require` on a machine with a GPU",
+            )
+
+
+def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Dependency]:
+    """The wheels of needed jobs that this run leaves out."""
+    dependencies = {}
+    for job in plan.borrowed:
+        if not (found := wheelhouse.artifacts_of(job)):
+            raise UsageError(
+                f"the stage {job.stage} is left out, but other jobs need {job.id}, "
+                f"and {wheelhouse.path} does not hold its result",
+                next_step="let that stage run, or name the wheelhouse that has it with --output",
+            )
+        dependencies[job.id] = Dependency(
+            job, only_wheels(tuple(store.add_copy(at) for _, at in found))
+        )
+    return dependencies
+
+
+def warnings(plan: Plan, output: Path) -> Iterator[str]:
+    for name in dict.fromkeys(name for job in plan.jobs for name in job.pass_env):
+        if name not in os.environ:
+            yield f"`pass-env` names {name}, which is not set"
+    for place in (output.absolute(), cache_folder()):
+        free = shutil.disk_usage(next(at for at in (place, *place.parents) if at.exists())).free
+        if free < LOW_SPACE:
+            yield f"only {free / 1e9:.1f} GB are free for {place}"

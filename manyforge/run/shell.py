@@ -1,0 +1,49 @@
+"""A job's sandbox, made ready as for a build and then handed to the user."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from manyforge.errors import UsageError
+from manyforge.images.spec import build_spec
+from manyforge.in_container.request import BuildOptions
+from manyforge.logs import Log
+from manyforge.model.job import Job, Plan
+from manyforge.run import preflight
+from manyforge.run.budget import budget_for
+from manyforge.run.building import upload_inputs
+from manyforge.run.context import RunOptions, engine_for, passed_env
+from manyforge.run.execute import packed_source
+from manyforge.run.store import Store
+from manyforge.run.tasks import BuildTask
+from manyforge.wheelhouse.folder import Wheelhouse
+
+
+def open_shell(
+    plan: Plan, job: Job, project: Path, tree: Path, options: RunOptions, log: Log
+) -> int:
+    alone = replace(plan, jobs=(job,), borrowed=plan.all_needs(job))
+    preflight.refuse_old_toolkits(alone)
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Store()))
+        try:
+            needed = preflight.borrow(alone, Wheelhouse(options.output), store)
+        except UsageError as error:
+            raise UsageError(
+                f"{job.id} needs the wheels of {', '.join(job.needs)}, "
+                f"and {options.output} does not hold them",
+                next_step=f"run `manyforge run --only {','.join(job.needs)}` first",
+            ) from error
+        engine = stack.enter_context(closing(engine_for(options, log)))
+        source = stack.enter_context(packed_source(plan, project, tree, options.output, store, log))
+        task = BuildTask(
+            job=job,
+            source=source.packed(),
+            needed=tuple(needed.values()),
+            options=BuildOptions(epoch=source.snapshot.epoch),
+        )
+        image = engine.image(build_spec(job), log)
+        sandbox = stack.enter_context(engine.sandbox(image, name=job.id, building=True))
+        upload_inputs(sandbox, store, task, image, budget_for(engine.machine()))
+        command = sandbox.module_command("shell", str(sandbox.work))
+        return sandbox.interact(command, env=passed_env(job))

@@ -1,0 +1,86 @@
+"""The work that a runner is given. It names files by digest and knows nothing of the client."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from manyforge.images.spec import Image
+from manyforge.in_container.request import BuildOptions, BuildOutcome
+from manyforge.logs import Log
+from manyforge.model.job import Job
+from manyforge.model.results import Artifact, Trial
+from manyforge.validation.job import GpuUse
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """A needed job with its wheels."""
+
+    job: Job
+    wheels: tuple[Artifact, ...]
+
+
+def wheels_of(dependencies: tuple[Dependency, ...]) -> tuple[Artifact, ...]:
+    return tuple(wheel for dependency in dependencies for wheel in dependency.wheels)
+
+
+def only_wheels(artifacts: tuple[Artifact, ...]) -> tuple[Artifact, ...]:
+    return tuple(artifact for artifact in artifacts if artifact.file.endswith(".whl"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildTask:
+    job: Job
+    source: Artifact
+    options: BuildOptions
+    needed: tuple[Dependency, ...] = ()
+    objects: Artifact | None = None  # compiled on another machine
+    frugal: bool = False  # memory ran out on the last try
+    passed_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def inputs(self) -> tuple[Artifact, ...]:
+        return (self.source, *wheels_of(self.needed), *filter(None, [self.objects]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskResult:
+    image: Image
+    outcome: BuildOutcome
+    artifacts: tuple[Artifact, ...] = ()
+    objects: Artifact | None = None
+    out_of_memory: bool = False
+
+    def outputs(self) -> tuple[Artifact, ...]:
+        return (*self.artifacts, *filter(None, [self.objects]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationTask:
+    job: Job
+    wheels: tuple[Artifact, ...]
+    needed: tuple[Dependency, ...]
+    source: Artifact | None
+    gpu: GpuUse
+    passed_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def inputs(self) -> tuple[Artifact, ...]:
+        return (*self.wheels, *wheels_of(self.needed), *filter(None, [self.source]))
+
+
+class Runner(Protocol):
+    """Does tasks, here or on a cluster. Inputs and outputs are in the client's store."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks to give it at once."""
+
+    def has_gpu(self, job: Job) -> bool: ...
+
+    def image(self, job: Job, log: Log) -> Image: ...
+
+    def build(self, task: BuildTask, log: Log) -> TaskResult: ...
+
+    def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]: ...
+
+    def close(self) -> None:
+        """End whatever is running."""

@@ -1,0 +1,112 @@
+"""Judging a job's files: static checks and validation, each kept until its inputs change."""
+
+from dataclasses import replace
+
+from manyforge.checks.expected import expected_of
+from manyforge.checks.run import check_file
+from manyforge.model.job import Job
+from manyforge.model.results import Artifact, Failure, FileReport, JobResult, Status, Trial
+from manyforge.run.build_step import BuildResult
+from manyforge.run.context import RunContext, passed_env
+from manyforge.run.job_log import JobLog
+from manyforge.run.keys import digest_of, product_digest
+from manyforge.run.tasks import Dependency, ValidationTask, wheels_of
+
+
+def rejected(result: JobResult, failure: Failure, status: Status = "failed") -> JobResult:
+    files = result.rejected + result.artifacts
+    return replace(result, status=status, artifacts=(), rejected=files, failure=failure)
+
+
+def _report(
+    run: RunContext, made: BuildResult, file: Artifact, needed: tuple[Dependency, ...]
+) -> FileReport:
+    job, siblings = made.result.job, wheels_of(needed)
+    key = digest_of("check", product_digest(), file, job, siblings, made.torch_cxx11_abi)
+    if not run.options.rebuild and (kept := run.cache.get_here(key, FileReport)):
+        return kept
+    expected = expected_of(
+        job,
+        siblings=[run.store.path(wheel) for wheel in siblings],
+        torch_cxx11_abi=made.torch_cxx11_abi,
+    )
+    report = check_file(run.store.path(file), expected)
+    run.cache.put_here(key, report)
+    return report
+
+
+def check(
+    run: RunContext, made: BuildResult, needed: tuple[Dependency, ...], log: JobLog
+) -> JobResult:
+    log.step("check")
+    reports = tuple(_report(run, made, file, needed) for file in made.result.artifacts)
+    errors = []
+    for report in reports:
+        for finding in report.findings:
+            line = f"{finding.path or report.file}: {finding.message} [{finding.check}]"
+            log.line(f"{finding.severity}: {line}")
+            errors += [line] if finding.severity == "error" else []
+    result = replace(made.result, reports=reports)
+    if not errors:
+        return result
+    failure = Failure(
+        cause=f"{', '.join(report.file for report in reports if report.errors)} failed its checks",
+        next_step="mend the build; a check that does not apply goes in `ignore-checks`",
+        excerpt="\n".join(errors),
+    )
+    return rejected(result, failure)
+
+
+def _trials(
+    run: RunContext,
+    job: Job,
+    wheels: tuple[Artifact, ...],
+    needed: tuple[Dependency, ...],
+    log: JobLog,
+) -> tuple[Trial, ...]:
+    options, secrets = run.options, passed_env(job)
+    setting = (options.engine, options.gpu != "off" and run.runner.has_gpu(job))
+    tests = run.source.snapshot.digest if job.tests.command else None
+    key = digest_of("validate", product_digest(), job, wheels, needed, secrets, setting, tests)
+    if not options.rebuild and (kept := run.cache.get(key, tuple[Trial, ...])):
+        log.line("manyforge: nothing has changed since these wheels passed validation")
+        return kept
+    task = ValidationTask(
+        job=job,
+        wheels=wheels,
+        needed=needed,
+        source=run.source.packed() if job.tests.command else None,
+        gpu=options.gpu,
+        passed_env=secrets,
+    )
+    trials = run.runner.validate(task, log.line)
+    trials = tuple(replace(trial, reason=run.masker.mask(trial.reason)) for trial in trials)
+    if _failure(trials) is None:
+        run.cache.put(key, trials)
+    return trials
+
+
+def _failure(trials: tuple[Trial, ...]) -> Failure | None:
+    failed = [trial for trial in trials if trial.status == "failed"]
+    if not failed and any(trial.status == "passed" for trial in trials):
+        return None
+    first = (failed or trials)[0]
+    pythons = ", ".join(dict.fromkeys(trial.python for trial in failed or trials))
+    verb = "failed validation" if failed else "could not be validated"
+    return Failure(cause=f"{first.file} {verb} on Python {pythons}", excerpt=first.reason)
+
+
+def validate(
+    run: RunContext,
+    result: JobResult,
+    wheels: tuple[Artifact, ...],
+    needed: tuple[Dependency, ...],
+    log: JobLog,
+    *,
+    job: Job | None = None,
+) -> JobResult:
+    log.step("validate")
+    trials = _trials(run, job or result.job, wheels, needed, log)
+    result = replace(result, trials=result.trials + trials)
+    failure = _failure(trials)
+    return rejected(result, failure) if failure else result

@@ -1,0 +1,81 @@
+"""Runs in the container: one job's shell script, with the shims in place."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.append("/manyforge/lib")
+
+from manyforge.compiler_cache.journal import read_journal
+from manyforge.compiler_cache.report import summarize
+from manyforge.compiler_cache.setup import ShimSettings, install_shims, remove_shims
+
+EPOCH = 1_600_000_000
+WORK = Path("/manyforge/work")
+ENV = WORK / "env"
+
+
+def use_interpreter(version, base, uv):
+    kept = WORK / f"kept-{version.replace('.', '')}"
+    ENV.unlink(missing_ok=True)
+    if not kept.exists():
+        subprocess.run([uv, "venv", "--quiet", "--python", base, ENV], check=True)
+        ENV.rename(kept)
+    ENV.symlink_to(kept)
+
+
+def run(order):
+    folder = Path(order["folder"])
+    folder.mkdir(exist_ok=True)
+    for name, text in order["files"].items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+        os.utime(path, (EPOCH, EPOCH))  # as in a build: an edit never shows in the time
+    version, base = order["python"], Path(order["base"])
+    use_interpreter(version, base, order["uv"])
+    settings = ShimSettings(
+        cache=Path(order["cache"]), work=WORK / "shim", python=ENV / "bin/python", **order["shim"]
+    )
+    variables = {**os.environ, **install_shims(settings)}
+    variables |= {
+        "PATH": f"{ENV}/bin:{variables['PATH']}",
+        "VIRTUAL_ENV": str(ENV),
+        "UV_CACHE_DIR": "/manyforge/cache/downloads/uv",
+        "UV_LINK_MODE": "symlink",
+        "UV_LOCK_TIMEOUT": "3600",
+        "SOURCE_DATE_EPOCH": str(EPOCH),
+        "CACHE": order["cache"],
+        "PYTHON_INCLUDE": str(base.parent.parent / f"include/python{version}"),
+        "SITE": str(ENV / f"lib/python{version}/site-packages"),
+    }
+    try:
+        done = subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", order["script"]],
+            cwd=folder,
+            env=variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    finally:
+        remove_shims(settings)
+    objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in folder.glob("*.o")}
+    summary = dataclasses.asdict(summarize(settings.work))
+    notes = [note for note in read_journal(str(settings.work)) if "outcome" in note]
+    return {
+        "status": done.returncode,
+        "output": done.stdout,
+        "objects": objects,
+        "notes": notes,
+        **summary,
+    }
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(json.dumps(run(json.loads(sys.argv[1]))))

@@ -1,0 +1,83 @@
+"""Each cell is built against exactly its torch."""
+
+import pytest
+
+from tests.helpers import manyforge
+from tests.run.projects import (
+    PURE,
+    add_torch,
+    example,
+    files_in,
+    jobs_of,
+    log_of,
+    member,
+    project,
+    run,
+)
+
+pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
+
+
+def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):
+    add_torch(index, "2.4.1+cu124", "12.4")
+    add_torch(index, "2.4.0+cu121", "12.1")
+    add_torch(index, "2.5.1+cpu", None)
+    files = PURE | {"plain/__init__.py": '__version__ = "1.0"\n'}
+    files["pyproject.toml"] = PURE["pyproject.toml"].replace('>=3.9"', '>=3.9", "torch>=2.5"')
+    settings = f"""
+        python = "3.11"
+        torch = ["2.4.0", "2.4.1"]
+        cuda = "12.4"
+        torch-index = "{index.url}"
+        local-version = "t{{torch_version}}"
+        version-file = "plain/__init__.py"
+    """
+    folder = project(tmp_path / "project", files, settings, cell="")
+    run(folder, "--network", "host", expect=1)
+    jobs = {job["torch"]: job for job in jobs_of(folder).values()}
+    assert "built for CUDA 12.1, but the job is for CUDA 12.4" in jobs["2.4.0"]["failure"]["cause"]
+    assert jobs["2.4.1"]["provenance"]["requirements"]["torch"] == "2.4.1+cu124"
+    assert jobs["2.4.1"]["trials"][0]["versions"]["torch"] == "2.4.1+cu124"
+    wheel = folder / "wheelhouse/plain-1.0+t2.4.1-py3-none-any.whl"
+    assert member(wheel, "__init__.py") == b'__version__ = "1.0+t2.4.1"\n'
+
+
+def test_the_pure_wheel_of_a_cpu_cell_is_kept_once(tmp_path, index):
+    add_torch(index, "2.5.1+cpu", None)
+    settings = f"""
+        python = ["3.11", "3.12"]
+        torch = "2.5.1"
+        cuda = "cpu"
+        torch-index = "{index.url}"
+        before-build = 'test "$ONLY_CPU" = 1 -a -z "$FORCE_CUDA" -a ! -e /usr/local/cuda/bin/nvcc'
+        [[override]]
+        when = {{ cuda = "cpu" }}
+        env = {{ ONLY_CPU = "1" }}
+    """
+    folder = project(tmp_path / "project", PURE, settings, cell="")
+    run(folder, "--network", "host")
+    assert list(files_in(folder / "wheelhouse")) == ["plain-1.0+pt25cpu-py3-none-any.whl"]
+
+
+def test_the_example_builds_against_the_real_torch_reproducibly_and_is_published(tmp_path):
+    folder = example("torch-extension", tmp_path / "project")
+    cell = ("--python", "3.11", "--torch", "2.5.1", "--gpu-archs", "9.0")
+    run(folder, *cell)
+    (job,) = jobs_of(folder).values()
+    (wheel,) = (folder / "wheelhouse").glob("*+pt25cu124-cp311-cp311-manylinux_2_28_x86_64.whl")
+    assert job["trials"][0]["versions"]["torch"].startswith("2.5.1")
+    assert job["reports"][0]["gpu_archs"] == ["9.0"] and not job["reports"][0]["findings"]
+    assert b"Requires-Dist: torch" in member(wheel, "METADATA")
+
+    run(folder, *cell, "--rebuild", "--no-validate", "--output", "again")
+    assert files_in(folder / "again") == files_in(folder / "wheelhouse")
+    manyforge("publish", folder / "wheelhouse", tmp_path / "index")
+    assert (tmp_path / "index/pt25cu124/axpy-ops/index.html").exists()
+
+
+def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path):
+    settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\nenv = { UV_OFFLINE = "1" }'
+    run(project(tmp_path, PURE, settings, cell=""), expect=1)
+    log = log_of(tmp_path)
+    assert "--torch-backend cpu torch==2.5.1" in log
+    assert "network was disabled" in " ".join(log.split())  # and not that the flag is unknown
