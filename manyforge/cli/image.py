@@ -16,7 +16,7 @@ from manyforge.images.spec import ImageSpec, build_spec
 from manyforge.model.job import Plan
 
 if TYPE_CHECKING:
-    from manyforge.images.upkeep import Stored
+    from manyforge.images.prune import Stored
 
 command = typer.Typer(help="Make, list and remove images.", no_args_is_help=True)
 _SHOWN_VERSIONS = ("cuda", "cudnn", "gcc", "base")
@@ -91,7 +91,7 @@ def list_images(format: options.Format = options.TextOrJson.text) -> None:
 
     from manyforge.daemon.connection import connect
     from manyforge.daemon.failures import daemon_errors
-    from manyforge.images.upkeep import finished_images
+    from manyforge.images.prune import finished_images
 
     daemon = connect()
     with daemon_errors(daemon):
@@ -122,7 +122,8 @@ def prune(
     from manyforge.daemon.connection import connect
     from manyforge.daemon.failures import daemon_errors
     from manyforge.daemon.labels import remove_orphans
-    from manyforge.images import upkeep
+    from manyforge.images.prune import prune as prune_images
+    from manyforge.images.prune import remove_downloads
     from manyforge.settings.values import parse_duration
 
     if everything and (names or older_than):
@@ -132,9 +133,9 @@ def prune(
     daemon = connect()
     with daemon_errors(daemon):
         remove_orphans(daemon.api)
-        pruned = upkeep.prune(daemon.api, older_than=age, patterns=names or ())
+        pruned = prune_images(daemon.api, older_than=age, patterns=names or ())
         if everything:
-            upkeep.remove_downloads(daemon.api)
+            remove_downloads(daemon.api)
     for name in pruned.removed:
         print(f"removed {name}")
     for name in pruned.in_use:

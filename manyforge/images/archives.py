@@ -13,14 +13,14 @@ from manyforge.daemon.connection import docker_platform
 
 
 @dataclass(frozen=True)
-class Entry:
+class TarEntry:
     path: str
     content: bytes = b""
     link: str | None = None
     mode: int = 0o755
 
 
-def tar_of(entries: Iterable[Entry], folders: dict[str, int] | None = None) -> bytes:
+def tar_of(entries: Iterable[TarEntry], folders: dict[str, int] | None = None) -> bytes:
     """Given `folders` and their modes, every parent folder is listed too."""
     unique = {entry.path: entry for entry in entries}
     if folders is not None:
@@ -56,8 +56,8 @@ def image_archive(name: str, root: bytes, arch: str) -> bytes:
     manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     return tar_of(
         [
-            Entry("layer.tar", root),
-            Entry("config.json", json.dumps(config).encode()),
-            Entry("manifest.json", json.dumps(manifest).encode()),
+            TarEntry("layer.tar", root),
+            TarEntry("config.json", json.dumps(config).encode()),
+            TarEntry("manifest.json", json.dumps(manifest).encode()),
         ]
     )

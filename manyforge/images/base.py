@@ -12,9 +12,9 @@ from manyforge.daemon.connection import Daemon, image_arch
 from manyforge.errors import UsageError
 from manyforge.files import cache_folder, write_whole
 from manyforge.images import registry
+from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layers import short_digest
 from manyforge.images.recipes import recipe_text
-from manyforge.images.workshop import Workshop
 from manyforge.logs import Log
 
 
@@ -23,16 +23,16 @@ class Base:
     id: str
     pinned: str  # NAME@sha256:..., by the registry's digest or, without one, the daemon's id
     env: dict[str, str]
-    survey: str
+    inspection: str
 
 
 class Bases:
     """Resolves each name once, so that a tag that moves during a run changes nothing."""
 
-    def __init__(self, daemon: Daemon, workshop: Workshop) -> None:
+    def __init__(self, daemon: Daemon, builder: LayerBuilder) -> None:
         self._daemon = daemon
-        self._workshop = workshop
-        self._registries = registry.Registries(daemon, workshop.check_open)
+        self._builder = builder
+        self._registries = registry.Registries(daemon, builder.check_open)
         self._known: dict[tuple[str, str], Base] = {}
         self._lock = threading.Lock()
 
@@ -46,13 +46,13 @@ class Bases:
                     env=dict(
                         text.partition("=")[::2] for text in details["Config"].get("Env") or ()
                     ),
-                    survey=self._survey(name, details["Id"], arch),
+                    inspection=self._inspect(name, details["Id"], arch),
                 )
             return self._known[name, arch]
 
     def _present(self, name: str, arch: str, log: Log) -> dict[str, Any]:
         try:
-            details = self._workshop.inspect(name)
+            details = self._builder.inspect(name)
         except APIError as error:
             raise UsageError(
                 f"{name!r} is not an image's name: {error.explanation}",
@@ -72,24 +72,24 @@ class Bases:
             )
         return details
 
-    def _survey(self, name: str, identity: str, arch: str) -> str:
+    def _inspect(self, name: str, identity: str, arch: str) -> str:
         script = recipe_text("survey.sh").decode()
         kept = cache_folder() / "bases" / short_digest(identity, script)
         with contextlib.suppress(OSError, UnicodeError):
             return kept.read_text()
         try:
-            status, survey = self._workshop.ask(identity, script, arch=arch)
+            status, inspection = self._builder.ask(identity, script, arch=arch)
         except APIError as error:
             if "executable file" not in str(error.explanation):
                 raise
-            status, survey = 1, "it has no bash"
+            status, inspection = 1, "it has no bash"
         if status:
             raise UsageError(
-                f"the image {name!r} cannot be a base: {survey or f'bash ended with {status}'}",
+                f"the image {name!r} cannot be a base: {inspection or f'bash ended with {status}'}",
                 next_step="set `image` to one with bash, coreutils and glibc 2.28 or older",
             )
-        write_whole(kept, survey.encode())
-        return survey
+        write_whole(kept, inspection.encode())
+        return inspection
 
 
 def _pinned(name: str, details: dict[str, Any]) -> str:

@@ -24,7 +24,7 @@ _NETWORK_REMEDY = "check the network, HTTPS_PROXY, SSL_CERT_FILE and CONDA_CHANN
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class PackageRequest:
     """Packages for one prefix."""
 
     name: str
@@ -87,7 +87,7 @@ class Catalogue:
             for name, version in virtual.items()
         ]
 
-    def choose(self, request: Request) -> tuple[Package, ...]:
+    def choose(self, request: PackageRequest) -> tuple[Package, ...]:
         try:
             wanted = [self._parse(spec, request) for spec in request.specs]
             packages = self._solve(request.specs, request.constraints)
@@ -115,7 +115,7 @@ class Catalogue:
         return path
 
     def _with_old_cxx_runtime(
-        self, request: Request, wanted: Sequence[str], newest: list[Package]
+        self, request: PackageRequest, wanted: Sequence[str], newest: list[Package]
     ) -> list[Package]:
         same = [f"{each.name} =={each.version}" for each in newest if each.name in wanted]
         try:
@@ -148,7 +148,7 @@ class Catalogue:
         ]
 
     @staticmethod
-    def _parse(spec: str, request: Request) -> str:
+    def _parse(spec: str, request: PackageRequest) -> str:
         """The package's name."""
         remedy = f"write `{request.setting}` entries as NAME or NAME=VERSION, such as glog=0.4"
         try:
@@ -159,7 +159,9 @@ class Catalogue:
             raise UsageError(f"{spec!r}: packages come from {CHANNEL} alone", next_step=remedy)
         return str(parsed.name.normalized)
 
-    def _unsolvable(self, request: Request, error: Exception) -> UsageError | UnfitEnvironment:
+    def _unsolvable(
+        self, request: PackageRequest, error: Exception
+    ) -> UsageError | UnfitEnvironment:
         asked = ", ".join(map(repr, request.specs + request.constraints))
         reasons = "\n".join(str(error).strip().splitlines()[:6])
         cause = f"{CHANNEL} cannot supply {asked} for {subdir(self._arch)}: {reasons}"

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from manyforge.errors import UsageError
-from manyforge.images.conda import Request, subdir
+from manyforge.images.conda import PackageRequest, subdir
 from manyforge.settings.headers import HEADERS_ONLY
 
 Part = Literal["all", "headers", "runtime"]
 
 
 @dataclass(frozen=True)
-class Library:
+class CondaLibrary:
     header: str  # by which a base image is seen to have it
     runtime: tuple[str, ...]  # the first is asked for; the others come with some versions of it
     development: tuple[str, ...]
@@ -20,8 +20,8 @@ class Library:
     large: bool = False
 
 
-def _split(header: str, package: str, *needs: str, large: bool = False) -> Library:
-    return Library(header, (package,), (f"{package}-dev",), needs, large)
+def _split(header: str, package: str, *needs: str, large: bool = False) -> CondaLibrary:
+    return CondaLibrary(header, (package,), (f"{package}-dev",), needs, large)
 
 
 # Large ones get a layer each, in this order: the commonest first, and cuDNN, whose version
@@ -33,21 +33,21 @@ LIBRARIES = {
     "cufft": _split("cufft.h", "libcufft", large=True),
     "curand": _split("curand.h", "libcurand", large=True),
     "npp": _split("npp.h", "libnpp", large=True),
-    "nccl": Library("nccl.h", ("nccl",), ("nccl",), large=True),
-    "cudnn": Library(
+    "nccl": CondaLibrary("nccl.h", ("nccl",), ("nccl",), large=True),
+    "cudnn": CondaLibrary(
         "cudnn.h", ("cudnn", "libcudnn"), ("cudnn", "libcudnn-dev"), ("cublas", "nvrtc"), True
     ),
-    "cudart": Library(
+    "cudart": CondaLibrary(
         "cuda_runtime.h", ("cuda-cudart", "cuda-cudart_linux-64", "cuda-cudart_linux-aarch64"), ()
     ),
     "cufile": _split("cufile.h", "libcufile"),
     "cupti": _split("cupti.h", "cuda-cupti"),
     "nvjitlink": _split("nvJitLink.h", "libnvjitlink"),
     "nvjpeg": _split("nvjpeg.h", "libnvjpeg"),
-    "nvml": Library("nvml.h", (), ("cuda-nvml-dev",)),
+    "nvml": CondaLibrary("nvml.h", (), ("cuda-nvml-dev",)),
     "nvrtc": _split("nvrtc.h", "cuda-nvrtc"),
     "nvtx": _split("nvToolsExt.h", "cuda-nvtx"),
-    "profiler-api": Library("cuda_profiler_api.h", (), ("cuda-profiler-api",)),
+    "profiler-api": CondaLibrary("cuda_profiler_api.h", (), ("cuda-profiler-api",)),
 }
 # These have versions of their own, and exist for CUDA 11 as well.
 SEPARATE = ("cudnn", "nccl")
@@ -64,7 +64,7 @@ class Wanted:
     def __str__(self) -> str:
         return self.name + (HEADERS_ONLY if self.part == "headers" else "") + self.version
 
-    def request(self, toolkit: str) -> Request:
+    def request(self, toolkit: str) -> PackageRequest:
         library = LIBRARIES[self.name]
         packages = {
             "all": library.development + library.runtime,
@@ -74,7 +74,7 @@ class Wanted:
         # Any later nvJitLink fits a toolkit, but code built with it would then need that one.
         pinned = self.name == "nvjitlink" and self.part != "runtime"
         version = self.version or (f"={toolkit}" if pinned else "")
-        return Request(
+        return PackageRequest(
             name=f"cuda-{self.name.replace('-', '_')}{self.suffix}",
             specs=(packages[0] + version, f"cuda-version={toolkit}"),
             only=packages,
@@ -140,8 +140,8 @@ def _one_version(name: str, named: set[str]) -> str:
     return versions[0] if versions else ""
 
 
-def toolkit_request(toolkit: str, arch: str) -> Request:
-    return Request(
+def toolkit_request(toolkit: str, arch: str) -> PackageRequest:
+    return PackageRequest(
         name="toolkit",
         specs=(
             "cuda-nvcc-impl",

@@ -16,12 +16,12 @@ from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.files import cache_folder
 from manyforge.images import network as networks
-from manyforge.images.blueprint import LAYERS
-from manyforge.images.conda import CHANNEL, Catalogue, Request
+from manyforge.images.conda import CHANNEL, Catalogue, PackageRequest
 from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.layer_builder import LayerBuilder
+from manyforge.images.layer_plan import LAYERS
 from manyforge.images.layers import Layer
-from manyforge.images.maker import plant_seed
-from manyforge.images.workshop import Workshop
+from manyforge.images.maker import import_rootfs
 
 Status = Literal["ok", "note", "warning", "error", "not run"]
 
@@ -48,8 +48,8 @@ def examine(network: str | None = None) -> Iterator[Verdict]:
     name = "podman" if daemon.is_podman else "Docker"
     facts = f"{name} {daemon.version.get('Version')}, {daemon.arch}, {daemon.cores} cores"
     yield Verdict("daemon", "ok", f"{facts}, at {daemon.endpoint}")
-    with closing(Workshop(daemon, host_access())) as workshop:
-        visit = _Visit(daemon, workshop, network)
+    with closing(LayerBuilder(daemon, host_access())) as builder:
+        visit = _Visit(daemon, builder, network)
         for check in _CHECKS:
             yield _guarded(daemon, check, getattr(visit, check))
 
@@ -84,10 +84,10 @@ def _guarded(daemon: Daemon, check: str, run: Callable[[], Verdict]) -> Verdict:
 
 
 class _Visit:
-    def __init__(self, daemon: Daemon, workshop: Workshop, network: str | None) -> None:
+    def __init__(self, daemon: Daemon, builder: LayerBuilder, network: str | None) -> None:
         self._daemon = daemon
         self._arch = daemon.arch
-        self._workshop = workshop
+        self._builder = builder
         self._network = network
         self._access = host_access()
         self._catalogue = Catalogue(self._access, arch=daemon.arch)
@@ -100,7 +100,7 @@ class _Visit:
             free = shutil.disk_usage(root).free
         else:
             script = "/opt/manyforge/seed/bin/df --block-size=1 --output=avail /"
-            free = int(self._workshop.ask(self._image(), script, arch=self._arch)[1].split()[-1])
+            free = int(self._builder.ask(self._image(), script, arch=self._arch)[1].split()[-1])
         return judge_disk(*min([(free, f"the daemon's {root}"), *places], key=lambda each: each[0]))
 
     def memory(self) -> Verdict:
@@ -108,10 +108,10 @@ class _Visit:
 
     def network(self) -> Verdict:
         networks.check_exists(self._daemon, self._network)
-        small = Request(name="small", specs=("ca-certificates",), only=("ca-certificates",))
+        small = PackageRequest(name="small", specs=("ca-certificates",), only=("ca-certificates",))
         packages = {small.name: self._catalogue.choose(small)}
         image, addresses = self._image(), networks.index_addresses(self._access)
-        reaches = networks.container_probe(self._workshop, image, self._arch)
+        reaches = networks.container_probe(self._builder, image, self._arch)
         choices = [self._network] if self._network else [None, networks.HOST_NETWORK]
         working = next(([choice] for choice in choices if reaches(addresses, choice)), None)
         if working is None:
@@ -124,11 +124,13 @@ class _Visit:
             )
         layer = Layer(title="a small package", recipe="try-download.sh")
         name = f"{LAYERS}:{secrets.token_hex(8)}"
-        with self._workshop.claim(
+        with self._builder.claim(
             name, image, layer, arch=self._arch, network=working[0], log=_ignore
-        ) as box:
+        ) as container:
             try:
-                self._workshop.run_recipe(str(box), layer, packages, arch=self._arch, log=_ignore)
+                self._builder.run_recipe(
+                    str(container), layer, packages, arch=self._arch, log=_ignore
+                )
             except ForgeError as error:
                 remedy = "point SSL_CERT_FILE at a bundle that holds your proxy's CA"
                 return Verdict("network", "error", error.cause, remedy)
@@ -153,7 +155,7 @@ class _Visit:
         remedy = "see that `docker run --gpus all IMAGE nvidia-smi` works, or run with --gpu off"
         try:
             with daemon_errors(self._daemon):
-                status, output = self._workshop.execute(
+                status, output = self._builder.execute(
                     self._image(), ["nvidia-smi", "-L"], arch=self._arch, gpu=True
                 )
         except ForgeError as error:
@@ -164,13 +166,13 @@ class _Visit:
 
     def emulation(self) -> Verdict:
         other = "aarch64" if self._arch == "x86_64" else "x86_64"
-        if emulates(self._workshop, other):
+        if emulates(self._builder, other):
             return Verdict("emulation", "ok", f"{other} programs run, emulated and so slowly")
         error = cannot_emulate(self._daemon, other)
         return Verdict("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
 
     def _image(self) -> str:
-        return plant_seed(self._workshop, self._catalogue, self._arch, _ignore)
+        return import_rootfs(self._builder, self._catalogue, self._arch, _ignore)
 
 
 def _ignore(_line: str) -> None:

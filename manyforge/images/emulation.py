@@ -6,9 +6,9 @@ from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UnfitEnvironment
-from manyforge.images.archives import Entry, tar_of
-from manyforge.images.blueprint import LAYERS
-from manyforge.images.workshop import Workshop
+from manyforge.images.archives import TarEntry, tar_of
+from manyforge.images.layer_builder import LayerBuilder
+from manyforge.images.layer_plan import LAYERS
 
 # ELF's number for the processor, and its code for exit(0).
 _PROGRAMS = {
@@ -29,11 +29,11 @@ def smallest_program(arch: str) -> bytes:
     return identity + struct.pack("<HHIQQQIHHHHHH", *fields) + segment + code
 
 
-def emulates(workshop: Workshop, arch: str) -> bool:
+def emulates(builder: LayerBuilder, arch: str) -> bool:
     name = f"{LAYERS}:exit-{arch}"
-    workshop.import_once(name, lambda: tar_of([Entry("exit", smallest_program(arch))]), arch=arch)
+    builder.import_once(name, lambda: tar_of([TarEntry("exit", smallest_program(arch))]), arch=arch)
     try:
-        return workshop.execute(name, ["/exit"], arch=arch)[0] == 0
+        return builder.execute(name, ["/exit"], arch=arch)[0] == 0
     except APIError as error:
         if "exec format error" in str(error).lower():
             return False

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from manyforge.images.description import FORMAT
-from manyforge.images.layers import Fitting, Layer, interpreter_path
+from manyforge.images.layers import BaseContents, Layer, interpreter_path
 from manyforge.images.spec import CUDA_HOME, TOOLS_BIN, ImageSpec
 
 TOOL_PYTHON = "/opt/manyforge/python/bin/python"
@@ -13,7 +13,9 @@ PACKAGES = "/opt/manyforge/packages"
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def variables_of(spec: ImageSpec, fitting: Fitting, base: Mapping[str, str]) -> dict[str, str]:
+def variables_of(
+    spec: ImageSpec, contents: BaseContents, base: Mapping[str, str]
+) -> dict[str, str]:
     """What the image sets, on top of its base's variables."""
     env = {"LANG": base.get("LANG", "C.UTF-8"), "PATH": base.get("PATH", _USUAL_PATH)}
 
@@ -38,7 +40,7 @@ def variables_of(spec: ImageSpec, fitting: Fitting, base: Mapping[str, str]) -> 
         lead("LIBRARY_PATH", f"{PACKAGES}/lib")
         lead("CMAKE_PREFIX_PATH", PACKAGES)
         lead("PKG_CONFIG_PATH", f"{PACKAGES}/lib/pkgconfig", f"{PACKAGES}/share/pkgconfig")
-    if not fitting.gcc:
+    if not contents.gcc:
         lead("PATH", GCC_BIN)
         ours = {"CC": f"{GCC_BIN}/gcc", "CXX": f"{GCC_BIN}/g++", "CUDAHOSTCXX": f"{GCC_BIN}/g++"}
         env |= {name: value for name, value in ours.items() if name in base}
@@ -50,7 +52,7 @@ def variables_of(spec: ImageSpec, fitting: Fitting, base: Mapping[str, str]) -> 
 
 
 def last_layer(
-    spec: ImageSpec, fitting: Fitting, env: Mapping[str, str], base: str | None
+    spec: ImageSpec, contents: BaseContents, env: Mapping[str, str], base: str | None
 ) -> Layer:
     """`base` names the user's base exactly."""
     description = {
@@ -60,7 +62,7 @@ def last_layer(
         "tool_python": TOOL_PYTHON,
         "uv": f"{TOOLS_BIN}/uv",
         "pythons": {
-            python: fitting.pythons.get(python) or interpreter_path(python)
+            python: contents.pythons.get(python) or interpreter_path(python)
             for python in spec.pythons
         },
         "versions": {"base": base} if base else {},

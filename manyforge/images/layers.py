@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from manyforge.errors import UsageError
 from manyforge.images import cuda_packages
-from manyforge.images.conda import GLIBC, OLDEST_GLIBC, Request, subdir
+from manyforge.images.conda import GLIBC, OLDEST_GLIBC, PackageRequest, subdir
 from manyforge.images.cuda_packages import LIBRARIES, Wanted
 from manyforge.images.recipes import recipe_text
 from manyforge.images.spec import CUDA_HOME, ImageSpec
@@ -49,7 +49,7 @@ class Layer:
     title: str
     recipe: str
     arguments: tuple[str, ...] = ()
-    requests: tuple[Request, ...] = ()
+    requests: tuple[PackageRequest, ...] = ()
     scripts: tuple[str, ...] = ()  # more files of the recipe
     files: Mapping[str, str] = field(default_factory=dict)
 
@@ -60,7 +60,7 @@ class Layer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fitting:
+class BaseContents:
     """The parts of a base that are used as they are. The default base has none."""
 
     glibc: str = GLIBC
@@ -85,12 +85,12 @@ def interpreter_path(python: str) -> str:
     return f"/opt/python/{interpreter_tag(python)}/bin/python"
 
 
-def layers_of(spec: ImageSpec, fitting: Fitting) -> list[Layer]:
-    missing = [python for python in spec.pythons if python not in fitting.pythons]
+def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:
+    missing = [python for python in spec.pythons if python not in contents.pythons]
     usual = [python for python in USUAL_PYTHONS if python in missing]
-    middle = _build_layers(spec, fitting) if spec.kind == "build" else _runtime_layers(spec)
+    middle = _build_layers(spec, contents) if spec.kind == "build" else _runtime_layers(spec)
     return [
-        *([] if "base.sh" in fitting.parts else [_base_layer()]),
+        *([] if "base.sh" in contents.parts else [_base_layer()]),
         *([_python_layer(usual)] if usual else []),
         *middle,
         *([_packages_layer(spec)] if spec.packages else []),
@@ -101,9 +101,11 @@ def layers_of(spec: ImageSpec, fitting: Fitting) -> list[Layer]:
 def _base_layer() -> Layer:
     runtime = ("libgcc-ng", "libstdcxx-ng")
     requests = (
-        Request(name="system", specs=(*_SYSTEM, "tzdata")),
-        Request(name="cxx-runtime", specs=tuple(f"{name}=8" for name in runtime), only=runtime),
-        Request(
+        PackageRequest(name="system", specs=(*_SYSTEM, "tzdata")),
+        PackageRequest(
+            name="cxx-runtime", specs=tuple(f"{name}=8" for name in runtime), only=runtime
+        ),
+        PackageRequest(
             name="tool-python",
             specs=("python=3.12", "uv>=0.9,<0.13"),
             constraints=_NO_ICU,
@@ -123,10 +125,10 @@ def _python_layer(pythons: list[str]) -> Layer:
     )
 
 
-def _python_request(python: str) -> Request:
+def _python_request(python: str) -> PackageRequest:
     version = python.removesuffix("t")
     abi = interpreter_tag(python).partition("-")[2]
-    return Request(
+    return PackageRequest(
         name=interpreter_tag(python),
         specs=(f"python={version}", f"python_abi {version}.* *_{abi}"),
         constraints=_NO_ICU,
@@ -136,7 +138,7 @@ def _python_request(python: str) -> Request:
 
 
 def _packages_layer(spec: ImageSpec) -> Layer:
-    request = Request(
+    request = PackageRequest(
         name="packages",
         specs=spec.packages,
         constraints=(f"cuda-version={spec.toolkit}",) if spec.toolkit else (),
@@ -146,16 +148,16 @@ def _packages_layer(spec: ImageSpec) -> Layer:
     return Layer(title=", ".join(spec.packages), recipe="packages.sh", requests=(request,))
 
 
-def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
-    tools = Request(name="build-tools", specs=(*_BUILD_TOOLS, _PATCHELF))
-    if "tools.sh" not in fitting.parts:
+def _build_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
+    tools = PackageRequest(name="build-tools", specs=(*_BUILD_TOOLS, _PATCHELF))
+    if "tools.sh" not in contents.parts:
         yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
-    if not fitting.gcc:
-        yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, fitting.glibc)
+    if not contents.gcc:
+        yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, contents.glibc)
     if spec.toolkit is None:
         return
     old = not is_installable(spec.toolkit)
-    if not fitting.toolkit:
+    if not contents.toolkit:
         if old:
             raise UsageError(
                 f"conda-forge has no compiler for CUDA {spec.toolkit}"
@@ -168,12 +170,12 @@ def _build_layers(spec: ImageSpec, fitting: Fitting) -> Iterator[Layer]:
             arguments=(spec.toolkit,),
             requests=(cuda_packages.toolkit_request(spec.toolkit, spec.arch),),
         )
-    elif fitting.toolkit != CUDA_HOME:
-        yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(fitting.toolkit,))
+    elif contents.toolkit != CUDA_HOME:
+        yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(contents.toolkit,))
     wanted = [
         each
         for each in cuda_packages.wanted_libraries(spec.cuda_libs, runtime=False)
-        if each.name not in fitting.cuda_libs and (not old or each.name in cuda_packages.SEPARATE)
+        if each.name not in contents.cuda_libs and (not old or each.name in cuda_packages.SEPARATE)
     ]
     yield from _library_layers(wanted, spec.toolkit)
 
@@ -182,13 +184,13 @@ def _gcc_layer(version: str, arch: str, glibc: str) -> Layer:
     platform = subdir(arch)
     sysroot = f"sysroot_{platform}={glibc if glibc == OLDEST_GLIBC else GLIBC}"
     requests = (
-        Request(
+        PackageRequest(
             name="gcc",
             specs=(f"gxx_impl_{platform}={version}", sysroot, "zlib"),
             without=("libsanitizer", "tzdata"),
             setting="gcc",
         ),
-        Request(name="openmp", specs=("libgomp",), only=("libgomp",)),
+        PackageRequest(name="openmp", specs=("libgomp",), only=("libgomp",)),
     )
     return Layer(title=f"GCC {version}", recipe="gcc.sh", requests=requests)
 
@@ -213,7 +215,7 @@ def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
     if spec.toolkit:
         yield _stub_layer(toolkit, spec.arch, "libnvidia-ml.so.1" in spec.libraries)
     if wanted and not is_installable(toolkit):
-        whole = Request(
+        whole = PackageRequest(
             name="cudatoolkit", specs=(f"cudatoolkit={toolkit}",), only=("cudatoolkit",)
         )
         yield Layer(
@@ -226,8 +228,10 @@ def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
     yield from _library_layers(wanted, toolkit)
     if allowed := sorted(set(spec.libraries) & set(_ALLOWED)):
         requests = (
-            Request(name="allowed", specs=tuple(sorted({_ALLOWED[name] for name in allowed}))),
-            Request(name="patchelf", specs=(_PATCHELF,)),
+            PackageRequest(
+                name="allowed", specs=tuple(sorted({_ALLOWED[name] for name in allowed}))
+            ),
+            PackageRequest(name="patchelf", specs=(_PATCHELF,)),
         )
         yield Layer(
             title=", ".join(allowed),
@@ -251,12 +255,14 @@ def _stub_layer(toolkit: str, arch: str, nvml: bool) -> Layer:
     version = toolkit if is_installable(toolkit) else str(OLDEST_INSTALLABLE_MAJOR)
     driver = f"cuda-driver-dev_{subdir(arch)}"
     requests = [
-        Request(
+        PackageRequest(
             name="driver", specs=(driver, f"cuda-version={version}"), only=(driver,), setting="cuda"
         )
     ]
     if nvml:
-        requests.append(Request(name="nvml", specs=("cuda-nvml-dev",), only=("cuda-nvml-dev",)))
+        requests.append(
+            PackageRequest(name="nvml", specs=("cuda-nvml-dev",), only=("cuda-nvml-dev",))
+        )
     return Layer(
         title="the driver's stub",
         recipe="driver-stub.sh",

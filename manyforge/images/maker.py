@@ -9,18 +9,18 @@ from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, image_arch
 from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import ForgeError
+from manyforge.images import base_rootfs
 from manyforge.images import network as networks
-from manyforge.images import seed
-from manyforge.images.archives import Entry
+from manyforge.images.archives import TarEntry
 from manyforge.images.base import Bases
-from manyforge.images.blueprint import Blueprint, Step, blueprint_of, seed_name
 from manyforge.images.conda import Catalogue, Package
 from manyforge.images.description import DESCRIPTION_LABEL, description_of
 from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.layer_builder import LayerBuilder
+from manyforge.images.layer_plan import LayerPlan, Step, plan_layers, rootfs_name
+from manyforge.images.prune import note_use
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
-from manyforge.images.upkeep import note_use
-from manyforge.images.workshop import Workshop
 from manyforge.logs import Log
 
 
@@ -44,14 +44,14 @@ class ImageMaker:
         self._daemon = daemon
         self._notify = notify or (lambda _message: None)
         self._access = host_access()
-        self._workshop = Workshop(daemon, self._access)
-        self._bases = Bases(daemon, self._workshop)
+        self._builder = LayerBuilder(daemon, self._access)
+        self._bases = Bases(daemon, self._builder)
         self._remotes = Remotes(
             daemon,
             cache_url=cache_url,
             prefix=registry,
             notify=self._notify,
-            check_open=self._workshop.check_open,
+            check_open=self._builder.check_open,
         )
         self._read_only = cache_read_only
         self._offered: set[str] = set()
@@ -68,12 +68,12 @@ class ImageMaker:
         with self._explained():
             self._check_runnable(spec.arch)
             base = self._bases.resolve(spec.base, spec.arch, log) if spec.base else None
-            blueprint = blueprint_of(spec, base)
-            name = blueprint.name
+            plan = plan_layers(spec, base)
+            name = plan.name
             with self._image_locks.setdefault(name, threading.Lock()):
-                present = self._workshop.inspect(name)
+                present = self._builder.inspect(name)
                 if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
-                    self._make(blueprint, log)
+                    self._make(plan, log)
             note_use(name)
             return description_of(name, self._daemon.api.inspect_image(name))
 
@@ -98,7 +98,7 @@ class ImageMaker:
 
     def close(self) -> None:
         """Stop making images, also in other threads, and remove their containers."""
-        self._workshop.close()
+        self._builder.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -106,51 +106,59 @@ class ImageMaker:
             with daemon_errors(self._daemon):
                 yield
         except ForgeError:
-            self._workshop.check_open()  # closing pulls containers from under other threads
+            self._builder.check_open()  # closing pulls containers from under other threads
             raise
 
     def _check_runnable(self, arch: str) -> None:
-        if arch not in self._runnable and not emulates(self._workshop, arch):
+        if arch not in self._runnable and not emulates(self._builder, arch):
             raise cannot_emulate(self._daemon, arch)
         self._runnable.add(arch)
 
-    def _make(self, blueprint: Blueprint, log: Log) -> None:
-        steps = blueprint.steps
-        done = [index for index, step in enumerate(steps) if self._workshop.inspect(step.name)]
+    def _make(self, plan: LayerPlan, log: Log) -> None:
+        steps = plan.steps
+        done = [index for index, step in enumerate(steps) if self._builder.inspect(step.name)]
         todo = steps[done[-1] + 1 :] if done else steps
-        catalogue = Catalogue(self._access, arch=blueprint.arch, glibc=blueprint.glibc)
+        catalogue = Catalogue(self._access, arch=plan.arch, glibc=plan.glibc)
         chosen = [
             {request.name: catalogue.choose(request) for request in step.layer.requests}
             for step in todo
         ]
-        installer: list[Entry] = []
-        if not done and blueprint.root == seed_name(blueprint.arch):
-            plant_seed(self._workshop, catalogue, blueprint.arch, log)
+        installer: list[TarEntry] = []
+        if not done and plan.root == rootfs_name(plan.arch):
+            import_rootfs(self._builder, catalogue, plan.arch, log)
         elif not done:
-            installer = seed.micromamba_entries(catalogue)
+            installer = base_rootfs.micromamba_entries(catalogue)
         for step, packages in zip(todo, chosen, strict=True):
-            self._add(step, packages, installer if step is todo[0] else [], blueprint.arch, log)
+            self._add(step, packages, installer if step is todo[0] else [], plan.arch, log)
 
     def _add(
         self,
         step: Step,
         packages: Mapping[str, Sequence[Package]],
-        files: Sequence[Entry],
+        files: Sequence[TarEntry],
         arch: str,
         log: Log,
     ) -> None:
-        shop, layer = self._workshop, step.layer
+        builder, layer = self._builder, step.layer
         network = self._network_for(step.parent, arch)
-        with shop.claim(step.name, step.parent, layer, arch=arch, network=network, log=log) as box:
-            if box is None:
+        with builder.claim(
+            step.name, step.parent, layer, arch=arch, network=network, log=log
+        ) as container:
+            if container is None:
                 return
             log(f"adding {layer.title}")
             if files:
-                shop.put(box, files)
-            shop.run_recipe(box, layer, packages, arch=arch, log=log)
+                builder.put(container, files)
+            builder.run_recipe(container, layer, packages, arch=arch, log=log)
             # A layer on a finished image must not pass for that image.
-            text = json.dumps(json.loads(shop.read(box, DESCRIPTION_FILE))) if step.env else ""
-            shop.commit(box, step.name, env=step.env or {}, labels={DESCRIPTION_LABEL: text})
+            text = (
+                json.dumps(json.loads(builder.read(container, DESCRIPTION_FILE)))
+                if step.env
+                else ""
+            )
+            builder.commit(
+                container, step.name, env=step.env or {}, labels={DESCRIPTION_LABEL: text}
+            )
 
     def _network_for(self, image: str, arch: str) -> str | None:
         with self._network_lock:
@@ -158,7 +166,7 @@ class ImageMaker:
                 self._network = networks.choose_network(
                     str(self._daemon.info.get("ID")),
                     networks.index_addresses(self._access),
-                    networks.container_probe(self._workshop, image, arch),
+                    networks.container_probe(self._builder, image, arch),
                 )
                 self._network_chosen = True
                 if self._network:
@@ -169,10 +177,10 @@ class ImageMaker:
             return self._network
 
 
-def plant_seed(workshop: Workshop, catalogue: Catalogue, arch: str, log: Log) -> str:
+def import_rootfs(builder: LayerBuilder, catalogue: Catalogue, arch: str, log: Log) -> str:
     def archive() -> bytes:
         log("fetching glibc, a shell and micromamba")
-        return seed.seed_archive(catalogue, arch)
+        return base_rootfs.default_archive(catalogue, arch)
 
-    workshop.import_once(seed_name(arch), archive, arch=arch)
-    return seed_name(arch)
+    builder.import_once(rootfs_name(arch), archive, arch=arch)
+    return rootfs_name(arch)

@@ -12,8 +12,8 @@ from manyforge.daemon.connection import Daemon
 from manyforge.errors import UsageError
 from manyforge.files import cache_folder, write_whole
 from manyforge.images.conda import channel
+from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layers import short_digest
-from manyforge.images.workshop import Workshop
 
 Address = tuple[str, int]
 Reaches = Callable[[list[Address], str | None], bool]  # from a container on that network
@@ -65,10 +65,10 @@ def host_reaches(addresses: list[Address]) -> bool:
     return True
 
 
-def container_probe(workshop: Workshop, image: str, arch: str) -> Reaches:
+def container_probe(builder: LayerBuilder, image: str, arch: str) -> Reaches:
     def reaches(addresses: list[Address], network: str | None) -> bool:
         targets = (f"{host}/{port}" for host, port in addresses)
-        return workshop.ask(image, _PROBE, *targets, arch=arch, network=network)[0] == 0
+        return builder.ask(image, _PROBE, *targets, arch=arch, network=network)[0] == 0
 
     return reaches
 

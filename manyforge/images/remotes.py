@@ -10,7 +10,7 @@ from manyforge.daemon.connection import Daemon
 from manyforge.daemon.failures import daemon_errors
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.images import registry
-from manyforge.images.shelf import Shelf
+from manyforge.images.image_cache import ImageCache
 from manyforge.logs import Log
 
 _PREFIX = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)*")
@@ -32,7 +32,7 @@ class Remotes:
                 next_step="write --image-registry as HOST[:PORT][/PATH], the path in lower case",
             )
         self._daemon = daemon
-        self._shelf = Shelf(daemon, cache_url, check_open) if cache_url else None
+        self._cache = ImageCache(daemon, cache_url, check_open) if cache_url else None
         self._registries = registry.Registries(daemon, check_open)
         self._prefix = prefix.rstrip("/") if prefix else None
         self._notify = notify
@@ -50,9 +50,9 @@ class Remotes:
                 self._notify(f"{error.cause}; going on without the registry")
         try:
             with self._cache_errors():
-                if self._shelf and self._shelf.has(name):
+                if self._cache and self._cache.has(name):
                     log(f"loading {name} from the cache")
-                    return self._shelf.load(name)
+                    return self._cache.load(name)
         except UnfitEnvironment as error:
             self._notify(f"{error.cause}; making the image instead")
         return False
@@ -67,9 +67,9 @@ class Remotes:
             finally:
                 self._untag(remote)
         with self._cache_errors():
-            if self._shelf and not self._shelf.has(name):
+            if self._cache and not self._cache.has(name):
                 log(f"saving {name} to the cache")
-                self._shelf.save(name)
+                self._cache.save(name)
 
     @contextlib.contextmanager
     def _cache_errors(self) -> Iterator[None]:

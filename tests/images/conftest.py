@@ -10,10 +10,10 @@ from docker.errors import NotFound
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
-from manyforge.images import upkeep
 from manyforge.images.archives import image_archive
+from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
-from manyforge.images.workshop import Workshop
+from manyforge.images.prune import prune
 
 
 @pytest.fixture(scope="session")
@@ -30,10 +30,10 @@ def maker(daemon):
 @pytest.fixture(scope="session")
 def shell(daemon):
     """Runs a script in an image, with only the image's own variables, and returns its output."""
-    with closing(Workshop(daemon, host_access())) as workshop:
+    with closing(LayerBuilder(daemon, host_access())) as builder:
 
         def run(image, script):
-            status, output = workshop.ask(image.id, f"set -e; cd /tmp\n{script}", arch=daemon.arch)
+            status, output = builder.ask(image.id, f"set -e; cd /tmp\n{script}", arch=daemon.arch)
             assert status == 0, output
             return output
 
@@ -55,7 +55,7 @@ def own_images(daemon):
     for name in reversed(names):
         with suppress(NotFound):
             if name.startswith(("manyforge-build:", "manyforge-runtime:")):
-                upkeep.prune(daemon.api, patterns=[name])
+                prune(daemon.api, patterns=[name])
             else:
                 daemon.api.remove_image(name)
 

@@ -7,17 +7,17 @@ from elftools.elf.elffile import ELFFile
 
 from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
-from manyforge.images import seed
-from manyforge.images.blueprint import blueprint_of
+from manyforge.images import base_rootfs
 from manyforge.images.conda import Catalogue
 from manyforge.images.emulation import emulates, smallest_program
+from manyforge.images.layer_builder import LayerBuilder
+from manyforge.images.layer_plan import plan_layers
 from manyforge.images.spec import ImageSpec
-from manyforge.images.workshop import Workshop
 
 
 def test_an_arm_image_asks_for_arm_packages_and_shares_no_layer():
     arm, intel = (
-        blueprint_of(ImageSpec(kind="build", toolkit="12.8", arch=arch))
+        plan_layers(ImageSpec(kind="build", toolkit="12.8", arch=arch))
         for arch in ("aarch64", "x86_64")
     )
     specs = " ".join(spec for step in arm.steps for r in step.layer.requests for spec in r.specs)
@@ -27,12 +27,15 @@ def test_an_arm_image_asks_for_arm_packages_and_shares_no_layer():
 
 
 @pytest.mark.slow
-def test_the_arm_seed_has_the_loader_and_libraries_of_its_programs(tmp_path):
+def test_the_arm_base_has_the_loader_and_libraries_of_its_programs(tmp_path):
     catalogue = Catalogue(host_access(), arch="aarch64")
-    entries = [*seed.glibc_entries(catalogue, "aarch64"), *seed.micromamba_entries(catalogue)]
-    with tarfile.open(fileobj=io.BytesIO(seed.root_archive(entries))) as archive:
+    entries = [
+        *base_rootfs.glibc_entries(catalogue, "aarch64"),
+        *base_rootfs.micromamba_entries(catalogue),
+    ]
+    with tarfile.open(fileobj=io.BytesIO(base_rootfs.root_archive(entries))) as archive:
         archive.extractall(tmp_path, filter="tar")
-    for program in (seed.MICROMAMBA, "usr/bin/getconf"):
+    for program in (base_rootfs.MICROMAMBA, "usr/bin/getconf"):
         elf = ELFFile(io.BytesIO((tmp_path / program).read_bytes()))
         assert elf.get_machine_arch() == "AArch64"
         loader = next(elf.iter_segments("PT_INTERP")).get_interp_name()
@@ -47,8 +50,8 @@ def test_the_program_that_tries_emulation_is_for_arm():
 
 @pytest.mark.docker
 def test_the_daemon_is_seen_to_run_its_own_processors_programs(daemon):
-    with closing(Workshop(daemon, host_access())) as workshop:
-        assert emulates(workshop, daemon.arch)
+    with closing(LayerBuilder(daemon, host_access())) as builder:
+        assert emulates(builder, daemon.arch)
 
 
 @pytest.mark.docker

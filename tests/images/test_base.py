@@ -8,14 +8,14 @@ import pytest
 
 from manyforge.daemon.access import host_access
 from manyforge.errors import UsageError
-from manyforge.images import seed
-from manyforge.images.archives import Entry, tar_of
+from manyforge.images import base_rootfs
+from manyforge.images.archives import TarEntry, tar_of
 from manyforge.images.base import Bases
 from manyforge.images.conda import Catalogue
+from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.registry import Registries
 from manyforge.images.spec import ImageSpec
-from manyforge.images.workshop import Workshop
 
 pytestmark = pytest.mark.docker
 
@@ -26,9 +26,13 @@ def small_system(daemon):
     catalogue = Catalogue(host_access(), arch=daemon.arch)
     shell = [
         replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
-        for entry in seed.shell_entries(catalogue)
+        for entry in base_rootfs.shell_entries(catalogue)
     ]
-    files = [*seed.glibc_entries(catalogue, daemon.arch), *shell, Entry("usr/bin/sh", link="bash")]
+    files = [
+        *base_rootfs.glibc_entries(catalogue, daemon.arch),
+        *shell,
+        TarEntry("usr/bin/sh", link="bash"),
+    ]
     return [entry for entry in files if not entry.path.startswith("opt/")]
 
 
@@ -43,9 +47,9 @@ def on(base, **changes):
 def test_a_broken_pull_is_repeated_and_the_base_gets_all_that_it_lacks(
     daemon, maker, registry, own_images, small_system, shell
 ):
-    header = Entry("usr/include/vendor.h", f"#define ANSWER 42 // {unique()}\n".encode())
+    header = TarEntry("usr/include/vendor.h", f"#define ANSWER 42 // {unique()}\n".encode())
     name = own_images.load(
-        unique(f"{registry.address}/vendor"), seed.root_archive([*small_system, header])
+        unique(f"{registry.address}/vendor"), base_rootfs.root_archive([*small_system, header])
     )
     Registries(daemon, lambda: None).push(name, log=print)
     digest = daemon.api.inspect_distribution(name)["Descriptor"]["digest"]
@@ -105,34 +109,34 @@ def test_a_tag_that_moves_counts_from_the_next_run_on(daemon, maker, usual_image
 def test_a_pinned_digest_holds_when_the_tag_has_moved(daemon, registry, own_images, small_system):
     name, pushed = unique(f"{registry.address}/moving"), {}
     for content in (b"first", b"second"):
-        root = seed.root_archive([*small_system, Entry("which", name.encode() + content)])
+        root = base_rootfs.root_archive([*small_system, TarEntry("which", name.encode() + content)])
         Registries(daemon, lambda: None).push(own_images.load(name, root), log=print)
         digest = daemon.api.inspect_distribution(name)["Descriptor"]["digest"]
         pushed[digest] = daemon.api.inspect_image(name)["Id"]
         daemon.api.remove_image(name)
     digest, first = next(iter(pushed.items()))
     own_images.append(first)
-    with closing(Workshop(daemon, host_access())) as workshop:
-        base = Bases(daemon, workshop).resolve(f"{name}@{digest}", daemon.arch, print)
+    with closing(LayerBuilder(daemon, host_access())) as builder:
+        base = Bases(daemon, builder).resolve(f"{name}@{digest}", daemon.arch, print)
     assert (base.id, base.pinned) == (first, f"{name}@{digest}")
 
 
 def test_a_newer_glibc_is_refused(maker, own_images, small_system):
-    newer = Entry("usr/bin/getconf", b"#!/bin/bash\necho glibc 2.35\n")
-    name = own_images.load(unique(), seed.root_archive([*small_system, newer]))
+    newer = TarEntry("usr/bin/getconf", b"#!/bin/bash\necho glibc 2.35\n")
+    name = own_images.load(unique(), base_rootfs.root_archive([*small_system, newer]))
     with pytest.raises(UsageError, match=f"'{name}' has glibc 2.35"):
         maker.image(on(name), pytest.fail)
 
 
 def test_a_base_without_a_shell_is_refused(maker, own_images):
-    name = own_images.load(unique(), tar_of([Entry("only-file")]))
+    name = own_images.load(unique(), tar_of([TarEntry("only-file")]))
     with pytest.raises(UsageError, match="it has no bash"):
         maker.image(on(name), pytest.fail)
 
 
 def test_a_base_for_another_processor_is_refused(daemon, maker, own_images):
     other = "aarch64" if daemon.arch == "x86_64" else "x86_64"
-    name = own_images.load(unique(), tar_of([Entry("only-file")]), other)
+    name = own_images.load(unique(), tar_of([TarEntry("only-file")]), other)
     with pytest.raises(UsageError, match=f"is for {other}"):
         maker.image(on(name), pytest.fail)
 

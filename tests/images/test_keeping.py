@@ -9,11 +9,12 @@ import pytest
 
 from manyforge.engines.docker import DockerEngine
 from manyforge.errors import UsageError
-from manyforge.images import layers, upkeep
-from manyforge.images.archives import Entry, tar_of
-from manyforge.images.blueprint import blueprint_of
+from manyforge.images import layers
+from manyforge.images.archives import TarEntry, tar_of
 from manyforge.images.description import DESCRIPTION_LABEL
+from manyforge.images.layer_plan import plan_layers
 from manyforge.images.maker import ImageMaker
+from manyforge.images.prune import prune
 from manyforge.images.remotes import Remotes
 from manyforge.images.spec import ImageSpec
 from tests.helpers import manyforge
@@ -29,12 +30,12 @@ def small_images(daemon, own_images, monkeypatch):
     """One layer, and two images on it. The first has the name of the image for `SPEC`."""
     token, api = secrets.token_hex(8), daemon.api
     monkeypatch.setattr(layers, "recipe_text", lambda _name: token.encode())
-    root = tar_of([Entry("shared", secrets.token_bytes(100_000))])
+    root = tar_of([TarEntry("shared", secrets.token_bytes(100_000))])
     layer = own_images.load(f"manyforge-layer:{token}", root)
-    names = [blueprint_of(SPEC).name, f"manyforge-build:test-{token}"]
+    names = [plan_layers(SPEC).name, f"manyforge-build:test-{token}"]
     for name in names:
         container = api.create_container(layer, ["unused"])
-        api.put_archive(container, "/", tar_of([Entry("own", name.encode())]))
+        api.put_archive(container, "/", tar_of([TarEntry("own", name.encode())]))
         labels = {DESCRIPTION_LABEL: json.dumps(DESCRIPTION)}
         api.commit(container, *name.split(":"), conf={"Labels": labels})
         api.remove_container(container)
@@ -43,7 +44,7 @@ def small_images(daemon, own_images, monkeypatch):
 
 
 def forget(daemon, *names):
-    upkeep.prune(daemon.api, patterns=names)
+    prune(daemon.api, patterns=names)
     assert not any(daemon.api.images(name) for name in names)
 
 
@@ -139,10 +140,10 @@ def test_a_layer_goes_with_the_last_image_on_it(daemon, small_images):
 
 def test_images_used_lately_or_by_a_container_are_kept(daemon, small_images):
     layer, one, _ = small_images
-    assert upkeep.prune(daemon.api, older_than=3600, patterns=[one]).removed == ()
+    assert prune(daemon.api, older_than=3600, patterns=[one]).removed == ()
     container = daemon.api.create_container(one, ["unused"])
     try:
-        assert upkeep.prune(daemon.api, patterns=[one]).in_use == (one,)
+        assert prune(daemon.api, patterns=[one]).in_use == (one,)
     finally:
         daemon.api.remove_container(container)
     assert daemon.api.images(one) and daemon.api.images(layer)

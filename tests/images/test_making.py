@@ -8,8 +8,8 @@ import pytest
 
 from manyforge.daemon.labels import owner_labels
 from manyforge.errors import Cancelled, UnfitEnvironment
-from manyforge.images import layers, workshop
-from manyforge.images.blueprint import blueprint_of
+from manyforge.images import layer_builder, layers
+from manyforge.images.layer_plan import plan_layers
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import ImageSpec
 
@@ -26,11 +26,11 @@ def ending_with(engine, monkeypatch, own_images):
 
     def add(line):
         added = f"{line} # {secrets.token_hex()}\n".encode()
-        for module in (layers, workshop):
+        for module in (layers, layer_builder):
             monkeypatch.setattr(
                 module, "recipe_text", lambda name: original(name) + added * (name == "finish.sh")
             )
-        own_images.append(blueprint_of(SPEC).name)
+        own_images.append(plan_layers(SPEC).name)
         return own_images[-1]
 
     return add

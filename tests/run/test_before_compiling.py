@@ -7,7 +7,7 @@ import pytest
 
 from manyforge.daemon.labels import PID
 from manyforge.errors import ForgeError
-from manyforge.images.upkeep import prune
+from manyforge.images.prune import prune
 from manyforge.in_container.toolchain import confirm_toolkit
 from tests.helpers import commit_all, git, make_job, write_files
 from tests.run.projects import KERNEL, PURE, jobs_of, project, run, start

@@ -6,7 +6,7 @@ from collections import defaultdict
 from manyforge.errors import UsageError
 from manyforge.images.conda import GLIBC, OLDEST_GLIBC
 from manyforge.images.cuda_packages import LIBRARIES, parse_library
-from manyforge.images.layers import Fitting, interpreter_path
+from manyforge.images.layers import BaseContents, interpreter_path
 from manyforge.images.spec import ImageSpec
 from manyforge.plan.toolkits import accepts_gcc
 from manyforge.settings.values import numbers
@@ -14,16 +14,16 @@ from manyforge.settings.values import numbers
 _OLDEST_GCC = 9  # frameworks' headers need it; an older one is used only when asked for
 
 
-def fitting_parts(survey: str, spec: ImageSpec) -> Fitting:
-    """`survey` is the output of survey.sh."""
+def usable_contents(inspection: str, spec: ImageSpec) -> BaseContents:
+    """`inspection` is the output of survey.sh."""
     facts: dict[str, list[str]] = defaultdict(list)
-    for line in survey.splitlines():
+    for line in inspection.splitlines():
         kind, _, fact = line.partition(" ")
         facts[kind].append(fact)
     toolkits = dict(fact.partition(" ")[::2] for fact in reversed(facts["toolkit"]))
     toolkit = toolkits.get(spec.toolkit or "")
     paths = {python: interpreter_path(python) for python in spec.pythons}
-    return Fitting(
+    return BaseContents(
         glibc=_glibc(" ".join(facts["libc"]), spec),
         parts=tuple(facts["part"]),
         pythons={python: path for python, path in paths.items() if path in facts["python"]},

@@ -13,10 +13,10 @@ from docker.errors import APIError, NotFound
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import cache_folder
-from manyforge.images.blueprint import FINISHED, LAYERS
 from manyforge.images.description import description_of
+from manyforge.images.layer_builder import DOWNLOADS_VOLUME
+from manyforge.images.layer_plan import FINISHED, LAYERS
 from manyforge.images.spec import Image
-from manyforge.images.workshop import DOWNLOADS_VOLUME
 
 
 @dataclass(frozen=True, kw_only=True)

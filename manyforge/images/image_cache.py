@@ -21,7 +21,7 @@ _FOLDER = "images/1"  # the number is the format
 _CHUNK = 1 << 20
 
 
-class Shelf:
+class ImageCache:
     def __init__(self, daemon: Daemon, url: str, check_open: Callable[[], None]) -> None:
         self._check_open = check_open
         self._daemon = daemon

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.images import layers
 from manyforge.images.base import Base
-from manyforge.images.blueprint import blueprint_of
 from manyforge.images.cuda_packages import LIBRARIES
 from manyforge.images.description import read_description
+from manyforge.images.layer_plan import plan_layers
 from manyforge.images.spec import ImageSpec, with_usual_pythons
 from manyforge.settings.headers import library_names
 from tests.helpers import USUAL_IMAGE
@@ -26,12 +26,12 @@ cudnn 8"""
 
 
 def names(spec):
-    return [step.name for step in blueprint_of(spec).steps]
+    return [step.name for step in plan_layers(spec).steps]
 
 
-def titles(spec, survey=None):
-    base = survey and Base(id="sha256:0", pinned="base@sha256:0", env={}, survey=survey)
-    return [step.layer.title for step in blueprint_of(spec, base).steps]
+def titles(spec, inspection=None):
+    base = inspection and Base(id="sha256:0", pinned="base@sha256:0", env={}, inspection=inspection)
+    return [step.layer.title for step in plan_layers(spec, base).steps]
 
 
 def on_base(**changes):
@@ -86,7 +86,7 @@ def test_a_whole_library_makes_its_headers_needless():
 
 
 def test_code_is_built_with_the_toolkits_own_nvjitlink():
-    step = blueprint_of(replace(USUAL_IMAGE, cuda_libs=("nvjitlink",))).steps[-2]
+    step = plan_layers(replace(USUAL_IMAGE, cuda_libs=("nvjitlink",))).steps[-2]
     assert step.layer.requests[0].specs[0] == "libnvjitlink-dev=12.4"
 
 
@@ -106,7 +106,7 @@ def test_naming_a_library_or_linking_it_gives_the_same_runtime_image():
 
 
 def test_sonames_tell_the_cuda_version_of_a_wheel_from_elsewhere():
-    step = blueprint_of(replace(RUNTIME, libraries=("libcudart.so.13",))).steps[2]
+    step = plan_layers(replace(RUNTIME, libraries=("libcudart.so.13",))).steps[2]
     assert "cuda-version=13" in step.layer.requests[0].specs
 
 
@@ -120,7 +120,7 @@ def test_sonames_tell_the_cuda_version_of_a_wheel_from_elsewhere():
 )
 def test_what_cannot_be_had_is_refused(spec, quoted):
     with pytest.raises(UsageError, match=quoted):
-        blueprint_of(spec)
+        plan_layers(spec)
 
 
 def test_a_base_keeps_the_parts_that_fit():
@@ -142,9 +142,9 @@ def test_a_base_gets_the_parts_that_it_lacks(change, added):
 
 
 def test_a_bases_gcc_that_the_toolkit_refuses_is_not_used():
-    survey = "libc glibc 2.28\ngcc 14.2.1"
-    assert "GCC 11" in titles(on_base(toolkit="12.4"), survey)
-    assert not any("GCC" in title for title in titles(on_base(toolkit="12.8"), survey))
+    inspection = "libc glibc 2.28\ngcc 14.2.1"
+    assert "GCC 11" in titles(on_base(toolkit="12.4"), inspection)
+    assert not any("GCC" in title for title in titles(on_base(toolkit="12.8"), inspection))
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from rattler.package_streaming import PackageArchive
 
-from manyforge.images.archives import Entry, tar_of
-from manyforge.images.conda import GLIBC, Catalogue, Request, contents_of, subdir
+from manyforge.images.archives import TarEntry, tar_of
+from manyforge.images.conda import GLIBC, Catalogue, PackageRequest, contents_of, subdir
 
-REVISION = 1  # part of every default image's name: raise it when the seed changes
+REVISION = 1  # part of every default image's name: raise it when this base changes
 MICROMAMBA = "opt/manyforge/bin/micromamba"
-_MICROMAMBA_REQUEST = Request(name="micromamba", specs=("micromamba>=2.3,<3",))
-_SHELL_REQUEST = Request(
+_MICROMAMBA_REQUEST = PackageRequest(name="micromamba", specs=("micromamba>=2.3,<3",))
+_SHELL_REQUEST = PackageRequest(
     name="shell", specs=("bash", "coreutils"), only=("bash", "coreutils", "ncurses", "readline")
 )
 
@@ -43,12 +43,12 @@ _TEXTS = {
 }
 
 
-def _sysroot_request(arch: str) -> Request:
+def _sysroot_request(arch: str) -> PackageRequest:
     name = f"sysroot_{subdir(arch)}"
-    return Request(name="glibc", specs=(f"{name}={GLIBC}",), only=(name,))
+    return PackageRequest(name="glibc", specs=(f"{name}={GLIBC}",), only=(name,))
 
 
-def seed_archive(catalogue: Catalogue, arch: str) -> bytes:
+def default_archive(catalogue: Catalogue, arch: str) -> bytes:
     return root_archive(
         [
             *glibc_entries(catalogue, arch),
@@ -58,25 +58,25 @@ def seed_archive(catalogue: Catalogue, arch: str) -> bytes:
     )
 
 
-def glibc_entries(catalogue: Catalogue, arch: str) -> list[Entry]:
+def glibc_entries(catalogue: Catalogue, arch: str) -> list[TarEntry]:
     entries = _entries(catalogue, _sysroot_request(arch), _place_glibc)
     if arch == "aarch64":  # its programs name their loader in /lib
-        entries.append(Entry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{GLIBC}.so"))
+        entries.append(TarEntry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{GLIBC}.so"))
     return entries
 
 
-def shell_entries(catalogue: Catalogue) -> list[Entry]:
+def shell_entries(catalogue: Catalogue) -> list[TarEntry]:
     return _entries(catalogue, _SHELL_REQUEST, _place_shell)
 
 
-def micromamba_entries(catalogue: Catalogue) -> list[Entry]:
+def micromamba_entries(catalogue: Catalogue) -> list[TarEntry]:
     return _entries(catalogue, _MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
 
 
-def root_archive(entries: Iterable[Entry]) -> bytes:
+def root_archive(entries: Iterable[TarEntry]) -> bytes:
     entries = [
-        *(Entry(path, link=link) for path, link in _LINKS.items()),
-        *(Entry(path, text.encode(), mode=0o644) for path, text in _TEXTS.items()),
+        *(TarEntry(path, link=link) for path, link in _LINKS.items()),
+        *(TarEntry(path, text.encode(), mode=0o644) for path, text in _TEXTS.items()),
         *entries,
     ]
     return tar_of(entries, dict.fromkeys(_FOLDERS, 0o755) | {"tmp": 0o1777, "var/tmp": 0o1777})
@@ -97,26 +97,28 @@ def _place_shell(name: str) -> str | None:
 
 
 def _entries(
-    catalogue: Catalogue, request: Request, place: Callable[[str], str | None]
-) -> list[Entry]:
+    catalogue: Catalogue, request: PackageRequest, place: Callable[[str], str | None]
+) -> list[TarEntry]:
     packages = catalogue.choose(request)
     entries = [
         entry
         for package in packages
         for entry in asyncio.run(_read(catalogue.download(package), place))
     ]
-    listing = Entry(f"opt/manyforge/contents/{request.name}.txt", contents_of(packages), mode=0o644)
+    listing = TarEntry(
+        f"opt/manyforge/contents/{request.name}.txt", contents_of(packages), mode=0o644
+    )
     return [*entries, listing]
 
 
-async def _read(path: Path, place: Callable[[str], str | None]) -> list[Entry]:
+async def _read(path: Path, place: Callable[[str], str | None]) -> list[TarEntry]:
     entries = []
     async for member in (await PackageArchive.from_path(path)).stream("pkg"):
         target = place(member.name)
         if target and member.is_file:
-            entries.append(Entry(target, await member.read()))
+            entries.append(TarEntry(target, await member.read()))
         elif target and member.is_symlink:
-            entries.append(Entry(target, link=member.link_target))
+            entries.append(TarEntry(target, link=member.link_target))
         elif target and member.is_hardlink:
-            entries.append(Entry(target, link=f"/{place(member.link_target or '')}"))
+            entries.append(TarEntry(target, link=f"/{place(member.link_target or '')}"))
     return entries

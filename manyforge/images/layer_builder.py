@@ -21,7 +21,7 @@ from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import cache_folder, disk_full, locked
-from manyforge.images.archives import Entry, image_archive, tar_of
+from manyforge.images.archives import TarEntry, image_archive, tar_of
 from manyforge.images.conda import Package, contents_of
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
@@ -33,7 +33,7 @@ _RECIPE = f"{_MAKING}/recipe"
 _CLAIM_SECONDS = 2 * 3600  # after which another host's unfinished layer is given up
 
 
-class Workshop:
+class LayerBuilder:
     """Safe to use from several threads."""
 
     def __init__(self, daemon: Daemon, access: HostAccess) -> None:
@@ -152,7 +152,7 @@ class Workshop:
             next_step="run `manyforge doctor`, which tries the network from a container",
         )
 
-    def put(self, container: str, entries: Sequence[Entry]) -> None:
+    def put(self, container: str, entries: Sequence[TarEntry]) -> None:
         self._daemon.api.put_archive(container, "/", tar_of(entries))
 
     def read(self, container: str, path: str) -> str:
@@ -184,7 +184,7 @@ class Workshop:
         env = {**self._access.env, **self._access.ca_env(f"{_RECIPE}/ca.pem"), "ARCH": arch}
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
         files["environment"] = "".join(exports).encode()
-        return tar_of(Entry(name, content, mode=0o600) for name, content in files.items())
+        return tar_of(TarEntry(name, content, mode=0o600) for name, content in files.items())
 
     def _create(
         self,
