@@ -25,7 +25,7 @@ def command(
     from manyforge.ci.origin import requirement
     from manyforge.ci.workflows import workflow
     from manyforge.plan.init_template import printable, starter_settings
-    from manyforge.settings.cibuildwheel import carry_over
+    from manyforge.project.cibuildwheel import carry_over
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
 
     check_project(project)

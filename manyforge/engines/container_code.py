@@ -14,6 +14,7 @@ _PARTS = (
     "files.py",
     "gpu_archs.py",
     "logs.py",
+    "toml_file.py",
     "compiler_cache",
     "in_container",
     "model",

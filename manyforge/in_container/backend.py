@@ -1,7 +1,6 @@
 """The project's PEP 517 back end, called in the job's environment."""
 
 import subprocess
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, Unsuppor
 from manyforge.errors import ForgeError
 from manyforge.in_container.commands import Variables
 from manyforge.in_container.request import BuildRequest
+from manyforge.toml_file import read_pyproject, table_at
 
 Kind = Literal["wheel", "sdist"]
 _BARE_SETUP_PY = {
@@ -21,14 +21,7 @@ _BARE_SETUP_PY = {
 
 
 def _build_system(folder: Path) -> dict[str, Any]:
-    file = folder / "pyproject.toml"
-    try:
-        declared = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("build-system", {})
-    except FileNotFoundError:
-        declared = {}
-    except ValueError as error:
-        raise ForgeError(f"{file} is not valid TOML: {error}", next_step="mend it") from error
-    return {**_BARE_SETUP_PY, **declared}
+    return _BARE_SETUP_PY | table_at(read_pyproject(folder), "build-system")
 
 
 def declared_requirements(folder: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""What planning learns from the project's files, each read once."""
+"""The defaults that the project's files give its stages, and the paths that they must have."""
 
 import os
 from collections.abc import Mapping
@@ -6,15 +6,16 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
 from manyforge.model.job import CPU, USUAL_PYTHONS
 from manyforge.plan.stages import ResolvedStage
 from manyforge.plan.toolkits import DEFAULT_CUDA
-from manyforge.settings import metadata
+from manyforge.project import metadata
+from manyforge.project.project import Project
 from manyforge.settings.model import Options, Settings
-from manyforge.settings.sources import Sources
 
 LATER_PYTHONS = ("3.13", "3.14")
 FRAMEWORKS = {
@@ -35,22 +36,18 @@ def frameworks_in(requires: tuple[str, ...]) -> tuple[str, ...]:
 
 class Facts:
     def __init__(self, tree: Path, stages: Mapping[str, ResolvedStage], flags: Settings) -> None:
-        self._tree = tree
         self._stages = stages
         self._flags = flags
         self._tables = [table for stage in stages.values() for table in stage.tables]
-        self.sources = Sources(
+        self.project = Project(
             tree,
             {table.path for table in self._tables},
             {path for table in self._tables for path in table.include},
         )
-        self._is_inside = cache(self._resolves_inside)
-        self.group_requirements = cache(self._group_requirements)
-        self._requires_python = cache(lambda path: metadata.requires_python(tree / path))
         self._python_ranges: dict[str, str] = {}
         for name, stage in stages.items():
             # A stage cannot be installed where what it needs cannot.
-            wanted = self._requires_python(stage.settings.path)
+            wanted = SpecifierSet(self.project.package(stage.settings.path).requires_python.value)
             for need in stage.settings.needs:
                 wanted &= self._python_ranges[need]
             self._python_ranges[name] = str(wanted)
@@ -63,7 +60,7 @@ class Facts:
             table.toolkit or table.gpu_archs or table.cuda_libs
             for table in (*self._tables, self._flags)
         )
-        return DEFAULT_CUDA if axes or keys or self.sources.use_cuda else CPU
+        return DEFAULT_CUDA if axes or keys or self.project.sources.use_cuda else CPU
 
     def default_pythons(self, stage: str) -> tuple[str, ...]:
         for choices in (USUAL_PYTHONS, LATER_PYTHONS):
@@ -80,12 +77,12 @@ class Facts:
     def check_paths(self, stage: str, options: Options) -> None:
         # `include` may name a link that leads out: that is how to ask for a copy of its target.
         for key, path in (("path", options.path), ("version-file", options.version_file)):
-            if not self._is_inside(path):
+            if not self.project.holds(path):
                 raise UsageError(
                     f'stage "{stage}": {key} "{path}" leads out of the project through a link',
                     next_step="move it into the project: a job gets a copy of the project alone",
                 )
-        folder = self._tree / options.path
+        folder = self.project.tree / options.path
         # Shell lines may yet write what is missing.
         scripted = options.before_all or options.before_build
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on odd names)
@@ -102,7 +99,7 @@ class Facts:
     def version_file(self, stage: str, options: Options) -> str:
         """From the project's root, though it may be written from the stage's folder."""
         for path in (Path(options.version_file), Path(options.path, options.version_file)):
-            if os.path.isfile(self._tree / path) and self._is_inside(str(path)):  # noqa: PTH113
+            if os.path.isfile(self.project.tree / path) and self.project.holds(str(path)):  # noqa: PTH113
                 return path.as_posix()
         if options.before_all or options.before_build:
             return options.version_file
@@ -110,11 +107,3 @@ class Facts:
             f'stage "{stage}": version-file "{options.version_file}" is not a file of the project',
             next_step="name the file that holds __version__, from the project's root",
         )
-
-    def _resolves_inside(self, path: str) -> bool:
-        return Path(os.path.realpath(self._tree / path)).is_relative_to(self._tree.resolve())
-
-    def _group_requirements(self, path: str, groups: tuple[str, ...]) -> tuple[str, ...]:
-        if not groups:
-            return ()
-        return metadata.group_requirements((self._tree / path, self._tree), groups)

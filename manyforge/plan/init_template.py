@@ -8,9 +8,9 @@ from typing import Any
 
 from manyforge.model.job import CPU, Plan, Selection
 from manyforge.plan.planner import plan_settings
-from manyforge.settings.cibuildwheel import CarriedOver
+from manyforge.project.cibuildwheel import CarriedOver
+from manyforge.project.layout import LONE_STAGE, discover_stages
 from manyforge.settings.file import validate
-from manyforge.settings.layout import LONE_STAGE, discover_stages
 from manyforge.settings.model import Settings, key_of
 
 _HEADER = """\

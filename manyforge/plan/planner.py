@@ -14,10 +14,10 @@ from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
 from manyforge.plan.needs import Needs
 from manyforge.plan.resolve_job import complete
 from manyforge.plan.stages import ResolvedStage, resolve_stages
+from manyforge.project.layout import BINDINGS, CORE_STAGE
 from manyforge.settings.fields import suggestion, usual_stage_name
 from manyforge.settings.file import read_settings
 from manyforge.settings.flags import AXES, read_flags
-from manyforge.settings.layout import BINDINGS, CORE_STAGE
 from manyforge.settings.model import Settings
 
 

@@ -48,7 +48,7 @@ def complete(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered
         cuda_runtime=_cuda_runtime(draft, frameworks),
         repair_exclude=settings.repair_exclude,
         torch_stable_abi=settings.torch_stable_abi,
-        has_cuda_sources=facts.sources.have_kernels(settings.path),
+        has_cuda_sources=facts.project.sources.have_kernels(settings.path),
         frameworks=frameworks,
         max_size=settings.max_size,
         ignore_checks=settings.ignore_checks,
@@ -122,7 +122,7 @@ def _frameworks(draft: Draft, *, discovered: bool) -> tuple[str, ...]:
 def _cuda_libs(draft: Draft, frameworks: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
     settings = draft.settings
     said = "cuda_libs" in settings.model_fields_set
-    libraries = settings.cuda_libs if said else facts.sources.libraries(settings.path)
+    libraries = settings.cuda_libs if said else facts.project.sources.libraries(settings.path)
     compiles = settings.build == "wheel" or settings.test_sdist or draft.cell.torch
     return with_framework_headers(libraries, frameworks if compiles else ())
 
@@ -140,7 +140,7 @@ def _cuda_runtime(draft: Draft, frameworks: tuple[str, ...]) -> CudaRuntime:
 
 def _tests(draft: Draft, facts: Facts) -> Tests:
     settings = draft.settings
-    grouped = facts.group_requirements(settings.path, settings.test_groups)
+    grouped = facts.project.group_requirements(settings.path, settings.test_groups)
     return Tests(
         command="\n".join(filter(None, map(str.strip, settings.test))) or None,
         requires=tuple(dict.fromkeys(settings.test_requires + grouped)),

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.errors import UsageError
+from manyforge.project.layout import LONE_STAGE, discover_stages
 from manyforge.settings.fields import suggestion
 from manyforge.settings.flags import AXES
-from manyforge.settings.layout import LONE_STAGE, discover_stages
 from manyforge.settings.model import Options, Settings, Stage
 from manyforge.settings.values import PLATFORMS
 

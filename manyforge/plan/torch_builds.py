@@ -12,7 +12,7 @@ from manyforge.settings.values import numbers
 
 
 @dataclass(frozen=True)
-class Release:
+class TorchRelease:
     pypi: str  # the CUDA version of the build on PyPI, or "cpu"
     cudas: tuple[str, ...]
     pythons: tuple[str, ...]
@@ -34,13 +34,13 @@ def is_newer_than_table(version: str) -> bool:
 
 
 @cache
-def release(version: str, arch: str) -> Release | None:
+def release(version: str, arch: str) -> TorchRelease | None:
     rows = _table().get(arch, {})
     full = [str(number) for number in (*numbers(version), 0)[:3]]
     row = rows.get(".".join(full)) or rows.get(".".join(full[:2]))
     if row is None:
         return None
-    return Release(row["pypi"], tuple(row["cuda"].split()), tuple(row["python"].split()))
+    return TorchRelease(row["pypi"], tuple(row["cuda"].split()), tuple(row["python"].split()))
 
 
 def pypi_cuda(version: str, arch: str) -> str | None:

@@ -9,14 +9,14 @@ from pydantic import ValidationError
 from manyforge.errors import UsageError
 from manyforge.logs import Masker
 from manyforge.settings.model import Settings
-from manyforge.settings.toml import read_toml
+from manyforge.toml_file import read_toml
 
 SETTINGS_FILE = "manyforge.toml"
 MOST_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Source:
+class SettingsTable:
     """Where settings are written, and what stands there."""
 
     path: Path
@@ -32,12 +32,12 @@ def check_project(project: Path) -> None:
         )
 
 
-def _find_sources(project: Path) -> list[Source]:
+def _find_sources(project: Path) -> list[SettingsTable]:
     """The places of a project that hold settings, the one that counts first."""
     sources = [_own_file(path) for path in settings_files(project)]
     pyproject = project / "pyproject.toml"
     if pyproject.is_file() and (table := _tool_table(read_toml(pyproject))) is not None:
-        sources.append(Source(pyproject, table))
+        sources.append(SettingsTable(pyproject, table))
     return sources
 
 
@@ -88,14 +88,14 @@ def problems_of(error: ValidationError) -> list[str]:
     return problems
 
 
-def _own_file(path: Path) -> Source:
+def _own_file(path: Path) -> SettingsTable:
     document = read_toml(path)
     table = _tool_table(document)
     if table is not None and (len(document) == 1 or "project" in document):
-        return Source(path, table)
+        return SettingsTable(path, table)
     if path.name == "pyproject.toml":
-        return Source(path, table or {})
-    return Source(path, document)
+        return SettingsTable(path, table or {})
+    return SettingsTable(path, document)
 
 
 def _tool_table(document: dict[str, Any]) -> object:

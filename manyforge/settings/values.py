@@ -1,9 +1,9 @@
 """Single values as people write them. Each parser raises ValueError with a message for the user."""
 
 import re
-from decimal import Decimal
 
 from packaging.version import InvalidVersion, Version
+from pydantic import ByteSize, TypeAdapter
 
 from manyforge.model.job import CPU
 
@@ -81,11 +81,10 @@ def parse_platform(text: str) -> str:
 
 def parse_size(text: str) -> int:
     """Bytes. `MB` counts in thousands and `MiB` in 1024s; a bare number is bytes."""
-    found = _match(_NUMBER + r" *(?:([kmgt])(i?))?b?", text)
+    found = _match(_NUMBER + r" *([kmgt]i?|)b?", text)  # ByteSize reads "1,5GB" as 1
     if not found:
         raise ValueError(f'"{text}" is not a size such as "850MB" or "1.5GiB"')
-    power = "kmgt".index(found[2]) + 1 if found[2] else 0
-    return int(Decimal(found[1]) * (1024 if found[3] else 1000) ** power)
+    return int(TypeAdapter(ByteSize).validate_python(f"{found[1]}{found[2]}b"))
 
 
 def parse_duration(text: str) -> float:

@@ -8,9 +8,8 @@ from packaging.utils import canonicalize_name
 
 from manyforge.logs import Log
 from manyforge.model.job import PROJECT_FOLDER, Job, Plan
+from manyforge.project.metadata import Package
 from manyforge.settings.file import settings_place
-from manyforge.settings.metadata import read_pyproject
-from manyforge.settings.toml import table_at
 from manyforge.source.snapshot import take_snapshot
 from manyforge.validation.subjects import Subject
 from manyforge.wheels.names import parse_wheel_name
@@ -104,7 +103,7 @@ def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
     """By the name in a stage's pyproject.toml; else by the stage's own name, or the root."""
     name = canonicalize_name(parse_wheel_name(wheel.name).name)
     paths = {job.stage: job.path for job in plan.jobs}
-    declared = {stage: _project_name(project / path) for stage, path in paths.items()}
+    declared = {stage: Package(project, path).name for stage, path in paths.items()}
     unnamed = [stage for stage in paths if not declared[stage]]
     candidates = (
         *(stage for stage in paths if declared[stage] == name),
@@ -112,7 +111,3 @@ def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
         *(stage for stage in unnamed if paths[stage] == "." or len(paths) == 1),
     )
     return next(iter(candidates), None)
-
-
-def _project_name(folder: Path) -> str:
-    return canonicalize_name(str(table_at(read_pyproject(folder), "project").get("name", "")))

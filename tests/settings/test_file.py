@@ -59,7 +59,7 @@ def test_other_spellings_give_the_same_plan(tmp_path, old, new):
     assert plan(tmp_path, CLEAN.replace(old, new).encode()) == plan(tmp_path, CLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_other_encodings_give_the_same_plan(tmp_path, encoding):
     assert plan(tmp_path, CLEAN.encode(encoding)) == plan(tmp_path, CLEAN)
 
@@ -128,7 +128,6 @@ def test_a_named_settings_file_takes_the_place_of_the_projects_own(tmp_path):
         ("test-sdist = True", "lower case"),
         ("cuda = 12.4\ncuda = 12.8\n", "only once"),
         ("test = 'café'".encode("cp1252"), "line 1: not UTF-8"),
-        ("python = '3.9'".encode("utf-16-le"), "save the file as UTF-8"),
         ("python = " + "[" * 5000, "nested too deeply"),
         ("build = 'whl'", 'did you mean "wheel"?'),
         ("cuda-libs = 'cublass'", 'did you mean "cublas"?'),

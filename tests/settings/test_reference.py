@@ -11,7 +11,7 @@ from manyforge.model.job import Selection
 from manyforge.plan.placeholders import NAMES
 from manyforge.plan.planner import plan_project
 from manyforge.plan.torch_builds import newest_known
-from manyforge.settings.cibuildwheel import carry_over
+from manyforge.project.cibuildwheel import carry_over
 from manyforge.settings.headers import library_names
 from manyforge.settings.model import Settings, key_of
 from manyforge.settings.schema import schema_text

@@ -9,7 +9,7 @@ from manyforge.cli.app import make_app
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
 from manyforge.plan.planner import plan_project
-from manyforge.settings.cibuildwheel import carry_over
+from manyforge.project.cibuildwheel import carry_over
 from tests.helpers import manyforge_command, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, X86
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.model.job import arch_of
-from manyforge.settings import metadata
-from manyforge.settings.cibuildwheel_keys import Report, our_key, translate
+from manyforge.project import metadata
+from manyforge.project.cibuildwheel_keys import Report, our_key, translate
 from manyforge.settings.fields import as_list
-from manyforge.settings.toml import table_at
 from manyforge.settings.values import PLATFORMS
+from manyforge.toml_file import read_pyproject, table_at
 
-Cell = tuple[str, str]  # Python and platform
+CibwBuild = tuple[str, str]  # Python and platform
 
 PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t")
 MOST_PATTERNS = 1000
@@ -30,7 +30,7 @@ class CarriedOver:
 
 
 def carry_over(project: Path) -> CarriedOver:
-    table = dict(table_at(metadata.read_pyproject(project), "tool", "cibuildwheel"))
+    table = dict(table_at(read_pyproject(project), "tool", "cibuildwheel"))
     if not table:
         return CarriedOver({}, ())
     notes = [f"{name}: manyforge builds for Linux only" for name in _OTHER_SYSTEMS if name in table]
@@ -49,7 +49,7 @@ def carry_over(project: Path) -> CarriedOver:
         settings["image"] = x86
     if arm != x86 and (arm or PLATFORMS[1] in settings.get("platform", ())):
         changes.append({"when": {"platform": PLATFORMS[1]}, "image": arm})
-    by_cell: dict[Cell, dict[str, Any]] = {cell: {} for cell in cells}
+    by_cell: dict[CibwBuild, dict[str, Any]] = {cell: {} for cell in cells}
     for override in overrides:
         _apply_override(_with_test_sources(override, table), by_cell, settings, notes.append)
     changes += _as_overrides(by_cell)
@@ -79,24 +79,24 @@ def _selects(selector: object, identifier: str) -> bool:
     )
 
 
-def _identifier(cell: Cell) -> str:
+def _identifier(cell: CibwBuild) -> str:
     return f"cp{cell[0].replace('.', '')}-manylinux_{arch_of(cell[1])}"
 
 
 def _selection(
     table: dict[str, Any], project: Path, report: Report
-) -> tuple[dict[str, Any], list[Cell]]:
+) -> tuple[dict[str, Any], list[CibwBuild]]:
     """Takes the keys that select builds out of `table`."""
     build, skip = table.pop("build", "") or "*", table.pop("skip", "")
     enabled = _patterns(table.pop("enable", ""))
     asked = table.pop("free-threaded-support", False)
     free_threaded = asked or "cpython-freethreading" in enabled or "all" in enabled
-    wanted = metadata.requires_python(project)
+    wanted = metadata.Package(project, ".").requires_python.value
     platforms = _platforms(_patterns(table.pop("archs", "auto")), report)
     possible = [
         (python, platform)
         for python, platform in product(PYTHONS, platforms or PLATFORMS)
-        if metadata.allows(str(wanted), python) and (python != "3.13t" or free_threaded)
+        if metadata.allows(wanted, python) and (python != "3.13t" or free_threaded)
     ]
 
     def selected(identifier: str) -> bool:
@@ -152,7 +152,10 @@ def _with_test_sources(override: dict[str, Any], top: dict[str, Any]) -> dict[st
 
 
 def _apply_override(
-    table: dict[str, Any], by_cell: dict[Cell, dict[str, Any]], base: dict[str, Any], report: Report
+    table: dict[str, Any],
+    by_cell: dict[CibwBuild, dict[str, Any]],
+    base: dict[str, Any],
+    report: Report,
 ) -> None:
     """Cell by cell, since what an override inherits depends on those before it."""
     selector = table.pop("select", "")
@@ -184,9 +187,9 @@ def _inheriting(inherited: Any, own: Any, order: object) -> Any:
     return first | last if isinstance(first, dict) else first + last
 
 
-def _as_overrides(by_cell: dict[Cell, dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _as_overrides(by_cell: dict[CibwBuild, dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """One for the cells that change alike, or one for each platform where those differ."""
-    alike: dict[str, list[Cell]] = {}
+    alike: dict[str, list[CibwBuild]] = {}
     for cell, keys in by_cell.items():
         if keys:
             alike.setdefault(repr(keys), []).append(cell)

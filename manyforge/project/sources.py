@@ -4,14 +4,14 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
+from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS
 from manyforge.settings.headers import RUNTIME, library_of_header, library_of_target
-from manyforge.settings.layout import SIDE_FOLDERS, VENDOR_FOLDERS
 from manyforge.source.git import GitError, checkout_around
 from manyforge.source.leftovers import is_leftover_folder
 from manyforge.source.members import parents_of
@@ -39,10 +39,9 @@ class Uses:
 
 
 class Sources:
-    """Lists and reads each file at most once, and only when an answer needs it."""
+    """The files that compilers and CMake read."""
 
-    def __init__(self, tree: Path, folders: set[str], include: set[str]) -> None:
-        """`folders` are the stages'; `include` names ignored files that count all the same."""
+    def __init__(self, tree: Path, folders: Collection[str], include: Collection[str]) -> None:
         self._tree = tree.resolve()
         self._real = {folder: self._real_folder(folder) for folder in folders}
         self._include = include

@@ -1,6 +1,6 @@
 """TOML files as editors save them."""
 
-import codecs
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -10,18 +10,11 @@ from manyforge.errors import UsageError
 
 MOST_BYTES = 1_000_000
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _HINTS = (
     (r"[\u2018\u2019\u201c\u201d]", 'replace the curly quotes by straight ones (")'),
     (r"[\u00a0\u200b\u202f\ufeff]", "replace the invisible character there by a plain space"),
     (r"^```", "delete the Markdown fences around the settings"),
-    (r"\0", "save the file as UTF-8"),
     (r"=\s*(True|False|TRUE|FALSE)\s*$", "write true and false in lower case"),
     (r'"[^"]*\\[^"\\]', "put text that has backslashes in single quotes"),
     (r"""[=\[,]\s*(?!true|false)([A-Za-z]|\d+\.\d+[.+a-z])""", 'put text in quotes, as "2.5.1"'),
@@ -40,6 +33,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         line = text.count("\n", 0, text.index(_UNREADABLE)) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8", next_step="save the file as UTF-8")
     return document
+
+
+def read_pyproject(folder: Path) -> dict[str, Any]:
+    path = folder / "pyproject.toml"
+    return read_toml(path) if path.is_file() else {}
 
 
 def table_at(document: object, *names: str) -> dict[str, Any]:
@@ -62,8 +60,8 @@ def _read_text(path: Path) -> str:
             f"{path} is larger than the limit of 1 MB",
             next_step="check that it is the right file; long scripts belong in files of their own",
         )
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    return re.sub(r"\r+\n|\r", "\n", data.decode(encoding, "replace")).removesuffix("\x1a")
+    text = data.decode(json.detect_encoding(data), "replace")
+    return re.sub(r"\r+\n|\r", "\n", text).removesuffix("\x1a")  # as old editors end them
 
 
 def _syntax_error(path: Path, text: str, error: Exception) -> UsageError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from manyforge.settings.metadata import is_project
+from manyforge.project.metadata import is_project
 
 LONE_STAGE = "wheel"
 CORE_STAGE = "common"
