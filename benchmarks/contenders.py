@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.measuring import Measure, measure, say
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
-from manyforge.engines.docker import cache_volume
+from manyforge.engines.docker.engine import cache_volume
 from manyforge.gpu_archs import cmake_list, torch_list
 from manyforge.images.maker import ImageMaker
 from manyforge.images.spec import Image

@@ -1,15 +1,14 @@
-"""Files on this machine: digests, streams, whole-or-nothing writes, locks and the cache folder."""
+"""Digests, streams and whole-or-nothing writes, on the client and in containers."""
 
 import errno
-import fcntl
 import hashlib
 import io
+import json
 import os
 import secrets
-import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +39,10 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("MANYFORGE_CACHE_DIR"):
-        return Path(chosen).absolute()
-    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "manyforge"
+def digest_of(*values: object) -> str:
+    """Of plain data and dataclasses."""
+    text = json.dumps(values, sort_keys=True, default=asdict)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def is_disk_full(error: OSError) -> bool:
@@ -78,33 +76,3 @@ def replacing(target: Path) -> Iterator[Path]:
 def write_whole(target: Path, data: bytes) -> None:
     with replacing(target) as partial:
         partial.write_bytes(data)
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other threads and processes. The kernel lets go when the holder dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as handle:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-
-
-class OwnFolder:
-    """A folder that lasts as long as its process. Make it under a lock that its siblings share."""
-
-    def __init__(self, path: Path, marker: str) -> None:
-        self.path = path
-        path.mkdir(parents=True)
-        self._held = (path / marker).open("a")
-        fcntl.flock(self._held, fcntl.LOCK_EX)
-
-    def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
-        self._held.close()
-
-    @staticmethod
-    def remove_abandoned(folders: Iterable[Path], marker: str) -> None:
-        for folder in folders:
-            with suppress(OSError), (folder / marker).open("a") as handle:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder, ignore_errors=True)

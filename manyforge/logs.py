@@ -1,5 +1,6 @@
 """How work reports what it does, and how secrets are kept out of that."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,30 @@ SHORTEST_SECRET = 6
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)[^\s/?#\"<>]{1,4096}@")
 # Forges take a token in place of the user name. Names such as "git" are short.
 _URL_TOKEN = re.compile(r"(://)[^\s/:@?#\"<>]{20,4096}(?=:?@|:\*\*\*@)")
+# Output that never ends its line must not fill the memory.
+LONGEST_LINE = 1 << 20
+_LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")
+
+
+class LineSplitter:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._rest = ""
+
+    def feed(self, chunk: bytes) -> None:
+        text = self._rest + self._decoder.decode(chunk)
+        *lines, self._rest = _LINE_END.split(text) if "\r" in text else text.split("\n")
+        for line in lines:
+            self._log(line)
+        if len(self._rest) > LONGEST_LINE:
+            self._log(self._rest)
+            self._rest = ""
+
+    def finish(self) -> None:
+        if rest := (self._rest + self._decoder.decode(b"", final=True)).rstrip("\r"):
+            self._log(rest)
+        self._rest = ""
 
 
 class Masker:

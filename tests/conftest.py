@@ -52,7 +52,7 @@ def daemon_for_docker_tests(request):
 
 @pytest.fixture(scope="session")
 def engine(docker_client):
-    from manyforge.engines.docker import DockerEngine
+    from manyforge.engines.docker.engine import DockerEngine
 
     engine = DockerEngine()
     yield engine

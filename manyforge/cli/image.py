@@ -89,8 +89,7 @@ def list_images(format: options.Format = options.TextOrJson.text) -> None:
     """Show manyforge's images. Their sizes include the layers that they share."""
     from rich.filesize import decimal
 
-    from manyforge.daemon.connection import connect
-    from manyforge.daemon.failures import daemon_errors
+    from manyforge.daemon.connection import connect, daemon_errors
     from manyforge.images.prune import finished_images
 
     daemon = connect()
@@ -119,8 +118,7 @@ def prune(
     ] = False,
 ) -> None:
     """Remove manyforge's images; by default those unused for 30 days."""
-    from manyforge.daemon.connection import connect
-    from manyforge.daemon.failures import daemon_errors
+    from manyforge.daemon.connection import connect, daemon_errors
     from manyforge.daemon.labels import remove_orphans
     from manyforge.images.prune import prune as prune_images
     from manyforge.images.prune import remove_downloads

@@ -4,8 +4,8 @@ import json
 from typing import NamedTuple
 
 CONFIG_FILE = "config.json"
-JOURNAL_FILE = "journal.jsonl"
-AHEAD_FOLDER = "ahead"
+CALL_LOG_FILE = "calls.jsonl"
+SPECULATORS_FOLDER = "speculators"
 # Set for the compilers that a shim starts, so that their own calls go straight through.
 NESTED = "MANYFORGE_IN_SHIM"
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from manyforge.compiler_cache import locks
+from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.command import (
     ANY_SOURCE_SUFFIXES,
     FLAG_VARIABLES,
@@ -20,7 +21,6 @@ from manyforge.compiler_cache.command import (
     spelled,
 )
 from manyforge.compiler_cache.config import NESTED, Config, read_config
-from manyforge.compiler_cache.journal import note
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 # How GCC and nvcc say that one of their programs got SIGKILL.
@@ -69,13 +69,15 @@ def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
 
 def _from_cache(config: Config, real: str, name: str, command: Command) -> tuple[int, str] | None:
     # Imported late: links and version queries need none of this.
-    from manyforge.compiler_cache.ahead import Ahead
+    from manyforge.compiler_cache.lookup import Lookup, deliver
     from manyforge.compiler_cache.recipe import Compiler
-    from manyforge.compiler_cache.serving import Request, deliver
+    from manyforge.compiler_cache.speculate import Speculator
 
     compiler = Compiler(real, name, dict(os.environ))
     try:
-        result = Request(config, compiler, command).answer(Ahead(config, compiler, command).step)
+        result = Lookup(config, compiler, command).answer(
+            Speculator(config, compiler, command).step
+        )
         deliver(command, result)
     except NotUnderstood:
         return None

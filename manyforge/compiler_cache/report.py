@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyforge.compiler_cache.journal import read_journal
+from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.model.results import CompileStats
 
 
@@ -18,7 +18,7 @@ class CompileSummary:
 
 
 def summarize(work: Path) -> CompileSummary:
-    notes = read_journal(str(work))
+    notes = read_call_log(str(work))
     calls = [note for note in notes if "outcome" in note and not note.get("probe")]
     outcomes = Counter(call["outcome"] for call in calls)
     reasons = Counter(call["reason"] for call in calls if call["outcome"] == "compiled")

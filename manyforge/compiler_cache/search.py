@@ -4,24 +4,32 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from manyforge.compiler_cache import making, store
+from manyforge.compiler_cache import store
+from manyforge.compiler_cache.compile import (
+    CompileResult,
+    describe,
+    file_clock,
+    files_in,
+    origins_for,
+    preprocess,
+    scratch_folder,
+)
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.disk import Disk
-from manyforge.compiler_cache.freedom import (
-    Bound,
+from manyforge.compiler_cache.independence import (
+    DependsOnPython,
     macro_in_reach,
     meets_new_declarations,
     outline_of_python,
 )
 from manyforge.compiler_cache.inputs import Difference, Uncacheable, compare
-from manyforge.compiler_cache.making import Result
 from manyforge.compiler_cache.recipe import Recipe
-from manyforge.compiler_cache.store import Damaged, Entry
+from manyforge.compiler_cache.store import Damaged, ObjectEntry
 
 
 class Hit(NamedTuple):
-    entry: Entry
-    result: Result
+    entry: ObjectEntry
+    result: CompileResult
     proof: str = ""  # why another interpreter's object will do
 
 
@@ -33,7 +41,9 @@ class Search:
         self._recipe = recipe
         self._seen: set[tuple[str, int]] = set()
         self.reason = ""  # why nothing was found
-        self.is_bound = False  # another interpreter's object of the same source will not do
+        self.depends_on_python = (
+            False  # another interpreter's object of the same source will not do
+        )
 
     def has_news(self) -> bool:
         return not self._seen.issuperset(store.candidates(self._config.cache, self._recipe.key))
@@ -41,7 +51,7 @@ class Search:
     def find(self) -> Hit | None:
         config = self._config
         disk = Disk(config.python_include)
-        others: list[tuple[Entry, Difference]] = []
+        others: list[tuple[ObjectEntry, Difference]] = []
         for candidate in store.candidates(config.cache, self._recipe.key):
             if candidate in self._seen:
                 continue
@@ -67,35 +77,43 @@ class Search:
         with suppress(OSError):
             os.unlink(store.entry_path(self._config.cache, name))
 
-    def _hit(self, entry: Entry, proof: str = "") -> Hit:
+    def _hit(self, entry: ObjectEntry, proof: str = "") -> Hit:
         content = store.read_content(self._config.cache, entry)
         return Hit(
-            entry, Result(0, entry.stdout, entry.stderr, content, list(entry.inputs.files)), proof
+            entry,
+            CompileResult(0, entry.stdout, entry.stderr, content, list(entry.inputs.files)),
+            proof,
         )
 
-    def _from_other_interpreters(self, others: list[tuple[Entry, Difference]]) -> Hit | None:
+    def _from_other_interpreters(self, others: list[tuple[ObjectEntry, Difference]]) -> Hit | None:
         for entry, difference in others:
             try:
                 return self._shared(entry, difference)
-            except Bound as why:
-                self.reason, self.is_bound = str(why), True
+            except DependsOnPython as why:
+                self.reason, self.depends_on_python = str(why), True
             except (Damaged, OSError):
                 self._discard(entry.name)
         return None
 
-    def _shared(self, entry: Entry, difference: Difference) -> Hit:
-        config, recipe, freedom = self._config, self._recipe, entry.freedom
+    def _shared(self, entry: ObjectEntry, difference: Difference) -> Hit:
+        config, recipe, independence = self._config, self._recipe, entry.independence
         if difference.shadowing or not entry.inputs.python_files:
-            raise Bound("it looks for a header that not every Python has")
-        if freedom is None or entry.interpreter.endswith("t") != config.interpreter.endswith("t"):
-            raise Bound(entry.bound or "it was built for another kind of Python")
-        with making.scratch_folder(recipe):
-            origins = making.origins_for(config, recipe, {}, ())
-            outline = freedom.outline and outline_of_python(recipe, freedom.headers, origins)
-            if outline and meets_new_declarations(freedom, outline):
-                raise Bound("it uses a name that not every Python declares")
-            doubt = min(difference.python_names.intersection(freedom.named), default=None)
-            doubt = doubt or (macro_in_reach(freedom, outline) if outline else "Python.h")
+            raise DependsOnPython("it looks for a header that not every Python has")
+        if independence is None or entry.interpreter.endswith("t") != config.interpreter.endswith(
+            "t"
+        ):
+            raise DependsOnPython(
+                entry.python_dependence or "it was built for another kind of Python"
+            )
+        with scratch_folder(recipe):
+            origins = origins_for(config, recipe, {}, ())
+            outline = independence.outline and outline_of_python(
+                recipe, independence.headers, origins
+            )
+            if outline and meets_new_declarations(independence, outline):
+                raise DependsOnPython("it uses a name that not every Python declares")
+            doubt = min(difference.python_names.intersection(independence.named), default=None)
+            doubt = doubt or (macro_in_reach(independence, outline) if outline else "Python.h")
             if doubt:
                 return self._shared_by_text(entry, doubt)
         hit = self._hit(entry, "no macro that differs is in reach")
@@ -103,17 +121,21 @@ class Search:
         files = [one for one in hit.result.files if one not in pythons or os.path.exists(one)]
         return hit._replace(result=hit.result._replace(files=files))
 
-    def _shared_by_text(self, entry: Entry, doubt: str) -> Hit:
+    def _shared_by_text(self, entry: ObjectEntry, doubt: str) -> Hit:
         config, recipe = self._config, self._recipe
-        started = making.file_clock()
-        passes = making.preprocess(config, recipe)
-        result = self._hit(entry).result._replace(files=making.files_in(recipe, passes))
+        started = file_clock()
+        passes = preprocess(config, recipe)
+        result = self._hit(entry).result._replace(files=files_in(recipe, passes))
         try:
-            ours = making.describe(config, recipe, result, started=started, passes=passes)
+            ours = describe(config, recipe, result, started=started, passes=passes)
         except Uncacheable:
-            raise Bound("it cannot be cached") from None
-        if not (ours.freedom and entry.freedom and ours.freedom.text == entry.freedom.text):
-            raise Bound(ours.bound or "its text depends on Python's version")
+            raise DependsOnPython("it cannot be cached") from None
+        if not (
+            ours.independence
+            and entry.independence
+            and ours.independence.text == entry.independence.text
+        ):
+            raise DependsOnPython(ours.python_dependence or "its text depends on Python's version")
         # The next build under this interpreter then needs no proof.
         ours = ours._replace(interpreter=entry.interpreter)
         with suppress(OSError):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from manyforge.compiler_cache.digests import digest_bytes, digest_of
-from manyforge.compiler_cache.freedom import Freedom
+from manyforge.compiler_cache.independence import PythonIndependence
 from manyforge.compiler_cache.inputs import Inputs
 
 ENTRY_NAME = re.compile(r"[0-9a-f]{64}/[0-9a-f]{32}")
@@ -19,7 +19,7 @@ class Damaged(Exception):
     pass
 
 
-class Entry(NamedTuple):
+class ObjectEntry(NamedTuple):
     key: str
     namespace: str
     interpreter: str  # the one under which the object was compiled
@@ -27,8 +27,9 @@ class Entry(NamedTuple):
     stdout: str
     stderr: str
     inputs: Inputs
-    freedom: Freedom | None  # only if Python's headers were read, and the object is free of them
-    bound: str  # if they were read and it is not, why
+    # Where Python's headers were read, one of these is set: the proof, or why there is none.
+    independence: PythonIndependence | None
+    python_dependence: str
 
     @property
     def name(self) -> str:
@@ -52,13 +53,13 @@ def candidates(cache: str, key: str) -> list[tuple[str, int]]:
     return [(name, inode) for _, name, inode in sorted(found, reverse=True)[:_MOST_CANDIDATES]]
 
 
-def parse_entry(seal: bytes, line: bytes, name: str) -> Entry:
+def parse_entry(seal: bytes, line: bytes, name: str) -> ObjectEntry:
     if seal.strip() != digest_bytes(line).encode():
         raise Damaged
     try:
-        entry = Entry(*json.loads(line))
-        freedom = Freedom(*entry.freedom) if entry.freedom else None
-        entry = entry._replace(inputs=Inputs(*entry.inputs), freedom=freedom)
+        entry = ObjectEntry(*json.loads(line))
+        independence = PythonIndependence(*entry.independence) if entry.independence else None
+        entry = entry._replace(inputs=Inputs(*entry.inputs), independence=independence)
     except (TypeError, ValueError, RecursionError):
         raise Damaged from None
     if entry.name != name:
@@ -66,12 +67,12 @@ def parse_entry(seal: bytes, line: bytes, name: str) -> Entry:
     return entry
 
 
-def read_entry(cache: str, name: str) -> Entry:
+def read_entry(cache: str, name: str) -> ObjectEntry:
     with open(entry_path(cache, name), "rb") as stream:
         return parse_entry(stream.readline(), stream.readline(), name)
 
 
-def read_content(cache: str, entry: Entry) -> bytes:
+def read_content(cache: str, entry: ObjectEntry) -> bytes:
     path = entry_path(cache, entry.name)
     with open(path, "rb") as stream:
         content = stream.read().split(b"\n", 2)[-1]
@@ -82,7 +83,7 @@ def read_content(cache: str, entry: Entry) -> bytes:
     return content
 
 
-def write_entry(cache: str, entry: Entry, content: bytes) -> None:
+def write_entry(cache: str, entry: ObjectEntry, content: bytes) -> None:
     path = entry_path(cache, entry.name)
     partial = f"{path}.{os.urandom(8).hex()}"
     line = json.dumps(entry).encode() + b"\n"

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from manyforge.compiler_cache import store
+from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.compiler_cache.digests import digest_bytes
-from manyforge.compiler_cache.journal import read_journal
-from manyforge.compiler_cache.setup import ShimSettings
+from manyforge.compiler_cache.install import ShimSettings
 
 _LARGEST_ENTRY = 2 << 30
 
 
 def export_used(settings: ShimSettings, tar: Path) -> None:
-    names = {note["entry"] for note in read_journal(str(settings.work)) if "entry" in note}
+    names = {note["entry"] for note in read_call_log(str(settings.work)) if "entry" in note}
     with tarfile.open(tar, "w") as archive:
         for name in sorted(names):
             path = Path(store.entry_path(str(settings.cache), name))

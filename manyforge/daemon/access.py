@@ -1,4 +1,8 @@
-"""How this host reaches package indexes, in a form that containers can use."""
+"""How this host reaches package indexes, in a form that containers can use.
+
+The files are read here because asking is no better: `pip config list` takes most of a second and
+pip may be absent, and uv shows its settings only in a form that is meant for debugging.
+"""
 
 import configparser
 import contextlib
@@ -124,19 +128,30 @@ def _pip_settings() -> dict[str, str]:
     return settings | _variables("PIP_")
 
 
+def _uv_file(file: Path) -> dict[str, str]:
+    """Under the names of uv's variables. `[pip]` outranks the top of the file, as in uv."""
+    document = tomllib.loads(file.read_text(encoding="utf-8"))
+    table = document | document.get("pip", {})
+    indexes = [index for index in table.get("index", ()) if not index.get("explicit")]
+    lists = {
+        "index-url": [index["url"] for index in indexes if index.get("default")][:1]
+        or [table.get("index-url", "")],
+        "index": [index["url"] for index in indexes if not index.get("default")],
+        "extra-index-url": table.get("extra-index-url", ()),
+        "find-links": table.get("find-links", ()),
+        "insecure-host": table.get("allow-insecure-host", ()),
+    }
+    return {name: " ".join(values) for name, values in lists.items() if any(values)}
+
+
 def _uv_settings() -> dict[str, str]:
+    files = [Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml"]
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        files = [Path(chosen)]
     settings: dict[str, str] = {}
-    files = (Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml")
     for file in () if os.environ.get("UV_NO_CONFIG") else files:
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            document = tomllib.loads(file.read_text(encoding="utf-8"))
-            if "index-url" in document:
-                settings["index-url"] = str(document["index-url"])
-            for index in document.get("index", ()):
-                if index.get("default"):
-                    settings["index-url"] = str(index["url"])
-                elif not index.get("explicit"):
-                    settings["index"] = f"{settings.get('index', '')} {index['url']}"
+            settings |= _uv_file(file)
     return settings | _variables("UV_")
 
 

@@ -3,23 +3,36 @@
 import os
 import shutil
 import sys
+import tarfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import requests
+import urllib3
 from docker import APIClient
-from docker.errors import DockerException
+from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest
 
 from manyforge.daemon.endpoint import Endpoint, choose_endpoint
-from manyforge.errors import UnfitEnvironment
+from manyforge.errors import SandboxLost, UnfitEnvironment
+from manyforge.files import disk_full
 
 # Committing or removing a container with gigabytes in it is slow on some storage drivers.
 REQUEST_TIMEOUT = 1800
 GREETING_TIMEOUT = 30
 _ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
 _CDI_GPUS = "nvidia.com/gpu=all"
+_CUT = (
+    ConnectionError,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+    tarfile.ReadError,
+)
 
 
 class Daemon:
@@ -126,3 +139,23 @@ def _client(endpoint: Endpoint, version: str, timeout: int) -> APIClient:
         # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.
         api.trust_env = False
     return api
+
+
+@contextmanager
+def daemon_errors(daemon: Daemon) -> Iterator[None]:
+    """Turn what the daemon, or the way to it, does wrong into errors that the user can act on."""
+    try:
+        yield
+    except _CUT as error:
+        raise SandboxLost(
+            f"lost the connection to the Docker daemon at {daemon.endpoint}: {error}",
+            next_step="check the daemon and the network, then run again: finished jobs are kept",
+        ) from error
+    except APIError as error:
+        if "no space left" in str(error.explanation).lower():
+            raise disk_full(f"the Docker daemon at {daemon.endpoint}") from error
+        gone = error.status_code in (404, 409) and "container" in str(error.explanation).lower()
+        raise (SandboxLost if gone else UnfitEnvironment)(
+            f"the Docker daemon at {daemon.endpoint} answered: {error.explanation or error}",
+            next_step="run `manyforge doctor`",
+        ) from error

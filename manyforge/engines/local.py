@@ -18,15 +18,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from manyforge.client_files import cache_folder, locked
 from manyforge.engines.container_code import launch_command
-from manyforge.engines.lines import LineSplitter
 from manyforge.engines.protocol import HOME, WORK, Machine
 from manyforge.engines.this_machine import build_image, gpu_present, memory_size, runtime_image
 from manyforge.errors import Cancelled, UnfitEnvironment
-from manyforge.files import cache_folder, locked, replacing
+from manyforge.files import replacing
 from manyforge.images.description import read_description
 from manyforge.images.spec import Image, ImageSpec
-from manyforge.logs import Log
+from manyforge.logs import LineSplitter, Log
 from manyforge.model.job import PROJECT_FOLDER
 
 # What describes the machine and its network. A CI job's tokens are not among these.

@@ -17,7 +17,7 @@ def open_engine(
         from manyforge.engines.local import LocalEngine
 
         return LocalEngine()
-    from manyforge.engines.docker import DockerEngine
+    from manyforge.engines.docker.engine import DockerEngine
 
     return DockerEngine(
         network,

@@ -29,7 +29,7 @@ class Sandbox(Protocol):
     """Where one job's commands run.
 
     Commands get the image's variables and the host's proxy, index and CA settings, and can run
-    `manyforge.in_container` modules with the image's tool Python: see `guest_command`.
+    `manyforge.in_container` modules with the image's tool Python: see `module_command`.
     """
 
     @property

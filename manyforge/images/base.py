@@ -8,9 +8,10 @@ from typing import Any
 from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.connection import Daemon, image_arch
 from manyforge.errors import UsageError
-from manyforge.files import cache_folder, write_whole
+from manyforge.files import write_whole
 from manyforge.images import registry
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layers import short_digest

@@ -12,9 +12,10 @@ import tenacity
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 from rattler.package_streaming import download_bytes
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.access import HostAccess
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.files import cache_folder, sha256_of, write_whole
+from manyforge.files import sha256_of, write_whole
 
 CHANNEL = "conda-forge"
 GLIBC = "2.28"

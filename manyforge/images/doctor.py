@@ -10,11 +10,10 @@ from typing import Literal
 
 from rich.filesize import decimal
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.access import host_access
-from manyforge.daemon.connection import Daemon, connect
-from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.connection import Daemon, connect, daemon_errors
 from manyforge.errors import ForgeError
-from manyforge.files import cache_folder
 from manyforge.images import network as networks
 from manyforge.images.conda import CHANNEL, Catalogue, PackageRequest
 from manyforge.images.emulation import cannot_emulate, emulates

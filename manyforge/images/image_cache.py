@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import ChunkReader, cache_folder
+from manyforge.files import ChunkReader
 from manyforge.storage.open import open_storage
 
 _FOLDER = "images/1"  # the number is the format

@@ -16,16 +16,17 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig, Mount
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
+from manyforge.client_files import cache_folder, locked
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
-from manyforge.files import cache_folder, disk_full, locked
+from manyforge.files import disk_full
 from manyforge.images.archives import TarEntry, image_archive, tar_of
 from manyforge.images.conda import Package, contents_of
 from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
-from manyforge.logs import Log
+from manyforge.logs import LineSplitter, Log
 
 DOWNLOADS_VOLUME = "manyforge-conda-downloads"
 _MAKING = "/opt/manyforge/making"
@@ -227,13 +228,10 @@ class LayerBuilder:
     def _run(self, container: str, log: Log) -> int:
         api = self._daemon.api
         api.start(container)
-        pending = b""
+        lines = LineSplitter(log)
         for chunk in api.logs(container, stream=True, follow=True):
-            *lines, pending = (pending + chunk).split(b"\n")
-            for line in lines:
-                log(line.decode(errors="replace").rstrip())
-        if pending:
-            log(pending.decode(errors="replace"))
+            lines.feed(chunk)
+        lines.finish()
         self.check_open()
         return int(api.wait(container)["StatusCode"])
 

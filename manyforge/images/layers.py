@@ -1,12 +1,11 @@
 """An image's layers, in an order that lets images share as many as possible."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from manyforge.errors import UsageError
+from manyforge.files import digest_of
 from manyforge.images import cuda_packages
 from manyforge.images.conda import GLIBC, OLDEST_GLIBC, PackageRequest, subdir
 from manyforge.images.cuda_packages import LIBRARIES, Wanted
@@ -72,7 +71,7 @@ class BaseContents:
 
 
 def short_digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return digest_of(*parts)[:16]
 
 
 def interpreter_tag(python: str) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from manyforge.daemon.access import host_access
-from manyforge.daemon.connection import Daemon, image_arch
-from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.connection import Daemon, daemon_errors, image_arch
 from manyforge.errors import ForgeError
 from manyforge.images import base_rootfs
 from manyforge.images import network as networks

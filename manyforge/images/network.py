@@ -7,10 +7,11 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UsageError
-from manyforge.files import cache_folder, write_whole
+from manyforge.files import write_whole
 from manyforge.images.conda import channel
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layers import short_digest

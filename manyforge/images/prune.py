@@ -11,8 +11,8 @@ from pathlib import Path
 from docker import APIClient
 from docker.errors import APIError, NotFound
 
+from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder
 from manyforge.images.description import description_of
 from manyforge.images.layer_builder import DOWNLOADS_VOLUME
 from manyforge.images.layer_plan import FINISHED, LAYERS

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 
 from docker.errors import NotFound
 
-from manyforge.daemon.connection import Daemon
-from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.connection import Daemon, daemon_errors
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.images import registry
 from manyforge.images.image_cache import ImageCache

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from manyforge.compiler_cache.install import ShimSettings, install_shims, remove_shims
 from manyforge.compiler_cache.report import CompileSummary, summarize
-from manyforge.compiler_cache.setup import ShimSettings, install_shims, remove_shims
 from manyforge.compiler_cache.transfer import export_used, import_entries
 from manyforge.errors import ForgeError
 from manyforge.in_container import sdist

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from manyforge.compiler_cache import upkeep
+from manyforge.compiler_cache.prune import prune, usage
 
 ANSWER_FILE = "caches.json"
 
@@ -40,15 +40,15 @@ def _size_of(folder: Path) -> int:
 
 
 def _objects(folder: Path, pruning: Pruning) -> Usage:
-    _, before = upkeep.usage(folder)
+    _, before = usage(folder)
     if pruning.everything or pruning.older_than is not None or pruning.max_size is not None:
-        upkeep.prune(
+        prune(
             folder,
             older_than=pruning.older_than,
             max_size=pruning.max_size,
             everything=pruning.everything,
         )
-    _, after = upkeep.usage(folder)
+    _, after = usage(folder)
     return Usage(size=after, freed=max(0, before - after))
 
 

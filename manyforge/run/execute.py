@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from manyforge.client_files import cache_folder
 from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder
 from manyforge.logs import Log, Masker
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import JobResult

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from manyforge.client_files import cache_folder
 from manyforge.errors import ForgeError
-from manyforge.files import cache_folder, write_whole
+from manyforge.files import write_whole
 from manyforge.logs import Log
 from manyforge.model.results import Artifact
 from manyforge.run.store import BLOBS, Store

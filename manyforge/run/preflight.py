@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.files import cache_folder
 from manyforge.model.job import CPU, Plan
 from manyforge.plan.toolkits import is_installable
 from manyforge.run.context import RunOptions

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from os import stat_result
 from pathlib import Path
 
+from manyforge.client_files import cache_folder
 from manyforge.engines.protocol import Engine
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder
 from manyforge.images.spec import ImageSpec
 from manyforge.in_container.caches import ANSWER_FILE, Pruning, Usage
 from manyforge.logs import Log

@@ -5,7 +5,8 @@ import secrets
 import shutil
 from pathlib import Path
 
-from manyforge.files import OwnFolder, cache_folder, locked, replacing, sha256_of
+from manyforge.client_files import OwnFolder, cache_folder, locked
+from manyforge.files import replacing, sha256_of
 from manyforge.model.results import Artifact
 
 BLOBS = "blobs"

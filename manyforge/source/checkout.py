@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from manyforge.client_files import cache_folder, locked
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder, locked
 from manyforge.logs import Masker
 from manyforge.source.git import (
     Git,

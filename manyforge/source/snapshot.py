@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from manyforge.client_files import cache_folder
 from manyforge.errors import UsageError
-from manyforge.files import cache_folder, disk_full, is_disk_full
+from manyforge.files import disk_full, is_disk_full
 from manyforge.source.collect import Collector
 from manyforge.source.git import checkout_around, top_of
 from manyforge.source.gitdir import git_members

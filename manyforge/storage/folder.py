@@ -4,7 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from manyforge.files import PARTIAL_SUFFIX, locked, replacing, sha256_of, write_whole
+from manyforge.client_files import locked
+from manyforge.files import PARTIAL_SUFFIX, replacing, sha256_of, write_whole
 from manyforge.storage.protocol import (
     Progress,
     Versioned,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from manyforge.files import locked
+from manyforge.client_files import locked
 from manyforge.model.results import Artifact
 from manyforge.wheelhouse import aside
 from manyforge.wheelhouse.manifest import (

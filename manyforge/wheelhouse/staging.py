@@ -8,8 +8,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from manyforge.client_files import OwnFolder
 from manyforge.errors import ForgeError
-from manyforge.files import PARTIAL_SUFFIX, OwnFolder, disk_full, is_disk_full, replacing, sha256_of
+from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, replacing, sha256_of
 from manyforge.model.results import Artifact
 from manyforge.wheelhouse.manifest import LOGS
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from manyforge.files import cache_folder
+from manyforge.client_files import cache_folder
 from manyforge.wheelhouse.manifest import read_manifest
 from tests.ci.engines import GitHub, GitLab
 from tests.helpers import REPOSITORY, commit_all, manyforge

@@ -10,9 +10,9 @@ from pathlib import Path
 
 sys.path.append("/manyforge/lib")
 
-from manyforge.compiler_cache.journal import read_journal
+from manyforge.compiler_cache.call_log import read_call_log
+from manyforge.compiler_cache.install import ShimSettings, install_shims, remove_shims
 from manyforge.compiler_cache.report import summarize
-from manyforge.compiler_cache.setup import ShimSettings, install_shims, remove_shims
 
 EPOCH = 1_600_000_000
 WORK = Path("/manyforge/work")
@@ -67,7 +67,7 @@ def run(order):
         remove_shims(settings)
     objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in folder.glob("*.o")}
     summary = dataclasses.asdict(summarize(settings.work))
-    notes = [note for note in read_journal(str(settings.work)) if "outcome" in note]
+    notes = [note for note in read_call_log(str(settings.work)) if "outcome" in note]
     return {
         "status": done.returncode,
         "output": done.stdout,

@@ -147,7 +147,7 @@ def test_entries_move_between_caches(lab):
         {lab.image.tool_python} - <<END
         import sys; sys.path.append("/manyforge/lib")
         from pathlib import Path
-        from manyforge.compiler_cache.setup import ShimSettings
+        from manyforge.compiler_cache.install import ShimSettings
         from manyforge.compiler_cache.transfer import export_used, import_entries
         settings = ShimSettings(Path("$CACHE"), Path("/manyforge/work/shim"), Path(), 1, 0, "", 1)
         {{}}(settings, Path("entries.tar"))

@@ -39,6 +39,21 @@ def test_the_index_in_uvs_file_also_serves_pip(tmp_path):
     assert host_access().env["PIP_INDEX_URL"] == "https://u.invalid"
 
 
+def test_uvs_extra_indexes_links_and_pip_table_are_read(tmp_path):
+    settings = """
+        index-url = "https://top.invalid"
+        find-links = ["https://links.invalid"]
+        [pip]
+        index-url = "https://pip.invalid"
+        extra-index-url = ["https://a.invalid", "https://b.invalid"]
+    """
+    write_files(tmp_path, {"config/uv/uv.toml": settings})
+    env = host_access().env
+    assert env["PIP_INDEX_URL"] == "https://pip.invalid"
+    assert env["PIP_EXTRA_INDEX_URL"] == "https://a.invalid https://b.invalid"
+    assert env["PIP_FIND_LINKS"] == "https://links.invalid"
+
+
 def test_a_variable_outranks_a_file_of_either_tool(tmp_path, monkeypatch):
     write_files(tmp_path, {"config/uv/uv.toml": 'index-url="https://file.invalid"'})
     monkeypatch.setenv("PIP_INDEX_URL", "https://variable.invalid")

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from manyforge.engines import execution
+from manyforge.engines.docker import execution
 from manyforge.engines.open import open_engine
 from manyforge.errors import Cancelled
 from manyforge.images.spec import ImageSpec

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from manyforge.engines.docker import DockerEngine
+from manyforge.engines.docker.engine import DockerEngine
 from manyforge.errors import UsageError
 from manyforge.images import layers
 from manyforge.images.archives import TarEntry, tar_of

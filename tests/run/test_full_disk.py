@@ -8,8 +8,7 @@ import subprocess
 
 import pytest
 
-from manyforge.daemon.connection import connect
-from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.errors import UnfitEnvironment
 from manyforge.images.registry import Registries
 from manyforge.wheelhouse.manifest import read_manifest

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
+from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment
-from manyforge.files import cache_folder
 from manyforge.model.job import Tests as Trying
 from manyforge.validation.index_options import IndexOptions
 from tests.helpers import write_files

@@ -12,10 +12,9 @@ from docker.types import Mount
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from manyforge.daemon.access import host_access
-from manyforge.daemon.connection import connect
-from manyforge.daemon.failures import daemon_errors
+from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
-from manyforge.engines.container import CA_BUNDLE, Container
+from manyforge.engines.docker.container import CA_BUNDLE, Container
 from manyforge.engines.protocol import CACHES, HOME, Machine
 from manyforge.errors import Cancelled, ForgeError, SandboxLost
 from manyforge.images.maker import ImageMaker
@@ -98,7 +97,7 @@ class DockerEngine:
                 self.daemon.api.start(identity)
             env = {**self._access.env, **self._access.ca_env(CA_BUNDLE)}
             container = Container(daemon=self.daemon, id=identity, image=image, env=env)
-            container.furnish(self._access.ca_bundle)
+            container.upload_own_files(self._access.ca_bundle)
             yield container
         except (ForgeError, OSError):
             if self._closed:

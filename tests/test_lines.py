@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.engines.lines import LONGEST_LINE, LineSplitter
+from manyforge.logs import LONGEST_LINE, LineSplitter
 
 
 def split(chunks):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import manyforge
 from manyforge.compiler_cache.command import ANY_SOURCE_SUFFIXES
-from manyforge.compiler_cache.config import AHEAD_FOLDER, CONFIG_FILE, NESTED, Config
+from manyforge.compiler_cache.config import CONFIG_FILE, NESTED, SPECULATORS_FOLDER, Config
 from manyforge.compiler_cache.locks import is_held
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++")
@@ -68,7 +68,7 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
 
 def remove_shims(settings: ShimSettings) -> None:
     """Undo `install_shims`, also one whose job was killed. The record of calls stays."""
-    for marker in (settings.work / AHEAD_FOLDER).glob("*"):
+    for marker in (settings.work / SPECULATORS_FOLDER).glob("*"):
         if is_held(str(marker)):
             with suppress(ProcessLookupError):
                 os.killpg(int(marker.name), signal.SIGKILL)

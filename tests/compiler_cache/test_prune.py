@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from manyforge.compiler_cache import store, upkeep
+from manyforge.compiler_cache import store
 from manyforge.compiler_cache.digests import digest_bytes
 from manyforge.compiler_cache.inputs import Inputs
-from manyforge.compiler_cache.setup import ShimSettings
+from manyforge.compiler_cache.install import ShimSettings
+from manyforge.compiler_cache.prune import prune, usage
 from manyforge.compiler_cache.transfer import import_entries
 
 DAY = 24 * 60 * 60
@@ -20,7 +21,7 @@ DAY = 24 * 60 * 60
 def add_entry(cache, *, days_old=0):
     content = bytes(10_000)
     inputs = Inputs({"a.c": "digest"}, [], {}, [], [], [], "", [], {})
-    entry = store.Entry(
+    entry = store.ObjectEntry(
         f"{days_old:064x}", "", "3.11", digest_bytes(content), "", "", inputs, None, ""
     )
     store.write_entry(str(cache), entry, content)
@@ -36,9 +37,9 @@ def add_entry(cache, *, days_old=0):
 def test_pruning_keeps_the_entries_used_last(tmp_path, limits, kept):
     paths = [add_entry(tmp_path, days_old=days)[1] for days in (0, 5, 30)]
     limits = {"older_than": None, "max_size": None, "everything": False, **limits}
-    assert upkeep.prune(tmp_path, **limits) == 3 - kept
+    assert prune(tmp_path, **limits) == 3 - kept
     assert [path for path in paths if path.exists()] == paths[:kept]
-    assert upkeep.usage(tmp_path) == (kept, sum(path.stat().st_size for path in paths[:kept]))
+    assert usage(tmp_path) == (kept, sum(path.stat().st_size for path in paths[:kept]))
 
 
 def test_only_sound_entries_are_imported(tmp_path):

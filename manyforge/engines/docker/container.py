@@ -8,12 +8,11 @@ from typing import IO
 
 from docker.errors import APIError
 
-from manyforge.daemon.connection import Daemon
-from manyforge.daemon.failures import daemon_errors
-from manyforge.engines import execution
+from manyforge.daemon.connection import Daemon, daemon_errors
 from manyforge.engines.container_code import container_files, launch_command
+from manyforge.engines.docker import execution
+from manyforge.engines.docker.tar_stream import CHUNK, copy_only_file, tar_of
 from manyforge.engines.protocol import CACHES, HOME, KILLED, WORK
-from manyforge.engines.tar_stream import CHUNK, copy_only_file, tar_of
 from manyforge.errors import SandboxLost
 from manyforge.files import replacing
 from manyforge.images.spec import Image
@@ -34,7 +33,7 @@ class Container:
     project: PurePosixPath = PurePosixPath(PROJECT_FOLDER)  # noqa: RUF009
     caches: PurePosixPath = CACHES
 
-    def furnish(self, ca_bundle: Path | None) -> None:
+    def upload_own_files(self, ca_bundle: Path | None) -> None:
         files: dict[str, Path | bytes] = {
             f"{_LIBRARY.name}/{name}": content for name, content in container_files().items()
         }

@@ -24,11 +24,11 @@ _DECLARED, _PYTHONS_OWN = "declared", "python"
 _PYTHON_SIDE = (Origin.PYTHON, Origin.BINDING)
 
 
-class Bound(Exception):
+class DependsOnPython(Exception):
     """The object may differ under another interpreter; the argument says why."""
 
 
-class Freedom(NamedTuple):
+class PythonIndependence(NamedTuple):
     """What another interpreter's build must find unchanged to use the object."""
 
     text: list[str]  # for each pass, the digest of the project's and torch's preprocessed text
@@ -41,12 +41,12 @@ class Freedom(NamedTuple):
     outline: dict[str, str] | None  # see `outline_of_python`
 
 
-def refuse_bound_object(recipe: Recipe, content: bytes) -> None:
+def refuse_dependent_object(recipe: Recipe, content: bytes) -> None:
     if recipe.debug:
-        raise Bound("its debug information describes Python")
+        raise DependsOnPython("its debug information describes Python")
     symbols = symbol_names(content)
     if symbols is None or any(map(_PYTHONS_SYMBOL.match, symbols)):
-        raise Bound("it uses Python")
+        raise DependsOnPython("it uses Python")
 
 
 def _by_origin(preprocessed: bytes, origins: Origins) -> tuple[dict[Origin, bytes], str]:
@@ -72,17 +72,17 @@ def _used_words(text: Mapping[Origin, bytes]) -> set[str]:
     # An alias such as `py` is also a common variable, so it counts only as a namespace.
     for alias in aliases:
         if re.search(rb"\b%s\s*::|\bnamespace\b[^;{]*\b%s\s*;" % (alias, alias), project):
-            raise Bound("it uses Python")
+            raise DependsOnPython("it uses Python")
     used = ctext.words(project)
     declared = ctext.declared_names(python + b";" + binding, closed=_BINDING_NAMESPACES)
     certain = {name for name in declared if PYTHONS_NAME.match(name)} | _BINDING_NAMESPACES
     certain |= {tag.decode() for tag in _TAG.findall(python)}
     if used & certain:
-        raise Bound("it uses Python")
+        raise DependsOnPython("it uses Python")
     for name in (used & declared) - {alias.decode() for alias in aliases}:
         word = re.compile(rb"%s\b(?<!\w%s)" % (name.encode(), name.encode()))
         if not (word.search(text[Origin.TOOLCHAIN]) or word.search(text[Origin.TORCH])):
-            raise Bound("it uses Python")
+            raise DependsOnPython("it uses Python")
     return used
 
 
@@ -118,8 +118,8 @@ def examine(
     texts: Mapping[str, bytes],
     origins: Origins,
     found_in_python: Sequence[str],
-) -> Freedom:
-    """`passes` are the preprocessed texts and `texts` the files read. Raises `Bound`."""
+) -> PythonIndependence:
+    """`passes` are the preprocessed texts and `texts` the files read. Raises `DependsOnPython`."""
     digests, used = [], set()
     for preprocessed in passes:
         text, digest = _by_origin(preprocessed, origins)
@@ -140,7 +140,7 @@ def examine(
     )
     headers = sorted(one for one in asked_for if os.path.basename(one) in read)
     macros = ctext.macro_names(ctext.directives(b"\n".join(python_side)))
-    return Freedom(
+    return PythonIndependence(
         text=sorted(digests),
         used=sorted(used),
         mentioned=sorted(ctext.words(b"\n".join(map(ctext.bare_code, project)))),
@@ -160,22 +160,22 @@ def _declared_by_one(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]
     return {name for name in old.keys() ^ new.keys() if (old.get(name) or new[name]) == _DECLARED}
 
 
-def meets_new_declarations(freedom: Freedom, outline: Mapping[str, str]) -> bool:
+def meets_new_declarations(independence: PythonIndependence, outline: Mapping[str, str]) -> bool:
     """Whether the project uses a name that only one of the interpreters' headers declares."""
-    return not _declared_by_one(freedom.outline or {}, outline).isdisjoint(freedom.used)
+    return not _declared_by_one(independence.outline or {}, outline).isdisjoint(independence.used)
 
 
-def macro_in_reach(freedom: Freedom, outline: Mapping[str, str]) -> str | None:
+def macro_in_reach(independence: PythonIndependence, outline: Mapping[str, str]) -> str | None:
     """A macro that may differ between the interpreters and that the project's code may reach.
 
     If there is none, preprocessing would give the same text, and need not be done.
     """
-    old = freedom.outline or {}
+    old = independence.outline or {}
     # Python defines some, such as INT_MAX, only for systems that do not.
     same = {name for name, it in old.items() if it == outline.get(name) and it != _PYTHONS_OWN}
-    differing = ({*old, *outline} - _declared_by_one(old, outline) | {*freedom.macros}) - same
-    pieces = set(freedom.mentioned)
-    direct = differing & {*pieces, *freedom.tested}
+    differing = ({*old, *outline} - _declared_by_one(old, outline) | {*independence.macros}) - same
+    pieces = set(independence.mentioned)
+    direct = differing & {*pieces, *independence.tested}
     direct.update(filter(PYTHONS_NAME.match, pieces))
     if direct:
         return min(direct)

@@ -14,8 +14,7 @@ from typing import Any
 
 from docker import APIClient
 
-from manyforge.engines.lines import LineSplitter
-from manyforge.logs import Log
+from manyforge.logs import LineSplitter, Log
 
 # A silent stream is either a quiet compiler or a dead connection. This often, ask which.
 QUIET_SECONDS = 20.0

@@ -5,22 +5,28 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from manyforge.compiler_cache import locks, making, store
+from manyforge.compiler_cache import locks, store
+from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.command import Command, NotUnderstood
+from manyforge.compiler_cache.compile import (
+    CompileResult,
+    compile_object,
+    describe,
+    file_clock,
+    scratch_folder,
+)
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.depfile import write_depfile
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, file_digest, read_bytes
 from manyforge.compiler_cache.inputs import Uncacheable
-from manyforge.compiler_cache.journal import note
 from manyforge.compiler_cache.links import Links
-from manyforge.compiler_cache.making import Result
 from manyforge.compiler_cache.recipe import Compiler, make_recipe
 from manyforge.compiler_cache.search import Hit, Search
 
 _MODULE_MARKS = (b"PYBIND11_MODULE", b"NB_MODULE", b"PyMODINIT_FUNC", b"PyInit_")
 
 
-class Request:
+class Lookup:
     def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
         self._config = config
         self._command = command
@@ -28,7 +34,7 @@ class Request:
         self._recipe = make_recipe(config, compiler, command, self._links)
         self._search = Search(config, self._recipe)
 
-    def answer(self, while_waiting: Callable[[], bool]) -> Result:
+    def answer(self, while_waiting: Callable[[], bool]) -> CompileResult:
         """The result, with paths as the build spelled them."""
         result = self._result(while_waiting)
         original = self._links.original
@@ -40,25 +46,27 @@ class Request:
 
     def prepare(self) -> None:
         """Compile into the cache, unless that is done or being done."""
-        if self._search.find() or locks.try_lock(self._making_lock(alone=False)) is None:
+        if self._search.find() or locks.try_lock(self._compile_lock(alone=False)) is None:
             return
         if not self._search.has_news():
             self._compile("a waiting job compiled it ahead", for_build=False)
 
-    def _result(self, while_waiting: Callable[[], bool]) -> Result:
+    def _result(self, while_waiting: Callable[[], bool]) -> CompileResult:
         disappointed = False
         while (hit := self._search.find()) is None:
-            with locks.holding(self._making_lock(alone=disappointed), while_waiting):
+            with locks.holding(self._compile_lock(alone=disappointed), while_waiting):
                 if not self._search.has_news():
                     return self._compile(self._search.reason or self._why_new())
             disappointed = True
         return self._verified(hit) if self._config.verify_sharing else self._used(hit)
 
-    def _making_lock(self, *, alone: bool) -> str:
+    def _compile_lock(self, *, alone: bool) -> str:
         """Jobs wait for each other only where they can hope to get the same object."""
         config = self._config
         source = read_bytes(self._command.source)
-        own = alone or self._search.is_bound or any(mark in source for mark in _MODULE_MARKS)
+        own = (
+            alone or self._search.depends_on_python or any(mark in source for mark in _MODULE_MARKS)
+        )
         packages = os.listdir(config.site_packages) if os.path.isdir(config.site_packages) else ()
         name = digest_of(
             self._recipe.key,
@@ -88,17 +96,17 @@ class Request:
             self._config.work, outcome=outcome, source=command.source, probe=command.probe, **facts
         )
 
-    def _compile(self, reason: str, *, for_build: bool = True) -> Result:
+    def _compile(self, reason: str, *, for_build: bool = True) -> CompileResult:
         config, recipe = self._config, self._recipe
-        with making.scratch_folder(recipe):
-            started = making.file_clock()
-            result = making.compile_object(config, self._command, recipe)
+        with scratch_folder(recipe):
+            started = file_clock()
+            result = compile_object(config, self._command, recipe)
             if result.status:
                 if for_build:
                     self._note("failed")
                 return result
             try:
-                entry = making.describe(config, recipe, result, started=started)
+                entry = describe(config, recipe, result, started=started)
                 store.write_entry(config.cache, entry, result.content)
             except (Uncacheable, NotUnderstood, OSError):
                 if for_build:
@@ -107,23 +115,23 @@ class Request:
         self._note("compiled", reason=reason, entry=entry.name)
         return result._replace(files=list(entry.inputs.files))
 
-    def _used(self, hit: Hit) -> Result:
+    def _used(self, hit: Hit) -> CompileResult:
         outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
         self._note(outcome, entry=hit.entry.name, proof=hit.proof)
         return hit.result
 
-    def _verified(self, hit: Hit) -> Result:
+    def _verified(self, hit: Hit) -> CompileResult:
         self._used(hit)
         if self._command.probe:
             return hit.result
-        with making.scratch_folder(self._recipe):
-            fresh = making.compile_object(self._config, self._command, self._recipe)
+        with scratch_folder(self._recipe):
+            fresh = compile_object(self._config, self._command, self._recipe)
         if not fresh.status and fresh.content != hit.result.content:
             note(self._config.work, mismatch=self._command.source)
         return fresh
 
 
-def deliver(command: Command, result: Result) -> None:
+def deliver(command: Command, result: CompileResult) -> None:
     for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
         stream.buffer.write(os.fsencode(text))
         stream.flush()

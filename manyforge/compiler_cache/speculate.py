@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import locks
 from manyforge.compiler_cache.command import Command
-from manyforge.compiler_cache.config import AHEAD_FOLDER, Config
+from manyforge.compiler_cache.config import SPECULATORS_FOLDER, Config
+from manyforge.compiler_cache.lookup import Lookup
 from manyforge.compiler_cache.recipe import Compiler
-from manyforge.compiler_cache.serving import Request
 
 
 def likely_next(command: Command) -> Iterator[Command]:
@@ -27,7 +27,7 @@ def likely_next(command: Command) -> Iterator[Command]:
             yield command._replace(source=os.path.join(folder, other), output=output, threads=1)
 
 
-class Ahead:
+class Speculator:
     def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
         self._config = config
         self._compiler = compiler
@@ -59,5 +59,5 @@ class Ahead:
         for stream in range(3):
             os.dup2(nowhere, stream)
         os.closerange(3, 1024)
-        locks.try_lock(f"{self._config.work}/{AHEAD_FOLDER}/{os.getpid()}")
-        Request(self._config, self._compiler, guess).prepare()
+        locks.try_lock(f"{self._config.work}/{SPECULATORS_FOLDER}/{os.getpid()}")
+        Lookup(self._config, self._compiler, guess).prepare()

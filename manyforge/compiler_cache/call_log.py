@@ -4,21 +4,21 @@ import json
 import os
 from typing import Any
 
-from manyforge.compiler_cache.config import JOURNAL_FILE
+from manyforge.compiler_cache.config import CALL_LOG_FILE
 
 
 def note(work: str, **facts: object) -> None:
     # One appending write, so that the lines of parallel shims do not mix.
-    handle = os.open(f"{work}/{JOURNAL_FILE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    handle = os.open(f"{work}/{CALL_LOG_FILE}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
     try:
         os.write(handle, json.dumps(facts).encode() + b"\n")
     finally:
         os.close(handle)
 
 
-def read_journal(work: str) -> list[dict[str, Any]]:
+def read_call_log(work: str) -> list[dict[str, Any]]:
     try:
-        with open(f"{work}/{JOURNAL_FILE}", "rb") as stream:
+        with open(f"{work}/{CALL_LOG_FILE}", "rb") as stream:
             return [json.loads(line) for line in stream if line.endswith(b"}\n")]
     except FileNotFoundError:
         return []

@@ -13,17 +13,17 @@ from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.depfile import read_depfile
 from manyforge.compiler_cache.digests import digest_bytes, read_bytes
 from manyforge.compiler_cache.disk import Disk
-from manyforge.compiler_cache.freedom import Bound, examine, refuse_bound_object
+from manyforge.compiler_cache.independence import DependsOnPython, examine, refuse_dependent_object
 from manyforge.compiler_cache.inputs import record
 from manyforge.compiler_cache.origins import Origins
 from manyforge.compiler_cache.recipe import UNIT_HEADER, Recipe, search_folders, unit_header
-from manyforge.compiler_cache.store import Entry
+from manyforge.compiler_cache.store import ObjectEntry
 
 # Linux stamps files with this clock, which lags the precise one by up to a tick.
 _CLOCK_REALTIME_COARSE = 5
 
 
-class Result(NamedTuple):
+class CompileResult(NamedTuple):
     status: int
     stdout: str
     stderr: str
@@ -63,7 +63,7 @@ def _sources(recipe: Recipe, files: Iterable[str]) -> list[str]:
     return [one for one in listed if one and not one.startswith((recipe.scratch, "<"))]
 
 
-def compile_object(config: Config, command: Command, recipe: Recipe) -> Result:
+def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileResult:
     wanted = min(command.threads, len(recipe.passes))
     architectures = len(recipe.passes) - 1
     turn = locks.slots(config, wanted, useful=architectures)
@@ -71,7 +71,7 @@ def compile_object(config: Config, command: Command, recipe: Recipe) -> Result:
     with nullcontext(1) if command.probe else turn as taken:
         threads = [f"--threads={taken}"] if taken > 1 else []
         done = recipe.compiler.run([*recipe.arguments, *threads])
-    result = Result(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+    result = CompileResult(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
     if result.status:
         return result
     files = _sources(recipe, read_depfile(recipe.depfile))
@@ -79,11 +79,11 @@ def compile_object(config: Config, command: Command, recipe: Recipe) -> Result:
 
 
 def preprocess(config: Config, recipe: Recipe) -> list[bytes]:
-    """The text of every pass. Raises `Bound` if the preprocessor fails."""
+    """The text of every pass. Raises `DependsOnPython` if the preprocessor fails."""
     with locks.slots(config):
         runs = [recipe.host.run([*spelled(one), "-E", recipe.source]) for one in recipe.passes]
     if any(run.returncode for run in runs):
-        raise Bound("it could not be preprocessed")
+        raise DependsOnPython("it could not be preprocessed")
     return [run.stdout for run in runs]
 
 
@@ -110,22 +110,27 @@ def origins_for(
 
 
 def describe(
-    config: Config, recipe: Recipe, result: Result, *, started: int, passes: Sequence[bytes] = ()
-) -> Entry:
+    config: Config,
+    recipe: Recipe,
+    result: CompileResult,
+    *,
+    started: int,
+    passes: Sequence[bytes] = (),
+) -> ObjectEntry:
     """Raises `Uncacheable`."""
     texts = {path: read_bytes(path) for path in result.files}
     folders, compilers_folders = search_folders(recipe)
     origins = origins_for(config, recipe, texts, compilers_folders)
     inputs = record(recipe, texts, folders, origins, Disk(config.python_include), started=started)
-    freedom, bound = None, ""
+    independence, python_dependence = None, ""
     if inputs.python_files and config.share_objects:
         try:
-            refuse_bound_object(recipe, result.content)
+            refuse_dependent_object(recipe, result.content)
             passes = passes or _kept_passes(recipe) or preprocess(config, recipe)
-            freedom = examine(recipe, passes, texts, origins, inputs.found_in_python)
-        except Bound as reason:
-            bound = str(reason)
-    return Entry(
+            independence = examine(recipe, passes, texts, origins, inputs.found_in_python)
+        except DependsOnPython as reason:
+            python_dependence = str(reason)
+    return ObjectEntry(
         key=recipe.key,
         namespace=config.namespace,
         interpreter=config.interpreter,
@@ -133,6 +138,6 @@ def describe(
         stdout=result.stdout,
         stderr=result.stderr,
         inputs=inputs,
-        freedom=freedom,
-        bound=bound,
+        independence=independence,
+        python_dependence=python_dependence,
     )
