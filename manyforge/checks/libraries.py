@@ -13,8 +13,7 @@ from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
 from manyforge.wheels.requirements import required
-from manyforge.wheels.search_paths import expand, is_portable
-from manyforge.wheels.wheel import install_path
+from manyforge.wheels.wheel import expand, install_path, is_portable
 
 _FRAMEWORK_PACKAGES = {"torch": "torch", "paddle": "paddle", "jax": "jaxlib"}
 

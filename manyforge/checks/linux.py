@@ -4,7 +4,7 @@ from manyforge.checks.expected import Expected
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.wheels.elf import has_library_name
 from manyforge.wheels.policy import Policy, policy_of, processor_of
-from manyforge.wheels.search_paths import is_portable
+from manyforge.wheels.wheel import is_portable
 
 # No Python 3 that is still in use runs on an older glibc.
 _OLDEST_IN_USE = 17

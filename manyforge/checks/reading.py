@@ -11,13 +11,13 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from manyforge.checks.subject import Include, Member, Subject, error
+from manyforge.checks.subject import ArchiveMember, Include, Subject, error
 from manyforge.wheels import archive, elf_layout, fatbin
 from manyforge.wheels.archive import BadArchive, bad_archive, spooled
+from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
+from manyforge.wheels.dist_info import hash_text, parse_record
 from manyforge.wheels.elf import read_elf
 from manyforge.wheels.names import parse_wheel_name
-from manyforge.wheels.record import hash_text, parse_record
-from manyforge.wheels.window import BadBinary, Window
 
 STRONG_HASHES = frozenset(
     {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
@@ -56,7 +56,11 @@ def _read_zip(path: Path, subject: Subject, hashed: bool) -> None:
         entries = {}
         for entry in archive.files_of(opened):
             is_link = stat.S_ISLNK(entry.external_attr >> 16)
-            _list(subject, entry.filename, Member(entry.file_size, entry.compress_size, is_link))
+            _list(
+                subject,
+                entry.filename,
+                ArchiveMember(entry.file_size, entry.compress_size, is_link),
+            )
             entries[entry.filename] = entry
         # Members that share their data could make a small file unpack for hours.
         if sum(entry.compress_size for entry in entries.values()) > subject.size:
@@ -83,7 +87,7 @@ def _read_tar(path: Path, subject: Subject) -> None:
         unpacked += entry.size
         archive.require_limits(path.name, count, unpacked)
         if not entry.isdir():
-            _list(subject, entry.name, Member(entry.size, is_link=not entry.isfile()))
+            _list(subject, entry.name, ArchiveMember(entry.size, is_link=not entry.isfile()))
         if entry.isfile():
             _read_member(subject, entry.name, chunks)
 
@@ -111,7 +115,7 @@ def _tar_chunks(opened: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[byt
             yield from archive.pieces(stream, entry.size)
 
 
-def _list(subject: Subject, name: str, member: Member) -> None:
+def _list(subject: Subject, name: str, member: ArchiveMember) -> None:
     if archive.is_unsafe(name):
         subject.damage.append(error(name, "would be unpacked outside the target folder"))
     if name in subject.members and subject.kind == "wheel":
@@ -129,7 +133,7 @@ def _read_member(subject: Subject, member: str, chunks: Iterator[bytes]) -> None
     is_small = subject.members[member].size <= _MAX_TEXT
     if head.startswith((elf_layout.MAGIC, fatbin.MAGIC, _STATIC_LIBRARY)):
         with spooled(content) as stream:
-            _read_binary(subject, member, Window.whole(stream))
+            _read_binary(subject, member, BoundedReader.whole(stream))
     elif _METADATA.fullmatch(member):
         if not is_small:
             raise bad_archive(f"{member} is too large for metadata")
@@ -154,7 +158,7 @@ def _hashing(
     subject.hashes[member] = hash_text(algorithm, digest.digest())
 
 
-def _read_binary(subject: Subject, member: str, file: Window) -> None:
+def _read_binary(subject: Subject, member: str, file: BoundedReader) -> None:
     head = file.head(len(_STATIC_LIBRARY))
     if head.startswith(fatbin.MAGIC):
         return _read_device_code(subject, member, fatbin.read_fatbins(file))

@@ -1,4 +1,4 @@
-"""Running every check on a file."""
+"""Running the checks: all of them on a file, or those of tags on a wheel that gets new ones."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +9,21 @@ from manyforge.checks.expected import Expected
 from manyforge.checks.reading import read_subject
 from manyforge.checks.sdist import sdist_headers
 from manyforge.checks.siblings import siblings
-from manyforge.checks.size import size
 from manyforge.checks.subject import Faults, Subject
-from manyforge.errors import UsageError
+from manyforge.errors import ForgeError, UsageError
 from manyforge.gpu_archs import Target
 from manyforge.model.results import FileReport, Finding
+from manyforge.wheels.names import WheelName
+from manyforge.wheels.rewrite import Retag
 
 Check = Callable[[Subject, Expected], Faults]
 
-_OF_ANY_FILE: tuple[Check, ...] = (identity.archive, identity.metadata, size, sdist_headers)
+_OF_ANY_FILE: tuple[Check, ...] = (
+    identity.archive,
+    identity.metadata,
+    identity.size,
+    sdist_headers,
+)
 _OF_BUILT_FILES: tuple[Check, ...] = (
     identity.wheel_tags,
     identity.record,
@@ -94,3 +100,25 @@ def _sorted(targets: Iterable[Target]) -> tuple[str, ...]:
 def _printable(text: str) -> str:
     """Names come from the archive, and may hold line ends, escapes or bytes that are no text."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def require_true_tags(wheel: Path, name: WheelName, retag: Retag) -> None:
+    """Judge the tags that `retag` sets. A label promises nothing, so it takes no unpacking."""
+    checks: list[Check] = []
+    if retag.pythons or retag.abis:
+        checks += [python_tags.python_tag, python_tags.stable_abi]
+    if retag.platforms:
+        checks += [linux.platform_tag, linux.symbol_versions]
+    if not checks:
+        return
+    subject = read_subject(wheel, hashed=False)
+    subject.name = name
+    for finding in findings_of(
+        [identity.archive, linux.elf_structure, *checks], subject, Expected()
+    ):
+        if finding.severity == "error":
+            reason = f"{finding.path} {finding.message}".lstrip()
+            raise ForgeError(
+                f"{wheel.name} cannot become {name}: {reason}",
+                next_step="keep the tags that it has, or build it for the ones that you want",
+            )

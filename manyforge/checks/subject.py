@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from manyforge.wheels.dist_info import Headers, Recorded
 from manyforge.wheels.elf import Elf
 from manyforge.wheels.fatbin import Fatbin
-from manyforge.wheels.headers import Headers
 from manyforge.wheels.names import WheelName
-from manyforge.wheels.record import Recorded
 from manyforge.wheels.wheel import install_path, top_folders
 
 
@@ -34,7 +33,7 @@ def warning(path: str, message: str) -> Fault:
     return Fault("warning", path, message)
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     size: int
     packed: int | None = None  # a tar file does not tell
     is_link: bool = False
@@ -54,7 +53,7 @@ class Subject:
     kind: Literal["wheel", "sdist", "libraries"]
     name: WheelName | None = None  # of a wheel whose file name is valid
     is_listed: bool = True  # all its members are known
-    members: dict[str, Member] = field(default_factory=dict)
+    members: dict[str, ArchiveMember] = field(default_factory=dict)
     damage: list[Fault] = field(default_factory=list)
     texts: dict[str, bytes] = field(default_factory=dict)  # metadata files
     record: dict[str, Recorded] | None = None

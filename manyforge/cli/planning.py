@@ -109,7 +109,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 def planned(project: Path, flags: JobFlags) -> Iterator[tuple[Plan, Path]]:
     from manyforge.plan.planner import plan_settings
     from manyforge.settings.file import read_settings
-    from manyforge.source.ref import source_tree
+    from manyforge.source.checkout import source_tree
 
     # First, so that a slip in the settings is reported before a ref is checked out.
     selection = flags.selection()

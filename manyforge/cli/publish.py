@@ -9,10 +9,10 @@ import typer
 from manyforge.cli.options import flag
 
 if TYPE_CHECKING:
-    from manyforge.publish.publisher import Outcome
+    from manyforge.publish.publisher import PublishResult
 
 
-class Layout(StrEnum):
+class LayoutChoice(StrEnum):
     simple = "simple"
     flat = "flat"
 
@@ -25,7 +25,7 @@ def command(
         str, typer.Argument(help="A folder, or s3://bucket/prefix.", metavar="DESTINATION")
     ],
     layout: Annotated[
-        Layout | None,
+        LayoutChoice | None,
         flag("layout", "simple (default): an index for each variant; flat: pages for pip -f."),
     ] = None,
     folder_template: Annotated[
@@ -56,9 +56,9 @@ def command(
     The index remembers --layout, --folder-template, --base-url and --acl.
     """
     from manyforge.cli.transfer_progress import TransferProgress
-    from manyforge.publish.publisher import Request, publish
+    from manyforge.publish.publisher import PublishRequest, publish
 
-    request = Request(
+    request = PublishRequest(
         wheelhouse=wheelhouse,
         destination=destination,
         layout=layout.value if layout else None,
@@ -75,7 +75,7 @@ def command(
     _print_outcome(outcome, dry_run)
 
 
-def _print_outcome(outcome: "Outcome", dry_run: bool) -> None:
+def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
     from rich.filesize import decimal
 
     from manyforge.publish.offers import offers

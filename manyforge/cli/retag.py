@@ -23,9 +23,9 @@ def command(
     output: Annotated[Path, flag("output", "Where to write.", "DIR")] = Path("wheelhouse"),
 ) -> None:
     """Change a wheel's tags or local version, and print the new path. Refuses an untrue tag."""
-    from manyforge.checks.retagging import require_true_tags
+    from manyforge.checks.run import require_true_tags
     from manyforge.wheels.names import WheelName, parse_tags
-    from manyforge.wheels.retag import Retag, new_name, write_as
+    from manyforge.wheels.rewrite import Retag, new_name, write_as
 
     retag = Retag(
         pythons=() if python_tag is None else parse_tags(python_tag),

@@ -1,6 +1,7 @@
 """Whether an object that was compiled with Python's headers owes nothing to them."""
 
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,9 +10,10 @@ from typing import NamedTuple
 from manyforge.compiler_cache import ctext
 from manyforge.compiler_cache.command import PRE_INCLUDES, spelled
 from manyforge.compiler_cache.digests import digest_bytes
-from manyforge.compiler_cache.elf import symbol_names
 from manyforge.compiler_cache.origins import Origin, Origins
 from manyforge.compiler_cache.recipe import Recipe
+from manyforge.wheels import elf_layout
+from manyforge.wheels.bounded_reader import BoundedReader
 
 PYTHONS_NAME = re.compile(r"_?(Py[A-Z_]|PY_)")
 _PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
@@ -44,7 +46,8 @@ class PythonIndependence(NamedTuple):
 def refuse_dependent_object(recipe: Recipe, content: bytes) -> None:
     if recipe.debug:
         raise DependsOnPython("its debug information describes Python")
-    symbols = symbol_names(content)
+    file, is_elf = BoundedReader.whole(io.BytesIO(content)), content.startswith(elf_layout.MAGIC)
+    symbols = elf_layout.read_layout(file).symbol_names() if is_elf else None
     if symbols is None or any(map(_PYTHONS_SYMBOL.match, symbols)):
         raise DependsOnPython("it uses Python")
 

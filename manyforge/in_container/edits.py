@@ -9,7 +9,7 @@ from manyforge.errors import ForgeError
 from manyforge.in_container.commands import Variables, output_of, run
 from manyforge.in_container.request import BuildRequest
 from manyforge.in_container.script import strict_script
-from manyforge.wheels.labels import labelled
+from manyforge.wheels.names import labelled
 
 _VERSION_LINE = re.compile(rb"""^(\s*__version__\b[^\n'"]*=\s*['"])([^\n'"]+)(?=['"])""", re.M)
 

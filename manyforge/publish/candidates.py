@@ -11,19 +11,20 @@ from manyforge.errors import ForgeError
 from manyforge.files import sha256_of
 from manyforge.model.job import cuda_tag
 from manyforge.model.results import Artifact
-from manyforge.publish.catalog import Entry, Settings
-from manyforge.publish.distributions import Metadata, largest_members, parse_name, read_metadata
+from manyforge.publish.catalog import IndexedFile, IndexSettings
+from manyforge.publish.distributions import Metadata, largest_members, read_metadata
 from manyforge.publish.layouts import place
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive
+from manyforge.wheels.names import parse_name
 
 
 @dataclass(frozen=True)
 class Candidate:
     path: Path
-    entry: Entry
+    entry: IndexedFile
     metadata: bytes | None
 
     def at(self, key: str) -> "Candidate":
@@ -53,7 +54,7 @@ def _was_tried(job: JobRecord) -> bool:
 
 
 def verified(
-    wheelhouse: Path, jobs: Sequence[JobRecord], settings: Settings, watcher: Watcher
+    wheelhouse: Path, jobs: Sequence[JobRecord], settings: IndexSettings, watcher: Watcher
 ) -> list[Candidate]:
     """Raise unless every file is what the manifest says, and within its size ceiling."""
     entries = _entries(jobs, settings)
@@ -76,7 +77,7 @@ def verified(
     return [_candidate(wheelhouse, entry, found[entry.file]) for entry in entries]
 
 
-def _candidate(wheelhouse: Path, entry: Entry, metadata: Metadata) -> Candidate:
+def _candidate(wheelhouse: Path, entry: IndexedFile, metadata: Metadata) -> Candidate:
     entry = entry.changed(requires_python=metadata.requires_python, metadata_sha256=metadata.sha256)
     return Candidate(wheelhouse / entry.file, entry, metadata.text)
 
@@ -97,10 +98,10 @@ def _inspect(path: Path, item: Artifact, ceiling: int) -> Metadata | str:
     return metadata
 
 
-def _entries(jobs: Sequence[JobRecord], settings: Settings) -> list[Entry]:
+def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[IndexedFile]:
     by_id = {job.id: job for job in jobs}
     own = {job.id: [_entry(job, item, settings) for item in job.artifacts] for job in jobs}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, IndexedFile] = {}
     for job in jobs:
         needed = [entry for id in _needed(job, by_id) for entry in own[id] if entry.name.tags]
         for entry in own[job.id]:
@@ -129,7 +130,7 @@ def _needed(job: JobRecord, by_id: Mapping[str, JobRecord]) -> Iterator[str]:
             yield id
 
 
-def _entry(job: JobRecord, item: Artifact, settings: Settings) -> Entry:
+def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFile:
     name = parse_name(item.file)
     if name is None:
         raise ForgeError(
@@ -137,7 +138,7 @@ def _entry(job: JobRecord, item: Artifact, settings: Settings) -> Entry:
             next_step="build again with `manyforge run`",
         )
     key, variants = place(settings, job.as_job(), item.file, name)
-    entry = Entry(key=key, size=item.size, sha256=item.sha256, variants=variants)
+    entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=variants)
     if not name.tags:
         return entry
     # A login, even a masked one, has no place on a public page.

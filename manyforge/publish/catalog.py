@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator
 
-from manyforge.publish.distributions import FileName, parse_name
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.documents import parse_document
+from manyforge.wheels.names import FileName, parse_name
 
 CATALOG = "manyforge-index.json"
 FORMAT = 1
@@ -21,7 +21,7 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
 
-class Entry(_Stored):
+class IndexedFile(_Stored):
     key: str
     size: int
     sha256: str | None = None  # None: adopted without being read
@@ -60,21 +60,21 @@ class Entry(_Stored):
     def pin(self) -> str:
         return f"{self.name.project}=={self.name.version}"
 
-    def changed(self, **fields: object) -> "Entry":
+    def changed(self, **fields: object) -> "IndexedFile":
         return self.model_copy(update=fields)
 
-    def shares_a_page_with(self, other: "Entry") -> bool:
+    def shares_a_page_with(self, other: "IndexedFile") -> bool:
         return not (
             self.variants and other.variants and set(self.variants).isdisjoint(other.variants)
         )
 
-    def also_where(self, other: "Entry") -> "Entry":
+    def also_where(self, other: "IndexedFile") -> "IndexedFile":
         """This entry, listed also wherever `other` is."""
         both = dict.fromkeys(self.variants + other.variants)
         return self.changed(variants=tuple(both) if self.variants and other.variants else ())
 
 
-class Settings(_Stored):
+class IndexSettings(_Stored):
     """What an index remembers from one publish to the next."""
 
     layout: LayoutName = "simple"
@@ -85,14 +85,14 @@ class Settings(_Stored):
 
 class Catalog(_Stored):
     format: int = FORMAT
-    settings: Settings = Settings()
-    files: tuple[Entry, ...] = ()  # oldest first
+    settings: IndexSettings = IndexSettings()
+    files: tuple[IndexedFile, ...] = ()  # oldest first
 
     @property
-    def listed(self) -> list[Entry]:
+    def listed(self) -> list[IndexedFile]:
         return [entry for entry in self.files if not entry.removed]
 
-    def merged(self, entries: Iterable[Entry], gone: Collection[str] = ()) -> "Catalog":
+    def merged(self, entries: Iterable[IndexedFile], gone: Collection[str] = ()) -> "Catalog":
         files = {e.key: e.changed(removed=True) if e.key in gone else e for e in self.files}
         for entry in entries:
             old = files.get(entry.key)
@@ -109,7 +109,7 @@ class Catalog(_Stored):
         return f'{json.dumps(head)[:-1]}, "files": [\n{lines}\n]}}\n'.encode()
 
 
-def _updated(old: Entry, new: Entry) -> Entry:
+def _updated(old: IndexedFile, new: IndexedFile) -> IndexedFile:
     if not new.adopted:
         return new.changed(**old.model_extra or {}).also_where(old)
     if new.sha256 is None and new.size == old.size:
@@ -119,10 +119,10 @@ def _updated(old: Entry, new: Entry) -> Entry:
     return old.changed(**new.model_dump(include=content))
 
 
-def _without_spare_removed(entries: Collection[Entry]) -> tuple[Entry, ...]:
+def _without_spare_removed(entries: Collection[IndexedFile]) -> tuple[IndexedFile, ...]:
     """Keep a removed entry only while no other stands for its pages."""
 
-    def pages(entry: Entry) -> set[tuple[str, str]]:
+    def pages(entry: IndexedFile) -> set[tuple[str, str]]:
         return {(variant, entry.name.project) for variant in entry.variants or ("",)}
 
     covered = {page for entry in entries if not entry.removed for page in pages(entry)}

@@ -1,30 +1,17 @@
-"""What an index needs to know of a wheel or an sdist: its name's parts, and its metadata."""
+"""What an index needs to know of what is in a wheel or an sdist."""
 
 import hashlib
 import re
 import tarfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from packaging.metadata import parse_email
-from packaging.tags import Tag
-from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
-from packaging.version import Version
 
-from manyforge.wheels.archive import bad_archive, open_zip, read_small, reading
+from manyforge.wheels.archive import bad_archive, open_zip, reading
+from manyforge.wheels.wheel import open_wheel
 
 _MAX_PKG_INFO = 16_000_000
-
-
-@dataclass(frozen=True)
-class FileName:
-    """Equal for two names that an installer takes for the same file."""
-
-    project: str
-    version: Version
-    build: BuildTag = ()
-    tags: frozenset[Tag] = frozenset()  # none: an sdist
 
 
 @dataclass(frozen=True)
@@ -37,18 +24,6 @@ class Metadata:
         return None if self.text is None else hashlib.sha256(self.text).hexdigest()
 
 
-@cache
-def parse_name(file: str) -> FileName | None:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.+!-]*\.(whl|tar\.gz)", file, re.ASCII):
-        return None
-    try:
-        if file.endswith(".whl"):
-            return FileName(*parse_wheel_filename(file))
-        return FileName(*parse_sdist_filename(file))
-    except ValueError:
-        return None
-
-
 def read_metadata(path: Path) -> Metadata:
     """Raise BadArchive if the archive is broken or holds none."""
     is_wheel = path.name.endswith(".whl")
@@ -57,11 +32,8 @@ def read_metadata(path: Path) -> Metadata:
 
 
 def _wheel_metadata(path: Path) -> bytes:
-    with open_zip(path) as archive:
-        names = [n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)]
-        if len(names) != 1:
-            raise bad_archive(f"{path.name} has {len(names)} METADATA files")
-        return read_small(archive, archive.getinfo(names[0]))
+    with open_wheel(path) as wheel:
+        return wheel.read("METADATA")
 
 
 def _sdist_metadata(path: Path) -> bytes:

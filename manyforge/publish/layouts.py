@@ -7,8 +7,8 @@ from packaging.version import InvalidVersion, Version
 from manyforge.errors import UsageError
 from manyforge.model.job import Job
 from manyforge.plan.placeholders import fill
-from manyforge.publish.catalog import LayoutName, Settings
-from manyforge.publish.distributions import FileName
+from manyforge.publish.catalog import IndexSettings, LayoutName
+from manyforge.wheels.names import FileName
 
 DEFAULT_FOLDER_TEMPLATE = "torch-{torch_version}_{cuda}"
 # The folder of the files that belong to no variant.
@@ -19,7 +19,9 @@ LANDING_PAGES = ("index.html", "manyforge.html")
 _FOLDER = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 
 
-def place(settings: Settings, job: Job, file: str, name: FileName) -> tuple[str, tuple[str, ...]]:
+def place(
+    settings: IndexSettings, job: Job, file: str, name: FileName
+) -> tuple[str, tuple[str, ...]]:
     """The key of a job's file, and its variant if it has one."""
     variant = _label(job, name)
     template = settings.folder_template or DEFAULT_FOLDER_TEMPLATE

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from manyforge.model.job import torch_backend
-from manyforge.publish.catalog import Entry, LayoutName
+from manyforge.publish.catalog import IndexedFile, LayoutName
 from manyforge.publish.layouts import SHARED
 
 Installer = Literal["pip", "uv"]
@@ -30,10 +30,10 @@ class Offer:
     """The files of one version of a project in one variant, which one command installs."""
 
     variant: str
-    files: Sequence[Entry]
+    files: Sequence[IndexedFile]
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> IndexedFile:
         return self.files[0]
 
     def commands(self, index: Index, installer: Installer) -> list[str]:
@@ -57,9 +57,9 @@ class Offer:
         return [shlex.join(line) for line in lines]
 
 
-def offers(entries: Iterable[Entry], layout: LayoutName) -> list[Offer]:
+def offers(entries: Iterable[IndexedFile], layout: LayoutName) -> list[Offer]:
     """Each project's latest release in each variant, or its latest pre-release if it has none."""
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
     for entry in entries:
         variant = entry.variants[0] if entry.variants else SHARED[layout]
         groups[variant, entry.name.project].append(entry)
@@ -70,13 +70,13 @@ def offers(entries: Iterable[Entry], layout: LayoutName) -> list[Offer]:
     ]
 
 
-def _builds_of_latest(entries: Sequence[Entry]) -> Iterable[list[Entry]]:
+def _builds_of_latest(entries: Sequence[IndexedFile]) -> Iterable[list[IndexedFile]]:
     versions = {entry.name.version for entry in entries}
     latest = max(versions, key=lambda version: (not version.is_prerelease, version)).public
     release = [entry for entry in entries if entry.name.version.public == latest]
     # An sdist, or an adopted file, needs no command of its own beside one that knows its torch.
     described = {entry.name.version for entry in release if entry.cuda}
-    builds: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
+    builds: dict[tuple[object, ...], list[IndexedFile]] = defaultdict(list)
     for entry in sorted(release, key=lambda entry: entry.file):
         if entry.cuda or entry.name.version not in described:
             builds[entry.name.version, entry.torch, entry.torch_index, entry.needs].append(entry)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
 
-from manyforge.publish.catalog import Catalog, Entry
-from manyforge.publish.distributions import FileName
+from manyforge.publish.catalog import Catalog, IndexedFile
 from manyforge.publish.layouts import SHARED
+from manyforge.wheels.names import FileName
 
 # Tells our pages from other people's, in every release.
 MARK = '<meta name="generator" content="manyforge">'
@@ -23,17 +23,17 @@ def installer_pages(catalog: Catalog) -> dict[str, str]:
     }
 
 
-def _by_variant(entries: Sequence[Entry], shared: str) -> Mapping[str, list[Entry]]:
+def _by_variant(entries: Sequence[IndexedFile], shared: str) -> Mapping[str, list[IndexedFile]]:
     everywhere = dict.fromkeys(variant for e in entries for variant in e.variants or (shared,))
-    groups: dict[str, list[Entry]] = defaultdict(list)
+    groups: dict[str, list[IndexedFile]] = defaultdict(list)
     for entry in entries:
         for variant in entry.variants or everywhere:
             groups[variant].append(entry)
     return groups
 
 
-def _simple_pages(variant: str, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
-    projects: dict[str, list[Entry]] = defaultdict(list)
+def _simple_pages(variant: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
+    projects: dict[str, list[IndexedFile]] = defaultdict(list)
     for entry in entries:
         projects[entry.name.project].append(entry)
     for project, files in projects.items():
@@ -44,14 +44,14 @@ def _simple_pages(variant: str, entries: Sequence[Entry]) -> Iterator[tuple[str,
     yield f"{variant}/index.html", _page(f"Projects in {variant}", links)
 
 
-def _flat_pages(variant: str, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+def _flat_pages(variant: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
     for key in (f"{variant}/index.html", f"{variant}.html"):
         yield key, _page(f"Links for {variant}", _links(entries, key[: key.rfind("/") + 1]))
 
 
-def _links(entries: Sequence[Entry], folder: str) -> Iterator[str]:
+def _links(entries: Sequence[IndexedFile], folder: str) -> Iterator[str]:
     # Of two files with one name the older stays, as lock files may hold its digest.
-    files: dict[FileName, Entry] = {}
+    files: dict[FileName, IndexedFile] = {}
     for entry in entries:
         if not entry.removed:
             files.setdefault(entry.name, entry)
@@ -59,7 +59,7 @@ def _links(entries: Sequence[Entry], folder: str) -> Iterator[str]:
         yield _link(entry, folder)
 
 
-def _link(entry: Entry, folder: str) -> str:
+def _link(entry: IndexedFile, folder: str) -> str:
     inside = entry.key.startswith(folder)
     path = entry.key.removeprefix(folder) if inside else "../" * folder.count("/") + entry.key
     # `quote` writes a plus sign as %2B; S3 would read a bare one as a space.

@@ -10,7 +10,7 @@ from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import shortened
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 WORKERS = 8
 
@@ -27,12 +27,12 @@ class Watcher(Protocol):
 
 def each(
     step: str,
-    work: Callable[[Item, Progress], Outcome],
+    work: Callable[[Item, Progress], Result],
     items: Sequence[Item],
     watcher: Watcher,
     *,
     size: int = 0,
-) -> list[Outcome]:
+) -> list[Result]:
     """The outcomes in order. The first error, or an interruption, stops the transfers under way."""
     if not items:
         return []
@@ -43,7 +43,7 @@ def each(
             raise CancelledError
         watcher.advance(0, count)
 
-    def one(item: Item) -> Outcome:
+    def one(item: Item) -> Result:
         outcome = work(item, progress)
         watcher.advance(1, 0)
         return outcome

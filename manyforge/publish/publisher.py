@@ -8,11 +8,11 @@ from pathlib import Path
 from manyforge.errors import UsageError
 from manyforge.publish import transfers
 from manyforge.publish.candidates import passed_jobs, verified
-from manyforge.publish.catalog import CATALOG, Catalog, Entry, LayoutName, read_catalog
+from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, LayoutName, read_catalog
+from manyforge.publish.diff import Diff, diff, doubts
 from manyforge.publish.layouts import LANDING_PAGES
 from manyforge.publish.offers import Index
 from manyforge.publish.parallel import Watcher, each
-from manyforge.publish.survey import Survey, doubts, survey
 from manyforge.publish.update import (
     all_pages,
     index_of,
@@ -27,7 +27,7 @@ from manyforge.wheelhouse.manifest import read_manifest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class PublishRequest:
     """Of layout, template, base URL and ACL, the index remembers what is left out."""
 
     wheelhouse: Path
@@ -43,18 +43,18 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class PublishResult:
     """What was done; after a dry run, what would be."""
 
-    uploaded: Sequence[Entry]
-    present: Sequence[Entry]
-    adopted: Sequence[Entry]
+    uploaded: Sequence[IndexedFile]
+    present: Sequence[IndexedFile]
+    adopted: Sequence[IndexedFile]
     unlisted: Sequence[str]
     index: Index
     landing: str
 
 
-def publish(request: Request, watcher: Watcher) -> Outcome:
+def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
     given = _given_settings(request)
     jobs = passed_jobs(read_manifest(request.wheelhouse), partial=request.partial, watcher=watcher)
     storage = _open(request)
@@ -72,7 +72,7 @@ def publish(request: Request, watcher: Watcher) -> Outcome:
             request.destination, endpoint_url=request.endpoint_url, acl=settings.acl
         )
 
-    found = survey(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
+    found = diff(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
     listed = {(entry.key, entry.size) for entry in before.listed}
     strays = [e for e in found.strays if not request.quick_adopt or (e.key, e.size) not in listed]
     landing = landing_key(storage)
@@ -95,7 +95,7 @@ def publish(request: Request, watcher: Watcher) -> Outcome:
         watcher.warn(doubt)
     if not storage.is_exclusive:
         watcher.warn("this server has no conditional writes: run only one publish at a time")
-    return Outcome(
+    return PublishResult(
         uploaded=[candidate.entry for candidate in found.new],
         present=[candidate.entry for candidate in found.present],
         adopted=strays,
@@ -105,7 +105,7 @@ def publish(request: Request, watcher: Watcher) -> Outcome:
     )
 
 
-def _given_settings(request: Request) -> dict[str, str]:
+def _given_settings(request: PublishRequest) -> dict[str, str]:
     url = request.base_url
     if url and not (
         url.isprintable() and re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url)
@@ -124,7 +124,7 @@ def _given_settings(request: Request) -> dict[str, str]:
     return {name: value for name, value in given.items() if value}
 
 
-def _open(request: Request) -> Storage:
+def _open(request: PublishRequest) -> Storage:
     storage = open_storage(request.destination, endpoint_url=request.endpoint_url, acl=request.acl)
     if storage.is_bucket:
         return storage
@@ -143,7 +143,7 @@ def _open(request: Request) -> Storage:
 
 
 def _apply_new_acl(
-    storage: Storage, before: Catalog, found: Survey, landing: str, watcher: Watcher
+    storage: Storage, before: Catalog, found: Diff, landing: str, watcher: Watcher
 ) -> None:
     """To all that earlier publishes wrote. Adopted files keep the access their owner gave them."""
     keys = [CATALOG, *all_pages(storage, before, landing)]

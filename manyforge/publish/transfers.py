@@ -7,10 +7,10 @@ from pathlib import Path
 from manyforge.errors import ForgeError
 from manyforge.files import sha256_of
 from manyforge.publish.candidates import Candidate
-from manyforge.publish.catalog import Catalog, Entry
+from manyforge.publish.catalog import Catalog, IndexedFile
+from manyforge.publish.diff import NEW_VERSION, Diff
 from manyforge.publish.distributions import Metadata, read_metadata
 from manyforge.publish.parallel import Watcher, each
-from manyforge.publish.survey import NEW_VERSION, Survey
 from manyforge.storage.protocol import Progress, Storage
 from manyforge.wheels.archive import BadArchive
 
@@ -32,7 +32,7 @@ def upload(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher) 
     each("uploading", send, largest_first, watcher, size=sum(c.entry.size for c in candidates))
 
 
-def complete(storage: Storage, catalog: Catalog, found: Survey, watcher: Watcher) -> None:
+def complete(storage: Storage, catalog: Catalog, found: Diff, watcher: Watcher) -> None:
     """Finish the files that an interrupted publish, or another tool, left."""
     announced = {(entry.key, entry.metadata_sha256) for entry in catalog.listed}
     unfinished = [
@@ -54,10 +54,10 @@ def _write_metadata(storage: Storage, candidate: Candidate) -> None:
         storage.write(candidate.entry.metadata_key, candidate.metadata)
 
 
-def adopt(storage: Storage, strays: Sequence[Entry], watcher: Watcher) -> list[Entry]:
+def adopt(storage: Storage, strays: Sequence[IndexedFile], watcher: Watcher) -> list[IndexedFile]:
     """Read each file once, for its digest and metadata. It stays where and as it is."""
 
-    def read(entry: Entry, progress: Progress) -> Entry | None:
+    def read(entry: IndexedFile, progress: Progress) -> IndexedFile | None:
         with tempfile.TemporaryDirectory(prefix="manyforge-") as folder:
             copy = Path(folder, entry.file)
             if not storage.download(entry.key, copy, progress):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt, wait_random
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.publish.catalog import CATALOG, Catalog, Entry, Settings, read_catalog
+from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, IndexSettings, read_catalog
 from manyforge.publish.landing import landing_page
 from manyforge.publish.layouts import LANDING_PAGES
 from manyforge.publish.offers import Index
@@ -22,7 +22,7 @@ PAUSE = wait_random(0, 0.5)
 REPLACED_SUFFIX = ".before-manyforge"
 
 
-def index_of(storage: Storage, settings: Settings) -> Index:
+def index_of(storage: Storage, settings: IndexSettings) -> Index:
     address = settings.base_url or storage.address
     return Index(address=address, layout=settings.layout, is_bucket=storage.is_bucket)
 
@@ -55,7 +55,10 @@ def _until_undisturbed(storage: Storage, attempt: Callable[[], T | None]) -> T:
 
 
 def update_catalog(
-    storage: Storage, given: Mapping[str, str], entries: Sequence[Entry], gone: Collection[str]
+    storage: Storage,
+    given: Mapping[str, str],
+    entries: Sequence[IndexedFile],
+    gone: Collection[str],
 ) -> Catalog:
     def attempt() -> Catalog | None:
         old, version = read_catalog(storage)

@@ -1,19 +1,24 @@
-"""Private checkouts, of a commit and of submodules. They only read the user's repository."""
+"""Private checkouts, of `--ref` and of submodules. They only read the user's repository."""
 
 import hashlib
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 from manyforge.client_files import cache_folder, locked
-from manyforge.errors import UnfitEnvironment
+from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.logs import Masker
 from manyforge.source.git import (
     Git,
+    GitConfig,
     GitError,
-    Settings,
+    borrowing_repository,
+    checkout_around,
     checkout_at,
     new_repository,
     open_repository,
@@ -23,6 +28,7 @@ from manyforge.source.history import GITLINK, read_index
 # How the user's repository reaches servers, and where a partial clone gets the rest.
 _ACCESS = r"^(url\.|http\.|credential\.|protocol\.|core\.(sshcommand|gitproxy)$)"
 _REMOTES = r"^(remote\..*\.(url|promisor|partialclonefilter)|lfs\.url)$"
+_WHERE = "`--ref` (also read from MANYFORGE_REF and TARGET_BRANCH)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +72,8 @@ def check_out(
 ) -> None:
     """Check `commit` out at `target`, with the submodules that lie in the folder `within`."""
     inherited = origin.config(f"{_ACCESS}|{_REMOTES}", "--local", "--includes")
-    git = new_repository(target, origin.object_format, origin.settings + inherited)
-    _borrow_history(origin, git)
+    git = borrowing_repository(target, origin, origin.settings + inherited)
+    _copy_history(origin, git)
     git.run("checkout", "--quiet", "--detach", commit)
     gitlinks = {
         path: entry.id
@@ -100,10 +106,7 @@ def check_out_submodule(submodule: Submodule, parent: Git, target: Path) -> None
         ) from error
 
 
-def _borrow_history(origin: Git, git: Git) -> None:
-    alternates = git.git_dir / "objects/info/alternates"
-    alternates.parent.mkdir(exist_ok=True)
-    alternates.write_bytes(os.fsencode(origin.common_dir / "objects") + b"\n")
+def _copy_history(origin: Git, git: Git) -> None:
     if (shallow := origin.common_dir / "shallow").exists():
         shutil.copyfile(shallow, git.git_dir / "shallow")
     tags = origin.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags")
@@ -124,7 +127,7 @@ def _on_this_machine(submodule: Submodule, parent: Git, url: str) -> Git | None:
     return next((store for store in stores if store and store.commit_of(submodule.commit)), None)
 
 
-def _download(submodule: Submodule, parent: Git, access: Settings) -> Git:
+def _download(submodule: Submodule, parent: Git, access: GitConfig) -> Git:
     # Without its password, so that a token that changes with each CI job finds the same folder.
     key = hashlib.sha256(os.fsencode(Masker().mask(submodule.url))).hexdigest()[:32]
     folder = submodule_cache() / key
@@ -163,3 +166,48 @@ def _absolute_url(key: str, declared: dict[str, str], chosen: dict[str, str], ba
         if step == "..":
             base, separator, _ = base.rpartition("/" if "/" in base else ":")
     return base + separator + url
+
+
+@contextmanager
+def source_tree(project: Path, ref: str | None) -> Iterator[Path]:
+    """Yield `project`, or with `ref` the same folder in a private checkout."""
+    if not ref:
+        yield project
+        return
+    if not shutil.which("git"):
+        raise UnfitEnvironment(
+            f"cannot check out '{ref}': git is not installed",
+            next_step=f"install git, or leave out {_WHERE}",
+        )
+    folder = project.resolve()
+    git = checkout_around(folder)
+    if git is None:
+        raise UsageError(
+            f"cannot check out '{ref}': {project} is not in a git repository",
+            next_step=f"build from a clone, or leave out {_WHERE}",
+        )
+    commit = _resolve_ref(git, ref)
+    inner = folder.relative_to(git.top)
+    with TemporaryDirectory(prefix="manyforge-ref-") as scratch:
+        top = Path(scratch).resolve() / (git.top.name or "project")
+        check_out(git, commit, top, within=inner.as_posix())
+        if not (top / inner).is_dir():
+            raise UsageError(
+                f"the folder '{inner}' does not exist at '{ref}'",
+                next_step=f"give {_WHERE} a commit that has the project",
+            )
+        yield top / inner
+
+
+def _resolve_ref(git: Git, ref: str) -> str:
+    """A fresh clone has most branches only under their remote's name."""
+    if not ref.startswith(("-", "^")):
+        remotes = sorted(git.run("remote").split(), key=lambda remote: remote != "origin")
+        branch = ref.removeprefix("refs/heads/")
+        for name in (ref, *(f"refs/remotes/{remote}/{branch}" for remote in remotes)):
+            if commit := git.commit_of(name):
+                return commit
+    raise UsageError(
+        f"'{ref}' is not a branch, tag or commit of {git.top}",
+        next_step=f"check {_WHERE}; if the clone lacks it, `git fetch` it first",
+    )

@@ -16,7 +16,7 @@ from manyforge.source.checkout import check_out_submodule, submodules_of
 from manyforge.source.git import Git, checkout_around, checkout_at
 from manyforge.source.history import (
     GITLINK,
-    Entry,
+    GitEntry,
     Repository,
     read_changed,
     read_history,
@@ -71,7 +71,7 @@ class Collector:
             )
         )
 
-    def add_file(self, path: str, name: str, recorded: Entry | None = None) -> None:
+    def add_file(self, path: str, name: str, recorded: GitEntry | None = None) -> None:
         """Add a file or a link. What was deleted, and sockets and the like, are passed over."""
         if self.is_left_out(path):
             return
@@ -140,7 +140,7 @@ class Collector:
                 del self.members[place]
 
     def _add_untracked(
-        self, folder: Path, prefix: str, paths: Iterable[str], tracked: Mapping[str, Entry]
+        self, folder: Path, prefix: str, paths: Iterable[str], tracked: Mapping[str, GitEntry]
     ) -> None:
         with_tracked = {parent for path in tracked for parent in parents_of(path)}
         own_output = leftovers.is_wheelhouse(folder)
@@ -164,7 +164,7 @@ class Collector:
                 self.add_file(f"{folder}/{path}", prefix + path)
 
     def _add_submodules(
-        self, git: Git, inner: str, prefix: str, tracked: Mapping[str, Entry]
+        self, git: Git, inner: str, prefix: str, tracked: Mapping[str, GitEntry]
     ) -> dict[str, str]:
         commits = {inner + path: e.id for path, e in tracked.items() if e.mode == GITLINK}
         known = {submodule.path: submodule for submodule in submodules_of(git, commits, git)}

@@ -6,13 +6,12 @@ import subprocess
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.logs import Masker
 
-Settings = tuple[tuple[str, str], ...]
+GitConfig = tuple[tuple[str, str], ...]
 
 # Set while a git hook runs, and then they would point every command at the hook's repository.
 _LOCATION_VARIABLES = frozenset(
@@ -49,29 +48,23 @@ class Git:
 
     git_dir: Path
     top: Path
-    settings: Settings = ()
+    settings: GitConfig = ()
     private: bool = False  # ours, so git may download into it what a partial clone lacks
 
-    def start(
-        self, *arguments: str, stdin: IO[bytes] | int, cwd: Path | None = None
-    ) -> subprocess.Popen[bytes]:
+    def run(self, *arguments: str, cwd: Path | None = None, feed: str = "") -> str:
         command = ["git", f"--git-dir={self.git_dir}", f"--work-tree={self.top}"]
         command += [word for setting in _SETTINGS for word in ("-c", setting)]
-        return subprocess.Popen(
+        done = subprocess.run(
             [*command, *arguments],
             cwd=cwd or self.top,
             env=self._environment(),
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            input=os.fsencode(feed),
+            capture_output=True,
+            check=False,
         )
-
-    def run(self, *arguments: str, cwd: Path | None = None, feed: str = "") -> str:
-        with self.start(*arguments, stdin=subprocess.PIPE, cwd=cwd) as process:
-            output, complaint = process.communicate(os.fsencode(feed))
-        if process.returncode:
-            raise self.error(arguments[0], complaint)
-        return os.fsdecode(output)
+        if done.returncode:
+            raise self._error(arguments[0], done.stderr)
+        return os.fsdecode(done.stdout)
 
     def ask(self, *arguments: str) -> str | None:
         """The answer, or None where git has none."""
@@ -84,7 +77,7 @@ class Git:
         """The output of a command that was given `-z`."""
         return self.run(*arguments, cwd=cwd).split("\0")[:-1]
 
-    def config(self, pattern: str, *source: str) -> Settings:
+    def config(self, pattern: str, *source: str) -> GitConfig:
         found = self.ask("config", *source, "-z", "--get-regexp", pattern) or ""
         pairs = (record.partition("\n") for record in found.split("\0")[:-1])
         return tuple((key, value if separator else "true") for key, separator, value in pairs)
@@ -92,7 +85,7 @@ class Git:
     def commit_of(self, name: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
 
-    def error(self, command: str, complaint: bytes) -> UnfitEnvironment:
+    def _error(self, command: str, complaint: bytes) -> UnfitEnvironment:
         said = Masker().mask(" ".join(complaint.decode(errors="replace").split()))
         if "No space left on device" in said:
             return disk_full(self.top)
@@ -157,9 +150,18 @@ def checkout_around(folder: Path) -> Git | None:
     return checkout_at(top) if top else None
 
 
-def new_repository(top: Path, object_format: str, settings: Settings) -> Git:
+def new_repository(top: Path, object_format: str, settings: GitConfig) -> Git:
     top.mkdir(parents=True, exist_ok=True)
     git = Git(top / ".git", top, settings, private=True)
     chosen = [] if object_format == "sha1" else [f"--object-format={object_format}"]
     git.run("init", "--quiet", "--template=", *chosen)
+    return git
+
+
+def borrowing_repository(top: Path, origin: Git, settings: GitConfig) -> Git:
+    """A new repository that reads `origin`'s objects where they are."""
+    git = new_repository(top, origin.object_format, settings)
+    alternates = git.git_dir / "objects/info/alternates"
+    alternates.parent.mkdir(exist_ok=True)
+    alternates.write_bytes(os.fsencode(origin.common_dir / "objects") + b"\n")
     return git

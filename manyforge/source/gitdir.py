@@ -11,12 +11,15 @@ import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import mkdtemp
 
-from manyforge.source.history import GITLINK, Entry, Repository
+from manyforge.source.git import Git, borrowing_repository
+from manyforge.source.history import GITLINK, GitEntry, Repository
 from manyforge.source.members import FILE, FOLDER, Member, file_member, written_member
-from manyforge.source.objects import empty_object, write_pack
 
 _ASSUME_UNCHANGED = 0x8000
+# Without deltas, and with nothing reused, a pack does not depend on how the clone stores objects.
+_PLAIN_PACK = ("--window=0", "--no-reuse-object", "--compression=1", "--index-version=2")
 
 
 def git_members(
@@ -31,7 +34,7 @@ def git_members(
     """`heads` has each repository's commit by its prefix; `ignored` is what `include` added."""
     git, history, prefix = repository.git, repository.history, repository.prefix
     refs, committed, objects = _commit_contents(repository)
-    pack, sizes = write_pack(git, objects, scratch)
+    pack, sizes = _write_pack(git, objects, scratch)
     entries = {
         path: _entry(repository, path, committed.get(path), heads) for path in repository.tracked
     }
@@ -61,7 +64,9 @@ def git_members(
     return {prefix + name: member for name, member in result.items()}
 
 
-def _commit_contents(repository: Repository) -> tuple[dict[str, str], dict[str, Entry], list[str]]:
+def _commit_contents(
+    repository: Repository,
+) -> tuple[dict[str, str], dict[str, GitEntry], list[str]]:
     """The refs, the commit's files, and the objects that these take."""
     git, commit = repository.git, repository.history.commit
     refs = dict(repository.history.tags)
@@ -78,7 +83,7 @@ def _commit_contents(repository: Repository) -> tuple[dict[str, str], dict[str, 
         if repository.inner:
             # git then reads the folder as the commit's whole tree, and the commit keeps its name.
             found = git.ask("rev-parse", "--verify", "--quiet", f"{root}:{repository.inner}")
-            tree = refs[f"refs/replace/{root}"] = found or empty_object(git, "tree")
+            tree = refs[f"refs/replace/{root}"] = found or _empty_object(git, "tree")
         objects += [root, tree]
         command = ("ls-tree", "-r", "-t", "-z", "--full-tree")
         if each == commit:
@@ -92,23 +97,40 @@ def _commit_contents(repository: Repository) -> tuple[dict[str, str], dict[str, 
         if kind != "commit":
             objects.append(object_id)
         if kind == "blob":
-            committed[path] = Entry(int(mode, 8), object_id)
+            committed[path] = GitEntry(int(mode, 8), object_id)
     return refs, committed, objects
 
 
+def _empty_object(git: Git, kind: str) -> str:
+    return hashlib.new(git.object_format, f"{kind} 0\0".encode()).hexdigest()
+
+
+def _write_pack(origin: Git, objects: list[str], scratch: Path) -> tuple[Path, dict[str, int]]:
+    """Write a pack and its index. Return the pack, and the size of each object in it."""
+    # In the checkout itself, its other tags and its settings would change the pack.
+    git = borrowing_repository(Path(mkdtemp(dir=scratch)), origin, (("pack.packSizeLimit", "0"),))
+    empty = [git.run("hash-object", "-w", "-t", kind, "--stdin") for kind in ("blob", "tree")]
+    wanted = "".join(sorted({*empty, *(f"{name}\n" for name in objects)}))
+    rows = map(str.split, git.run("cat-file", "--batch-check", feed=wanted).splitlines())
+    # A sparse, partial clone lacks some.
+    sizes = {row[0]: int(row[2]) for row in rows if row[1] != "missing"}
+    name = git.run("pack-objects", "--quiet", *_PLAIN_PACK, "pack", feed="\n".join([*sizes, ""]))
+    return git.top / f"pack-{name.strip()}.pack", sizes
+
+
 def _entry(
-    repository: Repository, path: str, committed: Entry | None, heads: Mapping[str, str | None]
-) -> Entry:
+    repository: Repository, path: str, committed: GitEntry | None, heads: Mapping[str, str | None]
+) -> GitEntry:
     """Edits show as not staged. A submodule is recorded where it is, so no update moves it."""
     tracked = repository.tracked[path]
     if tracked.mode == GITLINK:
-        return Entry(GITLINK, heads.get(f"{repository.prefix}{path}/") or tracked.id)
-    return committed or Entry(FILE, empty_object(repository.git, "blob"))
+        return GitEntry(GITLINK, heads.get(f"{repository.prefix}{path}/") or tracked.id)
+    return committed or GitEntry(FILE, _empty_object(repository.git, "blob"))
 
 
 def _index(
     repository: Repository,
-    entries: Mapping[str, Entry],
+    entries: Mapping[str, GitEntry],
     members: Mapping[str, Member],
     sizes: Mapping[str, int],
     epoch: int,

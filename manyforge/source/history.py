@@ -10,7 +10,7 @@ from manyforge.source.git import Git
 GITLINK = 0o160000
 
 
-class Entry(NamedTuple):
+class GitEntry(NamedTuple):
     mode: int
     id: str
 
@@ -31,18 +31,18 @@ class Repository:
     prefix: str  # its place in the packed source: "" or "third_party/lib/"
     inner: str  # the folder's place in the repository: "" or "examples/layered/"
     history: History
-    tracked: Mapping[str, Entry]
+    tracked: Mapping[str, GitEntry]
     changed: frozenset[str]  # tracked files that differ from the commit
     submodules: Mapping[str, str]  # name -> path
 
 
-def read_index(git: Git, folder: Path) -> dict[str, Entry]:
+def read_index(git: Git, folder: Path) -> dict[str, GitEntry]:
     """The tracked files in `folder`, by their path from there."""
     entries = {}
     for record in git.records("ls-files", "-z", "--stage", cwd=folder):
         details, _, path = record.partition("\t")
         mode, object_id, _ = details.split()
-        entries[path] = Entry(int(mode, 8), object_id)
+        entries[path] = GitEntry(int(mode, 8), object_id)
     return entries
 
 

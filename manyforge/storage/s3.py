@@ -26,6 +26,7 @@ from manyforge.storage.s3_errors import FAILURES, explained, is_missing, is_pass
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import HeadObjectOutputTypeDef
 
 T = TypeVar("T")
 
@@ -89,14 +90,11 @@ class S3Storage:
 
         return self._retried("read", key, unless_missing)
 
-    def _metadata(self, key: str) -> dict[str, str] | None:
-        return self._fetched(key, lambda: self._client.head_object(**self._object(key))["Metadata"])
-
-    def _version(self, key: str) -> str | None:
-        return self._fetched(key, lambda: self._client.head_object(**self._object(key))["ETag"])
+    def _head(self, key: str) -> "HeadObjectOutputTypeDef | None":
+        return self._fetched(key, lambda: self._client.head_object(**self._object(key)))
 
     def exists(self, key: str) -> bool:
-        return self._version(key) is not None
+        return self._head(key) is not None
 
     def sizes(self) -> dict[str, int]:
         def listing() -> dict[str, int]:
@@ -117,8 +115,8 @@ class S3Storage:
             return digest.hexdigest()
 
         # An ETag is no digest of the content once an upload has parts or is encrypted.
-        metadata = self._metadata(key)
-        return None if metadata is None else metadata.get("sha256") or self._fetched(key, computed)
+        head = self._head(key)
+        return (head["Metadata"].get("sha256") or self._fetched(key, computed)) if head else None
 
     def read(self, key: str) -> bytes | None:
         found = self.read_versioned(key)
@@ -198,7 +196,8 @@ class S3Storage:
                 if status_of(error) != 501:
                     raise
                 self.is_exclusive = False
-        if self._version(key) != version:
+        head = self._head(key)
+        if (head["ETag"] if head else None) != version:
             return False
         send(False)
         return True

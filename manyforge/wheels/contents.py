@@ -8,16 +8,16 @@ from itertools import chain
 from pathlib import Path
 
 from manyforge.wheels.archive import bad_archive, chunks_of, spooled
+from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
 from manyforge.wheels.elf import Elf, has_library_name, read_elf
 from manyforge.wheels.elf_layout import MAGIC
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.python_api import is_extension
 from manyforge.wheels.wheel import Wheel, install_path, open_wheel
-from manyforge.wheels.window import BadBinary, Window
 
 
 @dataclass(frozen=True, kw_only=True)
-class Library:
+class WheelLibrary:
     path: str  # once installed, seen from site-packages
     has_pyinit: bool  # Python can import it under its name
     needed: tuple[str, ...]
@@ -31,7 +31,7 @@ class WheelContents:
     requires_dist: tuple[str, ...]
     requires_python: str | None
     top_level: tuple[str, ...]  # importable names; dotted below a namespace package
-    libraries: tuple[Library, ...]
+    libraries: tuple[WheelLibrary, ...]
     outside_libraries: tuple[str, ...]  # needed and not in the wheel, the system's included
     installed_size: int
 
@@ -42,7 +42,9 @@ def read_contents(wheel: Path) -> WheelContents:
         found = {install_path(name): _elf(opened, entry) for name, entry in opened.members.items()}
     binaries = {path: elf for path, elf in found.items() if elf and elf.is_loadable}
     libraries = tuple(
-        Library(path=path, has_pyinit=is_extension(path, elf), needed=elf.needed, soname=elf.soname)
+        WheelLibrary(
+            path=path, has_pyinit=is_extension(path, elf), needed=elf.needed, soname=elf.soname
+        )
         for path, elf in sorted(binaries.items())
         if elf.kind == "library"
     )
@@ -68,7 +70,7 @@ def _elf(wheel: Wheel, entry: zipfile.ZipInfo) -> Elf | None:
         return None
     with spooled(chain([head], chunks)) as stream:
         try:
-            return read_elf(Window.whole(stream))
+            return read_elf(BoundedReader.whole(stream))
         except BadBinary as error:
             if has_library_name(entry.filename):
                 raise bad_archive(f"{entry.filename} cannot be loaded: {error}") from error

@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from manyforge.wheels.elf_layout import Layout, read_layout, table
-from manyforge.wheels.window import BadBinary, Window
+from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
+from manyforge.wheels.elf_layout import ElfLayout, read_layout, table
 
 # By e_machine and byte order, under their names in platform tags.
 _PROCESSORS = {
@@ -81,10 +81,10 @@ def has_library_name(path: str) -> bool:
 
 def read_elf_file(path: Path) -> Elf:
     with path.open("rb") as stream:
-        return read_elf(Window.whole(stream))
+        return read_elf(BoundedReader.whole(stream))
 
 
-def read_elf(file: Window) -> Elf:
+def read_elf(file: BoundedReader) -> Elf:
     """Raises BadBinary for a file that the loader would refuse or crash on."""
     layout = read_layout(file)
     processor = _PROCESSORS.get((layout.machine, layout.order), f"machine {layout.machine}")
@@ -109,7 +109,7 @@ def read_elf(file: Window) -> Elf:
 
 
 class _Strings:
-    def __init__(self, layout: Layout, tags: Mapping[int, int]) -> None:
+    def __init__(self, layout: ElfLayout, tags: Mapping[int, int]) -> None:
         what = "the table of names"
         if _STRTAB not in tags:
             raise BadBinary(f"{what} is missing")
@@ -124,7 +124,7 @@ class _Strings:
         return self.data[offset:end].decode(errors="replace")
 
 
-def _with_linkage(elf: Elf, layout: Layout, rows: list[tuple[int, ...]]) -> Elf:
+def _with_linkage(elf: Elf, layout: ElfLayout, rows: list[tuple[int, ...]]) -> Elf:
     tags = {row[0]: row[1] for row in rows}
     strings = _Strings(layout, tags)
     needed = tuple(strings[value] for tag, value in rows if tag == _NEEDED)
@@ -156,7 +156,7 @@ def _with_linkage(elf: Elf, layout: Layout, rows: list[tuple[int, ...]]) -> Elf:
 
 
 def _version_needs(
-    layout: Layout, tags: Mapping[int, int], strings: _Strings
+    layout: ElfLayout, tags: Mapping[int, int], strings: _Strings
 ) -> Iterator[tuple[int, VersionNeed, int]]:
     """Each needed version, with the index that symbols know it by and its flags."""
     if _VERNEED not in tags:
@@ -178,7 +178,7 @@ def _version_needs(
 
 
 def _symbols(
-    layout: Layout, tags: Mapping[int, int], strings: _Strings, versions: Mapping[int, str]
+    layout: ElfLayout, tags: Mapping[int, int], strings: _Strings, versions: Mapping[int, str]
 ) -> tuple[tuple[Import, ...], tuple[str, ...]]:
     if _SYMTAB not in tags:
         return (), ()
@@ -198,7 +198,7 @@ def _symbols(
     return tuple(imports), tuple(exports)
 
 
-def _symbol_count(layout: Layout, tags: Mapping[int, int], row_size: int) -> int:
+def _symbol_count(layout: ElfLayout, tags: Mapping[int, int], row_size: int) -> int:
     for section in layout.sections:
         if section.type == _SHT_DYNSYM:
             return section.size // row_size
@@ -220,7 +220,7 @@ def _symbol_count(layout: Layout, tags: Mapping[int, int], row_size: int) -> int
     raise BadBinary(f"{what} has no end")
 
 
-def _x86_level(layout: Layout) -> int:
+def _x86_level(layout: ElfLayout) -> int:
     note = layout.segment(_PT_PROPERTY)
     if note is None or layout.machine != 62:
         return 1

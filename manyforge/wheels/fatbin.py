@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from manyforge.gpu_archs import Target
+from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
 from manyforge.wheels.elf_layout import MAGIC as ELF_MAGIC
 from manyforge.wheels.elf_layout import read_layout
-from manyforge.wheels.window import BadBinary, Window
 
 MAGIC = bytes.fromhex("50ed55ba")
 _CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16
@@ -34,7 +34,7 @@ class Fatbin:
         return any(ptx.runs_on(gpu, as_ptx=True) for ptx in self.ptx)
 
 
-def fatbins_in_elf(file: Window) -> Iterator[Fatbin]:
+def fatbins_in_elf(file: BoundedReader) -> Iterator[Fatbin]:
     layout = read_layout(file)
     if layout.machine == _EM_CUDA:
         yield _read_cubin(file)
@@ -43,7 +43,7 @@ def fatbins_in_elf(file: Window) -> Iterator[Fatbin]:
         yield from read_fatbins(section)
 
 
-def fatbins_in_static_library(file: Window) -> Iterator[Fatbin]:
+def fatbins_in_static_library(file: BoundedReader) -> Iterator[Fatbin]:
     what, offset, header_size = "an object of the library", 8, 60
     while offset + header_size <= file.size:
         size = file.unpack("48x10s", offset, what)[0].strip()
@@ -55,7 +55,7 @@ def fatbins_in_static_library(file: Window) -> Iterator[Fatbin]:
         offset += header_size + member.size + member.size % 2
 
 
-def read_fatbins(section: Window) -> Iterator[Fatbin]:
+def read_fatbins(section: BoundedReader) -> Iterator[Fatbin]:
     offset = _skip_padding(section, 0)
     while offset < section.size:
         magic, header_size, size = section.unpack(_CONTAINER, offset, "a fatbin")
@@ -65,7 +65,7 @@ def read_fatbins(section: Window) -> Iterator[Fatbin]:
         offset = _skip_padding(section, offset + header_size + size)
 
 
-def _skip_padding(section: Window, offset: int) -> int:
+def _skip_padding(section: BoundedReader, offset: int) -> int:
     step = 16
     while block := section.read(offset, min(step, section.size - offset), "a fatbin"):
         rest = block.lstrip(b"\0")
@@ -76,7 +76,7 @@ def _skip_padding(section: Window, offset: int) -> int:
     return offset
 
 
-def _read_entries(entries: Window) -> Fatbin:
+def _read_entries(entries: BoundedReader) -> Fatbin:
     targets: dict[int, set[Target]] = {_CUBIN: set(), _PTX: set()}
     offset, is_empty = 0, True
     while offset < entries.size:
@@ -92,7 +92,7 @@ def _read_entries(entries: Window) -> Fatbin:
     return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty)
 
 
-def _is_empty_cubin(cubin: Window) -> bool:
+def _is_empty_cubin(cubin: BoundedReader) -> bool:
     if cubin.size > _SMALL_CUBIN:
         return False
     data = cubin.head(_SMALL_CUBIN)
@@ -101,7 +101,7 @@ def _is_empty_cubin(cubin: Window) -> bool:
     )
 
 
-def _read_cubin(file: Window) -> Fatbin:
+def _read_cubin(file: BoundedReader) -> Fatbin:
     """A file of machine code for one GPU. The header's flags were rearranged in ABI version 8."""
     abi_version, flags = file.unpack("<8xB39xL", 0, "the ELF header")
     if abi_version >= 8:

@@ -12,19 +12,18 @@ from manyforge.errors import ForgeError, UsageError
 from manyforge.logs import Log
 from manyforge.model.job import Job, python_tag
 from manyforge.wheels.archive import chunks_of
+from manyforge.wheels.bounded_reader import BadBinary
+from manyforge.wheels.dist_info import Recorded, recorded
 from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
 from manyforge.wheels.elf_layout import MAGIC
-from manyforge.wheels.labels import labelled
 from manyforge.wheels.linkage import Linkage
-from manyforge.wheels.names import WheelName
+from manyforge.wheels.names import WheelName, labelled
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import untrue_python_tags
-from manyforge.wheels.record import Recorded, recorded
 from manyforge.wheels.repair import Binary, Repair
 from manyforge.wheels.requirements import with_nvidia_packages, with_torch
 from manyforge.wheels.rewrite import Changes, rewrite, true_name
 from manyforge.wheels.wheel import Wheel, open_wheel
-from manyforge.wheels.window import BadBinary
 
 _WHEN_UNTRUE = {
     "py3-none": "take `tag` out of this stage, or move the extension to a stage of its own",

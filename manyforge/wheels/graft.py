@@ -1,21 +1,24 @@
-"""Having auditwheel copy libraries into a wheel.
+"""Having auditwheel copy libraries into a wheel, and running it and patchelf.
 
 auditwheel unpacks and recompresses all that it is given, so it gets a wheel of just the files that
 need a copied library, uncompressed.
 """
 
 import glob
+import os
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.logs import Log
 from manyforge.wheels.cuda_libraries import soname_number
+from manyforge.wheels.dist_info import UNHASHED, Recorded, format_record
 from manyforge.wheels.names import WheelName
-from manyforge.wheels.record import UNHASHED
-from manyforge.wheels.tools import run_tool
 from manyforge.wheels.wheel import data_scheme, install_path
 
 # These open the rest of themselves by name at run time, which no dependency list shows.
@@ -86,11 +89,42 @@ def _pack(target: Path, name: WheelName, files: Mapping[str, Path]) -> None:
     texts = {
         "METADATA": f"Metadata-Version: 2.1\nName: {name.name}\nVersion: {name.version}\n",
         "WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\n{tags}",
-        # auditwheel looks for binaries among the files that RECORD lists.
-        "RECORD": "".join('"{}",,\n'.format(place.replace('"', '""')) for place in files),
     }
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
         for place, file in files.items():
             archive.write(file, place)
         for file_name, text in texts.items():
             archive.writestr(f"{name.stem}.dist-info/{file_name}", text)
+        # auditwheel looks for binaries among the files that RECORD lists.
+        record = f"{name.stem}.dist-info/RECORD"
+        archive.writestr(record, format_record(dict.fromkeys(files, Recorded("", "")), record))
+
+
+def run_tool(
+    argv: Sequence[str], *, doing: str, log: Log, env: Mapping[str, str] | None = None
+) -> None:
+    # The tools beside this interpreter come first: a project's requirements can bring others.
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)))
+    if shutil.which(argv[0], path=path) is None:
+        raise UnfitEnvironment(
+            f"{argv[0]} is needed to {doing}, and is not on PATH",
+            next_step=f"pip install {argv[0]}",
+        )
+    # What a build sets for its own interpreter is not meant for auditwheel's.
+    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
+    done = subprocess.run(
+        argv,
+        env={**inherited, "PATH": path, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
+    lines = done.stdout.decode(errors="replace").strip().splitlines()
+    for line in lines:
+        log(line)
+    if done.returncode:
+        reason = lines[-1] if lines else f"exit status {done.returncode}"
+        raise ForgeError(
+            f"{argv[0]} failed to {doing}: {reason}", next_step="see its output in the job's log"
+        )

@@ -11,13 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 from manyforge.model.job import CPU, Job
+from manyforge.wheels.bounded_reader import BadBinary
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.cuda_libraries import cuda_library, is_driver, is_framework
 from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
 from manyforge.wheels.policy import Policy
-from manyforge.wheels.search_paths import expand, is_portable
-from manyforge.wheels.wheel import install_path, open_wheel
-from manyforge.wheels.window import BadBinary
+from manyforge.wheels.wheel import expand, install_path, is_portable, open_wheel
 
 _TORCH_FOLDER = "torch/lib"
 _FRAMEWORK_FOLDERS = (_TORCH_FOLDER, "paddle/base", "paddle/libs", "jaxlib")

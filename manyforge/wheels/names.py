@@ -1,24 +1,49 @@
-"""A wheel's file name."""
+"""Versions with their labels, and the file names of wheels and sdists."""
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
+from packaging.tags import Tag
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from manyforge.errors import UsageError
 from manyforge.wheels.archive import BadArchive
-from manyforge.wheels.labels import parse_version
 
-_TAG = r"[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)*"
-_FILE_NAME = re.compile(
-    r"(?P<name>[A-Za-z0-9][A-Za-z0-9_.]*)-(?P<version>[^-\s]+)(?:-(?P<build>[0-9][\w.]*))?"
-    rf"-(?P<pythons>{_TAG})-(?P<abis>{_TAG})-(?P<platforms>{_TAG})\.whl"
-)
+_TAG = re.compile(r"\w+(\.\w+)*", re.ASCII)
+# `packaging` lets any character into a tag.
+_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*\.(whl|tar\.gz)", re.ASCII)
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except ValueError:
+        return None
+
+
+def labelled(version: str, label: str) -> str:
+    """The normalised version with `label` in it once, after any label that it has."""
+    parsed = Version(version)
+    if not label:
+        return str(parsed)
+    wanted = parse_version("0+" + label.removeprefix("+"))
+    if wanted is None:
+        raise UsageError(
+            f'"{label}" is not a local version label',
+            next_step='use letters and digits, in parts joined by dots, such as "pt25.cu124"',
+        )
+    if f".{wanted.local}." in f".{parsed.local or ''}.":
+        return str(parsed)
+    return f"{parsed}{'.' if parsed.local else '+'}{wanted.local}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class WheelName:
+    """The parts of a wheel's file name, as they are written."""
+
     name: str
     version: str
     build: str = ""
@@ -44,26 +69,47 @@ class WheelName:
         return tuple("-".join(tag) for tag in product(self.pythons, self.abis, self.platforms))
 
 
+@dataclass(frozen=True)
+class FileName:
+    """Equal for two names that an installer takes for the same file."""
+
+    project: str
+    version: Version
+    build: BuildTag = ()
+    tags: frozenset[Tag] = frozenset()  # none: an sdist
+
+
+@cache
+def parse_name(file: str) -> FileName | None:
+    parse = parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename
+    try:
+        return FileName(*parse(file)) if _FILE_NAME.fullmatch(file) else None
+    except ValueError:
+        return None
+
+
 def parse_wheel_name(file: str) -> WheelName:
-    found = _FILE_NAME.fullmatch(file)
-    if not found or parse_version(found["version"]) is None:
+    parts = file.removesuffix(".whl").split("-")
+    if not (file.endswith(".whl") and parse_name(file) and all(map(_TAG.fullmatch, parts[-3:]))):
         raise BadArchive(
             f'"{file}" is not the name of a wheel',
             next_step="name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl, with a PEP 440 version",
         )
+    name, version, *build = parts[:-3]
+    pythons, abis, platforms = map(parse_tags, parts[-3:])
     return WheelName(
-        name=found["name"],
-        version=found["version"],
-        build=found["build"] or "",
-        pythons=parse_tags(found["pythons"]),
-        abis=parse_tags(found["abis"]),
-        platforms=parse_tags(found["platforms"]),
+        name=name,
+        version=version,
+        build="".join(build),
+        pythons=pythons,
+        abis=abis,
+        platforms=platforms,
     )
 
 
 def parse_tags(text: str) -> tuple[str, ...]:
     """`py2.py3` -> its parts."""
-    if not re.fullmatch(_TAG, text):
+    if not _TAG.fullmatch(text):
         raise UsageError(
             f'"{text}" is not a tag',
             next_step="use letters, digits and _, and join several tags by dots",

@@ -9,17 +9,15 @@ from pathlib import Path
 
 from manyforge.errors import ForgeError
 from manyforge.logs import Log
+from manyforge.wheels.bounded_reader import BadBinary
 from manyforge.wheels.elf import Elf, read_elf_file
 from manyforge.wheels.elf_layout import MAGIC
-from manyforge.wheels.graft import companions, graft, libs_folder
+from manyforge.wheels.graft import companions, graft, libs_folder, run_tool
 from manyforge.wheels.linkage import Graft, Inside, Linkage, Outside
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.python_api import is_libpython
-from manyforge.wheels.search_paths import entries_to, expand, is_portable
-from manyforge.wheels.tools import run_tool
-from manyforge.wheels.wheel import install_path
-from manyforge.wheels.window import BadBinary
+from manyforge.wheels.wheel import entries_to, expand, install_path, is_portable
 
 
 @dataclass(frozen=True)

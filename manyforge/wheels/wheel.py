@@ -1,13 +1,15 @@
-"""An open wheel: its members, its metadata, and where its files get installed."""
+"""An open wheel, where its files get installed, and what their search paths mean there."""
 
+import posixpath
+import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.wheels.archive import bad_archive, files_of, is_unsafe, open_zip, read_small
-from manyforge.wheels.headers import Headers
+from manyforge.wheels.dist_info import Headers
 from manyforge.wheels.names import WheelName, parse_wheel_name
 
 # An environment's root, seen from its site-packages.
@@ -19,6 +21,7 @@ _SCHEMES = {
     "headers": f"{PREFIX}/include/",
     "data": f"{PREFIX}/",
 }
+_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|\Z)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,3 +75,28 @@ def install_path(member: str) -> str:
     """Where a member is installed, seen from the site-packages of a virtual environment."""
     scheme = data_scheme(member)
     return _SCHEMES[scheme] + member.split("/", 2)[2] if scheme else member
+
+
+def is_portable(entry: str) -> bool:
+    """Any other entry names a folder of the build machine, or depends on the working directory."""
+    return bool(_ORIGIN.match(entry))
+
+
+def expand(entry: str, file: str) -> str:
+    """The folder that an entry in `file` stands for."""
+    origin = posixpath.dirname(file) or "."
+    return posixpath.normpath(_ORIGIN.sub(lambda _: origin, entry))
+
+
+def entries_to(folder: str, file: str, pythons: Sequence[str]) -> list[str]:
+    """Entries that lead `file` to `folder`; both are seen from site-packages.
+
+    The way from an environment's bin or lib into its site-packages depends on the interpreter.
+    """
+    from_outside = file.startswith(PREFIX) and not folder.startswith(PREFIX)
+    entries = []
+    for python in pythons if from_outside else pythons[:1]:
+        site = f"/environment/lib/python{python}/site-packages"
+        way = posixpath.relpath(f"{site}/{folder}", f"{site}/{posixpath.dirname(file)}")
+        entries.append("$ORIGIN" if way == "." else f"$ORIGIN/{way}")
+    return entries

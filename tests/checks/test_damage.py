@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from manyforge.checks.expected import Expected
 from manyforge.checks.run import check_file
 from manyforge.errors import ForgeError
+from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.elf import read_elf
 from manyforge.wheels.fatbin import MAGIC, fatbins_in_elf, read_fatbins
-from manyforge.wheels.retag import Retag, new_name, write_as
-from manyforge.wheels.window import BadBinary, Window
+from manyforge.wheels.rewrite import Retag, new_name, write_as
 from tests.checks.making import make_tar, with_bytes
 from tests.wheels.making import altered, compiled, make_wheel, members_of, needing_version
 
@@ -78,7 +78,7 @@ def test_the_undamaged_library_has_what_the_damage_should_hit(wheel):
 @settings(max_examples=600)
 @given(patches)
 def test_a_damaged_elf_file_is_read_or_refused(patches):
-    file = Window.whole(io.BytesIO(damaged(library(), patches)))
+    file = BoundedReader.whole(io.BytesIO(damaged(library(), patches)))
     with contextlib.suppress(BadBinary):
         assert read_elf(file).processor
         list(fatbins_in_elf(file))
@@ -87,13 +87,16 @@ def test_a_damaged_elf_file_is_read_or_refused(patches):
 @given(patches)
 def test_a_damaged_fatbin_is_read_or_refused(patches):
     with contextlib.suppress(BadBinary):
-        assert len(list(read_fatbins(Window.whole(io.BytesIO(damaged(2 * FATBIN, patches)))))) <= 2
+        assert (
+            len(list(read_fatbins(BoundedReader.whole(io.BytesIO(damaged(2 * FATBIN, patches))))))
+            <= 2
+        )
 
 
 @given(st.integers(1, len(FATBIN) - 1))
 def test_a_cut_off_fatbin_is_refused(size):
     with pytest.raises(BadBinary):
-        list(read_fatbins(Window.whole(io.BytesIO(FATBIN[:size]))))
+        list(read_fatbins(BoundedReader.whole(io.BytesIO(FATBIN[:size]))))
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from urllib.parse import unquote_plus
 from manyforge.model.job import cuda_tag
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import torch_tag
-from manyforge.publish.publisher import Request, publish
+from manyforge.publish.publisher import PublishRequest, publish
 from manyforge.storage.open import open_storage
 from tests.helpers import make_job
 from tests.wheelhouse.helpers import Store
@@ -121,7 +121,7 @@ class Place:
         watcher = watcher or Recorder()
         self.warnings = watcher.warnings
         where = {"destination": self.url, "endpoint_url": self.endpoint_url}
-        return publish(Request(wheelhouse=wheelhouse, **{**where, **flags}), watcher)
+        return publish(PublishRequest(wheelhouse=wheelhouse, **{**where, **flags}), watcher)
 
     def put(self, folder, file):
         self.storage.write(f"{folder}/{file[0]}".lstrip("/"), file[1])

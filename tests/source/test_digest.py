@@ -43,6 +43,10 @@ def test_times_branches_ignored_files_and_unrelated_tags_do_not(project):
 
 def test_clones_and_worktrees_of_one_commit_give_the_same_bytes(project, tmp_path):
     git(project, "worktree", "add", "--detach", tmp_path / "linked")
-    trees = [project, clone(project, tmp_path / "other"), tmp_path / "linked"]
+    other = clone(project, tmp_path / "other")
+    git(other, "config", "core.compression", "9")
+    git(other, "tag", "a-file", "HEAD:setup.py")
+    git(other, "gc", "--aggressive", "--quiet")
+    trees = [project, other, tmp_path / "linked"]
     assert len({snapshot_of(tree).digest for tree in trees}) == 1
     assert len({tar_of(tree, tmp_path).read_bytes() for tree in trees}) == 1

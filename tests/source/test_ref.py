@@ -3,7 +3,7 @@ import re
 import pytest
 
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.source.ref import source_tree
+from manyforge.source.checkout import source_tree
 from tests.helpers import commit_all, git, write_files
 from tests.source.packing import clone, everything_in, snapshot_of
 

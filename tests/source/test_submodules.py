@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from manyforge.errors import UnfitEnvironment
-from manyforge.source.ref import source_tree
+from manyforge.source.checkout import source_tree
 from tests.helpers import commit_all, git, write_files
 from tests.source.packing import clone, everything_in, snapshot_of, tar_of, unpacked
 

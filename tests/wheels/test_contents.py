@@ -1,4 +1,4 @@
-from manyforge.wheels.contents import Library, read_contents
+from manyforge.wheels.contents import WheelLibrary, read_contents
 from tests.wheels.making import EXTENSION, PLATFORM, make_wheel, needing, stub
 
 
@@ -18,7 +18,7 @@ def test_contents_are_given_as_they_will_be_installed(tmp_path):
     assert {"ext.so", "../../../bin/run.py"} <= contents.files
     assert contents.top_level == ("demo", "ext", "single", "space.plugin")
     assert contents.outside_libraries == ("libc.so.6", "libcudart.so.12")
-    assert contents.libraries[0] == Library(
+    assert contents.libraries[0] == WheelLibrary(
         path="demo.libs/libb.so", has_pyinit=False, needed=("libc.so.6",), soname="libb.so.1"
     )
     assert (contents.libraries[1].path, contents.libraries[1].has_pyinit) == ("ext.so", True)

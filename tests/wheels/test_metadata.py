@@ -10,8 +10,8 @@ from manyforge.wheels.cuda_libraries import (
     is_framework,
     library_name,
 )
-from manyforge.wheels.headers import Headers
-from manyforge.wheels.labels import labelled
+from manyforge.wheels.dist_info import Headers
+from manyforge.wheels.names import labelled
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.requirements import with_nvidia_packages, with_torch
 

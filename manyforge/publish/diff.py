@@ -5,38 +5,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.publish.candidates import Candidate
-from manyforge.publish.catalog import CATALOG, Catalog, Entry
-from manyforge.publish.distributions import FileName, parse_name
+from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile
 from manyforge.publish.layouts import variants_of_adopted
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import REJECTED
+from manyforge.wheels.names import FileName, parse_name
 
 NEW_VERSION = "a published file never changes: give the project a new version or local-version"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class Diff:
     new: Sequence[Candidate]
     present: Sequence[Candidate]  # there already, with the same bytes
-    strays: Sequence[Entry]  # there, but not in the catalog as they are
+    strays: Sequence[IndexedFile]  # there, but not in the catalog as they are
     gone: Sequence[str]  # in the catalog, but no longer there
     sizes: Mapping[str, int]
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[IndexedFile]:
         return sorted((one.entry for one in (*self.new, *self.present)), key=lambda e: e.key)
 
 
-def survey(
+def diff(
     storage: Storage, catalog: Catalog, candidates: Sequence[Candidate], watcher: Watcher
-) -> Survey:
+) -> Diff:
     """Raise if a candidate's name is published with other bytes."""
     # The catalog was read first, so whatever it lists was there before this listing began.
     sizes = storage.sizes()
     known = {entry.key: entry for entry in catalog.listed}
     held = {entry.key: entry for entry in _held(catalog, known, sizes)}
-    namesakes: dict[FileName, list[Entry]] = defaultdict(list)
+    namesakes: dict[FileName, list[IndexedFile]] = defaultdict(list)
     for entry in held.values():
         namesakes[entry.name].append(entry)
     pairs = [
@@ -62,7 +62,7 @@ def survey(
     for entry in strays:
         if entry.key in known and known[entry.key].size != entry.size:
             watcher.warn(f"{entry.key} was replaced from outside; lock files that name it break")
-    return Survey(
+    return Diff(
         new=[candidate for candidate in candidates if candidate.entry.key not in found_at],
         present=present,
         strays=strays,
@@ -72,8 +72,8 @@ def survey(
 
 
 def _held(
-    catalog: Catalog, known: Mapping[str, Entry], sizes: Mapping[str, int]
-) -> Iterator[Entry]:
+    catalog: Catalog, known: Mapping[str, IndexedFile], sizes: Mapping[str, int]
+) -> Iterator[IndexedFile]:
     """The destination's wheels and sdists; without a digest where it has yet to be taken."""
     other_indexes = tuple(key.removesuffix(CATALOG) for key in sizes if key.endswith(f"/{CATALOG}"))
     for key, size in sorted(sizes.items()):
@@ -85,7 +85,7 @@ def _held(
             (name := parse_name(file)) and _are_open(folders) and not key.startswith(other_indexes)
         ):
             variants = variants_of_adopted(catalog.settings.layout, key, name)
-            yield Entry(key=key, size=size, variants=variants, adopted=True)
+            yield IndexedFile(key=key, size=size, variants=variants, adopted=True)
 
 
 def _are_open(folders: Sequence[str]) -> bool:
@@ -96,9 +96,9 @@ def _are_open(folders: Sequence[str]) -> bool:
 
 
 def _refuse_other_bytes(
-    storage: Storage, pairs: Sequence[tuple[Candidate, Entry]], watcher: Watcher
+    storage: Storage, pairs: Sequence[tuple[Candidate, IndexedFile]], watcher: Watcher
 ) -> None:
-    def differs(pair: tuple[Candidate, Entry], _progress: object) -> bool:
+    def differs(pair: tuple[Candidate, IndexedFile], _progress: object) -> bool:
         ours, theirs = pair[0].entry, pair[1]
         return ours.size != theirs.size or ours.sha256 != storage.sha256(theirs.key)
 
@@ -114,14 +114,14 @@ def _refuse_other_bytes(
         )
 
 
-def doubts(catalog: Catalog, ours: Sequence[Entry]) -> Iterator[str]:
+def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
     """What would mislead an installer on the pages that list our files."""
-    releases: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    releases: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
     for entry in catalog.listed:
         releases[entry.name.project, entry.name.version.public].append(entry)
     for release in dict.fromkeys((e.name.project, e.name.version.public) for e in ours):
         labels: dict[str, set[str]] = defaultdict(set)
-        shared: dict[FileName, Entry] = {}
+        shared: dict[FileName, IndexedFile] = {}
         for entry in releases[release]:
             for variant in entry.variants if entry.name.version.local else ():
                 labels[variant].add(f"+{entry.name.version.local}")

@@ -2,8 +2,7 @@
 
 import os
 import struct
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 _MAX_READ = 128 << 20
 
@@ -12,8 +11,7 @@ class BadBinary(Exception):
     """The message says what is wrong, as a clause about the file."""
 
 
-@dataclass(frozen=True)
-class Window:
+class BoundedReader(NamedTuple):
     """A stretch of a stream, which no read can leave."""
 
     stream: IO[bytes]
@@ -21,13 +19,13 @@ class Window:
     size: int
 
     @classmethod
-    def whole(cls, stream: IO[bytes]) -> "Window":
+    def whole(cls, stream: IO[bytes]) -> "BoundedReader":
         return cls(stream, 0, stream.seek(0, os.SEEK_END))
 
-    def part(self, offset: int, size: int, what: str) -> "Window":
+    def part(self, offset: int, size: int, what: str) -> "BoundedReader":
         if min(offset, size) < 0 or offset + size > self.size:
             raise BadBinary(f"{what} is cut off")
-        return Window(self.stream, self.start + offset, size)
+        return BoundedReader(self.stream, self.start + offset, size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:
         self.stream.seek(self.part(offset, size, what).start)
