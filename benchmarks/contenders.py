@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.measuring import Measure, measure, say
+from manyforge.accelerators.cuda.targets import cmake_list, torch_list
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
 from manyforge.engines.docker.engine import cache_volume
-from manyforge.gpu_archs import cmake_list, torch_list
 from manyforge.images.maker import ImageMaker
-from manyforge.images.spec import Image
-from manyforge.model.job import python_tag
+from manyforge.model.image import Image
+from manyforge.model.versions import python_tag
 
 PYTHONS = ("3.9", "3.10", "3.11", "3.12")
 ALL_PYTHONS = ("3.8", *PYTHONS)

@@ -3,15 +3,19 @@
 import os
 import subprocess
 import sys
+from dataclasses import fields, replace
 from pathlib import Path
 from textwrap import dedent
 
-from manyforge.images.spec import ImageSpec
-from manyforge.model.job import Job
+from manyforge.accelerators.cuda import Cuda
+from manyforge.model.image import ImageSpec
+from manyforge.model.job import BuildSpec, Job, Tests, WheelSpec
+from manyforge.model.platform import Platform
+from manyforge.plan.job_facts import JobFacts
 
 REPOSITORY = Path(__file__).parent.parent
 # Images take minutes to make, so tests use this one unless they are about another.
-USUAL_IMAGE = ImageSpec(kind="build", toolkit="12.4")
+USUAL_IMAGE = ImageSpec(kind="build", toolkit=Cuda("12.4"))
 
 
 def manyforge_command(*arguments):
@@ -56,7 +60,48 @@ def commit_all(folder, message="Add files"):
     return folder
 
 
-def make_job(id="wheel_cp311", **changes):
-    python = changes.get("python", "3.11")
-    usual = {"stage": id.split("_")[0], "python": python, "pythons": (python,)}
-    return Job(id=id, **{**usual, "cuda": "12.4", "toolkit": "12.4", **changes})
+def make_job(id="wheel_cp311", *, tests=None, timeout=None, test_sdist=False, **keys):
+    """A job from flat keys: those that a manifest stores, and the other fields of its parts."""
+
+    def taken(kind):
+        return {f.name: keys.pop(f.name) for f in fields(kind) if f.name in keys}
+
+    python = keys.get("python", "3.11")
+    usual = {"stage": id.split("_")[0], "platform": Platform().tag, "python": python}
+    usual |= {"pythons": (python,), "cuda": "12.4", "toolkit": "12.4"}
+    facts = JobFacts(id=id, **usual | taken(JobFacts))
+    image = ImageSpec(
+        kind="build",
+        platform=facts.cell.platform,
+        toolkit=facts.validation.runtime.toolkit,
+        cuda_libs=facts.cuda_libs,
+        base=keys.pop("image", None),
+        **taken(ImageSpec),
+    )
+    stored = {f.name: getattr(facts, f.name) for f in fields(WheelSpec) if hasattr(facts, f.name)}
+    build = BuildSpec(
+        cell=facts.cell,
+        image=image,
+        kind=facts.build,
+        torch_index=facts.torch_index,
+        gpu_archs=facts.gpu_archs,
+        wheel=WheelSpec(**stored, **taken(WheelSpec)),
+        **keys,
+    )
+    validation = replace(
+        facts.validation,
+        built_with=build.requires,
+        pass_env=build.pass_env,
+        timeout=timeout,
+        tests=replace(tests or Tests(), env=build.env),
+    )
+    return Job(
+        id=id,
+        needs=facts.needs,
+        build=build,
+        checks=facts.checks,
+        validation=validation,
+        has_cuda_sources=facts.has_cuda_sources,
+        test_sdist=test_sdist,
+        timeout=timeout,
+    )

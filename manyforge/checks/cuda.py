@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from manyforge.checks.expected import Expected
+from manyforge.accelerators.cuda.fatbin import Fatbin
+from manyforge.accelerators.cuda.libraries import cuda_major_of, library_name
+from manyforge.accelerators.cuda.targets import Target, target_of, wants_ptx
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.gpu_archs import Target, target_of, wants_ptx
-from manyforge.model.job import CPU
-from manyforge.wheels.cuda_libraries import cuda_library, cuda_major_of
-from manyforge.wheels.fatbin import Fatbin
+from manyforge.model.accelerator import CPU
+from manyforge.model.expected import Expected
 
 _CUDA_LABEL = re.compile(r"cu(?:da)?(?P<major>[1-2]\d|[7-9])")
 _CUDA_NAME = re.compile(r"_cu(?:da)?(?P<major>[1-2]\d)[\dx]?(_|\Z)")
@@ -30,7 +30,7 @@ def _own_code(subject: Subject) -> _Code:
 
 def _is_bundled_cuda(path: str) -> bool:
     folder, file = posixpath.split(path)
-    return folder.endswith(".libs") and cuda_library(file) is not None
+    return folder.endswith(".libs") and library_name(file) is not None
 
 
 def fatbin_structure(subject: Subject, _expected: Expected) -> Faults:

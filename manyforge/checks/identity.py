@@ -9,10 +9,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from rich.filesize import decimal
 
-from manyforge.checks.expected import Expected
 from manyforge.checks.reading import STRONG_HASHES
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.model.job import DEFAULT_MAX_SIZE
+from manyforge.model.expected import DEFAULT_MAX_SIZE, Expected
 from manyforge.wheels.dist_info import UNHASHED, Headers
 from manyforge.wheels.names import WheelName, parse_version
 from manyforge.wheels.requirements import parse_requirement

@@ -3,25 +3,25 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from manyforge.checks.expected import Expected
+from manyforge.accelerators import is_driver, is_vendor_library
+from manyforge.binaries.elf import Elf
 from manyforge.checks.linux import strictest_policy
 from manyforge.checks.siblings import sibling_libraries
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.wheels.cuda_libraries import cuda_library, framework_of, is_driver, is_framework
-from manyforge.wheels.elf import Elf
+from manyforge.frameworks import FRAMEWORKS, framework_of
+from manyforge.model.expected import Expected
+from manyforge.model.platform import Platform
 from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
 from manyforge.wheels.requirements import required
 from manyforge.wheels.wheel import expand, install_path, is_portable
 
-_FRAMEWORK_PACKAGES = {"torch": "torch", "paddle": "paddle", "jax": "jaxlib"}
-
 
 def needed_libraries(subject: Subject, expected: Expected) -> Faults:
     if not subject.is_listed:
         return
-    policy = strictest_policy(subject) or policy_of("manylinux_2_28_x86_64")
+    policy = strictest_policy(subject) or policy_of(Platform().tag)
     inside = {posixpath.basename(path) for path in subject.members}
     inside.update(elf.soname for elf in subject.loadable.values() if elf.soname)
     inside.update(sibling_libraries(expected))
@@ -48,9 +48,9 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
 def _comes_from_outside(soname: str, expected: Expected) -> bool:
     if may_be_excluded(soname, expected.outside_libraries):
         return True
-    if cuda_library(soname):
+    if is_vendor_library(soname):
         return expected.cuda_runtime != "bundle"
-    return is_driver(soname) or is_framework(soname) or soname.startswith("libc.musl-")
+    return is_driver(soname) or bool(framework_of(soname)) or soname.startswith("libc.musl-")
 
 
 def _loaded_by_import(binaries: Mapping[str, Elf]) -> set[str]:
@@ -84,5 +84,5 @@ def bundled_driver(subject: Subject, _expected: Expected) -> Faults:
 def bundled_framework(subject: Subject, _expected: Expected) -> Faults:
     for path, names in _library_names(subject) if subject.kind == "wheel" else ():
         framework = next(filter(None, map(framework_of, names)), None)
-        if framework and not install_path(path).startswith(f"{_FRAMEWORK_PACKAGES[framework]}/"):
+        if framework and not install_path(path).startswith(f"{FRAMEWORKS[framework].package}/"):
             yield error(path, f"is part of {framework}, of which a second copy would be loaded")

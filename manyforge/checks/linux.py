@@ -1,8 +1,8 @@
 """Checks that the binaries load on every Linux that the platform tag promises."""
 
-from manyforge.checks.expected import Expected
+from manyforge.binaries.elf import has_library_name
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.wheels.elf import has_library_name
+from manyforge.model.expected import Expected
 from manyforge.wheels.policy import Policy, policy_of, processor_of
 from manyforge.wheels.wheel import is_portable
 

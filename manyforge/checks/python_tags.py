@@ -2,8 +2,8 @@
 
 import re
 
-from manyforge.checks.expected import Expected
 from manyforge.checks.subject import Faults, Subject, error
+from manyforge.model.expected import Expected
 from manyforge.wheels.python_api import python_imports, untrue_python_tags
 
 _SHOWN = 5

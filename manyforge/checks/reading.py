@@ -11,12 +11,14 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from manyforge.accelerators.cuda import fatbin
+from manyforge.binaries import elf_layout
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.elf import read_elf
 from manyforge.checks.subject import ArchiveMember, Include, Subject, error
-from manyforge.wheels import archive, elf_layout, fatbin
+from manyforge.wheels import archive
 from manyforge.wheels.archive import BadArchive, bad_archive, spooled
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
 from manyforge.wheels.dist_info import hash_text, parse_record
-from manyforge.wheels.elf import read_elf
 from manyforge.wheels.names import parse_wheel_name
 
 STRONG_HASHES = frozenset(

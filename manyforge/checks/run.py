@@ -4,14 +4,14 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from manyforge.accelerators.cuda.targets import Target
 from manyforge.checks import cuda, identity, libraries, linux, python_tags, torch_build
-from manyforge.checks.expected import Expected
 from manyforge.checks.reading import read_subject
 from manyforge.checks.sdist import sdist_headers
 from manyforge.checks.siblings import siblings
 from manyforge.checks.subject import Faults, Subject
 from manyforge.errors import ForgeError, UsageError
-from manyforge.gpu_archs import Target
+from manyforge.model.expected import Expected
 from manyforge.model.results import FileReport, Finding
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.rewrite import Retag

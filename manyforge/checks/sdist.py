@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from manyforge.checks.expected import Expected
 from manyforge.checks.subject import Faults, Include, Subject, warning
+from manyforge.model.expected import Expected
 
 _HEADER = re.compile(r".*\.(h|hh|hpp|hxx|cuh|inl|inc|cu)")
 # Headers that come with Python, a framework, CUDA or the system, however they are included.

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyforge.checks.expected import Expected
+from manyforge.binaries.elf import has_library_name
 from manyforge.checks.subject import Faults, Subject, error, warning
+from manyforge.model.expected import Expected
 from manyforge.wheels.archive import BadArchive
-from manyforge.wheels.elf import has_library_name
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.requirements import requirements_on
 from manyforge.wheels.wheel import open_wheel

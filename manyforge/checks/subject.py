@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from manyforge.accelerators.cuda.fatbin import Fatbin
+from manyforge.binaries.elf import Elf
 from manyforge.wheels.dist_info import Headers, Recorded
-from manyforge.wheels.elf import Elf
-from manyforge.wheels.fatbin import Fatbin
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.wheel import install_path, top_folders
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from manyforge.checks.expected import Expected
+from manyforge.binaries.elf import Elf
 from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.wheels.cuda_libraries import framework_of
-from manyforge.wheels.elf import Elf
+from manyforge.frameworks import framework_of
+from manyforge.model.expected import Expected
 from manyforge.wheels.requirements import admits_torch, requirements_on
 from manyforge.wheels.wheel import install_path
 

@@ -14,13 +14,13 @@ _ANOTHER_PYTHON = 0.25  # links, repairs and validates, but compiles little
 def estimate(jobs: Sequence[Job]) -> float:
     """The time of jobs that differ only in Python, on one runner."""
     first = jobs[0]
-    others = _ANOTHER_PYTHON if first.share_objects else 1.0
+    others = _ANOTHER_PYTHON if first.build.share_objects else 1.0
     return _alone(first) * (1 + others * (len(jobs) - 1))
 
 
 def _alone(job: Job) -> float:
-    if job.build == "sdist" and not job.tests.sdist:
+    if job.build.kind == "sdist" and not job.test_sdist:
         return _SDIST
-    has_kernels = job.toolkit is not None and job.has_cuda_sources
-    kernels = _EACH_GPU_ARCH * max(len(job.gpu_archs), 1) if has_kernels else 0.0
-    return (_HOST_CODE + kernels) * (_TORCH_HEADERS if job.torch else 1.0)
+    has_kernels = job.checks.needs_device_code
+    kernels = _EACH_GPU_ARCH * max(len(job.build.gpu_archs), 1) if has_kernels else 0.0
+    return (_HOST_CODE + kernels) * (_TORCH_HEADERS if job.cell.torch else 1.0)

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.ci.estimate import estimate
-from manyforge.model.job import Job, Plan, python_tag
+from manyforge.model.job import Job, Plan
+from manyforge.model.versions import python_tag
 
 WAVES = 3  # a workflow has a job for each
 _SHARDS_FOR_EACH_RUNNER = 5  # more would balance better, but each shard makes its images anew
@@ -40,7 +41,7 @@ def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
     pools: dict[tuple[int, str], list[_Unit]] = defaultdict(list)
     for wave, units in enumerate(_waves(plan.jobs, runners or limit), start=1):
         for unit in units:
-            pools[wave, unit.jobs[0].arch].append(unit)
+            pools[wave, unit.jobs[0].build.image.arch].append(unit)
     by_id = {job.id: job for job in plan.jobs}
     needed = {need for job in plan.jobs for need in job.needs}
     last = max((wave for wave, _ in pools), default=1)
@@ -84,9 +85,9 @@ def _waves(jobs: Sequence[Job], runners: int) -> list[list[_Unit]]:
     needed = set().union(*needs.values())
     waves, waiting = [], _longest_first(_units(jobs))
     for wave in range(max(depth.values(), default=0)):
-        ready = [unit for unit in waiting if depth[unit.jobs[0].stage] <= wave]
-        due = [unit for unit in ready if unit.jobs[0].stage in needed]
-        others = [unit for unit in ready if unit.jobs[0].stage not in needed]
+        ready = [unit for unit in waiting if depth[unit.jobs[0].cell.stage] <= wave]
+        due = [unit for unit in ready if unit.jobs[0].cell.stage in needed]
+        others = [unit for unit in ready if unit.jobs[0].cell.stage not in needed]
         waves.append([*due, *_fillers(due, others, runners)])
         placed = {unit.jobs[0].id for unit in waves[-1]}
         waiting = [unit for unit in waiting if unit.jobs[0].id not in placed]
@@ -94,10 +95,10 @@ def _waves(jobs: Sequence[Job], runners: int) -> list[list[_Unit]]:
 
 
 def _stage_needs(jobs: Sequence[Job]) -> dict[str, set[str]]:
-    stage_of = {job.id: job.stage for job in jobs}
-    needs: dict[str, set[str]] = {job.stage: set() for job in jobs}
+    stage_of = {job.id: job.cell.stage for job in jobs}
+    needs: dict[str, set[str]] = {job.cell.stage: set() for job in jobs}
     for job in jobs:
-        needs[job.stage].update(stage_of[need] for need in job.needs if need in stage_of)
+        needs[job.cell.stage].update(stage_of[need] for need in job.needs if need in stage_of)
     return needs
 
 
@@ -105,13 +106,13 @@ def _units(jobs: Iterable[Job]) -> list[_Unit]:
     """Jobs that differ only in Python share compiled objects."""
     cells = defaultdict(list)
     for job in jobs:
-        cells[job.sharing_group].append(job)
+        cells[job.cell.sharing_group].append(job)
     return [_Unit(tuple(group), estimate(group)) for group in cells.values()]
 
 
 def _longest_first(units: Iterable[_Unit]) -> list[_Unit]:
     # Among equals, those that share an image stand together.
-    return sorted(units, key=lambda unit: (-unit.time, unit.jobs[0].sharing_group))
+    return sorted(units, key=lambda unit: (-unit.time, unit.jobs[0].cell.sharing_group))
 
 
 def _fillers(due: Sequence[_Unit], others: Sequence[_Unit], runners: int) -> Iterator[_Unit]:
@@ -180,7 +181,7 @@ def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tup
         need = wanted.pop()
         if need in by_id and need not in seen:
             seen.add(need)
-            stages.add(by_id[need].stage)
+            stages.add(by_id[need].cell.stage)
             wanted += by_id[need].needs
     return tuple(sorted(stages))
 
@@ -188,6 +189,8 @@ def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tup
 def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
     """The name stays the same from night to night, so that the shard finds its cache again."""
     first = jobs[0]
-    more = len({job.sharing_group for job in jobs}) - 1
-    name = first.id.replace(f"_{python_tag(first.python)}", "") + (f"-and-{more}" if more else "")
+    more = len({job.cell.sharing_group for job in jobs}) - 1
+    name = first.id.replace(f"_{python_tag(first.cell.python)}", "") + (
+        f"-and-{more}" if more else ""
+    )
     return f"{name}-{len(taken)}" if name in taken else name

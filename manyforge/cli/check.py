@@ -35,9 +35,9 @@ def command(
     ] = None,
 ) -> None:
     """Find what would break the install, import or upload of a file. Needs no Docker."""
-    from manyforge.checks.expected import Expected
+    from manyforge.accelerators.cuda.targets import parse_arch
     from manyforge.checks.run import check_file, require_check_names
-    from manyforge.gpu_archs import parse_arch
+    from manyforge.model.expected import Expected
     from manyforge.settings.values import parse_size
 
     archs = [parsed("--gpu-archs", parse_arch, one) for one in options.split_commas(gpu_archs)]

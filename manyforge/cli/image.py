@@ -12,7 +12,7 @@ from manyforge.cli.arguments import parsed
 from manyforge.cli.output import note, print_json
 from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
-from manyforge.images.spec import ImageSpec, build_spec
+from manyforge.model.image import ImageSpec
 from manyforge.model.job import Plan
 
 if TYPE_CHECKING:
@@ -24,10 +24,10 @@ _SHOWN_VERSIONS = ("cuda", "cudnn", "gcc", "base")
 
 def _specs(plan: Plan) -> list[ImageSpec]:
     """Build images first."""
-    from manyforge.validation.job import runtime_specs
+    from manyforge.validation.job import runtime_images
 
-    runtime = (spec for job in plan.jobs for spec in runtime_specs(job, plan.all_needs(job)))
-    return list(dict.fromkeys([*map(build_spec, plan.jobs), *runtime]))
+    runtime = (spec for job in plan.jobs for spec in runtime_images(job, plan.all_needs(job)))
+    return list(dict.fromkeys([*(job.build.image for job in plan.jobs), *runtime]))
 
 
 @command.command()

@@ -24,7 +24,9 @@ Targets = Annotated[
     ),
 ]
 Project = Annotated[Path | None, flag("project", "Take settings and tests from here.", "DIR")]
-Cuda = Annotated[str | None, flag("cuda", "The CUDA of wheels that have no manifest.", "VERSION")]
+CudaFlag = Annotated[
+    str | None, flag("cuda", "The CUDA of wheels that have no manifest.", "VERSION")
+]
 CudaLibs = Annotated[Many, flag("cuda-libs", "Libraries opened by name, as cudnn=9.", "NAMES")]
 Test = Annotated[str | None, flag("test", "Run this command after loading.", "COMMAND")]
 TestRequires = Annotated[Many, flag("test-requires", "Install these for the test.", "REQUIREMENTS")]
@@ -44,7 +46,7 @@ def command(
     project: Project = None,
     config: options.Config = None,
     python: options.Python = None,
-    cuda: Cuda = None,
+    cuda: CudaFlag = None,
     cuda_libs: CudaLibs = None,
     test: Test = None,
     test_requires: TestRequires = None,

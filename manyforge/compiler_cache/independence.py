@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from manyforge.binaries import elf_layout
+from manyforge.binaries.bounded_reader import BoundedReader
 from manyforge.compiler_cache import ctext
 from manyforge.compiler_cache.command import PRE_INCLUDES, spelled
 from manyforge.compiler_cache.digests import digest_bytes
 from manyforge.compiler_cache.origins import Origin, Origins
 from manyforge.compiler_cache.recipe import Recipe
-from manyforge.wheels import elf_layout
-from manyforge.wheels.bounded_reader import BoundedReader
 
 PYTHONS_NAME = re.compile(r"_?(Py[A-Z_]|PY_)")
 _PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")

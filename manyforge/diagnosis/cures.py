@@ -4,19 +4,20 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
-from manyforge.model.job import Job
-from manyforge.plan.toolkits import default_gcc, describe
-from manyforge.settings.headers import (
+from manyforge.accelerators import is_driver
+from manyforge.accelerators.cuda.libraries import (
+    CUDA_LIBS,
     HEADERS_ONLY,
     RUNTIME,
-    library_names,
+    library_name,
     library_of_header,
     library_of_target,
 )
-from manyforge.wheels.cuda_libraries import is_driver, library_name
+from manyforge.accelerators.cuda.toolkits import describe
+from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
+from manyforge.model.job import BuildSpec
 
-Cure = Callable[[re.Match[str], Job], str]
+Cure = Callable[[re.Match[str], BuildSpec], str]
 
 # Modules whose distribution has another name.
 _DISTRIBUTIONS = {
@@ -36,7 +37,7 @@ _NEEDS_CUDA = 'this job has no CUDA toolkit: set `cuda` to a version, as in `cud
 _NEEDS_TORCH = "the build needs torch: set `torch` to the versions to build for"
 
 
-def cure_for(lines: Sequence[str], job: Job) -> str | None:
+def cure_for(lines: Sequence[str], build: BuildSpec) -> str | None:
     """What to change, if `lines`, which hold one error, show a failure that is known."""
     lines = [line for line in lines if not line.lstrip().startswith("-- ")]  # CMake's probes
     # CMake and uv wrap their messages, so a phrase may span lines.
@@ -44,7 +45,7 @@ def cure_for(lines: Sequence[str], job: Job) -> str | None:
     for pattern, cure in _CURES:
         for text in texts:
             if found := pattern.search(text):
-                return cure if isinstance(cure, str) else cure(found, job)
+                return cure if isinstance(cure, str) else cure(found, build)
     return None
 
 
@@ -56,31 +57,33 @@ def _from_conda(missing: str) -> str:
     return f"add the conda-forge package that has {missing} to `packages`"
 
 
-def _cuda_library(name: str, missing: str, job: Job) -> str:
-    if job.toolkit is None:
+def _cuda_library(name: str, missing: str, build: BuildSpec) -> str:
+    if not build.image.toolkit.uses_gpu:
         return _NEEDS_CUDA
-    if name not in library_names():
+    if name not in CUDA_LIBS:
         return _from_conda(missing)
-    chosen = {spec.partition("=")[0] for spec in job.cuda_libs}
+    chosen = {spec.partition("=")[0] for spec in build.image.cuda_libs}
     if name == RUNTIME or name in chosen:
         return (
             f"the image has {name}, so either the build does not look for {missing} in "
             "$CUDA_HOME, or this version lacks it: see `toolkit`, and versions in `cuda-libs`"
         )
     # The key replaces what was discovered, so naming the missing library alone would lose that.
-    kept = (spec for spec in job.cuda_libs if spec.partition("=")[0] != name + HEADERS_ONLY)
+    kept = (spec for spec in build.image.cuda_libs if spec.partition("=")[0] != name + HEADERS_ONLY)
     add = f'add "{name}" to `cuda-libs`, as in `cuda-libs = {json.dumps([*kept, name])}`'
     if name + HEADERS_ONLY in chosen:
         return f"the image has only the headers of {name}: {add}"
     return f"{missing} comes with {name}: {add}"
 
 
-def _header(found: re.Match[str], job: Job) -> str:
+def _header(found: re.Match[str], build: BuildSpec) -> str:
     header = _named(found)
     if header.startswith(("torch/", "ATen/", "c10/")):
-        return _NEEDS_TORCH if job.torch is None else "add torch's include folders to the build"
+        return (
+            _NEEDS_TORCH if build.cell.torch is None else "add torch's include folders to the build"
+        )
     if library := library_of_header(header):
-        return _cuda_library(library, header, job)
+        return _cuda_library(library, header, build)
     if header == "Python.h":
         return "give the compiler the include folder of the Python that runs the build"
     if (package := header.partition("/")[0]) in ("pybind11", "nanobind", "numpy"):
@@ -88,30 +91,30 @@ def _header(found: re.Match[str], job: Job) -> str:
     return f"{_from_conda(header)}; if git ignores it in the project, add it to `include`"
 
 
-def _library(found: re.Match[str], job: Job) -> str:
+def _library(found: re.Match[str], build: BuildSpec) -> str:
     stem = _named(found).removesuffix("_static")
     soname = f"lib{stem}.so"
     if is_driver(soname) and stem != "nvidia-ml":
         where = "link the driver's stub: add -L$CUDA_HOME/lib64/stubs to the linker's flags"
-        return where if job.toolkit else _NEEDS_CUDA
+        return where if build.image.toolkit.uses_gpu else _NEEDS_CUDA
     if library := "nvml" if stem == "nvidia-ml" else library_name(soname):
-        return _cuda_library(library, soname, job)
+        return _cuda_library(library, soname, build)
     return _from_conda(soname)
 
 
-def _target(found: re.Match[str], job: Job) -> str:
-    return _cuda_library(library_of_target(found[1]), f"CUDA::{found[1]}", job)
+def _target(found: re.Match[str], build: BuildSpec) -> str:
+    return _cuda_library(library_of_target(found[1]), f"CUDA::{found[1]}", build)
 
 
-def _package(found: re.Match[str], job: Job) -> str:
+def _package(found: re.Match[str], build: BuildSpec) -> str:
     package = _named(found)
     name = package.lower()
     if name in ("cuda", "cudatoolkit"):
-        return _cuda_library(RUNTIME, "the toolkit", job)
-    if name == "torch" and job.torch is None:
+        return _cuda_library(RUNTIME, "the toolkit", build)
+    if name == "torch" and build.cell.torch is None:
         return _NEEDS_TORCH
     if library := library_name(f"lib{name}.so"):
-        return _cuda_library(library, package, job)
+        return _cuda_library(library, package, build)
     if name in ("pybind11", "nanobind", "numpy", "torch"):
         return f'have "{name}" in `requires`, and tell the build where it is installed'
     if name.startswith("python"):
@@ -119,10 +122,10 @@ def _package(found: re.Match[str], job: Job) -> str:
     return _from_conda(package)
 
 
-def _program(found: re.Match[str], job: Job) -> str:
+def _program(found: re.Match[str], build: BuildSpec) -> str:
     program = _named(found).rpartition("/")[2].lower()
     if program == "nvcc":
-        return _cuda_library(RUNTIME, "nvcc", job)
+        return _cuda_library(RUNTIME, "nvcc", build)
     if program in ("apt", "apt-get", "dnf", "yum"):
         return f"the image has no {program}: name conda-forge packages in `packages` instead"
     if program in _PROGRAMS_FROM_PYPI:
@@ -130,10 +133,10 @@ def _program(found: re.Match[str], job: Job) -> str:
     return _from_conda(f"the program {program}")
 
 
-def _module(found: re.Match[str], job: Job) -> str:
+def _module(found: re.Match[str], build: BuildSpec) -> str:
     module, _, inner = found[1].partition(".")
     if module == "torch":
-        return f"this torch has no {found[1]}: change `torch`" if job.torch else _NEEDS_TORCH
+        return f"this torch has no {found[1]}: change `torch`" if build.cell.torch else _NEEDS_TORCH
     if inner and module not in _DISTRIBUTIONS:  # Python names the first part that it cannot find
         return f"the installed {module} lacks {found[1]}: name a version that has it in `requires`"
     return (
@@ -142,35 +145,37 @@ def _module(found: re.Match[str], job: Job) -> str:
     )
 
 
-def _compiler(_: re.Match[str], job: Job) -> str:
-    if job.toolkit is None:
+def _compiler(_: re.Match[str], build: BuildSpec) -> str:
+    if not build.image.toolkit.uses_gpu:
         return _NEEDS_CUDA
-    usual = default_gcc(job.toolkit)
-    if job.gcc in (None, usual) and not job.image:
+    toolkit, usual = build.image.toolkit.version, build.image.toolkit.default_gcc
+    if build.image.gcc in (None, usual) and not build.image.base:
         return (
             f"nvcc was given another compiler than the image's GCC {usual}: take it out of "
             "`env` (CC, CXX, CUDAHOSTCXX) and the build's flags, and choose one with `gcc`"
         )
-    return f'CUDA {job.toolkit} does not work with this compiler: set `gcc = "{usual}"`'
+    return f'CUDA {toolkit} does not work with this compiler: set `gcc = "{usual}"`'
 
 
-def _architecture(found: re.Match[str], job: Job) -> str:
-    if job.toolkit is None:
+def _architecture(found: re.Match[str], build: BuildSpec) -> str:
+    if not build.image.toolkit.uses_gpu:
         return _NEEDS_CUDA
+    toolkit = build.image.toolkit.version
     return (
-        f"CUDA {job.toolkit} cannot build for '{_named(found)}': set `gpu-archs` (and the "
+        f"CUDA {toolkit} cannot build for '{_named(found)}': set `gpu-archs` (and the "
         "project's own list, if it keeps one) to some of "
-        f"{', '.join(describe(job.toolkit).archs)}, or choose another `cuda`"
+        f"{', '.join(describe(toolkit).archs)}, or choose another `cuda`"
     )
 
 
-def _toolkit(_: re.Match[str], job: Job) -> str:
-    return _cuda_library(RUNTIME, "nvcc", job)
+def _toolkit(_: re.Match[str], build: BuildSpec) -> str:
+    return _cuda_library(RUNTIME, "nvcc", build)
 
 
-def _resolution(_: re.Match[str], job: Job) -> str:
+def _resolution(_: re.Match[str], build: BuildSpec) -> str:
+    cell = build.cell
     return (
-        f"the requirements cannot be met for Python {job.python} on {job.arch}: change "
+        f"the requirements cannot be met for Python {cell.python} on {cell.platform.arch}: change "
         "`requires` or the project's own, or leave this job out with `python` or `exclude`"
     )
 

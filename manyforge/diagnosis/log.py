@@ -8,7 +8,7 @@ from textwrap import dedent
 from manyforge.diagnosis import errors
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.errors import Kind, Weight
-from manyforge.model.job import Job
+from manyforge.model.job import BuildSpec
 from manyforge.model.results import Failure
 
 TAIL_LINES = 20
@@ -40,8 +40,8 @@ class _Error:
 class LogReader:
     """Keeps a log's first real error, and its tail in case there is none."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, build: BuildSpec) -> None:
+        self._build = build
         self._tail: deque[str] = deque(maxlen=TAIL_LINES)
         self._error: _Error | None = None
         self._reading = False  # the error's message has not ended yet
@@ -75,7 +75,7 @@ class LogReader:
     def failure(self, cause: str, next_step: str = "") -> Failure:
         lines, shown = self._evidence()
         excerpt = dedent("\n".join(map(_shortened, shown))).strip("\n")
-        cure = cure_for(lines, self._job)
+        cure = cure_for(lines, self._build)
         return Failure(cause=cause, next_step=cure or next_step, excerpt=excerpt)
 
     @property

@@ -25,8 +25,8 @@ from manyforge.engines.this_machine import build_image, gpu_present, memory_size
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import replacing
 from manyforge.images.description import read_description
-from manyforge.images.spec import Image, ImageSpec
 from manyforge.logs import LineSplitter, Log
+from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import PROJECT_FOLDER
 
 # What describes the machine and its network. A CI job's tokens are not among these.

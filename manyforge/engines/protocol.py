@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from manyforge.images.spec import Image, ImageSpec
 from manyforge.logs import Log
+from manyforge.model.image import Image, ImageSpec
 
 # Compilers see these paths, so they are the same in every build.
 HOME = PurePosixPath("/manyforge")

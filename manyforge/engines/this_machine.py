@@ -1,6 +1,5 @@
 """This machine, described as an image, for the engine that uses no containers."""
 
-import ctypes
 import os
 import shutil
 import sys
@@ -9,8 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from manyforge.accelerators.cuda.machine import first_gpu
 from manyforge.errors import UnfitEnvironment
-from manyforge.images.spec import Image, ImageSpec
+from manyforge.model.accelerator import NoGpu
+from manyforge.model.image import Image, ImageSpec
 
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -25,13 +26,9 @@ def memory_size() -> int:
 
 
 def gpu_present() -> bool:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    found = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
-    return found and count.value > 0
+    with suppress(NoGpu):
+        return bool(first_gpu())
+    return False
 
 
 def build_image(spec: ImageSpec, description: Image | None) -> Image:
@@ -42,10 +39,11 @@ def build_image(spec: ImageSpec, description: Image | None) -> Image:
             next_step=next_step,
         )
     cuda = description.versions.get("cuda", "")
-    if spec.toolkit and not f"{cuda}.".startswith(f"{spec.toolkit}."):
+    if spec.toolkit.uses_gpu and not f"{cuda}.".startswith(f"{spec.toolkit.version}."):
         has = f"CUDA {cuda}" if cuda else "no CUDA toolkit"
         raise UnfitEnvironment(
-            f"the job needs CUDA {spec.toolkit}, and this image has {has}", next_step=next_step
+            f"the job needs CUDA {spec.toolkit.version}, and this image has {has}",
+            next_step=next_step,
         )
     if missing := [python for python in spec.pythons if python not in description.pythons]:
         raise UnfitEnvironment(f"this image has no Python {missing[0]}", next_step=next_step)

@@ -11,10 +11,9 @@ from docker.utils import parse_repository_tag
 from manyforge.client_files import cache_folder
 from manyforge.daemon.connection import Daemon, image_arch
 from manyforge.errors import UsageError
-from manyforge.files import write_whole
+from manyforge.files import digest_of, write_whole
 from manyforge.images import registry
 from manyforge.images.layer_builder import LayerBuilder
-from manyforge.images.layers import short_digest
 from manyforge.images.recipes import recipe_text
 from manyforge.logs import Log
 
@@ -75,7 +74,7 @@ class Bases:
 
     def _inspect(self, name: str, identity: str, arch: str) -> str:
         script = recipe_text("survey.sh").decode()
-        kept = cache_folder() / "bases" / short_digest(identity, script)
+        kept = cache_folder() / "bases" / digest_of(identity, script)
         with contextlib.suppress(OSError, UnicodeError):
             return kept.read_text()
         try:

@@ -1,4 +1,4 @@
-"""The default base: glibc 2.28, a shell and micromamba, as a tar file made on the host.
+"""The default base: the baseline's glibc, a shell and micromamba, as a tar file made on the host.
 
 Archives are read, never unpacked, so the host's file system may ignore case.
 """
@@ -11,7 +11,8 @@ from pathlib import Path
 from rattler.package_streaming import PackageArchive
 
 from manyforge.images.archives import TarEntry, tar_of
-from manyforge.images.conda import GLIBC, Catalogue, PackageRequest, contents_of, subdir
+from manyforge.images.conda import Catalogue, contents_of
+from manyforge.model.image import PackageRequest
 
 REVISION = 1  # part of every default image's name: raise it when this base changes
 MICROMAMBA = "opt/manyforge/bin/micromamba"
@@ -38,31 +39,24 @@ _TEXTS = {
     "etc/group": "root:x:0:\nnobody:x:65534:\n",
     "etc/ld.so.conf": "include ld.so.conf.d/*.conf\n",
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-    "etc/os-release": f'NAME="manyforge"\nID=manyforge\nVERSION_ID="{GLIBC}"\n',
     "etc/passwd": "root:x:0:0::/root:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
 }
 
 
-def _sysroot_request(arch: str) -> PackageRequest:
-    name = f"sysroot_{subdir(arch)}"
-    return PackageRequest(name="glibc", specs=(f"{name}={GLIBC}",), only=(name,))
-
-
-def default_archive(catalogue: Catalogue, arch: str) -> bytes:
+def default_archive(catalogue: Catalogue) -> bytes:
     return root_archive(
-        [
-            *glibc_entries(catalogue, arch),
-            *shell_entries(catalogue),
-            *micromamba_entries(catalogue),
-        ]
+        [*glibc_entries(catalogue), *shell_entries(catalogue), *micromamba_entries(catalogue)]
     )
 
 
-def glibc_entries(catalogue: Catalogue, arch: str) -> list[TarEntry]:
-    entries = _entries(catalogue, _sysroot_request(arch), _place_glibc)
-    if arch == "aarch64":  # its programs name their loader in /lib
-        entries.append(TarEntry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{GLIBC}.so"))
-    return entries
+def glibc_entries(catalogue: Catalogue) -> list[TarEntry]:
+    sysroot, glibc = f"sysroot_{catalogue.platform.conda_subdir}", catalogue.platform.glibc
+    request = PackageRequest(name="glibc", specs=(f"{sysroot}={glibc}",), only=(sysroot,))
+    entries = _entries(catalogue, request, _place_glibc)
+    if catalogue.platform.arch == "aarch64":  # its programs name their loader in /lib
+        entries.append(TarEntry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{glibc}.so"))
+    release = f'NAME="manyforge"\nID=manyforge\nVERSION_ID="{glibc}"\n'
+    return [*entries, TarEntry("etc/os-release", release.encode(), mode=0o644)]
 
 
 def shell_entries(catalogue: Catalogue) -> list[TarEntry]:

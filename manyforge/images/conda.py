@@ -16,25 +16,13 @@ from manyforge.client_files import cache_folder
 from manyforge.daemon.access import HostAccess
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.files import sha256_of, write_whole
+from manyforge.model.image import PackageRequest
+from manyforge.model.platform import Platform
 
 CHANNEL = "conda-forge"
-GLIBC = "2.28"
 OLDEST_GLIBC = "2.17"  # that conda-forge's programs run on
 _OLD_CXX_RUNTIME = ("libstdcxx-ng <9", "libstdcxx <9")
 _NETWORK_REMEDY = "check the network, HTTPS_PROXY, SSL_CERT_FILE and CONDA_CHANNEL_ALIAS"
-
-
-@dataclass(frozen=True, kw_only=True)
-class PackageRequest:
-    """Packages for one prefix."""
-
-    name: str
-    specs: tuple[str, ...]
-    constraints: tuple[str, ...] = ()
-    only: tuple[str, ...] = ()  # take just these from the solution
-    without: tuple[str, ...] = ()
-    old_cxx_runtime: bool = False  # prefer builds that manylinux_2_28's libstdc++ can load
-    setting: str = ""  # the key that the user changes when this cannot be had
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +37,6 @@ class Package:
 def contents_of(packages: Sequence[Package]) -> bytes:
     """The record of them that an image keeps. It has no URL, which may hold a password."""
     return "".join(f"{package.file} {package.sha256}\n" for package in packages).encode()
-
-
-def subdir(arch: str) -> str:
-    return "linux-64" if arch == "x86_64" else f"linux-{arch}"
 
 
 def channel(access: HostAccess) -> rattler.Channel:
@@ -76,11 +60,11 @@ _retried = tenacity.retry(
 class Catalogue:
     """conda-forge, as a machine of one processor and glibc sees it."""
 
-    def __init__(self, access: HostAccess, *, arch: str, glibc: str = GLIBC) -> None:
+    def __init__(self, access: HostAccess, platform: Platform) -> None:
         self._access = access
-        self._arch = arch
+        self.platform = platform
         self._gateway = rattler.Gateway(cache_dir=cache_folder() / "conda/index")
-        virtual = {"__glibc": glibc, "__linux": "4.18", "__unix": "0", "__cuda": "99"}
+        virtual = {"__glibc": platform.glibc, "__linux": "4.18", "__unix": "0", "__cuda": "99"}
         self._virtual = [
             rattler.GenericVirtualPackage(
                 rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -131,7 +115,7 @@ class Catalogue:
                 [channel(self._access)],
                 specs,
                 gateway=self._gateway,
-                platforms=[rattler.Subdir(subdir(self._arch)), rattler.Subdir("noarch")],
+                platforms=[rattler.Subdir(self.platform.conda_subdir), rattler.Subdir("noarch")],
                 virtual_packages=self._virtual,
                 constraints=constraints,
             )
@@ -165,7 +149,7 @@ class Catalogue:
     ) -> UsageError | UnfitEnvironment:
         asked = ", ".join(map(repr, request.specs + request.constraints))
         reasons = "\n".join(str(error).strip().splitlines()[:6])
-        cause = f"{CHANNEL} cannot supply {asked} for {subdir(self._arch)}: {reasons}"
+        cause = f"{CHANNEL} cannot supply {asked} for {self.platform.conda_subdir}: {reasons}"
         if request.setting:
             return UsageError(cause, next_step=f"change `{request.setting}`, or use an `image`")
         return UnfitEnvironment(cause, next_step=f"use a complete mirror of {CHANNEL}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.errors import UnfitEnvironment
-from manyforge.images.spec import DESCRIPTION_FILE, Image
+from manyforge.model.image import DESCRIPTION_FILE, Image
 
 FORMAT = 1
 DESCRIPTION_LABEL = "manyforge.description"

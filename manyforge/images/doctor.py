@@ -15,12 +15,13 @@ from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, connect, daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.images import network as networks
-from manyforge.images.conda import CHANNEL, Catalogue, PackageRequest
+from manyforge.images.conda import CHANNEL, Catalogue
 from manyforge.images.emulation import cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LAYERS
-from manyforge.images.layers import Layer
 from manyforge.images.maker import import_rootfs
+from manyforge.model.image import Layer, PackageRequest
+from manyforge.model.platform import Platform
 
 Status = Literal["ok", "note", "warning", "error", "not run"]
 
@@ -89,7 +90,7 @@ class _Visit:
         self._builder = builder
         self._network = network
         self._access = host_access()
-        self._catalogue = Catalogue(self._access, arch=daemon.arch)
+        self._catalogue = Catalogue(self._access, Platform(daemon.arch))
 
     def disk(self) -> Verdict:
         here = next(path for path in (cache_folder(), *cache_folder().parents) if path.exists())
@@ -171,7 +172,7 @@ class _Visit:
         return Verdict("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
 
     def _image(self) -> str:
-        return import_rootfs(self._builder, self._catalogue, self._arch, _ignore)
+        return import_rootfs(self._builder, self._catalogue, _ignore)
 
 
 def _ignore(_line: str) -> None:

@@ -4,12 +4,10 @@ import re
 from collections import defaultdict
 
 from manyforge.errors import UsageError
-from manyforge.images.conda import GLIBC, OLDEST_GLIBC
-from manyforge.images.cuda_packages import LIBRARIES, parse_library
-from manyforge.images.layers import BaseContents, interpreter_path
-from manyforge.images.spec import ImageSpec
-from manyforge.plan.toolkits import accepts_gcc
-from manyforge.settings.values import numbers
+from manyforge.images.conda import OLDEST_GLIBC
+from manyforge.images.layers import interpreter_path
+from manyforge.model.image import BaseContents, ImageSpec
+from manyforge.model.versions import numbers
 
 _OLDEST_GCC = 9  # frameworks' headers need it; an older one is used only when asked for
 
@@ -21,7 +19,7 @@ def usable_contents(inspection: str, spec: ImageSpec) -> BaseContents:
         kind, _, fact = line.partition(" ")
         facts[kind].append(fact)
     toolkits = dict(fact.partition(" ")[::2] for fact in reversed(facts["toolkit"]))
-    toolkit = toolkits.get(spec.toolkit or "")
+    toolkit = toolkits.get(spec.toolkit.version)
     paths = {python: interpreter_path(python) for python in spec.pythons}
     return BaseContents(
         glibc=_glibc(" ".join(facts["libc"]), spec),
@@ -29,18 +27,18 @@ def usable_contents(inspection: str, spec: ImageSpec) -> BaseContents:
         pythons={python: path for python, path in paths.items() if path in facts["python"]},
         gcc=any(_gcc_fits(version, spec) for version in facts["gcc"]),
         toolkit=toolkit,
-        cuda_libs=_libraries(facts, spec) if toolkit else (),
+        cuda_libs=spec.toolkit.libraries_in_base(facts, spec.cuda_libs) if toolkit else (),
     )
 
 
 def _glibc(text: str, spec: ImageSpec) -> str:
     found = re.search(r"(?:glibc|GLIBC|GNU libc).*?(\d+\.\d+)", text)
-    if found and numbers(OLDEST_GLIBC) <= numbers(found[1]) <= numbers(GLIBC):
+    if found and numbers(OLDEST_GLIBC) <= numbers(found[1]) <= numbers(spec.platform.glibc):
         return found[1]
     has = f"glibc {found[1]}" if found else "no glibc"
     raise UsageError(
-        f"the image {spec.base!r} has {has}; manylinux_2_28 wheels are built on "
-        f"glibc {OLDEST_GLIBC} to {GLIBC}",
+        f"the image {spec.base!r} has {has}; {spec.platform.baseline} wheels are built on "
+        f"glibc {OLDEST_GLIBC} to {spec.platform.glibc}",
         next_step="set `image` to one based on RHEL 8 or a rebuild of it, or leave `image` out",
     )
 
@@ -48,18 +46,4 @@ def _glibc(text: str, spec: ImageSpec) -> str:
 def _gcc_fits(version: str, spec: ImageSpec) -> bool:
     if spec.gcc:
         return f"{version}.".startswith(f"{spec.gcc}.")
-    major = numbers(version)[0]
-    return major >= _OLDEST_GCC and accepts_gcc(spec.toolkit, major)
-
-
-def _libraries(facts: dict[str, list[str]], spec: ImageSpec) -> tuple[str, ...]:
-    present = {
-        name
-        for name, library in LIBRARIES.items()
-        if f"{spec.toolkit} {library.header}" in facts["header"]
-    }
-    for wanted in map(parse_library, spec.cuda_libs):
-        known = [f"={major}" for major in facts["cudnn"][:1] if wanted.name == "cudnn"]
-        if wanted.version and wanted.version not in known:
-            present.discard(wanted.name)
-    return tuple(sorted(present))
+    return numbers(version)[0] >= _OLDEST_GCC and not spec.toolkit.gcc_refusal(version)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 
 from manyforge.images.description import FORMAT
-from manyforge.images.layers import BaseContents, Layer, interpreter_path
-from manyforge.images.spec import CUDA_HOME, TOOLS_BIN, ImageSpec
+from manyforge.images.layers import interpreter_path
+from manyforge.model.image import TOOLS_BIN, BaseContents, ImageSpec, Layer
 
 TOOL_PYTHON = "/opt/manyforge/python/bin/python"
 GCC_BIN = "/opt/manyforge/gcc/bin"
@@ -30,8 +30,8 @@ def variables_of(
 
     env |= {
         "AUDITWHEEL_ARCH": spec.arch,
-        "AUDITWHEEL_PLAT": f"manylinux_2_28_{spec.arch}",
-        "AUDITWHEEL_POLICY": "manylinux_2_28",
+        "AUDITWHEEL_PLAT": spec.platform.tag,
+        "AUDITWHEEL_POLICY": spec.platform.baseline,
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses older projects without it
     }
     if spec.packages:
@@ -44,10 +44,10 @@ def variables_of(
         lead("PATH", GCC_BIN)
         ours = {"CC": f"{GCC_BIN}/gcc", "CXX": f"{GCC_BIN}/g++", "CUDAHOSTCXX": f"{GCC_BIN}/g++"}
         env |= {name: value for name, value in ours.items() if name in base}
-    if spec.toolkit:
-        env |= {"CUDA_HOME": CUDA_HOME, "CUDA_PATH": CUDA_HOME}
-        lead("PATH", f"{CUDA_HOME}/bin")
-        lead("LIBRARY_PATH", f"{CUDA_HOME}/lib64", f"{CUDA_HOME}/lib64/stubs")
+    if home := spec.toolkit.home:
+        env |= spec.toolkit.image_variables()
+        lead("PATH", f"{home}/bin")
+        lead("LIBRARY_PATH", f"{home}/lib64", f"{home}/lib64/stubs")
     return env
 
 

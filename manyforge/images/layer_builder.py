@@ -24,9 +24,9 @@ from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.images.archives import TarEntry, image_archive, tar_of
 from manyforge.images.conda import Package, contents_of
-from manyforge.images.layers import Layer
 from manyforge.images.recipes import recipe_text
 from manyforge.logs import LineSplitter, Log
+from manyforge.model.image import Layer
 
 DOWNLOADS_VOLUME = "manyforge-conda-downloads"
 _MAKING = "/opt/manyforge/making"

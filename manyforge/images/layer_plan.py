@@ -1,15 +1,17 @@
 """The named steps that lead from a base to the image for a spec. Nothing is run here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+from manyforge.files import digest_of
 from manyforge.images import base_rootfs
 from manyforge.images.base import Base
 from manyforge.images.inspect_base import usable_contents
 from manyforge.images.last_layer import last_layer, variables_of
-from manyforge.images.layers import BaseContents, Layer, layers_of
-from manyforge.images.spec import ImageSpec
-from manyforge.model.job import CPU, cuda_tag
+from manyforge.images.layers import layers_of
+from manyforge.images.recipes import recipe_text
+from manyforge.model.image import BaseContents, ImageSpec, Layer
+from manyforge.model.platform import Platform
 
 LAYERS = "manyforge-layer"
 FINISHED = ("manyforge-build", "manyforge-runtime")
@@ -25,8 +27,7 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerPlan:
-    arch: str
-    glibc: str
+    platform: Platform  # with the glibc of the base, which may be older than the baseline's
     root: str
     steps: tuple[Step, ...]
 
@@ -35,22 +36,32 @@ class LayerPlan:
         return self.steps[-1].name
 
 
-def rootfs_name(arch: str) -> str:
-    return f"{LAYERS}:seed{base_rootfs.REVISION}-{arch}"
+def rootfs_name(platform: Platform) -> str:
+    return f"{LAYERS}:seed{base_rootfs.REVISION}-{platform.label}"
+
+
+def _digest(layer: Layer, parent: str) -> str:
+    texts = [recipe_text(name).decode() for name in ("common.sh", layer.recipe, *layer.scripts)]
+    requests = [asdict(request) | {"setting": ""} for request in layer.requests]
+    return digest_of(parent, texts, layer.arguments, requests, layer.files)[:16]
 
 
 def plan_layers(spec: ImageSpec, base: Base | None = None) -> LayerPlan:
-    contents = usable_contents(base.inspection, spec) if base else BaseContents()
+    contents = (
+        usable_contents(base.inspection, spec) if base else BaseContents(glibc=spec.platform.glibc)
+    )
     env = variables_of(spec, contents, base.env if base else {})
-    root = parent = base.id if base else rootfs_name(spec.arch)
+    root = parent = base.id if base else rootfs_name(spec.platform)
     steps = []
     for layer in layers_of(spec, contents):
-        steps.append(Step(name=f"{LAYERS}:{layer.digest(parent)}", parent=parent, layer=layer))
+        steps.append(Step(name=f"{LAYERS}:{_digest(layer, parent)}", parent=parent, layer=layer))
         parent = steps[-1].name
     last = last_layer(spec, contents, env, base.pinned if base else None)
     name = (
-        f"manyforge-{spec.kind}:{cuda_tag(spec.toolkit or CPU)}-{spec.arch}-{last.digest(parent)}"
+        f"manyforge-{spec.kind}:{spec.toolkit.label}-{spec.platform.label}-{_digest(last, parent)}"
     )
     last = replace(last, files={**last.files, "name": name})
     steps.append(Step(name=name, parent=parent, layer=last, env=env))
-    return LayerPlan(arch=spec.arch, glibc=contents.glibc, root=root, steps=tuple(steps))
+    return LayerPlan(
+        platform=replace(spec.platform, glibc=contents.glibc), root=root, steps=tuple(steps)
+    )

@@ -1,25 +1,14 @@
 """An image's layers, in an order that lets images share as many as possible."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from manyforge.errors import UsageError
-from manyforge.files import digest_of
-from manyforge.images import cuda_packages
-from manyforge.images.conda import GLIBC, OLDEST_GLIBC, PackageRequest, subdir
-from manyforge.images.cuda_packages import LIBRARIES, Wanted
-from manyforge.images.recipes import recipe_text
-from manyforge.images.spec import CUDA_HOME, ImageSpec
-from manyforge.model.job import USUAL_PYTHONS, python_tag
-from manyforge.plan.toolkits import OLDEST_INSTALLABLE_MAJOR, default_gcc, is_installable
-from manyforge.wheels import cuda_libraries
+from manyforge.accelerators import VENDORS
+from manyforge.images.conda import OLDEST_GLIBC
+from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
+from manyforge.model.versions import USUAL_PYTHONS, python_tag
 
 # Interpreters load the image's own C++ runtime, which a newer one beside them would hide.
-_NOT_FOR_PYTHONS = (
-    *("_openmp_mutex", "libgcc", "libgcc-ng", "libgomp", "libstdcxx", "libstdcxx-ng"),
-    *("ld_impl_linux-64", "ld_impl_linux-aarch64", "tzdata"),
-)
+_NOT_FOR_PYTHONS = (*GCC_RUNTIME, "ld_impl_linux-64", "ld_impl_linux-aarch64", "tzdata")
 _NO_ICU = ("icu <0a0",)  # it needs that newer runtime
 _SYSTEM = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
 _BUILD_TOOLS = (
@@ -27,7 +16,7 @@ _BUILD_TOOLS = (
     *("pkg-config", "unzip", "xz"),
 )
 _PATCHELF = "patchelf=0.17.2"  # 0.18 writes files that do not load
-# Libraries that manylinux_2_28 allows and that a small system may lack.
+# Libraries that manylinux allows and that a small system may lack.
 _ALLOWED = {
     "libatomic.so.1": "libgcc",
     "libexpat.so.1": "libexpat",
@@ -41,37 +30,6 @@ _ALLOWED = {
     "libXext.so.6": "xorg-libxext",
     "libXrender.so.1": "xorg-libxrender",
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layer:
-    title: str
-    recipe: str
-    arguments: tuple[str, ...] = ()
-    requests: tuple[PackageRequest, ...] = ()
-    scripts: tuple[str, ...] = ()  # more files of the recipe
-    files: Mapping[str, str] = field(default_factory=dict)
-
-    def digest(self, parent: str) -> str:
-        texts = [recipe_text(name).decode() for name in ("common.sh", self.recipe, *self.scripts)]
-        requests = [dataclasses.asdict(request) | {"setting": ""} for request in self.requests]
-        return short_digest(parent, texts, self.arguments, requests, self.files)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BaseContents:
-    """The parts of a base that are used as they are. The default base has none."""
-
-    glibc: str = GLIBC
-    parts: tuple[str, ...] = ()  # recipes that a base made by manyforge has been through
-    pythons: Mapping[str, str] = field(default_factory=dict)
-    gcc: bool = False
-    toolkit: str | None = None  # its folder
-    cuda_libs: tuple[str, ...] = ()
-
-
-def short_digest(*parts: object) -> str:
-    return digest_of(*parts)[:16]
 
 
 def interpreter_tag(python: str) -> str:
@@ -140,7 +98,7 @@ def _packages_layer(spec: ImageSpec) -> Layer:
     request = PackageRequest(
         name="packages",
         specs=spec.packages,
-        constraints=(f"cuda-version={spec.toolkit}",) if spec.toolkit else (),
+        constraints=spec.toolkit.package_constraints(),
         old_cxx_runtime=True,
         setting="packages" if spec.kind == "build" else "test-packages",
     )
@@ -152,36 +110,13 @@ def _build_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
     if "tools.sh" not in contents.parts:
         yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
     if not contents.gcc:
-        yield _gcc_layer(spec.gcc or default_gcc(spec.toolkit), spec.arch, contents.glibc)
-    if spec.toolkit is None:
-        return
-    old = not is_installable(spec.toolkit)
-    if not contents.toolkit:
-        if old:
-            raise UsageError(
-                f"conda-forge has no compiler for CUDA {spec.toolkit}"
-                + (f", and the image {spec.base!r} has none of that version" if spec.base else ""),
-                next_step=f"set `image` to one with CUDA {spec.toolkit} and glibc {GLIBC} or older",
-            )
-        yield Layer(
-            title=f"CUDA {spec.toolkit}",
-            recipe="toolkit.sh",
-            arguments=(spec.toolkit,),
-            requests=(cuda_packages.toolkit_request(spec.toolkit, spec.arch),),
-        )
-    elif contents.toolkit != CUDA_HOME:
-        yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(contents.toolkit,))
-    wanted = [
-        each
-        for each in cuda_packages.wanted_libraries(spec.cuda_libs, runtime=False)
-        if each.name not in contents.cuda_libs and (not old or each.name in cuda_packages.SEPARATE)
-    ]
-    yield from _library_layers(wanted, spec.toolkit)
+        yield _gcc_layer(spec, contents.glibc)
+    yield from spec.toolkit.build_layers(spec, contents)
 
 
-def _gcc_layer(version: str, arch: str, glibc: str) -> Layer:
-    platform = subdir(arch)
-    sysroot = f"sysroot_{platform}={glibc if glibc == OLDEST_GLIBC else GLIBC}"
+def _gcc_layer(spec: ImageSpec, glibc: str) -> Layer:
+    version, platform = spec.gcc or spec.toolkit.default_gcc, spec.platform.conda_subdir
+    sysroot = f"sysroot_{platform}={glibc if glibc == OLDEST_GLIBC else spec.platform.glibc}"
     requests = (
         PackageRequest(
             name="gcc",
@@ -194,37 +129,9 @@ def _gcc_layer(version: str, arch: str, glibc: str) -> Layer:
     return Layer(title=f"GCC {version}", recipe="gcc.sh", requests=requests)
 
 
-def _library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
-    large = [[each] for each in wanted if LIBRARIES[each.name].large and each.part != "headers"]
-    small = [each for each in wanted if [each] not in large]
-    for group in filter(None, [*large, small]):
-        yield Layer(
-            title=", ".join(map(str, group)),
-            recipe="cuda-libraries.sh",
-            arguments=tuple(f"{each.part}:{each.request(toolkit).name}" for each in group),
-            requests=tuple(each.request(toolkit) for each in group),
-        )
-
-
 def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
-    names = [*spec.cuda_libs, *_linked_cuda_libs(spec.libraries)]
-    wanted = cuda_packages.wanted_libraries(names, runtime=True)
-    majors = filter(None, map(cuda_libraries.cuda_major_of, spec.libraries))
-    toolkit = spec.toolkit or str(max(majors, default=OLDEST_INSTALLABLE_MAJOR))
-    if spec.toolkit:
-        yield _stub_layer(toolkit, spec.arch, "libnvidia-ml.so.1" in spec.libraries)
-    if wanted and not is_installable(toolkit):
-        whole = PackageRequest(
-            name="cudatoolkit", specs=(f"cudatoolkit={toolkit}",), only=("cudatoolkit",)
-        )
-        yield Layer(
-            title=f"the libraries of CUDA {toolkit}",
-            recipe="cuda-libraries.sh",
-            arguments=("runtime:cudatoolkit",),
-            requests=(whole,),
-        )
-        wanted = [each for each in wanted if each.name in cuda_packages.SEPARATE]
-    yield from _library_layers(wanted, toolkit)
+    for vendor in VENDORS:
+        yield from vendor.runtime_layers(spec)
     if allowed := sorted(set(spec.libraries) & set(_ALLOWED)):
         requests = (
             PackageRequest(
@@ -238,33 +145,3 @@ def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
             arguments=tuple(allowed),
             requests=requests,
         )
-
-
-def _linked_cuda_libs(sonames: tuple[str, ...]) -> Iterator[str]:
-    for soname in sonames:
-        name, number = cuda_libraries.library_name(soname), cuda_libraries.soname_number(soname)
-        if name == "cudnn" and number:
-            yield f"cudnn={number}"
-        elif name in LIBRARIES:
-            yield name
-
-
-def _stub_layer(toolkit: str, arch: str, nvml: bool) -> Layer:
-    # The driver is backward compatible, so a later stub serves CUDA 11.
-    version = toolkit if is_installable(toolkit) else str(OLDEST_INSTALLABLE_MAJOR)
-    driver = f"cuda-driver-dev_{subdir(arch)}"
-    requests = [
-        PackageRequest(
-            name="driver", specs=(driver, f"cuda-version={version}"), only=(driver,), setting="cuda"
-        )
-    ]
-    if nvml:
-        requests.append(
-            PackageRequest(name="nvml", specs=("cuda-nvml-dev",), only=("cuda-nvml-dev",))
-        )
-    return Layer(
-        title="the driver's stub",
-        recipe="driver-stub.sh",
-        arguments=tuple(request.name for request in requests),
-        requests=tuple(requests),
-    )

@@ -19,8 +19,8 @@ from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LayerPlan, Step, plan_layers, rootfs_name
 from manyforge.images.prune import note_use
 from manyforge.images.remotes import Remotes
-from manyforge.images.spec import DESCRIPTION_FILE, Image, ImageSpec
 from manyforge.logs import Log
+from manyforge.model.image import DESCRIPTION_FILE, Image, ImageSpec
 
 
 class ImageMaker:
@@ -117,18 +117,18 @@ class ImageMaker:
         steps = plan.steps
         done = [index for index, step in enumerate(steps) if self._builder.inspect(step.name)]
         todo = steps[done[-1] + 1 :] if done else steps
-        catalogue = Catalogue(self._access, arch=plan.arch, glibc=plan.glibc)
+        catalogue = Catalogue(self._access, plan.platform)
         chosen = [
             {request.name: catalogue.choose(request) for request in step.layer.requests}
             for step in todo
         ]
         installer: list[TarEntry] = []
-        if not done and plan.root == rootfs_name(plan.arch):
-            import_rootfs(self._builder, catalogue, plan.arch, log)
+        if not done and plan.root == rootfs_name(plan.platform):
+            import_rootfs(self._builder, catalogue, log)
         elif not done:
             installer = base_rootfs.micromamba_entries(catalogue)
         for step, packages in zip(todo, chosen, strict=True):
-            self._add(step, packages, installer if step is todo[0] else [], plan.arch, log)
+            self._add(step, packages, installer if step is todo[0] else [], plan.platform.arch, log)
 
     def _add(
         self,
@@ -176,10 +176,11 @@ class ImageMaker:
             return self._network
 
 
-def import_rootfs(builder: LayerBuilder, catalogue: Catalogue, arch: str, log: Log) -> str:
+def import_rootfs(builder: LayerBuilder, catalogue: Catalogue, log: Log) -> str:
     def archive() -> bytes:
         log("fetching glibc, a shell and micromamba")
-        return base_rootfs.default_archive(catalogue, arch)
+        return base_rootfs.default_archive(catalogue)
 
-    builder.import_once(rootfs_name(arch), archive, arch=arch)
-    return rootfs_name(arch)
+    name = rootfs_name(catalogue.platform)
+    builder.import_once(name, archive, arch=catalogue.platform.arch)
+    return name

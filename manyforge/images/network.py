@@ -11,10 +11,9 @@ from manyforge.client_files import cache_folder
 from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UsageError
-from manyforge.files import write_whole
+from manyforge.files import digest_of, write_whole
 from manyforge.images.conda import channel
 from manyforge.images.layer_builder import LayerBuilder
-from manyforge.images.layers import short_digest
 
 Address = tuple[str, int]
 Reaches = Callable[[list[Address], str | None], bool]  # from a container on that network
@@ -76,7 +75,7 @@ def container_probe(builder: LayerBuilder, image: str, arch: str) -> Reaches:
 
 def choose_network(daemon_id: str, addresses: list[Address], reaches: Reaches) -> str | None:
     """A network that worked is remembered for an hour; a failure never is."""
-    memo = cache_folder() / "network" / short_digest(daemon_id, addresses)
+    memo = cache_folder() / "network" / digest_of(daemon_id, addresses)
     with contextlib.suppress(OSError, UnicodeError):
         fresh = 0 <= time.time() - memo.stat().st_mtime < _REMEMBERED_SECONDS
         if fresh and (verdict := memo.read_text()) in (_DEFAULT, HOST_NETWORK):

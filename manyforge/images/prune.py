@@ -16,7 +16,7 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.images.description import description_of
 from manyforge.images.layer_builder import DOWNLOADS_VOLUME
 from manyforge.images.layer_plan import FINISHED, LAYERS
-from manyforge.images.spec import Image
+from manyforge.model.image import Image
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class Backend:
         )
         self._settings = {
             key: value if isinstance(value, str) else list(value)
-            for key, value in request.job.config_settings.items()
+            for key, value in request.spec.config_settings.items()
         }
 
     def requirements(self, kind: Kind) -> Sequence[str]:

@@ -40,7 +40,7 @@ class BuildEnvironment:
 
     @property
     def folder(self) -> Path:
-        return Path(self.request.project, self.request.job.path)
+        return Path(self.request.project, self.request.spec.path)
 
 
 def _shim_settings(request: BuildRequest) -> ShimSettings:
@@ -48,7 +48,7 @@ def _shim_settings(request: BuildRequest) -> ShimSettings:
         cache=Path(request.caches, "objects"),
         work=Path(request.work, "shim"),
         python=request.interpreter,
-        share_objects=request.job.share_objects,
+        share_objects=request.spec.share_objects,
         verify_sharing=request.options.verify_sharing,
         namespace=request.options.namespace,
         slots=request.budget.compilers,
@@ -72,9 +72,9 @@ def build_environment(request: BuildRequest) -> Iterator[BuildEnvironment]:
 
 def prepare(building: BuildEnvironment) -> None:
     request = building.request
-    own = ["pip", *request.job.requires, *request.needed_wheels]
+    own = ["pip", *request.spec.requires, *request.needed_wheels]
     building.environment.install([*own, *declared_requirements(building.folder)])
-    if request.job.before_all or request.job.before_build:
+    if request.spec.before_all or request.spec.before_build:
         step("before-build")
     edit_source(request, building.variables)
 
@@ -84,7 +84,7 @@ def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, B
     building.environment.install(declared_requirements(folder))  # the edits may have changed them
     backend = Backend(folder, request, building.variables)
     building.environment.install(backend.requirements(kind))
-    tools = confirm_toolkit(request.job, building.variables)
+    tools = confirm_toolkit(request.spec, building.variables)
     confirm_torch(request, building.variables)
     made = backend.build(kind, Path(request.work, "raw"))
     abi = confirm_torch(request, building.variables)  # again: a setup.py can call pip
@@ -100,7 +100,7 @@ def build(building: BuildEnvironment) -> BuildOutcome:
     step("build")
     if request.options.via_sdist:
         folder = sdist.replace_source(Path(request.project), _make(building, "sdist", folder)[0])
-    elif request.job.build == "sdist":
+    elif request.spec.kind == "sdist":
         made, outcome = _make(building, "sdist", folder)
         return replace(outcome, files=(sdist.normalise(made, output, request.options.epoch).name,))
     made, outcome = _make(building, "wheel", folder)
@@ -108,7 +108,7 @@ def build(building: BuildEnvironment) -> BuildOutcome:
     wheel = finish_wheel(
         made,
         output,
-        request.job,
+        request.spec,
         needed_wheels=[Path(path) for path in request.needed_wheels],
         site_packages=request.site_packages,
         epoch=request.options.epoch,

@@ -67,12 +67,12 @@ def _hidden_from_git(project: str, variables: Variables) -> Iterator[None]:
 
 
 def edit_source(request: BuildRequest, variables: Variables) -> None:
-    job = request.job
-    label = job.local_version if job.build == "wheel" and job.version_file else ""
-    if not (job.before_all or job.before_build or label):
+    spec = request.spec
+    label = spec.wheel.local_version if spec.kind == "wheel" and spec.version_file else ""
+    if not (spec.before_all or spec.before_build or label):
         return
     with _hidden_from_git(request.project, variables):
-        _run_lines("before-all", job.before_all, request, variables)
-        _run_lines("before-build", job.before_build, request, variables)
-        if label and job.version_file:
-            label_version_file(Path(request.project, job.version_file), label)
+        _run_lines("before-all", spec.before_all, request, variables)
+        _run_lines("before-build", spec.before_build, request, variables)
+        if label and spec.version_file:
+            label_version_file(Path(request.project, spec.version_file), label)

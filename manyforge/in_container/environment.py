@@ -9,9 +9,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.frameworks.torch_builds import torch_backend
 from manyforge.in_container.commands import Variables, run
 from manyforge.in_container.request import BuildRequest
-from manyforge.model.job import torch_backend
 
 # Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
 _SMALLEST_LINKED = 4_000_000
@@ -50,7 +50,7 @@ class Virtualenv:
     def create(self) -> None:
         request = self._request
         self._uv("venv", "--quiet", "--python", request.python, str(request.environment))
-        if request.job.torch and (index := request.job.torch_index):
+        if request.spec.cell.torch and (index := request.spec.torch_index):
             backend = torch_backend(index)
             source = ("--torch-backend", backend) if backend else ("--index", index)
             # Alone, because that index also has old copies of many other packages.
@@ -69,17 +69,17 @@ class Virtualenv:
         return dict(sorted((canonicalize_name(one.name), one.version) for one in found))
 
     def _torch(self) -> list[str]:
-        return [f"torch=={self._request.job.torch}"] if self._request.job.torch else []
+        return [f"torch=={self._request.spec.cell.torch}"] if self._request.spec.cell.torch else []
 
     def _is_not_torch(self, requirement: str) -> bool:
         """The cell decides which torch, whatever the project's build requirements say."""
-        return not self._request.job.torch or _name_of(requirement) != "torch"
+        return not self._request.spec.cell.torch or _name_of(requirement) != "torch"
 
     def _uv(self, *arguments: str) -> None:
         run(
             [self._request.uv, *arguments],
             {**self._variables, "UV_LINK_MODE": "symlink", "UV_NO_PROGRESS": "1"},
             folder=self._request.project,
-            what=f"installing the build requirements for Python {self._request.job.python}",
+            what=f"installing the build requirements for Python {self._request.spec.cell.python}",
             next_step="check `requires` and the project's [build-system] requirements",
         )

@@ -1,11 +1,11 @@
-"""What the guest is told to build, and what it reports back."""
+"""What a container is told to build, and what it reports back."""
 
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from manyforge.model.job import Job
+from manyforge.model.job import BuildSpec
 from manyforge.model.results import CompileStats, Failure
 
 # Names in the sandbox's work folder.
@@ -40,7 +40,8 @@ class BuildOptions:
 class BuildRequest:
     """Travels as a pickle, inwards only. Paths are text, whose pickles suit every Python."""
 
-    job: Job
+    name: str  # the job's id
+    spec: BuildSpec
     options: BuildOptions
     budget: Budget
     work: str
@@ -61,7 +62,7 @@ class BuildRequest:
 
     @property
     def site_packages(self) -> Path:
-        return self.environment / f"lib/python{self.job.python}/site-packages"
+        return self.environment / f"lib/python{self.spec.cell.python}/site-packages"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,9 +28,9 @@ def _open_shell(request: BuildRequest) -> int:
         command = request.interpreter.with_name(BUILD_COMMAND)
         command.write_text(f"#!/bin/sh\nexec {shlex.join([*sys.orig_argv, 'build'])}\n")
         command.chmod(0o755)
-        print(f"\nThis is the job {request.job.id}. `{BUILD_COMMAND}` builds it.", file=sys.stderr)
+        print(f"\nThis is the job {request.name}. `{BUILD_COMMAND}` builds it.", file=sys.stderr)
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's to handle
-        variables = {**building.variables, "PS1": rf"[{request.job.id}] \w \$ "}
+        variables = {**building.variables, "PS1": rf"[{request.name}] \w \$ "}
         return subprocess.call(["bash", "--norc"], env=variables, cwd=building.folder)
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from manyforge.gpu_archs import cmake_list, torch_list
 from manyforge.in_container.request import BuildRequest
 
 
@@ -13,15 +12,10 @@ def _extended(name: str, *folders: str | None) -> dict[str, str]:
     return {name: value} if value else {}
 
 
-def _for_cuda(request: BuildRequest) -> dict[str, str]:
-    archs = request.job.gpu_archs
-    if request.job.toolkit is None:
-        return {}
-    # Without FORCE_CUDA, many projects see no GPU and quietly build for the CPU alone.
-    variables = {"FORCE_CUDA": "1", **_extended("LD_LIBRARY_PATH", request.driver_stub)}
-    if archs:
-        variables |= {"CUDAARCHS": cmake_list(archs), "TORCH_CUDA_ARCH_LIST": torch_list(archs)}
-    return variables
+def _for_toolkit(request: BuildRequest) -> dict[str, str]:
+    toolkit = request.spec.image.toolkit
+    stub = _extended("LD_LIBRARY_PATH", request.driver_stub) if toolkit.uses_gpu else {}
+    return {**stub, **toolkit.build_variables(request.spec.gpu_archs)}
 
 
 def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str, str]:
@@ -30,7 +24,7 @@ def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str
     return {
         **os.environ,
         **shims,
-        **_for_cuda(request),
+        **_for_toolkit(request),
         "PATH": os.pathsep.join([str(request.interpreter.parent), search_path]),
         "VIRTUAL_ENV": str(request.environment),
         "MANYFORGE": "1",
@@ -45,5 +39,5 @@ def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str
         "UV_CACHE_DIR": str(Path(request.caches, "downloads/uv")),
         "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
         "UV_LINK_MODE": "copy",
-        **request.job.env,
+        **request.spec.env,
     }

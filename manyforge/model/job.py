@@ -1,75 +1,42 @@
-"""A job, and a plan of jobs: all that later steps know of the settings."""
+"""A job, which has a part for each step, and a plan of jobs.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+A step is given only its part, and all of that part is in the step's cache key.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-CPU = "cpu"
-USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
-DEFAULT_MAX_SIZE = 850_000_000
+from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
+from manyforge.model.cell import Cell
+from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.image import ImageSpec
+
 # What `{project}` stands for. Compilers see it, so it is the same in every job.
 PROJECT_FOLDER = "/project"
-# Where a URL would stand, `torch:cu126` means that part of torch's own index, which uv knows.
-OWN_TORCH_INDEX = "torch:"
 
-CudaRuntime = Literal["system", "pip", "bundle", "torch"]
-
-
-def python_tag(python: str) -> str:
-    """`3.10` -> `cp310`, `3.14t` -> `cp314t`."""
-    return "cp" + python.replace(".", "")
-
-
-def cuda_tag(cuda: str) -> str:
-    """`12.4` -> `cu124`; `cpu` stays."""
-    return cuda if cuda == CPU else "cu" + cuda.replace(".", "")
-
-
-def torch_backend(index: str) -> str | None:
-    """The value for uv's `--torch-backend`; None if `index` is a URL."""
-    return index.removeprefix(OWN_TORCH_INDEX) if index.startswith(OWN_TORCH_INDEX) else None
-
-
-def arch_of(platform: str) -> str:
-    return platform.removeprefix("manylinux_2_28_")
+BuildKind = Literal["wheel", "sdist"]
+WheelTag = Literal["py3-none", "abi3"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tests:
-    """How a job's wheel is tried."""
+class WheelSpec:
+    """How the wheel that a back end built is tagged, labelled and repaired."""
 
-    command: str | None = None  # its placeholders are filled in for each trial
-    requires: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()
-    packages: tuple[str, ...] = ()
-    with_sets: tuple[tuple[str, ...], ...] = ()
-    sdist: bool = False
+    tag: WheelTag | None = None
+    local_version: str = ""
+    cuda_runtime: CudaRuntime = "system"
+    repair_exclude: tuple[str, ...] = ()
+    torch_stable_abi: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """A stage at one point of its matrix, with defaults applied and placeholders filled in."""
-
-    id: str
-    stage: str
-    platform: str = "manylinux_2_28_x86_64"
-    python: str  # the interpreter that builds
-    pythons: tuple[str, ...]  # the interpreters that the result serves
-    cuda: str  # "12.4" or "cpu"
-    torch: str | None = None
-    needs: tuple[str, ...] = ()  # job ids, direct needs only
-
-    # The image
-    toolkit: str | None = None  # None exactly when `cuda` is "cpu"
-    gcc: str | None = None  # None: the image's choice for the toolkit
-    cuda_libs: tuple[str, ...] = ()
-    packages: tuple[str, ...] = ()
-    image: str | None = None
-
-    # The build
+class BuildSpec:
+    cell: Cell  # with the interpreter that builds
+    image: ImageSpec
+    kind: BuildKind = "wheel"
     path: str = "."
-    build: Literal["wheel", "sdist"] = "wheel"
     include: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     torch_index: str | None = None  # None: the default index has this cell's build
@@ -79,43 +46,98 @@ class Job:
     before_all: tuple[str, ...] = ()
     before_build: tuple[str, ...] = ()
     gpu_archs: tuple[str, ...] = ()  # as "8.0", "9.0a", "9.0+PTX"
-    gpu_archs_promised: bool = False  # set by the user, and so checked in the result
     share_objects: bool = True
-    timeout: float | None = None  # seconds
-
-    # The wheel
-    tag: Literal["py3-none", "abi3"] | None = None
-    local_version: str = ""
     version_file: str | None = None
+    wheel: WheelSpec = WheelSpec()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeNeeds:
+    """What a wheel leaves to its user's machine."""
+
+    toolkit: Accelerator = NO_ACCELERATOR
+    cuda_libs: tuple[str, ...] = ()
     cuda_runtime: CudaRuntime = "system"
     repair_exclude: tuple[str, ...] = ()
-    torch_stable_abi: bool = False
 
-    # Checks and validation
-    has_cuda_sources: bool = False  # in the stage's own folder
+
+@dataclass(frozen=True, kw_only=True)
+class Tests:
+    """The project's own tests."""
+
+    command: str | None = None  # its placeholders are filled in for each trial
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    with_sets: tuple[tuple[str, ...], ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationSpec:
+    """How a wheel is tried. One that was built elsewhere has this too, though it has no job."""
+
+    cell: Cell
+    pythons: tuple[str, ...]  # the interpreters that the wheel serves
+    runtime: RuntimeNeeds = RuntimeNeeds()
     frameworks: tuple[str, ...] = ()  # modules to import before the wheel's own
-    max_size: int = DEFAULT_MAX_SIZE
-    ignore_checks: tuple[str, ...] = ()
-    tests: Tests = Tests()
+    built_with: tuple[str, ...] = ()  # requirements, for a framework that the wheel leaves out
+    torch_index: str | None = None
+    gpu_archs: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    timeout: float | None = None
+    tests: Tests = field(default_factory=Tests)
+    other_tests: Mapping[str, Tests] = field(default_factory=dict)  # by Python, from overrides
+
+    def tests_for(self, python: str) -> Tests:
+        return self.other_tests.get(python, self.tests)
+
+    def with_tests(self, change: Callable[[Tests], Tests]) -> "ValidationSpec":
+        others = {python: change(tests) for python, tests in self.other_tests.items()}
+        return replace(self, tests=change(self.tests), other_tests=others)
+
+    def by_tests(self) -> list["ValidationSpec"]:
+        """One for each group of Pythons that have the same tests."""
+        each = [self.tests_for(python) for python in self.pythons]
+        return [
+            replace(
+                self,
+                pythons=tuple(one for one in self.pythons if self.tests_for(one) == tests),
+                tests=tests,
+                other_tests={},
+            )
+            for place, tests in enumerate(each)
+            if tests not in each[:place]
+        ]
 
     @property
-    def arch(self) -> str:
-        return arch_of(self.platform)
+    def runs_tests(self) -> bool:
+        return any(self.tests_for(python).command for python in self.pythons)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A stage at one point of its matrix, with defaults applied and placeholders filled in."""
+
+    id: str
+    needs: tuple[str, ...] = ()  # job ids, direct needs only
+    build: BuildSpec
+    checks: Expected
+    validation: ValidationSpec
+    has_cuda_sources: bool = False  # in the stage's own folder
+    test_sdist: bool = False  # also build and try a wheel from the sdist alone
+    timeout: float | None = None  # seconds for the build
 
     @property
-    def sharing_group(self) -> tuple[str, ...]:
-        """Jobs that differ only in their interpreter can share compiled objects."""
-        return self.stage, self.platform, self.cuda, self.torch or ""
+    def cell(self) -> Cell:
+        return self.build.cell
 
 
 @dataclass(frozen=True, kw_only=True)
 class LeftOut:
     stage: str
     reason: str
-    platform: str | None = None
-    python: str | None = None
-    cuda: str | None = None
-    torch: str | None = None
+    cell: Cell | None = None  # None: all of the stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +150,7 @@ class Plan:
     @property
     def include(self) -> list[str]:
         """The jobs share one snapshot, which holds the ignored files that any of them asks for."""
-        return list(dict.fromkeys(pattern for job in self.jobs for pattern in job.include))
+        return list(dict.fromkeys(pattern for job in self.jobs for pattern in job.build.include))
 
     @cached_property
     def _by_id(self) -> Mapping[str, Job]:

@@ -21,21 +21,23 @@ def refuse_equal_ids(drafts: Iterable[Draft]) -> None:
 def refuse_equal_file_names(jobs: Iterable[Job]) -> None:
     owners: dict[object, Job] = {}
     for job in jobs:
-        tags = (job.tag or job.python, job.platform) if job.build == "wheel" else ()
-        name = (job.path, job.local_version, tags)
+        build, cell = job.build, job.cell
+        tags = (build.wheel.tag or cell.python, cell.platform) if build.kind == "wheel" else ()
+        name = (build.path, build.wheel.local_version, tags)
         # Two stages may well build two distributions from one folder, told apart by these.
-        inputs = repr((job.env, job.config_settings, job.before_all, job.before_build))
-        for key in ((name, job.stage), (name, inputs)):
+        inputs = repr((build.env, build.config_settings, build.before_all, build.before_build))
+        for key in ((name, cell.stage), (name, inputs)):
             if (first := owners.setdefault(key, job)) is not job:
                 raise _clash(first, job)
 
 
 def _clash(first: Job, second: Job) -> UsageError:
-    label = f' with the label "{first.local_version}"' if first.local_version else ", with no label"
-    if first.stage != second.stage:
+    version = first.build.wheel.local_version
+    label = f' with the label "{version}"' if version else ", with no label"
+    if first.cell.stage != second.cell.stage:
         remedy = "give each stage its own `path` or `local-version`"
-    elif first.torch == second.torch:
-        template = "pt{torch}{cuda}" if first.torch else "{cuda}"
+    elif first.cell.torch == second.cell.torch:
+        template = "pt{torch}{cuda}" if first.cell.torch else "{cuda}"
         remedy = f'tell them apart by a label: local-version = "{template}"'
     else:
         remedy = 'tell them apart by a label: local-version = "pt{torch_version}{cuda}"'

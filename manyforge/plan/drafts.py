@@ -1,16 +1,17 @@
 """Cells gathered into the jobs that will build them, and those jobs' ids."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from manyforge.model.job import LeftOut, arch_of, cuda_tag, python_tag
+from manyforge.model.cell import Cell, torch_tag
+from manyforge.model.job import LeftOut
+from manyforge.model.platform import Platform, this_platform
+from manyforge.model.versions import numbers, python_tag
 from manyforge.plan.facts import Facts
-from manyforge.plan.matrix import Cell, CellSettings, cells_of, default_cuda
-from manyforge.plan.placeholders import torch_tag
-from manyforge.plan.stages import ResolvedStage, this_platform
+from manyforge.plan.matrix import CellSettings, cells_of, default_cuda
+from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import Settings, Stage
-from manyforge.settings.values import numbers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +20,11 @@ class Draft:
 
     id: str
     cell: Cell  # of the interpreter that builds
-    pythons: tuple[str, ...]
-    settings: Stage
+    served: Mapping[str, Stage]  # the settings of each interpreter that the result serves
+
+    @property
+    def settings(self) -> Stage:
+        return self.served[self.cell.python]
 
     def serves(self, python: str) -> bool:
         if self.settings.tag == "abi3":
@@ -47,8 +51,10 @@ def draft_stage(
     for group in groups.values():
         group.sort(key=lambda pair: (numbers(pair[0].python), pair[0].python.endswith("t")))
         cell, settings = group[0]
-        pythons = tuple(dict.fromkeys(other.python for other, _ in group))
-        drafts.append(Draft(id=name(cell, settings), cell=cell, pythons=pythons, settings=settings))
+        served: dict[str, Stage] = {}
+        for other, its_settings in group:
+            served.setdefault(other.python, its_settings)
+        drafts.append(Draft(id=name(cell, settings), cell=cell, served=served))
     if stage.settings.build == "sdist":
         # One serves all platforms, so it is made where nothing need be emulated.
         drafts = sorted(drafts, key=lambda draft: draft.cell.platform != this_platform())[:1]
@@ -59,7 +65,7 @@ def _shared_by(cell: Cell, settings: Stage) -> object:
     """What the cells of one job have in common."""
     if settings.build == "sdist":
         return cell.platform
-    return cell.platform, cell.torch, cell.cuda, settings.tag or cell.python
+    return cell.sharing_group, settings.tag or cell.python
 
 
 def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
@@ -70,12 +76,12 @@ def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
         return any(len(set(values(axes))) > 1 for axes in matrices)
 
     show_torch = varies(lambda axes: axes["torch"])
-    show_arch = varies(lambda axes: axes["platform"])
+    show_platform = varies(lambda axes: axes["platform"])
     show_cuda = varies(
         lambda axes: (
             axes["cuda"]
             or [
-                default_cuda(one, where, facts)
+                default_cuda(one, Platform.of_tag(where), facts)
                 for one in axes["torch"]
                 for where in axes["platform"]
             ]
@@ -95,9 +101,9 @@ def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
             short = re.sub(r"\W", "", cell.torch) if two_of_a_minor else torch_tag(cell.torch)
             parts.append(f"pt{short}")
         if show_cuda:
-            parts.append(cuda_tag(cell.cuda))
-        if show_arch:
-            parts.append(arch_of(cell.platform))
+            parts.append(cell.accelerator.label)
+        if show_platform:
+            parts.append(cell.platform.label)
         return "_".join(parts)
 
     return name

@@ -2,36 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
+from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.errors import UsageError
-from manyforge.model.job import CPU, USUAL_PYTHONS
+from manyforge.model.accelerator import CPU
+from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.plan.stages import ResolvedStage
-from manyforge.plan.toolkits import DEFAULT_CUDA
 from manyforge.project import metadata
 from manyforge.project.project import Project
 from manyforge.settings.model import Options, Settings
 
 LATER_PYTHONS = ("3.13", "3.14")
-FRAMEWORKS = {
-    "torch": "torch",
-    "jax": "jax",
-    "jaxlib": "jax",
-    "paddlepaddle": "paddle",
-    "paddlepaddle-gpu": "paddle",
-}
-
-
-@cache
-def frameworks_in(requires: tuple[str, ...]) -> tuple[str, ...]:
-    """The modules of the frameworks among these requirements."""
-    modules = (FRAMEWORKS.get(canonicalize_name(Requirement(line).name)) for line in requires)
-    return tuple(dict.fromkeys(filter(None, modules)))
 
 
 class Facts:

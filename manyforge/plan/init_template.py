@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from manyforge.model.job import CPU, Plan, Selection
+from manyforge.model.accelerator import CPU
+from manyforge.model.job import Selection
+from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.plan.planner import plan_settings
 from manyforge.project.cibuildwheel import CarriedOver
 from manyforge.project.layout import LONE_STAGE, discover_stages
@@ -21,16 +23,17 @@ _HEADER = """\
 def starter_settings(project: Path, carried: CarriedOver) -> str:
     settings = validate(carried.settings, f"{project / 'pyproject.toml'}, [tool.cibuildwheel]")
     plan = plan_settings(settings, Selection(), project)
+    jobs = list(map(facts_of, plan.jobs))
     top = {key: value for key, value in carried.settings.items() if key != "override"}
-    blocks = [_HEADER, *_axes(plan, top)]
+    blocks = [_HEADER, *_axes(jobs, top)]
     blocks += (f"# {_description(key)}\n{_line(key, value)}" for key, value in top.items())
-    blocks += _suggestions(plan, top)
+    blocks += _suggestions(jobs[0], top)
     if carried.left_behind:
         lines = (f"#   {printable(line)}" for line in carried.left_behind)
         blocks.append("\n".join(("# Not carried over from [tool.cibuildwheel]:", *lines)))
     blocks += (_table("[[override]]", keys) for keys in carried.settings.get("override", ()))
     for name, keys in discover_stages(project).items():
-        libraries = next((job.cuda_libs for job in plan.jobs if job.stage == name), ())
+        libraries = next((job.cuda_libs for job in jobs if job.stage == name), ())
         if name != LONE_STAGE:
             hint = f"\n# {_line('cuda-libs', libraries)}" if libraries else ""
             blocks.append(_table(f"[stage.{name}]", keys) + hint)
@@ -49,20 +52,19 @@ def _description(key: str) -> str:
     )
 
 
-def _axes(plan: Plan, top: Mapping[str, Any]) -> Iterator[str]:
-    yield f"# {_description('cuda')}\n{_line('cuda', plan.jobs[0].cuda)}"
+def _axes(jobs: Sequence[JobFacts], top: Mapping[str, Any]) -> Iterator[str]:
+    yield f"# {_description('cuda')}\n{_line('cuda', jobs[0].cuda)}"
     by_stage: dict[str, tuple[str, ...]] = {}
-    for job in plan.jobs:
+    for job in jobs:
         by_stage[job.stage] = by_stage.get(job.stage, ()) + job.pythons
     if "python" not in top:
         # Where stages require different Pythons, each keeps its own default.
         comment = "" if len(set(by_stage.values())) == 1 else "# "
-        line = _line("python", by_stage[plan.jobs[0].stage])
+        line = _line("python", by_stage[jobs[0].stage])
         yield f"# {_description('python')}\n{comment}{line}"
 
 
-def _suggestions(plan: Plan, top: Mapping[str, Any]) -> Iterator[str]:
-    job = plan.jobs[0]
+def _suggestions(job: JobFacts, top: Mapping[str, Any]) -> Iterator[str]:
     examples: dict[str, object] = {}
     if job.cuda != CPU:
         examples["gpu-archs"] = job.gpu_archs

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from manyforge.model.job import Job, Plan
+from manyforge.model.job import Job, LeftOut, Plan
+from manyforge.plan.job_facts import facts_of
 
 _LISTED = (
     *("id", "stage", "platform", "python", "cuda", "torch", "needs", "pythons", "path"),
@@ -14,10 +15,20 @@ _LISTED = (
 def plan_document(plan: Plan) -> dict[str, object]:
     """Variables, shell lines and index URLs stay out of it, since they may hold secrets."""
     return {
-        "jobs": [{name: getattr(job, name) for name in _LISTED} for job in plan.jobs],
-        "left_out": [vars(cell) for cell in plan.left_out],
+        "jobs": list(map(_listed, plan.jobs)),
+        "left_out": list(map(_left_out, plan.left_out)),
         "borrowed": [job.id for job in plan.borrowed],
     }
+
+
+def _listed(job: Job) -> dict[str, object]:
+    facts = {**vars(facts_of(job)), "path": job.build.path}
+    return {name: facts[name] for name in _LISTED}
+
+
+def _left_out(one: LeftOut) -> dict[str, object]:
+    axes = one.cell.axes() if one.cell else dict.fromkeys(("platform", "python", "cuda", "torch"))
+    return {"stage": one.stage, "reason": one.reason, **axes}
 
 
 def plan_table(plan: Plan) -> str:
@@ -28,7 +39,7 @@ def plan_table(plan: Plan) -> str:
         lines += ["", f"From the wheelhouse: {', '.join(job.id for job in plan.borrowed)}"]
     if plan.left_out:
         lines += ["", "Left out:"]
-    reasons = Counter((one.stage, one.reason, bool(one.python)) for one in plan.left_out)
+    reasons = Counter((one.stage, one.reason, bool(one.cell)) for one in plan.left_out)
     for (stage, reason, of_cells), count in reasons.items():
         lines.append(f"  {stage}: {reason}" + (f" ({_count(count, 'cell')})" if of_cells else ""))
     return "\n".join(lines)
@@ -39,16 +50,18 @@ def _count(number: int, noun: str) -> str:
 
 
 def _row(job: Job) -> tuple[str, ...]:
+    facts = facts_of(job)
+    toolkit = "" if facts.toolkit in (None, facts.cuda) else f" (toolkit {facts.toolkit})"
     return (
-        job.id,
-        f"{job.tag} wheel" if job.tag else job.build,
-        job.python,
-        job.cuda if job.toolkit in (None, job.cuda) else f"{job.cuda} (toolkit {job.toolkit})",
-        job.torch or "",
-        job.arch,
-        job.local_version,
-        ",".join(job.needs),
-        ",".join(job.cuda_libs),
+        facts.id,
+        f"{facts.tag} wheel" if facts.tag else facts.build,
+        facts.python,
+        facts.cuda + toolkit,
+        facts.torch or "",
+        job.cell.platform.label,
+        facts.local_version,
+        ",".join(facts.needs),
+        ",".join(facts.cuda_libs),
     )
 
 

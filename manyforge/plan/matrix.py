@@ -1,14 +1,17 @@
 """A stage's cells: which are built, with which settings, and why the others are not."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import product
 from math import prod
 
+from manyforge.accelerators import accelerator_of
+from manyforge.accelerators.cuda.targets import target_of
 from manyforge.errors import UsageError
-from manyforge.gpu_archs import target_of
-from manyforge.model.job import CPU, USUAL_PYTHONS, LeftOut, arch_of
-from manyforge.plan import torch_builds
+from manyforge.frameworks import torch_builds
+from manyforge.model.cell import Cell
+from manyforge.model.job import LeftOut
+from manyforge.model.platform import Platform
+from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.plan.facts import Facts
 from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import Selector, Settings, Stage
@@ -17,32 +20,14 @@ MOST_JOBS = 10_000
 MOST_CELLS = 10 * MOST_JOBS
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
-    stage: str
-    platform: str
-    torch: str | None
-    cuda: str
-    python: str
-
-    def left_out(self, reason: str) -> LeftOut:
-        return LeftOut(
-            stage=self.stage,
-            reason=reason,
-            platform=self.platform,
-            python=self.python,
-            cuda=self.cuda,
-            torch=self.torch,
-        )
-
-    def is_in(self, selector: Selector) -> bool:
-        return (
-            (not selector.python or self.python in selector.python)
-            and (not selector.cuda or self.cuda in selector.cuda)
-            and (not selector.torch or torch_builds.is_one_of(self.torch, selector.torch))
-            and (not selector.platform or self.platform in selector.platform)
-            and (not selector.stage or self.stage in selector.stage)
-        )
+def selects(selector: Selector, cell: Cell) -> bool:
+    return (
+        (not selector.python or cell.python in selector.python)
+        and (not selector.cuda or cell.accelerator.version in selector.cuda)
+        and (not selector.torch or torch_builds.is_one_of(cell.torch, selector.torch))
+        and (not selector.platform or cell.platform.tag in selector.platform)
+        and (not selector.stage or cell.stage in selector.stage)
+    )
 
 
 def too_many(count: str) -> UsageError:
@@ -66,13 +51,21 @@ def check_size(stages: Iterable[ResolvedStage]) -> None:
 
 def cells_of(stage: ResolvedStage, facts: Facts) -> Iterator[Cell]:
     pythons = stage.axes["python"] or facts.default_pythons(stage.name)
-    for platform, torch in product(stage.axes["platform"], stage.axes["torch"] or (None,)):
-        for cuda in stage.axes["cuda"] or (default_cuda(torch, platform, facts),):
-            yield from (Cell(stage.name, platform, torch, cuda, python) for python in pythons)
+    platforms = map(Platform.of_tag, stage.axes["platform"])
+    for platform, torch in product(platforms, stage.axes["torch"] or (None,)):
+        cudas = stage.axes["cuda"] or (default_cuda(torch, platform, facts),)
+        for accelerator, python in product(map(accelerator_of, cudas), pythons):
+            yield Cell(
+                stage=stage.name,
+                platform=platform,
+                python=python,
+                accelerator=accelerator,
+                torch=torch,
+            )
 
 
-def default_cuda(torch: str | None, platform: str, facts: Facts) -> str:
-    return (torch and torch_builds.pypi_cuda(torch, arch_of(platform))) or facts.default_cuda
+def default_cuda(torch: str | None, platform: Platform, facts: Facts) -> str:
+    return (torch and torch_builds.pypi_cuda(torch, platform.arch)) or facts.default_cuda
 
 
 def describe(selector: Selector) -> str:
@@ -91,12 +84,12 @@ class CellSettings:
 
     def of(self, cell: Cell) -> Stage | LeftOut:
         overrides = self._stage.settings.override
-        applying = tuple(place for place, one in enumerate(overrides) if cell.is_in(one.when))
+        applying = tuple(place for place, one in enumerate(overrides) if selects(one.when, cell))
         if applying not in self._known:
             self._known[applying] = self._merge(applying)
         settings = self._known[applying]
         reason = self._refusal(cell, settings)
-        return cell.left_out(reason) if reason else settings
+        return LeftOut(stage=cell.stage, reason=reason, cell=cell) if reason else settings
 
     def _merge(self, applying: tuple[int, ...]) -> Stage:
         settings, own_archs = self._stage.settings, self._stage.has_own_archs
@@ -112,7 +105,7 @@ class CellSettings:
         return settings.refined(changes)
 
     def _refusal(self, cell: Cell, settings: Stage) -> str | None:
-        if rule := next(filter(cell.is_in, settings.exclude), None):
+        if rule := next((one for one in settings.exclude if selects(one, cell)), None):
             return f"excluded: {describe(rule)}"
         if reason := _missing_torch(cell, settings) or self._facts.refusal_of(
             cell.stage, cell.python
@@ -120,7 +113,7 @@ class CellSettings:
             return reason
         if settings.tag == "abi3" and settings.build == "wheel" and cell.python.endswith("t"):
             return 'abi3 does not cover free-threaded Python; override tag = "" for it'
-        if self._flags.gpu_archs and not settings.gpu_archs and cell.cuda != CPU:
+        if self._flags.gpu_archs and not settings.gpu_archs and cell.accelerator.uses_gpu:
             return f"its own gpu-archs have none of {', '.join(self._flags.gpu_archs)}"
         return None
 
@@ -128,20 +121,20 @@ class CellSettings:
 def _missing_torch(cell: Cell, settings: Stage) -> str | None:
     if cell.torch is None:
         return None
+    cuda, arch = cell.accelerator.version, cell.platform.arch
     added = [
         build
         for build in settings.extra_torch_builds
-        if cell.cuda in build.cuda and torch_builds.is_one_of(cell.torch, build.torch)
+        if cuda in build.cuda and torch_builds.is_one_of(cell.torch, build.torch)
     ]
     if torch_builds.is_newer_than_table(cell.torch) or any(cell.python in b.python for b in added):
         return None
-    arch = arch_of(cell.platform)
     name = f"torch {cell.torch}" + ("" if arch == "x86_64" else f" on {arch}")
     release = torch_builds.release(cell.torch, arch)
     if release is None:
         return None if added else f"{name} is not in the table; see `extra-torch-builds`"
-    if cell.cuda not in release.cudas and not added:
-        return f"{name} has no known build for CUDA {cell.cuda}, only {', '.join(release.cudas)}"
+    if cuda not in release.cudas and not added:
+        return f"{name} has no known build for CUDA {cuda}, only {', '.join(release.cudas)}"
     if cell.python not in release.pythons:
         return f"{name} has no build for Python {cell.python}, only {', '.join(release.pythons)}"
     return None

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from manyforge.errors import UsageError
-from manyforge.model.job import CPU, LeftOut
+from manyforge.model.cell import Cell
+from manyforge.model.job import LeftOut
 from manyforge.plan.drafts import Draft
-from manyforge.plan.matrix import Cell
 
 
 class Needs:
@@ -18,10 +18,10 @@ class Needs:
             self._by_stage[draft.cell.stage].append(draft)
             python = None if draft.settings.tag else draft.cell.python
             self._by_python[draft.cell.stage, python].append(draft)
-        self._without_cuda = {
+        self._without_gpu = {
             stage
             for stage, its in self._by_stage.items()
-            if all(draft.cell.cuda == CPU for draft in its)
+            if not any(draft.cell.accelerator.uses_gpu for draft in its)
         }
 
     def of(self, draft: Draft) -> tuple[Draft, ...]:
@@ -35,31 +35,28 @@ class Needs:
             and (other.cell.torch == cell.torch or None in (other.cell.torch, cell.torch))
             and other.serves(cell.python)
         ]
-        if stage in self._without_cuda:
+        if stage in self._without_gpu:
             return fitting
-        major = cell.cuda.partition(".")[0]
-        return [other for other in fitting if other.cell.cuda == cell.cuda] or [
-            other for other in fitting if other.cell.cuda.partition(".")[0] == major
-        ]
+        exact = [other for other in fitting if other.cell.accelerator == cell.accelerator]
+        return exact or [one for one in fitting if cell.accelerator.can_use(one.cell.accelerator)]
 
     def _only_match(self, draft: Draft, stage: str) -> Draft:
         cell = draft.cell
         matches = self._matches(cell, stage)
         if len(matches) == 1:
             return matches[0]
-        wanted = f"{cell.platform}, Python {cell.python}, CUDA {cell.cuda}"
-        wanted += f", torch {cell.torch}" if cell.torch else ""
         if matches:
             raise UsageError(
-                f'job {draft.id} needs stage "{stage}", and several of its jobs fit {wanted}: '
+                f'job {draft.id} needs stage "{stage}", and several of its jobs fit {cell}: '
                 + ", ".join(other.id for other in matches[:10]),
                 next_step=f"give both stages the same `cuda` and `torch`, or {stage} only one",
             )
         others = dict.fromkeys(
-            f"{other.id} (CUDA {other.cell.cuda})" for other in self._by_stage[stage][:10]
+            f"{other.id} (CUDA {other.cell.accelerator.version})"
+            for other in self._by_stage[stage][:10]
         )
         instead = f"it has {', '.join(others)}" if others else self._left_out[stage][0].reason
         raise UsageError(
-            f'job {draft.id} needs stage "{stage}", which has no job for {wanted}: {instead}',
+            f'job {draft.id} needs stage "{stage}", which has no job for {cell}: {instead}',
             next_step=f"widen the axes of [stage.{stage}], or `exclude` that cell of {cell.stage}",
         )

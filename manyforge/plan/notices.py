@@ -3,12 +3,24 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from manyforge.model.job import CPU, Job
-from manyforge.plan import toolkits, torch_builds
+from manyforge.accelerators.cuda.toolkits import OLDEST_INSTALLABLE_MAJOR
+from manyforge.frameworks import torch_builds
+from manyforge.model.job import BuildSpec, Job
+from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
-from manyforge.plan.matrix import cells_of, describe
+from manyforge.plan.matrix import cells_of, describe, selects
 from manyforge.plan.stages import ResolvedStage
+from manyforge.settings.model import Options, key_of
 
+# Each Python's trial takes these from its own cell.
+_KEYS_OF_TRIALS = {
+    "test",
+    "test_requires",
+    "test_extras",
+    "test_groups",
+    "test_packages",
+    "test_with",
+}
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
 
@@ -28,8 +40,9 @@ def _summary(stage: ResolvedStage) -> str:
 
 
 def defaults(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterator[str]:
-    if all(
-        job.cuda == CPU and not job.torch and not stages[job.stage].axes["cuda"] for job in jobs
+    cells = (job.cell for job in jobs)
+    if not any(
+        one.accelerator.uses_gpu or one.torch or stages[one.stage].axes["cuda"] for one in cells
     ):
         yield "Found no use of CUDA, so the build has no toolkit; `cuda` asks for one."
 
@@ -46,41 +59,50 @@ def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
         for kind, rule in rules:
             if not rule.platform:  # the platform comes from the machine
                 key = (kind, describe(rule))
-                used[key] = used.get(key) or any(cell.is_in(rule) for cell in cells)
+                used[key] = used.get(key) or any(selects(rule, cell) for cell in cells)
     for (kind, cells_named), matched in used.items():
         if not matched:
             yield f"The {kind} for {cells_named} matches no cell."
 
 
+def unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
+    """One wheel for several Pythons can be built in only one way."""
+    for draft in (one for one in drafts if one.settings.build == "wheel"):
+        built = draft.settings
+        for python, its in ((one, its) for one, its in draft.served.items() if its is not built):
+            keys = (key for key in Options.model_fields if key not in _KEYS_OF_TRIALS)
+            if unused := [key_of(key) for key in keys if getattr(its, key) != getattr(built, key)]:
+                yield (
+                    f"Job {draft.id} builds one wheel for all its Pythons, with the settings of "
+                    f"{draft.cell.python}: the build does not use the `{'`, `'.join(unused)}` "
+                    f"of Python {python}."
+                )
+
+
 def about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
-    bare = {job.toolkit for job in jobs if job.toolkit and not job.image}
-    too_old = sorted(one for one in bare if not toolkits.is_installable(one))
-    if too_old:
+    bare = {job.build.image.toolkit for job in jobs if not job.build.image.base}
+    if too_old := sorted(one.version for one in bare if not one.is_installable):
         yield (
             f"To run CUDA {', '.join(too_old)}, set `image` to a base image that has the toolkit: "
-            f"conda-forge has no nvcc before CUDA {toolkits.OLDEST_INSTALLABLE_MAJOR}."
+            f"conda-forge has no nvcc before CUDA {OLDEST_INSTALLABLE_MAJOR}."
         )
     for job in jobs:
-        if job.toolkit and not toolkits.describe(job.toolkit).known:
+        yield from job.build.image.toolkit.notices()
+        if (torch := job.cell.torch) and torch_builds.is_newer_than_table(torch):
             yield (
-                f"CUDA {job.toolkit} is newer than manyforge's table, so its compiler and "
-                "architectures are checked only when a job starts."
-            )
-        if job.torch and torch_builds.is_newer_than_table(job.torch):
-            yield (
-                f"torch {job.torch} is newer than manyforge's table, which ends at "
+                f"torch {torch} is newer than manyforge's table, which ends at "
                 f"{torch_builds.newest_known()}: all its cells are tried."
             )
-        yield from _native_flags(job)
+        yield from _native_flags(job.build)
 
 
-def _native_flags(job: Job) -> Iterator[str]:
+def _native_flags(build: BuildSpec) -> Iterator[str]:
     # A line that runs sed most likely takes the flag out.
-    lines = [line for line in job.before_all + job.before_build if "sed " not in line]
-    places = {"env": job.env, "config-settings": job.config_settings, "shell lines": lines}
+    lines = [line for line in build.before_all + build.before_build if "sed " not in line]
+    places = {"env": build.env, "config-settings": build.config_settings, "shell lines": lines}
     for place, flags in places.items():
         if flags and (found := _NATIVE.search(str(flags))):
             yield (
-                f'Stage "{job.stage}" has {found[0]} in its {place}: the wheel may crash on '
+                f'Stage "{build.cell.stage}" has {found[0]} in its {place}: the wheel may crash on '
                 "processors other than the one that builds it."
             )

@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from manyforge.model.job import PROJECT_FOLDER, Job, cuda_tag, python_tag
+from manyforge.model.cell import Cell, torch_tag
+from manyforge.model.job import PROJECT_FOLDER
+from manyforge.model.versions import python_tag
 
 NAMES = ("python", "cuda", "cuda_version", "torch", "torch_version", "arch", "gpu_archs", "project")
 
@@ -13,25 +15,20 @@ _SHELL_TOKEN = re.compile(r"""\$\(|\\.|(?<!\S)#|[()"'\n]""", re.DOTALL)
 _CLOSERS = {"'": "'", '"': '"', "#": "\n", "(": ")", "$(": ")"}
 
 
-def torch_tag(torch: str) -> str:
-    """`2.5.1` -> `25`."""
-    return "".join(re.findall(r"\d+", torch)[:2])
-
-
 def fill(
-    text: str, job: Job, *, shell: bool, python: str | None = None, project: str = PROJECT_FOLDER
+    text: str, cell: Cell, gpu_archs: Sequence[str], *, shell: bool, project: str = PROJECT_FOLDER
 ) -> str:
     """Other braces, and `${name}`, stay. With `shell`, a value reaches the command as it is."""
     if "{" not in text:
         return text
-    archs = (arch.removesuffix("+PTX").replace(".", "") for arch in job.gpu_archs)
+    archs = (arch.removesuffix("+PTX").replace(".", "") for arch in gpu_archs)
     values = {
-        "python": python_tag(python or job.python),
-        "cuda": cuda_tag(job.cuda),
-        "cuda_version": job.cuda,
-        "torch": torch_tag(job.torch or ""),
-        "torch_version": job.torch or "",
-        "arch": job.arch,
+        "python": python_tag(cell.python),
+        "cuda": cell.accelerator.label,
+        "cuda_version": cell.accelerator.version,
+        "torch": torch_tag(cell.torch or ""),
+        "torch_version": cell.torch or "",
+        "arch": cell.platform.arch,
         "gpu_archs": ";".join(dict.fromkeys(archs)),
         "project": project,
     }

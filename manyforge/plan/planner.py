@@ -6,15 +6,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from manyforge.errors import UsageError
+from manyforge.frameworks import FRAMEWORKS
 from manyforge.model.job import Job, LeftOut, Plan, Selection
 from manyforge.plan import clashes, notices
 from manyforge.plan.drafts import Draft, draft_stage
 from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
 from manyforge.plan.needs import Needs
-from manyforge.plan.resolve_job import complete
+from manyforge.plan.resolve_job import resolve_job
 from manyforge.plan.stages import ResolvedStage, resolve_stages
-from manyforge.project.layout import BINDINGS, CORE_STAGE
+from manyforge.project.layout import CORE_STAGE
 from manyforge.settings.fields import suggestion, usual_stage_name
 from manyforge.settings.file import read_settings
 from manyforge.settings.flags import AXES, read_flags
@@ -52,19 +53,20 @@ def plan_settings(
 
     chosen = _with_needs(_matching(selection.only, wanted, drafts), jobs)
     ordered = [jobs[draft.id] for draft in drafts if draft.id in chosen]
-    built = tuple(job for job in ordered if job.stage not in skipped)
+    built = tuple(job for job in ordered if job.cell.stage not in skipped)
     narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
     said = (
         *remarks,
         *notices.discovery(stages, has_settings=bool(settings.model_fields_set)),
         *notices.defaults(built, stages),
         *(() if narrowed else notices.idle_rules(stages.values(), facts)),
+        *notices.unused_overrides(draft for draft in wanted if draft.id in chosen),
         *notices.about_jobs(built),
     )
     return Plan(
         jobs=built,
         left_out=tuple(left_out),
-        borrowed=tuple(job for job in ordered if job.stage in skipped),
+        borrowed=tuple(job for job in ordered if job.cell.stage in skipped),
         notices=tuple(dict.fromkeys(said)),
     )
 
@@ -74,7 +76,7 @@ def _skipped(names: Iterable[str], stages: Mapping[str, ResolvedStage]) -> set[s
     for name in names:
         clean = usual_stage_name(name)
         # One command line with --no-jax may serve projects with and without that stage.
-        if clean not in (*stages, CORE_STAGE, *BINDINGS):
+        if clean not in (*stages, CORE_STAGE, *FRAMEWORKS):
             raise UsageError(
                 f'--skip: there is no stage "{name}"', next_step=suggestion(clean, stages)
             )
@@ -105,7 +107,7 @@ def _complete(
         if draft.id not in jobs:
             needed = needs.of(draft)
             discovered = stages[draft.cell.stage].discovered
-            jobs[draft.id] = complete(draft, needed, facts, discovered=discovered)
+            jobs[draft.id] = resolve_job(draft, needed, facts, discovered=discovered)
             waiting += needed
     return jobs
 

@@ -1,199 +1,238 @@
 """From a draft to a job: defaults applied, placeholders filled in, the impossible refused."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
+from manyforge.accelerators.cuda.libraries import with_implied
 from manyforge.errors import UsageError
-from manyforge.model.job import CPU, CudaRuntime, Job, Tests, arch_of
-from manyforge.plan import toolkits, torch_builds
+from manyforge.frameworks import frameworks_in, frameworks_named, torch_builds
+from manyforge.model.accelerator import Accelerator
+from manyforge.model.cell import Cell
+from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.image import ImageSpec
+from manyforge.model.job import BuildSpec, Job, RuntimeNeeds, Tests, ValidationSpec, WheelSpec
+from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.drafts import Draft
-from manyforge.plan.facts import Facts, frameworks_in
+from manyforge.plan.facts import Facts
 from manyforge.plan.placeholders import NAMES, fill
 from manyforge.settings.fields import image_name
-from manyforge.settings.headers import with_framework_headers
-from manyforge.settings.values import numbers
+from manyforge.settings.model import Stage
 
 TORCH_LABEL = "pt{torch}{cuda}"
 
 
-def complete(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
-    cell, settings = draft.cell, draft.settings
-    toolkit = _toolkit(draft)
-    frameworks = _frameworks(draft, discovered=discovered)
-    job = Job(
+def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
+    settings = draft.settings
+    parts = _Parts(draft.id, draft.cell, settings, facts, discovered)
+    build = parts.build()
+    served = {
+        python: its for python, its in draft.served.items() if all(n.serves(python) for n in needs)
+    }
+    has_cuda_sources = facts.project.sources.have_kernels(settings.path)
+    return Job(
         id=draft.id,
-        stage=cell.stage,
-        platform=cell.platform,
-        python=cell.python,
-        pythons=tuple(one for one in draft.pythons if all(need.serves(one) for need in needs)),
-        cuda=cell.cuda,
-        torch=cell.torch,
         needs=tuple(need.id for need in needs),
-        toolkit=toolkit,
-        gcc=_gcc(draft, toolkit),
-        cuda_libs=_cuda_libs(draft, frameworks, facts) if toolkit else (),
-        packages=settings.packages,
-        path=settings.path,
-        build=settings.build,
-        include=settings.include,
-        requires=settings.requires,
-        config_settings=settings.config_settings,
-        pass_env=settings.pass_env,
-        gpu_archs=_gpu_archs(draft, toolkit) if toolkit else (),
-        gpu_archs_promised=bool(toolkit and settings.gpu_archs),
-        share_objects=settings.share_objects,
+        build=build,
+        checks=parts.checks(build, has_cuda_sources=has_cuda_sources),
+        validation=parts.validation(build, served),
+        has_cuda_sources=has_cuda_sources,
+        test_sdist=settings.test_sdist,
         timeout=settings.timeout,
-        tag=settings.tag if settings.build == "wheel" else None,
-        version_file=facts.version_file(cell.stage, settings) if settings.version_file else None,
-        cuda_runtime=_cuda_runtime(draft, frameworks),
-        repair_exclude=settings.repair_exclude,
-        torch_stable_abi=settings.torch_stable_abi,
-        has_cuda_sources=facts.project.sources.have_kernels(settings.path),
-        frameworks=frameworks,
-        max_size=settings.max_size,
-        ignore_checks=settings.ignore_checks,
-        tests=_tests(draft, facts),
-    )
-    return replace(
-        job,
-        image=_image(draft, job),
-        torch_index=_torch_index(draft, job),
-        env={name: fill(value, job, shell=False) for name, value in settings.env.items()},
-        before_all=tuple(fill(line, job, shell=True) for line in settings.before_all),
-        before_build=tuple(fill(line, job, shell=True) for line in settings.before_build),
-        local_version=_label(draft, job),
     )
 
 
-def _refuse(draft: Draft, cause: str, next_step: str) -> UsageError:
-    return UsageError(f"job {draft.id}: {cause}", next_step=next_step)
+@dataclass(frozen=True)
+class _Parts:
+    """Makes each part of one job from its cell's settings."""
 
+    id: str
+    cell: Cell
+    settings: Stage
+    facts: Facts
+    discovered: bool
 
-def _for_this_cuda(draft: Draft) -> str:
-    return f'an [[override]] with when = {{ cuda = "{draft.cell.cuda}" }} changes it for that CUDA'
-
-
-def _toolkit(draft: Draft) -> str | None:
-    cuda = draft.cell.cuda
-    if cuda == CPU:
-        return None
-    toolkit = draft.settings.toolkit or cuda
-    if numbers(toolkit)[0] != numbers(cuda)[0]:
-        raise _refuse(
-            draft,
-            f'toolkit "{toolkit}" has another major version than cuda "{cuda}"',
-            f"change `toolkit` or `cuda`; {_for_this_cuda(draft)}",
+    def build(self) -> BuildSpec:
+        settings = self.settings
+        version_file = settings.version_file and self.facts.version_file(self.cell.stage, settings)
+        return BuildSpec(
+            cell=self.cell,
+            image=self._image(),
+            kind=settings.build,
+            path=settings.path,
+            include=settings.include,
+            requires=settings.requires,
+            torch_index=self._torch_index(),
+            config_settings=settings.config_settings,
+            env=self._env(settings),
+            pass_env=settings.pass_env,
+            before_all=self._script(settings.before_all),
+            before_build=self._script(settings.before_build),
+            gpu_archs=self._gpu_archs,
+            share_objects=settings.share_objects,
+            version_file=version_file or None,
+            wheel=WheelSpec(
+                tag=settings.tag if settings.build == "wheel" else None,
+                cuda_runtime=self._cuda_runtime(),
+                local_version=self._label(),
+                repair_exclude=settings.repair_exclude,
+                torch_stable_abi=settings.torch_stable_abi,
+            ),
         )
-    return toolkit
 
-
-def _gcc(draft: Draft, toolkit: str | None) -> str | None:
-    gcc = draft.settings.gcc
-    if gcc and toolkit and not toolkits.accepts_gcc(toolkit, numbers(gcc)[0]):
-        raise _refuse(
-            draft,
-            f"CUDA {toolkit} refuses GCC {gcc}: the newest that it accepts is "
-            f"GCC {toolkits.describe(toolkit).newest_gcc}",
-            f"lower `gcc`, or leave it out to get GCC {toolkits.default_gcc(toolkit)}",
+    def checks(self, build: BuildSpec, *, has_cuda_sources: bool) -> Expected:
+        return Expected(
+            gpu_archs=build.gpu_archs if self.settings.gpu_archs else (),  # only those promised
+            needs_device_code=has_cuda_sources and self.cell.accelerator.uses_gpu,
+            max_size=self.settings.max_size,
+            ignore=self.settings.ignore_checks,
+            is_sdist=build.kind == "sdist",
+            platform=self.cell.platform.tag,
+            cuda=self.cell.accelerator.version,
+            cuda_runtime=build.wheel.cuda_runtime,
+            torch=self.cell.torch,
+            torch_stable_abi=build.wheel.torch_stable_abi,
+            outside_libraries=build.wheel.repair_exclude,
         )
-    return gcc or None
 
+    def validation(self, build: BuildSpec, served: dict[str, Stage]) -> ValidationSpec:
+        overridden = {python: its for python, its in served.items() if its is not self.settings}
+        return ValidationSpec(
+            cell=self.cell,
+            pythons=tuple(served),
+            runtime=RuntimeNeeds(
+                toolkit=self._toolkit,
+                cuda_libs=build.image.cuda_libs,
+                cuda_runtime=build.wheel.cuda_runtime,
+                repair_exclude=build.wheel.repair_exclude,
+            ),
+            frameworks=self._frameworks,
+            built_with=build.requires,
+            torch_index=build.torch_index,
+            gpu_archs=build.gpu_archs,
+            pass_env=build.pass_env,
+            timeout=self.settings.timeout,
+            tests=self._tests(self.settings),
+            other_tests={python: self._tests(its) for python, its in overridden.items()},
+        )
 
-def _gpu_archs(draft: Draft, toolkit: str) -> tuple[str, ...]:
-    for arch in draft.settings.gpu_archs:
-        if not toolkits.accepts_arch(toolkit, arch):
-            raise _refuse(
-                draft,
-                f'CUDA {toolkit} cannot compile for the GPU architecture "{arch}"; it knows '
-                + ", ".join(toolkits.describe(toolkit).archs),
-                f"change `gpu-archs` or `cuda`; {_for_this_cuda(draft)}",
+    def _refusal(self, cause: str, next_step: str) -> UsageError:
+        return UsageError(f"job {self.id}: {cause}", next_step=next_step)
+
+    @cached_property
+    def _toolkit(self) -> Accelerator:
+        try:
+            return self.cell.accelerator.toolkit(self.settings.toolkit)
+        except UsageError as error:
+            raise self._refusal(error.cause, error.next_step) from None
+
+    @cached_property
+    def _gpu_archs(self) -> tuple[str, ...]:
+        toolkit, cell = self._toolkit, self.cell
+        try:
+            return toolkit.targets(
+                self.settings.gpu_archs, cell=cell.accelerator, torch=bool(cell.torch)
             )
-    # torch refuses architectures that are newer than its own CUDA.
-    older = min(toolkit, draft.cell.cuda, key=numbers) if draft.cell.torch else toolkit
-    return draft.settings.gpu_archs or toolkits.describe(older).usual_archs
+        except UsageError as error:
+            raise self._refusal(error.cause, error.next_step) from None
 
+    @cached_property
+    def _frameworks(self) -> tuple[str, ...]:
+        required = frameworks_in(self.settings.requires)
+        named = required if self.discovered or self.settings.build == "wheel" else ()
+        return tuple(dict.fromkeys(("torch", *named))) if self.cell.torch else named
 
-def _frameworks(draft: Draft, *, discovered: bool) -> tuple[str, ...]:
-    required = frameworks_in(draft.settings.requires)
-    named = required if discovered or draft.settings.build == "wheel" else ()
-    return tuple(dict.fromkeys(("torch", *named))) if draft.cell.torch else named
-
-
-def _cuda_libs(draft: Draft, frameworks: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
-    settings = draft.settings
-    said = "cuda_libs" in settings.model_fields_set
-    libraries = settings.cuda_libs if said else facts.project.sources.libraries(settings.path)
-    compiles = settings.build == "wheel" or settings.test_sdist or draft.cell.torch
-    return with_framework_headers(libraries, frameworks if compiles else ())
-
-
-def _cuda_runtime(draft: Draft, frameworks: tuple[str, ...]) -> CudaRuntime:
-    chosen = draft.settings.cuda_runtime
-    if chosen == "torch" and "torch" not in frameworks and draft.settings.build == "wheel":
-        raise _refuse(
-            draft,
-            'cuda-runtime is "torch", but the stage does not build against torch',
-            "set `torch`, or choose system, pip or bundle",
+    def _image(self) -> ImageSpec:
+        settings, toolkit, python = self.settings, self._toolkit, self.cell.python
+        if settings.gcc and (refusal := toolkit.gcc_refusal(settings.gcc)):
+            remedy = f"lower `gcc`, or leave it out to get GCC {toolkit.default_gcc}"
+            raise self._refusal(refusal, remedy)
+        try:
+            base = image_name(self._filled("image", settings.image)) or None
+        except ValueError as error:
+            raise self._refusal(f"image: {error}", "correct `image`") from None
+        return ImageSpec(
+            kind="build",
+            platform=self.cell.platform,
+            pythons=(python,) if base else with_usual_pythons((python,)),
+            toolkit=toolkit,
+            cuda_libs=self._cuda_libs() if toolkit.uses_gpu else (),
+            packages=tuple(sorted(settings.packages)),
+            gcc=settings.gcc or None,
+            base=base,
         )
-    return chosen or ("torch" if draft.cell.torch else "system")
 
+    def _cuda_libs(self) -> tuple[str, ...]:
+        settings, sources = self.settings, self.facts.project.sources
+        said = "cuda_libs" in settings.model_fields_set
+        libraries = settings.cuda_libs if said else sources.libraries(settings.path)
+        compiles = settings.build == "wheel" or settings.test_sdist or self.cell.torch
+        frameworks = frameworks_named(self._frameworks if compiles else ())
+        return with_implied(libraries, (name for one in frameworks for name in one.cuda_libs))
 
-def _tests(draft: Draft, facts: Facts) -> Tests:
-    settings = draft.settings
-    grouped = facts.project.group_requirements(settings.path, settings.test_groups)
-    return Tests(
-        command="\n".join(filter(None, map(str.strip, settings.test))) or None,
-        requires=tuple(dict.fromkeys(settings.test_requires + grouped)),
-        extras=settings.test_extras,
-        packages=settings.test_packages,
-        with_sets=settings.test_with,
-        sdist=settings.test_sdist,
-    )
-
-
-def _torch_index(draft: Draft, job: Job) -> str | None:
-    if job.torch is None:
-        return None
-    usual = torch_builds.torch_index_for(job.torch, job.cuda, arch_of(job.platform))
-    # What PyPI has of a torch newer than the table is a guess, which a named index overrules.
-    if draft.settings.torch_index and (usual or torch_builds.is_newer_than_table(job.torch)):
-        return _filled(draft, job, "torch-index", draft.settings.torch_index)
-    return usual
-
-
-def _filled(draft: Draft, job: Job, key: str, template: str) -> str:
-    """For keys where a brace can only be a placeholder."""
-    for name in re.findall(r"\{([^{}]*)\}", template):
-        if name not in NAMES:
-            known = ", ".join(f"{{{one}}}" for one in NAMES)
-            raise _refuse(draft, f'{key}: "{{{name}}}" is no placeholder', f"choose from {known}")
-        if name.startswith("torch") and job.torch is None:
-            raise _refuse(
-                draft,
-                f'{key} uses "{{{name}}}", but the stage has no `torch`',
-                f"set `{key}` in the table of the stage that has one",
+    def _cuda_runtime(self) -> CudaRuntime:
+        chosen = self.settings.cuda_runtime
+        if chosen == "torch" and "torch" not in self._frameworks and self.settings.build == "wheel":
+            raise self._refusal(
+                'cuda-runtime is "torch", but the stage does not build against torch',
+                "set `torch`, or choose system, pip or bundle",
             )
-    return fill(template, job, shell=False)
+        return chosen or ("torch" if self.cell.torch else "system")
 
-
-def _image(draft: Draft, job: Job) -> str | None:
-    try:
-        return image_name(_filled(draft, job, "image", draft.settings.image)) or None
-    except ValueError as error:
-        raise _refuse(draft, f"image: {error}", "correct `image`") from None
-
-
-def _label(draft: Draft, job: Job) -> str:
-    if job.build == "sdist":
-        return ""  # one serves every variant
-    said = "local_version" in draft.settings.model_fields_set
-    template = draft.settings.local_version if said or not job.torch else TORCH_LABEL
-    filled = _filled(draft, job, "local-version", template).strip().removeprefix("+")
-    parts = re.split(r"[._;-]", filled.lower()) if filled else []
-    if not all(re.fullmatch(r"[a-z0-9]{1,100}", part) for part in parts):
-        raise _refuse(
-            draft,
-            f'local-version "{template}" does not give a label that a version may have',
-            'use letters, digits and single dots, as in "{cuda}.nightly"',
+    def _tests(self, settings: Stage) -> Tests:
+        grouped = self.facts.project.group_requirements(settings.path, settings.test_groups)
+        return Tests(
+            command="\n".join(filter(None, map(str.strip, settings.test))) or None,
+            requires=tuple(dict.fromkeys(settings.test_requires + grouped)),
+            extras=settings.test_extras,
+            packages=settings.test_packages,
+            with_sets=settings.test_with,
+            env=self._env(settings),
         )
-    return ".".join(str(int(part)) if part.isdigit() else part for part in parts)
+
+    def _env(self, settings: Stage) -> dict[str, str]:
+        return {
+            name: fill(value, self.cell, self._gpu_archs, shell=False)
+            for name, value in settings.env.items()
+        }
+
+    def _script(self, lines: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(fill(line, self.cell, self._gpu_archs, shell=True) for line in lines)
+
+    def _torch_index(self) -> str | None:
+        if self.cell.torch is None:
+            return None
+        usual, named = torch_builds.torch_index_for(self.cell), self.settings.torch_index
+        # What PyPI has of a torch newer than the table is a guess, which a named index overrules.
+        if named and (usual or torch_builds.is_newer_than_table(self.cell.torch)):
+            return self._filled("torch-index", named)
+        return usual
+
+    def _filled(self, key: str, template: str) -> str:
+        """For keys where a brace can only be a placeholder."""
+        for name in re.findall(r"\{([^{}]*)\}", template):
+            if name not in NAMES:
+                known = ", ".join(f"{{{one}}}" for one in NAMES)
+                raise self._refusal(
+                    f'{key}: "{{{name}}}" is no placeholder', f"choose from {known}"
+                )
+            if name.startswith("torch") and self.cell.torch is None:
+                raise self._refusal(
+                    f'{key} uses "{{{name}}}", but the stage has no `torch`',
+                    f"set `{key}` in the table of the stage that has one",
+                )
+        return fill(template, self.cell, self._gpu_archs, shell=False)
+
+    def _label(self) -> str:
+        if self.settings.build == "sdist":
+            return ""  # one serves every variant
+        said = "local_version" in self.settings.model_fields_set
+        template = self.settings.local_version if said or not self.cell.torch else TORCH_LABEL
+        filled = self._filled("local-version", template).strip().removeprefix("+")
+        parts = re.split(r"[._;-]", filled.lower()) if filled else []
+        if not all(re.fullmatch(r"[a-z0-9]{1,100}", part) for part in parts):
+            raise self._refusal(
+                f'local-version "{template}" does not give a label that a version may have',
+                'use letters, digits and single dots, as in "{cuda}.nightly"',
+            )
+        return ".".join(str(int(part)) if part.isdigit() else part for part in parts)

@@ -1,7 +1,6 @@
 """Each stage's settings, from discovery, the file and the flags."""
 
 import difflib
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.errors import UsageError
+from manyforge.model.platform import this_platform
 from manyforge.project.layout import LONE_STAGE, discover_stages
 from manyforge.settings.fields import suggestion
 from manyforge.settings.flags import AXES
 from manyforge.settings.model import Options, Settings, Stage
-from manyforge.settings.values import PLATFORMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +33,6 @@ class ResolvedStage:
     @property
     def needs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for table in self.tables for name in table.needs))
-
-
-def this_platform() -> str:
-    return PLATFORMS[platform.machine().lower() in ("aarch64", "arm64")]
 
 
 def resolve_stages(settings: Settings, flags: Settings, tree: Path) -> dict[str, ResolvedStage]:
@@ -88,8 +83,8 @@ def _resolve(
         if axis == "torch" and axis not in own and not takes_torch:
             above = asked = ()
         if axis == "platform":
-            written[axis] = _within(own.get(axis), above or (this_platform(),))
-            asked = asked or above or (this_platform(),)
+            written[axis] = _within(own.get(axis), above or (this_platform().tag,))
+            asked = asked or above or (this_platform().tag,)
         else:
             written[axis] = own.get(axis, above)
         axes[axis] = _within(own.get(axis), asked) if asked else written[axis]

@@ -8,11 +8,10 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from manyforge.model.job import arch_of
+from manyforge.model.platform import PROCESSORS, Platform
 from manyforge.project import metadata
 from manyforge.project.cibuildwheel_keys import Report, our_key, translate
 from manyforge.settings.fields import as_list
-from manyforge.settings.values import PLATFORMS
 from manyforge.toml_file import read_pyproject, table_at
 
 CibwBuild = tuple[str, str]  # Python and platform
@@ -20,7 +19,9 @@ CibwBuild = tuple[str, str]  # Python and platform
 PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t")
 MOST_PATTERNS = 1000
 _OTHER_SYSTEMS = ("macos", "windows", "ios", "android", "pyodide")
-_IMAGE_KEYS = {f"manylinux-{arch_of(platform)}-image": platform for platform in PLATFORMS}
+_ARCH_OF = {Platform(arch).tag: arch for arch in PROCESSORS}
+_PLATFORMS = tuple(_ARCH_OF)
+_IMAGE_KEYS = {f"manylinux-{arch}-image": platform for platform, arch in _ARCH_OF.items()}
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,12 @@ def carry_over(project: Path) -> CarriedOver:
     images = _images(table, notes.append)
     keys = translate(table, has_image=bool(images), report=notes.append)
     settings |= {key: value for key, value in keys.items() if value}
-    x86, arm = (images.get(platform, "") for platform in PLATFORMS)
+    x86, arm = (images.get(platform, "") for platform in _PLATFORMS)
     changes = []
     if x86:
         settings["image"] = x86
-    if arm != x86 and (arm or PLATFORMS[1] in settings.get("platform", ())):
-        changes.append({"when": {"platform": PLATFORMS[1]}, "image": arm})
+    if arm != x86 and (arm or _PLATFORMS[1] in settings.get("platform", ())):
+        changes.append({"when": {"platform": _PLATFORMS[1]}, "image": arm})
     by_cell: dict[CibwBuild, dict[str, Any]] = {cell: {} for cell in cells}
     for override in overrides:
         _apply_override(_with_test_sources(override, table), by_cell, settings, notes.append)
@@ -80,7 +81,7 @@ def _selects(selector: object, identifier: str) -> bool:
 
 
 def _identifier(cell: CibwBuild) -> str:
-    return f"cp{cell[0].replace('.', '')}-manylinux_{arch_of(cell[1])}"
+    return f"cp{cell[0].replace('.', '')}-manylinux_{_ARCH_OF[cell[1]]}"
 
 
 def _selection(
@@ -95,7 +96,7 @@ def _selection(
     platforms = _platforms(_patterns(table.pop("archs", "auto")), report)
     possible = [
         (python, platform)
-        for python, platform in product(PYTHONS, platforms or PLATFORMS)
+        for python, platform in product(PYTHONS, platforms or _PLATFORMS)
         if metadata.allows(wanted, python) and (python != "3.13t" or free_threaded)
     ]
 
@@ -111,7 +112,7 @@ def _selection(
         report("build: it selects no manylinux build for CPython 3.8 or later")
         return {}, possible
     pythons = list(dict.fromkeys(python for python, _ in cells))
-    used = [platform for platform in PLATFORMS if any(platform in cell for cell in cells)]
+    used = [platform for platform in _PLATFORMS if any(platform in cell for cell in cells)]
     gaps = [cell for cell in product(pythons, used) if cell not in cells]
     settings = {
         "python": pythons,
@@ -124,12 +125,12 @@ def _selection(
 def _platforms(archs: list[str], report: Report) -> list[str]:
     """Empty for this machine's."""
     if "all" in archs:
-        return list(PLATFORMS)
+        return list(_PLATFORMS)
     native = {"auto", "auto64", "native"}.intersection(archs)
-    if others := sorted(set(archs) - native - set(map(arch_of, PLATFORMS))):
+    if others := sorted(set(archs) - native - set(PROCESSORS)):
         report(f"archs: {', '.join(others)}; only x86_64 and aarch64 are offered")
-    named = [platform for platform in PLATFORMS if arch_of(platform) in archs]
-    return list(PLATFORMS) if native and PLATFORMS[1] in named else named
+    named = [platform for platform in _PLATFORMS if _ARCH_OF[platform] in archs]
+    return list(_PLATFORMS) if native and _PLATFORMS[1] in named else named
 
 
 def _images(table: dict[str, Any], report: Report) -> dict[str, str]:

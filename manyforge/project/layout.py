@@ -1,10 +1,11 @@
 """The stages that a project's folders show."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from manyforge.frameworks import FRAMEWORKS, Framework
+from manyforge.model.platform import Platform
 from manyforge.project.metadata import is_project
 
 LONE_STAGE = "wheel"
@@ -19,24 +20,11 @@ VENDOR_FOLDERS = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Binding:
-    folders: tuple[str, ...]
-    keys: dict[str, Any]
-
-
-BINDINGS = {
-    "torch": Binding(("pytorch", "torch"), {"build": "sdist", "requires": ("torch",)}),
-    "jax": Binding(("jax",), {"build": "sdist", "requires": ("jax", "jaxlib")}),
-    "paddle": Binding(
-        ("paddle",),
-        {
-            "platform": ("manylinux_2_28_x86_64",),
-            "needs": (CORE_STAGE,),
-            "requires": ("paddlepaddle-gpu",),
-        },
-    ),
-}
+def _binding_keys(framework: Framework) -> dict[str, Any]:
+    if framework.ships_as_sdist:
+        return {"build": "sdist", "requires": framework.build_requires}
+    platforms = tuple(Platform(arch).tag for arch in framework.processors)
+    return {"platform": platforms, "needs": (CORE_STAGE,), "requires": framework.build_requires}
 
 
 def discover_stages(tree: Path, root: str = ".") -> dict[str, dict[str, Any]]:
@@ -64,8 +52,8 @@ def _packages(folder: Path) -> list[Path]:
 
 def _bindings(tree: Path, package: Path) -> dict[str, dict[str, Any]]:
     stages = {}
-    for name, binding in BINDINGS.items():
-        folders = (package / folder for folder in binding.folders)
+    for name, framework in FRAMEWORKS.items():
+        folders = (package / folder for folder in framework.binding_folders)
         if found := next(filter(is_project, folders), None):
-            stages[name] = {"path": found.relative_to(tree).as_posix(), **binding.keys}
+            stages[name] = {"path": found.relative_to(tree).as_posix(), **_binding_keys(framework)}
     return stages

@@ -10,8 +10,8 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
+from manyforge.accelerators.cuda.libraries import RUNTIME, library_of_header, library_of_target
 from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS
-from manyforge.settings.headers import RUNTIME, library_of_header, library_of_target
 from manyforge.source.git import GitError, checkout_around
 from manyforge.source.leftovers import is_leftover_folder
 from manyforge.source.members import parents_of

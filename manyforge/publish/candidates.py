@@ -9,7 +9,6 @@ from rich.filesize import decimal
 
 from manyforge.errors import ForgeError
 from manyforge.files import sha256_of
-from manyforge.model.job import cuda_tag
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings
 from manyforge.publish.distributions import Metadata, largest_members, read_metadata
@@ -137,7 +136,7 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
             f"the manifest lists {item.file!r}, which is not the name of a wheel or an sdist",
             next_step="build again with `manyforge run`",
         )
-    key, variants = place(settings, job.as_job(), item.file, name)
+    key, variants = place(settings, job, item.file, name)
     entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=variants)
     if not name.tags:
         return entry
@@ -150,7 +149,7 @@ def _torch_version(job: JobRecord) -> str | None:
     """With its label, a pin also replaces another CUDA's build of the same torch."""
     if not job.torch or not job.torch_index:
         return job.torch
-    labelled = job.torch if "+" in job.torch else f"{job.torch}+{cuda_tag(job.cuda)}"
+    labelled = job.torch if "+" in job.torch else f"{job.torch}+{job.cell.accelerator.label}"
     # Some builds for other processors carry no label.
     usual = labelled if job.platform.endswith("x86_64") else job.torch
     return job.provenance.requirements.get("torch", usual)

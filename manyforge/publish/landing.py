@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from packaging.tags import Tag
 
-from manyforge.model.job import CPU
+from manyforge.model.accelerator import CPU
 from manyforge.publish.catalog import Catalog
 from manyforge.publish.layouts import SHARED
 from manyforge.publish.offers import Index, Installer, Offer, offers

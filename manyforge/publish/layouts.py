@@ -5,7 +5,7 @@ import re
 from packaging.version import InvalidVersion, Version
 
 from manyforge.errors import UsageError
-from manyforge.model.job import Job
+from manyforge.plan.job_facts import JobFacts
 from manyforge.plan.placeholders import fill
 from manyforge.publish.catalog import IndexSettings, LayoutName
 from manyforge.wheels.names import FileName
@@ -20,7 +20,7 @@ _FOLDER = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 
 
 def place(
-    settings: IndexSettings, job: Job, file: str, name: FileName
+    settings: IndexSettings, job: JobFacts, file: str, name: FileName
 ) -> tuple[str, tuple[str, ...]]:
     """The key of a job's file, and its variant if it has one."""
     variant = _label(job, name)
@@ -45,7 +45,7 @@ def variants_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[s
     return () if folder in ("", SHARED[layout]) else (folder,)
 
 
-def _label(job: Job, name: FileName) -> str:
+def _label(job: JobFacts, name: FileName) -> str:
     """The job's own label. What the project put before it, such as a commit, is no variant."""
     label = name.version.local
     if not label or not job.local_version:
@@ -62,8 +62,8 @@ def _is_taken(folder: str) -> bool:
     return f"{folder}.html" in LANDING_PAGES or folder.endswith("/index")
 
 
-def _folder(template: str, job: Job) -> str:
-    folder = fill(template, job, shell=False)
+def _folder(template: str, job: JobFacts) -> str:
+    folder = fill(template, job.cell, job.gpu_archs, shell=False)
     if not _FOLDER.fullmatch(folder) or _is_taken(folder):
         raise UsageError(
             f"--folder-template {template!r} gives the folder {folder!r} for the job {job.id}",

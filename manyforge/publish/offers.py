@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote
 
-from manyforge.model.job import torch_backend
+from manyforge.frameworks.torch_builds import torch_backend
 from manyforge.publish.catalog import IndexedFile, LayoutName
 from manyforge.publish.layouts import SHARED
 

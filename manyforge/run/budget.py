@@ -2,7 +2,7 @@
 
 from manyforge.engines.protocol import Machine
 from manyforge.in_container.request import Budget
-from manyforge.model.job import USUAL_PYTHONS
+from manyforge.model.versions import USUAL_PYTHONS
 
 # nvcc takes 3 to 5 GB for a file that includes a framework's headers.
 MEMORY_FOR_A_COMPILER = 4 * 2**30

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from manyforge.images.spec import Image
+from manyforge.files import digest_of
 from manyforge.in_container.request import BuildOptions, BuildOutcome
-from manyforge.model.job import Job
+from manyforge.model.image import Image
+from manyforge.model.job import BuildSpec, Job
 from manyforge.model.results import Artifact, Failure, JobResult, Provenance
-from manyforge.run.context import RunContext, passed_env
+from manyforge.run.context import RunContext
 from manyforge.run.job_log import JobLog
-from manyforge.run.keys import build_inputs, digest_of, rebuild_reason
-from manyforge.run.tasks import BuildTask, Dependency, TaskResult
+from manyforge.run.keys import build_inputs, rebuild_reason
+from manyforge.run.tasks import BuildTask, Dependency, TaskResult, wheels_of
+from manyforge.validation.job import passed_env
 
 _OUT_OF_MEMORY = Failure(
     cause="a process of the build was killed, most likely for lack of memory, also on a second "
@@ -45,9 +47,13 @@ class BuildStep:
     log: JobLog
     via_sdist: bool = False
 
+    @property
+    def _spec(self) -> BuildSpec:
+        return replace(self.job.build, kind="wheel") if self.via_sdist else self.job.build
+
     def obtain(self) -> BuildResult:
         self.log.step("image")
-        image = self.run.runner.image(self.job, self.log.line)
+        image = self.run.runner.image(self._spec, self.log.line)
         inputs = self._inputs(image)
         options = self.run.options
         if options.rebuild or options.verify_sharing:
@@ -63,12 +69,12 @@ class BuildStep:
     def _inputs(self, image: Image) -> dict[str, str]:
         snapshot = self.run.source.snapshot
         return build_inputs(
-            self.job,
+            self._spec,
             source=snapshot.digest,
             epoch=snapshot.epoch,
             image=image,
-            needed=self.needed,
-            passed_env=passed_env(self.job),
+            needed=wheels_of(self.needed),
+            passed_env=passed_env(self._spec.pass_env),
         )
 
     def _key(self, inputs: dict[str, str]) -> str:
@@ -80,9 +86,8 @@ class BuildStep:
 
     def _objects_key(self, image: Image) -> str:
         """Objects verify themselves, so this key only has to find likely ones."""
-        job = self.job
-        cell = (job.stage, job.path, job.python, job.cuda, job.torch, job.gpu_archs)
-        return digest_of("objects", image.id, cell, self.via_sdist)
+        spec = self._spec
+        return digest_of("objects", image.id, spec.cell, spec.path, spec.gpu_archs, self.via_sdist)
 
     def _reuse(self, cached: CachedBuild) -> BuildResult:
         if not self.via_sdist:
@@ -102,11 +107,13 @@ class BuildStep:
         if not run.options.rebuild:
             objects = run.cache.get_shared(self._objects_key(image), Artifact, lambda one: [one])
         return BuildTask(
-            job=replace(self.job, build="wheel") if self.via_sdist else self.job,
+            name=self.job.id,
+            spec=self._spec,
+            timeout=self.job.timeout,
             source=run.source.packed(),
-            needed=self.needed,
+            needed=wheels_of(self.needed),
             objects=objects,
-            passed_env=passed_env(self.job),
+            passed_env=passed_env(self._spec.pass_env),
             options=BuildOptions(
                 epoch=run.source.snapshot.epoch,
                 namespace=run.id if run.options.rebuild or run.options.verify_sharing else "",

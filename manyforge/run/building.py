@@ -1,4 +1,4 @@
-"""A build task in a sandbox: files in, the guest's build, files out."""
+"""A build task in a sandbox: files in, the build, files out."""
 
 import pickle
 from pathlib import PurePosixPath
@@ -7,38 +7,40 @@ from pydantic import TypeAdapter, ValidationError
 
 from manyforge.engines.protocol import KILLED, Sandbox
 from manyforge.errors import UnfitEnvironment
-from manyforge.images.spec import Image
 from manyforge.in_container import request as names
 from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
 from manyforge.logs import Log
+from manyforge.model.image import Image
 from manyforge.model.results import Artifact, Failure
 from manyforge.run.store import Store
-from manyforge.run.tasks import BuildTask, TaskResult, wheels_of
+from manyforge.run.tasks import BuildTask, TaskResult
 from manyforge.wheelhouse.manifest import is_plain_name
 
 
 def upload_inputs(
     sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget
 ) -> None:
-    if image.uv is None or task.job.python not in image.pythons:
+    python = task.spec.cell.python
+    if image.uv is None or python not in image.pythons:
         raise UnfitEnvironment(
-            f"the image {image.name} lacks uv or Python {task.job.python}",
+            f"the image {image.name} lacks uv or Python {python}",
             next_step="remove it with `manyforge image prune`, and run again",
         )
     sandbox.unpack(store.path(task.source), sandbox.project)
-    needed = {sandbox.work / "needed" / wheel.file: wheel for wheel in wheels_of(task.needed)}
+    needed = {sandbox.work / "needed" / wheel.file: wheel for wheel in task.needed}
     for target, wheel in needed.items():
         sandbox.put(store.path(wheel), target)
     if task.objects:
         sandbox.put(store.path(task.objects), sandbox.work / names.OBJECTS_IN)
     request = BuildRequest(
-        job=task.job,
+        name=task.name,
+        spec=task.spec,
         options=task.options,
         budget=budget,
         work=str(sandbox.work),
         project=str(sandbox.project),
         caches=str(sandbox.caches),
-        python=image.pythons[task.job.python],
+        python=image.pythons[python],
         uv=image.uv,
         driver_stub=image.driver_stub,
         needed_wheels=tuple(map(str, needed)),
@@ -71,9 +73,9 @@ def _outcome(sandbox: Sandbox, status: int) -> BuildOutcome:
 def build_in(sandbox: Sandbox, store: Store, task: BuildTask, image: Image, log: Log) -> TaskResult:
     command = sandbox.module_command("build", str(sandbox.work))
     try:
-        status = sandbox.run(command, log=log, env=task.passed_env, timeout=task.job.timeout)
+        status = sandbox.run(command, log=log, env=task.passed_env, timeout=task.timeout)
     except TimeoutError:
-        cause = f"the build took longer than its limit of {task.job.timeout:g} s"
+        cause = f"the build took longer than its limit of {task.timeout:g} s"
         return TaskResult(image=image, outcome=_failed(cause, "raise `timeout`"))
     log(names.STEP_MARK + "collect")
     outcome = _outcome(sandbox, status)

@@ -1,6 +1,5 @@
 """What the jobs of one run have in common."""
 
-import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 from manyforge.engines.open import open_engine
 from manyforge.engines.protocol import Engine
 from manyforge.logs import Log, Masker
-from manyforge.model.job import Job
 from manyforge.model.results import Artifact
 from manyforge.run.job_cache import JobCache
 from manyforge.run.store import Store
@@ -71,7 +69,3 @@ class RunContext:
     cache: JobCache
     source: PackedSource
     masker: Masker
-
-
-def passed_env(job: Job) -> dict[str, str]:
-    return {name: os.environ[name] for name in job.pass_env if name in os.environ}

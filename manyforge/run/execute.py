@@ -16,7 +16,7 @@ from manyforge.logs import Log, Masker
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import JobResult
 from manyforge.run import preflight
-from manyforge.run.context import PackedSource, RunContext, RunOptions, engine_for, passed_env
+from manyforge.run.context import PackedSource, RunContext, RunOptions, engine_for
 from manyforge.run.job_cache import JobCache
 from manyforge.run.job_flow import JobFlow
 from manyforge.run.job_log import JobLog, Observer
@@ -26,6 +26,7 @@ from manyforge.run.store import Store
 from manyforge.run.tasks import Dependency, Runner
 from manyforge.source.snapshot import take_snapshot
 from manyforge.storage.open import open_storage
+from manyforge.validation.job import passed_env
 from manyforge.wheelhouse.folder import Wheelhouse
 
 
@@ -116,7 +117,7 @@ def run_plan(
     preflight.refuse_old_toolkits(plan)
     notify, wheelhouse = observer.notice, Wheelhouse(options.output)
     shared = open_storage(options.cache_url) if options.cache_url else None
-    hidden = [value for job in plan.jobs for value in passed_env(job).values()]
+    hidden = [value for job in plan.jobs for value in passed_env(job.build.pass_env).values()]
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store()))
         borrowed = preflight.borrow(plan, wheelhouse, store)

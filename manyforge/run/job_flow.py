@@ -38,7 +38,7 @@ class JobFlow:
 
     @property
     def needs_validation(self) -> bool:
-        wanted = only_wheels(self.result.artifacts) or self.result.job.tests.sdist
+        wanted = only_wheels(self.result.artifacts) or self.result.job.test_sdist
         return self._run.options.validate and self.result.ok and bool(wanted)
 
     def validate(self) -> None:
@@ -54,7 +54,7 @@ class JobFlow:
         run, result = self._run, self.result
         if wheels := only_wheels(result.artifacts):
             result = verdict_steps.validate(run, result, wheels, self._needed, self._log)
-        return self._prove_sdist(result) if result.ok and result.job.tests.sdist else result
+        return self._prove_sdist(result) if result.ok and result.job.test_sdist else result
 
     def _prove_sdist(self, result: JobResult) -> JobResult:
         """The wheel that the sdist gives is tried, and not shipped."""
@@ -65,9 +65,9 @@ class JobFlow:
             next_step = "add what is missing to the sdist, for instance in MANIFEST.in"
             failure = replace(proof.failure, cause=cause, next_step=next_step)
             return verdict_steps.rejected(result, failure)
-        built_as = replace(job, build="wheel", pythons=(job.python,))
+        built_as = replace(job.validation, pythons=(job.cell.python,))
         return verdict_steps.validate(
-            run, result, proof.artifacts, self._needed, self._log, job=built_as
+            run, result, proof.artifacts, self._needed, self._log, spec=built_as
         )
 
     def _phase(self, work: Callable[[], JobResult]) -> None:

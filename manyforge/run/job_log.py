@@ -34,7 +34,7 @@ class JobLog:
         self._job = job
         self._masker = masker
         self._observer = observer
-        self._reader = LogReader(job)
+        self._reader = LogReader(job.build)
         self._file: TextIO | None = None
         self._step: tuple[str, float] | None = None
         with replacing(path) as empty:  # a new file: another run may be writing the old one
@@ -91,7 +91,7 @@ class JobLog:
         self._stop_clock()
         self._step = (name, time.monotonic())
         if name != "collect":  # an error that an earlier step survived is not the cause
-            self._reader = LogReader(self._job)
+            self._reader = LogReader(self._job.build)
         self._observer.step(self._job.id, name)
 
     def _stop_clock(self) -> None:

@@ -1,27 +1,22 @@
 """What a result depends on, as cache keys, and why a key changed."""
 
 import hashlib
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from manyforge.engines.container_code import container_code_digest
-from manyforge.images.spec import Image
-from manyforge.model.job import Job
-from manyforge.run.tasks import Dependency, wheels_of
+from manyforge.files import digest_of
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image, ImageSpec
+from manyforge.model.job import BuildSpec, WheelSpec
+from manyforge.model.results import Artifact
 
-# These do not reach the build. Any other field, also one added later, is part of the key.
-_NOT_OF_THE_BUILD = frozenset(
-    {"id", "needs", "pythons", "tests", "max_size", "ignore_checks", "timeout", "frameworks"}
-)
+# What the settings call these fields.
+_KEYS = {"accelerator": "cuda", "base": "image", "kind": "build", "pythons": "python"}
 _SETTING = "the setting "
-
-
-def digest_of(*values: object) -> str:
-    text = json.dumps(values, sort_keys=True, default=asdict)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @cache
@@ -34,29 +29,35 @@ def product_digest() -> str:
 
 
 def build_inputs(
-    job: Job,
+    spec: BuildSpec,
     *,
     source: str,
     epoch: int,
     image: Image,
-    needed: tuple[Dependency, ...],
+    needed: tuple[Artifact, ...],
     passed_env: Mapping[str, str],
 ) -> dict[str, str]:
     """A digest of each thing that a build depends on, under the name that reports use."""
-    settings = {
-        _SETTING + name.replace("_", "-"): value
-        for name, value in asdict(job).items()
-        if name not in _NOT_OF_THE_BUILD
-    }
+    settings = defaultdict(list)
+    for name, value in _fields_of(spec):
+        settings[_SETTING + _KEYS.get(name, name).replace("_", "-")].append(value)
     inputs = {
         "the source": (source, epoch),
         "the image": image.id,
-        "a needed wheel": wheels_of(needed),
+        "a needed wheel": needed,
         "a passed variable": passed_env,
         "manyforge": container_code_digest(),
         **settings,
     }
     return {name: digest_of(value) for name, value in inputs.items()}
+
+
+def _fields_of(part: Any) -> Iterator[tuple[str, object]]:
+    for name, value in vars(part).items():
+        if isinstance(value, Cell | ImageSpec | WheelSpec):
+            yield from _fields_of(value)
+        else:
+            yield name, value
 
 
 def rebuild_reason(before: Mapping[str, str] | None, now: Mapping[str, str]) -> str:

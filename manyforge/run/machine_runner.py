@@ -9,16 +9,17 @@ from tenacity.wait import wait_exponential
 
 from manyforge.engines.protocol import Engine
 from manyforge.errors import ForgeError, SandboxLost
-from manyforge.images.spec import Image, ImageSpec, build_spec
 from manyforge.in_container.request import STEP_MARK
 from manyforge.logs import Log
-from manyforge.model.job import Job
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image, ImageSpec
+from manyforge.model.job import BuildSpec
 from manyforge.model.results import Trial
 from manyforge.run.budget import budget_for, jobs_at_once
 from manyforge.run.building import build_in, upload_inputs
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
-from manyforge.validation.job import validate_job
+from manyforge.validation.job import has_gpu_for, validate_wheels
 
 T = TypeVar("T")
 _TRIES = 3
@@ -48,25 +49,24 @@ class MachineRunner:
         # Without containers, every build needs the same folders.
         self.capacity = (jobs or jobs_at_once(self._machine)) if engine.isolated else 1
 
-    def has_gpu(self, job: Job) -> bool:
-        return job.arch == self._machine.arch and self._engine.has_gpu()
+    def has_gpu(self, cell: Cell) -> bool:
+        return has_gpu_for(cell, self._engine)
 
-    def image(self, job: Job, log: Log) -> Image:
-        spec = build_spec(job)
-        if spec in self._impossible:
-            raise self._impossible[spec]
+    def image(self, spec: BuildSpec, log: Log) -> Image:
+        if spec.image in self._impossible:
+            raise self._impossible[spec.image]
         try:
-            return _despite_hiccups(lambda: self._engine.image(spec, log), log)
+            return _despite_hiccups(lambda: self._engine.image(spec.image, log), log)
         except ForgeError as error:
-            self._impossible[spec] = error
+            self._impossible[spec.image] = error
             raise
 
     def build(self, task: BuildTask, log: Log) -> TaskResult:
-        image = self.image(task.job, log)
+        image = self.image(task.spec, log)
 
         def attempt() -> TaskResult:
             log(STEP_MARK + "start")
-            with self._engine.sandbox(image, name=task.job.id, building=True) as sandbox:
+            with self._engine.sandbox(image, name=task.name, building=True) as sandbox:
                 budget = budget_for(self._machine, frugal=task.frugal)
                 upload_inputs(sandbox, self._store, task, image, budget)
                 return build_in(sandbox, self._store, task, image, log)
@@ -75,13 +75,18 @@ class MachineRunner:
 
     def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
         path = self._store.path
+        # The values are the client's, not this machine's.
+        spec = replace(task.spec, pass_env=()).with_tests(
+            lambda tests: replace(tests, env={**task.passed_env, **tests.env})
+        )
 
         def attempt() -> tuple[Trial, ...]:
-            return validate_job(
+            return validate_wheels(
                 self._engine,
-                replace(task.job, env={**task.passed_env, **task.job.env}, pass_env=()),
+                spec,
                 [path(wheel) for wheel in task.wheels],
-                needed=[(one.job, [path(wheel) for wheel in one.wheels]) for one in task.needed],
+                name=task.name,
+                needed=[(needs, list(map(path, wheels))) for needs, wheels in task.needed],
                 source=path(task.source) if task.source else None,
                 gpu=task.gpu,
                 log=log,

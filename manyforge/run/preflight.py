@@ -7,8 +7,7 @@ from pathlib import Path
 
 from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.model.job import CPU, Plan
-from manyforge.plan.toolkits import is_installable
+from manyforge.model.job import Plan
 from manyforge.run.context import RunOptions
 from manyforge.run.store import Store
 from manyforge.run.tasks import Dependency, Runner, only_wheels
@@ -19,9 +18,11 @@ LOW_SPACE = 5_000_000_000
 
 def refuse_old_toolkits(plan: Plan) -> None:
     for job in plan.jobs:
-        if job.toolkit and not is_installable(job.toolkit) and not job.image:
+        image = job.build.image
+        if not image.toolkit.is_installable and not image.base:
             raise UsageError(
-                f"{job.id} needs CUDA {job.toolkit}, and conda-forge has no nvcc before 12",
+                f"{job.id} needs CUDA {image.toolkit.version}, "
+                "and conda-forge has no nvcc before 12",
                 next_step="set `image` to a base that has that toolkit, or narrow with --cuda",
             )
 
@@ -32,7 +33,8 @@ def refuse_missing_gpu(plan: Plan, options: RunOptions, runner: Runner) -> None:
     if not options.validate:
         raise UsageError("--gpu require contradicts --no-validate", next_step="drop one of them")
     for job in plan.jobs:
-        if job.cuda != CPU and job.build == "wheel" and not runner.has_gpu(job):
+        wanted = job.cell.accelerator.uses_gpu and job.build.kind == "wheel"
+        if wanted and not runner.has_gpu(job.cell):
             raise UnfitEnvironment(
                 f"--gpu require: there is no GPU on which to validate {job.id}",
                 next_step="see `manyforge doctor`; or use --gpu auto here, and "
@@ -46,7 +48,7 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
     for job in plan.borrowed:
         if not (found := wheelhouse.artifacts_of(job)):
             raise UsageError(
-                f"the stage {job.stage} is left out, but other jobs need {job.id}, "
+                f"the stage {job.cell.stage} is left out, but other jobs need {job.id}, "
                 f"and {wheelhouse.path} does not hold its result",
                 next_step="let that stage run, or name the wheelhouse that has it with --output",
             )
@@ -57,7 +59,7 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
 
 
 def warnings(plan: Plan, output: Path) -> Iterator[str]:
-    for name in dict.fromkeys(name for job in plan.jobs for name in job.pass_env):
+    for name in dict.fromkeys(name for job in plan.jobs for name in job.build.pass_env):
         if name not in os.environ:
             yield f"`pass-env` names {name}, which is not set"
     for place in (output.absolute(), cache_folder()):

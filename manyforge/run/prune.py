@@ -12,9 +12,10 @@ from pathlib import Path
 from manyforge.client_files import cache_folder
 from manyforge.engines.protocol import Engine
 from manyforge.errors import UnfitEnvironment
-from manyforge.images.spec import ImageSpec
 from manyforge.in_container.caches import ANSWER_FILE, Pruning, Usage
 from manyforge.logs import Log
+from manyforge.model.image import ImageSpec
+from manyforge.model.platform import Platform
 from manyforge.run.job_cache import ENTRIES
 from manyforge.run.store import BLOBS
 from manyforge.source.checkout import submodule_cache
@@ -53,7 +54,7 @@ def job_cache(pruning: Pruning) -> CacheState:
 
 def engine_caches(engine: Engine, pruning: Pruning, log: Log) -> Iterator[CacheState]:
     """They are in volumes, which only a container can look into."""
-    image = engine.image(ImageSpec(kind="runtime", arch=engine.machine().arch), log)
+    image = engine.image(ImageSpec(kind="runtime", platform=Platform(engine.machine().arch)), log)
     with engine.sandbox(image, name="cache") as sandbox:
         folders = str(sandbox.caches), str(sandbox.work)
         command = sandbox.module_command("caches", *folders, json.dumps(asdict(pruning)))

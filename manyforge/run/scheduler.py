@@ -53,8 +53,8 @@ class Scheduler:
         self.results: dict[str, JobResult] = {}
         turns: Counter[object] = Counter()
         for position, job in enumerate(jobs):
-            turns[job.sharing_group] += 1
-            self._unstarted[job.id] = _Work(_BUILD, turns[job.sharing_group], position, job)
+            turns[job.cell.sharing_group] += 1
+            self._unstarted[job.id] = _Work(_BUILD, turns[job.cell.sharing_group], position, job)
             for need in job.needs:
                 self._dependents[need].append(job)
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from manyforge.errors import UsageError
-from manyforge.images.spec import build_spec
 from manyforge.in_container.request import BuildOptions
 from manyforge.logs import Log
 from manyforge.model.job import Job, Plan
 from manyforge.run import preflight
 from manyforge.run.budget import budget_for
 from manyforge.run.building import upload_inputs
-from manyforge.run.context import RunOptions, engine_for, passed_env
+from manyforge.run.context import RunOptions, engine_for
 from manyforge.run.execute import packed_source
 from manyforge.run.store import Store
-from manyforge.run.tasks import BuildTask
+from manyforge.run.tasks import BuildTask, wheels_of
+from manyforge.validation.job import passed_env
 from manyforge.wheelhouse.folder import Wheelhouse
 
 
@@ -37,13 +37,14 @@ def open_shell(
         engine = stack.enter_context(closing(engine_for(options, log)))
         source = stack.enter_context(packed_source(plan, project, tree, options.output, store, log))
         task = BuildTask(
-            job=job,
+            name=job.id,
+            spec=job.build,
             source=source.packed(),
-            needed=tuple(needed.values()),
+            needed=wheels_of(tuple(needed.values())),
             options=BuildOptions(epoch=source.snapshot.epoch),
         )
-        image = engine.image(build_spec(job), log)
+        image = engine.image(job.build.image, log)
         sandbox = stack.enter_context(engine.sandbox(image, name=job.id, building=True))
         upload_inputs(sandbox, store, task, image, budget_for(engine.machine()))
         command = sandbox.module_command("shell", str(sandbox.work))
-        return sandbox.interact(command, env=passed_env(job))
+        return sandbox.interact(command, env=passed_env(job.build.pass_env))

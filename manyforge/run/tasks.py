@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from manyforge.images.spec import Image
 from manyforge.in_container.request import BuildOptions, BuildOutcome
 from manyforge.logs import Log
-from manyforge.model.job import Job
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image
+from manyforge.model.job import BuildSpec, Job, RuntimeNeeds, ValidationSpec
 from manyforge.model.results import Artifact, Trial
 from manyforge.validation.job import GpuUse
 
@@ -30,16 +31,18 @@ def only_wheels(artifacts: tuple[Artifact, ...]) -> tuple[Artifact, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildTask:
-    job: Job
+    name: str  # the job's id
+    spec: BuildSpec
     source: Artifact
     options: BuildOptions
-    needed: tuple[Dependency, ...] = ()
+    needed: tuple[Artifact, ...] = ()
+    timeout: float | None = None
     objects: Artifact | None = None  # compiled on another machine
     frugal: bool = False  # memory ran out on the last try
     passed_env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def inputs(self) -> tuple[Artifact, ...]:
-        return (self.source, *wheels_of(self.needed), *filter(None, [self.objects]))
+        return (self.source, *self.needed, *filter(None, [self.objects]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,15 +59,17 @@ class TaskResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationTask:
-    job: Job
+    name: str
+    spec: ValidationSpec
     wheels: tuple[Artifact, ...]
-    needed: tuple[Dependency, ...]
+    needed: tuple[tuple[RuntimeNeeds, tuple[Artifact, ...]], ...]
     source: Artifact | None
     gpu: GpuUse
     passed_env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def inputs(self) -> tuple[Artifact, ...]:
-        return (*self.wheels, *wheels_of(self.needed), *filter(None, [self.source]))
+        needed = (wheel for _, wheels in self.needed for wheel in wheels)
+        return (*self.wheels, *needed, *filter(None, [self.source]))
 
 
 class Runner(Protocol):
@@ -74,9 +79,9 @@ class Runner(Protocol):
     def capacity(self) -> int:
         """How many tasks to give it at once."""
 
-    def has_gpu(self, job: Job) -> bool: ...
+    def has_gpu(self, cell: Cell) -> bool: ...
 
-    def image(self, job: Job, log: Log) -> Image: ...
+    def image(self, spec: BuildSpec, log: Log) -> Image: ...
 
     def build(self, task: BuildTask, log: Log) -> TaskResult: ...
 

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from manyforge.checks.expected import expected_of
 from manyforge.checks.run import check_file
-from manyforge.model.job import Job
+from manyforge.files import digest_of
+from manyforge.model.job import ValidationSpec
 from manyforge.model.results import Artifact, Failure, FileReport, JobResult, Status, Trial
 from manyforge.run.build_step import BuildResult
-from manyforge.run.context import RunContext, passed_env
+from manyforge.run.context import RunContext
 from manyforge.run.job_log import JobLog
-from manyforge.run.keys import digest_of, product_digest
+from manyforge.run.keys import product_digest
 from manyforge.run.tasks import Dependency, ValidationTask, wheels_of
+from manyforge.validation.job import passed_env
 
 
 def rejected(result: JobResult, failure: Failure, status: Status = "failed") -> JobResult:
@@ -21,15 +22,12 @@ def rejected(result: JobResult, failure: Failure, status: Status = "failed") -> 
 def _report(
     run: RunContext, made: BuildResult, file: Artifact, needed: tuple[Dependency, ...]
 ) -> FileReport:
-    job, siblings = made.result.job, wheels_of(needed)
-    key = digest_of("check", product_digest(), file, job, siblings, made.torch_cxx11_abi)
+    siblings = wheels_of(needed)
+    expected = replace(made.result.job.checks, torch_cxx11_abi=made.torch_cxx11_abi)
+    key = digest_of("check", product_digest(), file, expected, siblings)
     if not run.options.rebuild and (kept := run.cache.get_here(key, FileReport)):
         return kept
-    expected = expected_of(
-        job,
-        siblings=[run.store.path(wheel) for wheel in siblings],
-        torch_cxx11_abi=made.torch_cxx11_abi,
-    )
+    expected = replace(expected, siblings=tuple(map(run.store.path, siblings)))
     report = check_file(run.store.path(file), expected)
     run.cache.put_here(key, report)
     return report
@@ -59,23 +57,26 @@ def check(
 
 def _trials(
     run: RunContext,
-    job: Job,
+    name: str,
+    spec: ValidationSpec,
     wheels: tuple[Artifact, ...],
     needed: tuple[Dependency, ...],
     log: JobLog,
 ) -> tuple[Trial, ...]:
-    options, secrets = run.options, passed_env(job)
-    setting = (options.engine, options.gpu != "off" and run.runner.has_gpu(job))
-    tests = run.source.snapshot.digest if job.tests.command else None
-    key = digest_of("validate", product_digest(), job, wheels, needed, secrets, setting, tests)
+    options, secrets = run.options, passed_env(spec.pass_env)
+    beside = tuple((one.job.validation.runtime, one.wheels) for one in needed)
+    setting = (options.engine, options.gpu != "off" and run.runner.has_gpu(spec.cell))
+    tests = run.source.snapshot.digest if spec.runs_tests else None
+    key = digest_of("validate", product_digest(), spec, wheels, beside, secrets, setting, tests)
     if not options.rebuild and (kept := run.cache.get(key, tuple[Trial, ...])):
         log.line("manyforge: nothing has changed since these wheels passed validation")
         return kept
     task = ValidationTask(
-        job=job,
+        name=name,
+        spec=spec,
         wheels=wheels,
-        needed=needed,
-        source=run.source.packed() if job.tests.command else None,
+        needed=beside,
+        source=run.source.packed() if spec.runs_tests else None,
         gpu=options.gpu,
         passed_env=secrets,
     )
@@ -103,10 +104,10 @@ def validate(
     needed: tuple[Dependency, ...],
     log: JobLog,
     *,
-    job: Job | None = None,
+    spec: ValidationSpec | None = None,
 ) -> JobResult:
     log.step("validate")
-    trials = _trials(run, job or result.job, wheels, needed, log)
+    trials = _trials(run, result.job.id, spec or result.job.validation, wheels, needed, log)
     result = replace(result, trials=result.trials + trials)
     failure = _failure(trials)
     return rejected(result, failure) if failure else result

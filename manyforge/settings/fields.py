@@ -10,10 +10,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
-from manyforge.gpu_archs import parse_arch
-from manyforge.model.job import CPU, CudaRuntime
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS, HEADERS_ONLY
+from manyforge.accelerators.cuda.targets import parse_arch
+from manyforge.model.accelerator import CPU
+from manyforge.model.expected import CudaRuntime
 from manyforge.settings import values
-from manyforge.settings.headers import HEADERS_ONLY, library_names
 
 T = TypeVar("T")
 Schema = dict[str, Any]
@@ -107,8 +108,8 @@ def _gcc(version: str) -> str:
 def _cuda_library(spec: str) -> str:
     name, equals, version = (part.strip() for part in spec.lower().partition("="))
     name, version = name.replace("_", "-"), version.removeprefix("=").strip().removesuffix(".*")
-    if name.removesuffix(HEADERS_ONLY) not in library_names():
-        raise ValueError(f'"{spec}" is not a CUDA library; {suggestion(name, library_names())}')
+    if name.removesuffix(HEADERS_ONLY) not in CUDA_LIBS:
+        raise ValueError(f'"{spec}" is not a CUDA library; {suggestion(name, CUDA_LIBS)}')
     if equals and not re.fullmatch(r"[0-9]+(\.[0-9]+)*", version):
         raise ValueError(f'"{spec}" must give its version as in "cudnn=8" or "cudnn=9.1"')
     return name + equals + version

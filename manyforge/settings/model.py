@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from manyforge.model.job import DEFAULT_MAX_SIZE
+from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.settings import fields
 
 ADDING_UP = ("env", "pass_env", "requires", "packages", "repair_exclude")

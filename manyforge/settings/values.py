@@ -5,13 +5,12 @@ import re
 from packaging.version import InvalidVersion, Version
 from pydantic import ByteSize, TypeAdapter
 
-from manyforge.model.job import CPU
+from manyforge.model.accelerator import CPU
+from manyforge.model.platform import PLATFORMS, processor_named
 
-PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_28_aarch64")
 OLDEST_PYTHON_MINOR = 7
 OLDEST_CUDA_MAJOR = 10
 
-_PROCESSORS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _NUMBER = r"(\d{1,15}(?:\.\d{1,9})?)"
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -20,11 +19,6 @@ _SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
-
-
-def numbers(version: str) -> tuple[int, ...]:
-    """`3.14t` -> (3, 14), for comparing versions. `cpu` has none."""
-    return tuple(int(part) for part in re.findall(r"\d+", version))
 
 
 def _match(pattern: str, text: str) -> re.Match[str] | None:
@@ -73,10 +67,12 @@ def parse_torch(text: str) -> str:
 
 def parse_platform(text: str) -> str:
     """A platform tag, or just its processor."""
-    name = text.strip().lower().replace("-", "_").removeprefix("manylinux_2_28_")
-    if name not in _PROCESSORS:
-        raise ValueError(f'"{text}" is not one of the platforms {" and ".join(PLATFORMS)}')
-    return f"manylinux_2_28_{_PROCESSORS[name]}"
+    name = text.strip().lower().replace("-", "_")
+    for platform in PLATFORMS:
+        if processor_named(name.removeprefix(f"{platform.baseline}_")) == platform.arch:
+            return platform.tag
+    tags = " and ".join(platform.tag for platform in PLATFORMS)
+    raise ValueError(f'"{text}" is not one of the platforms {tags}')
 
 
 def parse_size(text: str) -> int:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.in_container.validation.request import LibraryToLoad
-from manyforge.model.job import python_tag
+from manyforge.model.versions import python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
 from manyforge.wheels.policy import processor_of
 from manyforge.wheels.requirements import required

@@ -1,79 +1,95 @@
-"""Validate one job's wheels: choose the runtime image, send the order, read the trials."""
+"""Validate some wheels: choose the runtime image, send the request, read the trials."""
 
 import json
 import os
+import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from manyforge.accelerators.cuda.layers import CUDA_HOME
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.images.spec import CUDA_HOME, Image, ImageSpec
-from manyforge.in_container.validation.request import TrialRequest, TrialSetup, to_json
+from manyforge.in_container.validation.request import TrialRequest, TrialSetup
 from manyforge.logs import Log, Masker, secrets_in
-from manyforge.model.job import CPU, Job
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image, ImageSpec
+from manyforge.model.job import Job, RuntimeNeeds, ValidationSpec
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
 from manyforge.validation.facts import WheelFacts, facts_of_wheels
 from manyforge.validation.frameworks import system_packages, undeclared_requirements
 from manyforge.validation.index_options import IndexOptions
-from manyforge.validation.runtime import Runtime, expected_spec, runtime_of
+from manyforge.validation.runtime import Runtime, likely_image, runtime_of
 
 GpuUse = Literal["auto", "require", "off"]
 
 
-def runtime_specs(job: Job, needed_jobs: Sequence[Job]) -> tuple[ImageSpec, ...]:
-    """The images that validation will most likely ask for."""
-    if job.build == "sdist" and not job.tests.sdist:
-        return ()
-    return (expected_spec(job, needed_jobs),)
+def runtime_images(job: Job, needed: Sequence[Job]) -> list[ImageSpec]:
+    """Those that validation will most likely ask for."""
+    if job.build.kind == "sdist" and not job.test_sdist:
+        return []
+    beside = [other.validation.runtime for other in needed]
+    return [likely_image(spec, beside) for spec in job.validation.by_tests()]
 
 
-def validate_job(
+def passed_env(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def has_gpu_for(cell: Cell, engine: Engine) -> bool:
+    return cell.can_use_gpu_of(engine.machine().arch) and engine.has_gpu()
+
+
+def validate_wheels(
     engine: Engine,
-    job: Job,
+    spec: ValidationSpec,
     wheels: Sequence[Path],
     *,
-    needed: Sequence[tuple[Job, Sequence[Path]]],
+    name: str,
+    needed: Sequence[tuple[RuntimeNeeds, Sequence[Path]]],
     source: Path | None,
     gpu: GpuUse,
     log: Log,
     indexes: IndexOptions | None = None,
 ) -> tuple[Trial, ...]:
-    """Try each wheel on every Python of the job. `source` is the packed source, for the tests."""
+    """Try each wheel on every Python of `spec`. `source` is the packed source, for the tests."""
     own = facts_of_wheels(wheels)
     if not own:
         return ()
     indexes = indexes or IndexOptions()
-    beside = [(other, facts_of_wheels(paths)) for other, paths in needed]
-    handed_in = {name: os.environ[name] for name in job.pass_env if name in os.environ}
-    urls = [job.torch_index, indexes.index_url, *indexes.extra_index_urls]
-    masker = Masker([*handed_in.values(), *secrets_in(urls)])
-    validation = _Validation(
-        engine=engine,
-        job=job,
-        wheels=own,
-        needed=[wheel for _, some in beside for wheel in some],
-        runtime=runtime_of([(job, own), *beside]),
-        source=source,
-        gpu=_gpu_use(engine, job, gpu),
-        log=lambda line: log(masker.mask(line)),
-        indexes=indexes,
-        handed_in=handed_in,
-    )
-    return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in validation.run())
+    beside = [(needs, facts_of_wheels(paths)) for needs, paths in needed]
+    handed_in = passed_env(spec.pass_env)
+    masker = Masker([*handed_in.values(), *secrets_in([spec.torch_index, *indexes.urls])])
+    trials = []
+    for group in spec.by_tests():
+        trials += _Validation(
+            engine=engine,
+            name=name,
+            spec=group,
+            wheels=own,
+            needed=[wheel for _, some in beside for wheel in some],
+            runtime=runtime_of(group, own, beside),
+            source=source,
+            gpu=_gpu_use(engine, spec.cell, gpu),
+            log=lambda line: log(masker.mask(line)),
+            indexes=indexes,
+            handed_in=handed_in,
+        ).run()
+    trials.sort(key=lambda trial: (trial.file, spec.pythons.index(trial.python)))
+    return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in trials)
 
 
-def _gpu_use(engine: Engine, job: Job, asked: GpuUse) -> GpuUse:
-    if asked == "off" or job.cuda == CPU:
-        return "off"
-    if engine.has_gpu():
+def _gpu_use(engine: Engine, cell: Cell, asked: GpuUse) -> GpuUse:
+    if asked != "off" and has_gpu_for(cell, engine):
         return asked
-    if asked == "require":
-        raise _no_gpu("the Docker daemon has none" if engine.isolated else "this machine has none")
-    return "off"
+    if asked != "require" or not cell.accelerator.uses_gpu:
+        return "off"
+    if not cell.can_use_gpu_of(engine.machine().arch):
+        raise _no_gpu(f"code for {cell.platform.arch} is emulated here, which reaches none")
+    raise _no_gpu("the Docker daemon has none" if engine.isolated else "this machine has none")
 
 
 def _no_gpu(problem: str) -> UnfitEnvironment:
@@ -87,7 +103,8 @@ def _no_gpu(problem: str) -> UnfitEnvironment:
 @dataclass(frozen=True, kw_only=True)
 class _Validation:
     engine: Engine
-    job: Job
+    name: str
+    spec: ValidationSpec
     wheels: Sequence[WheelFacts]
     needed: Sequence[WheelFacts]
     runtime: Runtime
@@ -98,22 +115,22 @@ class _Validation:
     handed_in: Mapping[str, str]
 
     def run(self) -> list[Trial]:
-        spec = self.runtime.spec
-        if self.job.tests.packages and self.runtime.unexplained and self.engine.isolated:
+        image = self.runtime.image
+        if self.spec.tests.packages and self.runtime.unexplained and self.engine.isolated:
             # A package that only the tests ask for must not supply what the wheel lacks.
-            tests = replace(self.job.tests, command=None, with_sets=())
-            bare = replace(self, job=replace(self.job, tests=tests))
-            kept = system_packages(self.job, [*self.wheels, *self.needed])
-            trials = bare._run_in(replace(spec, packages=tuple(sorted(kept))))
+            tests = replace(self.spec.tests, command=None, with_sets=())
+            bare = replace(self, spec=replace(self.spec, tests=tests))
+            kept = system_packages(self.spec, [*self.wheels, *self.needed])
+            trials = bare._run_in(replace(image, packages=tuple(sorted(kept))))
             if any(trial.status == "failed" for trial in trials):
                 return trials
-        return self._run_in(spec)
+        return self._run_in(image)
 
-    def _run_in(self, spec: ImageSpec) -> list[Trial]:
-        image = self.engine.image(spec, self.log)
+    def _run_in(self, wanted: ImageSpec) -> list[Trial]:
+        image = self.engine.image(wanted, self.log)
         trials, pairs = [], []
         for wheel in self.wheels:
-            for python in self.job.pythons:
+            for python in self.spec.pythons:
                 if reason := self._obstacle(wheel, python, image):
                     file = wheel.path.name
                     trials.append(Trial(file=file, python=python, status="not run", reason=reason))
@@ -121,12 +138,12 @@ class _Validation:
                     pairs.append((wheel, python))
         if pairs:
             trials += self._try(pairs, image)
-        trials.sort(key=lambda trial: (trial.file, self.job.pythons.index(trial.python)))
         return [self._completed(trial, image) for trial in trials]
 
     def _obstacle(self, wheel: WheelFacts, python: str, image: Image) -> str | None:
-        if not wheel.runs_on(self.job.arch):
-            return f"the wheel is not for Linux with glibc on {self.job.arch}"
+        arch = self.spec.cell.platform.arch
+        if not wheel.runs_on(arch):
+            return f"the wheel is not for Linux with glibc on {arch}"
         if not wheel.serves(python):
             return f"the wheel is not for Python {python}"
         if python not in image.pythons:
@@ -137,21 +154,21 @@ class _Validation:
         return None
 
     def _try(self, pairs: Sequence[tuple[WheelFacts, str]], image: Image) -> list[Trial]:
-        name = f"validate-{self.job.id}"
+        name = f"validate-{self.name}"
         with self.engine.sandbox(image, name=name, gpu=self.gpu != "off") as sandbox:
-            request, result = sandbox.work / "order.json", sandbox.work / "trials.json"
+            request, result = sandbox.work / "request.pickle", sandbox.work / "trials.json"
             for wheel in (*self.wheels, *self.needed):
                 sandbox.put(wheel.path, _place_of(wheel, sandbox))
-            if self.source and self.job.tests.command:
+            if self.source and self.spec.tests.command:
                 sandbox.unpack(self.source, sandbox.project)
-            sandbox.put(to_json(self._request(pairs, image, sandbox)), request)
+            sandbox.put(pickle.dumps(self._request(pairs, image, sandbox)), request)
             command = sandbox.module_command("validation.main", str(request), str(result))
             try:
                 status = sandbox.run(
-                    command, log=self.log, env=self.handed_in, timeout=self.job.timeout
+                    command, log=self.log, env=self.handed_in, timeout=self.spec.timeout
                 )
             except TimeoutError:
-                reason = f"validation took over {self.job.timeout:g} s; raise `timeout`"
+                reason = f"validation took over {self.spec.timeout:g} s; raise `timeout`"
                 return [
                     Trial(file=wheel.path.name, python=python, status="failed", reason=reason)
                     for wheel, python in pairs
@@ -159,7 +176,7 @@ class _Validation:
             if status:
                 why = "ran out of memory" if sandbox.ran_out_of_memory() else f"ended ({status})"
                 raise ForgeError(
-                    f"the validation of {self.job.id} {why} before it had a result",
+                    f"the validation of {self.name} {why} before it had a result",
                     next_step="its output says more; see that memory and disk space suffice",
                 )
             answer = json.loads(sandbox.read(result))
@@ -173,7 +190,7 @@ class _Validation:
     def _request(
         self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
     ) -> TrialRequest:
-        job = self.job
+        spec, torch = self.spec, self.spec.cell.torch
         return TrialRequest(
             setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
             project=str(sandbox.project),
@@ -182,17 +199,17 @@ class _Validation:
             driver_stub=image.driver_stub,
             isolated=self.engine.isolated,
             gpu=self.gpu,
-            cuda=job.cuda,
-            cuda_runtime=job.cuda_runtime,
+            accelerator=spec.cell.accelerator,
+            cuda_runtime=spec.runtime.cuda_runtime,
             machine_has_libraries=self.runtime.has_system_cuda,
             cuda_home=CUDA_HOME if self.runtime.has_system_cuda and self.engine.isolated else None,
-            torch=job.torch,
-            torch_index=job.torch_index,
-            frameworks=list(dict.fromkeys([*(["torch"] if job.torch else []), *job.frameworks])),
-            test_requires=job.tests.requires,
-            test_extras=job.tests.extras,
-            test_with=job.tests.with_sets,
-            test_env=job.env,
+            torch=torch,
+            torch_index=spec.torch_index,
+            frameworks=list(dict.fromkeys([*(["torch"] if torch else []), *spec.frameworks])),
+            test_requires=spec.tests.requires,
+            test_extras=spec.tests.extras,
+            test_with=spec.tests.with_sets,
+            test_env=spec.tests.env,
             index_url=self.indexes.index_url,
             extra_index_urls=self.indexes.extra_index_urls,
             outer_packages=_own_packages() if self.indexes.system_site_packages else {},
@@ -201,21 +218,21 @@ class _Validation:
     def _setup(self, wheel: WheelFacts, python: str, image: Image, sandbox: Sandbox) -> TrialSetup:
         needed = {other.name: other for other in self.needed if other.serves(python)}
         together = [wheel, *needed.values()]
-        test = self.job.tests.command
-        project = str(sandbox.project)
+        test = self.spec.tests.command
+        cell, project = replace(self.spec.cell, python=python), str(sandbox.project)
         return TrialSetup(
             python=python,
             interpreter=image.pythons[python],
             wheel=str(_place_of(wheel, sandbox)),
             needed=[str(_place_of(other, sandbox)) for other in needed.values()],
             has_requirements=any(one.requirements for one in together),
-            undeclared=list(undeclared_requirements(self.job, together)),
+            undeclared=list(undeclared_requirements(self.spec, together)),
             modules=wheel.modules(),
             needed_modules=[name for other in needed.values() for name in other.modules()],
             libraries=wheel.libraries(),
             own_names=sorted({name for one in together for name in one.top_level()}),
             links_driver=self.runtime.links_driver,
-            test=test and fill(test, self.job, shell=True, python=python, project=project),
+            test=test and fill(test, cell, self.spec.gpu_archs, shell=True, project=project),
         )
 
     def _completed(self, trial: Trial, image: Image) -> Trial:

@@ -7,7 +7,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from manyforge.logs import Log
-from manyforge.model.job import PROJECT_FOLDER, Job, Plan
+from manyforge.model.cell import Cell
+from manyforge.model.expected import DEFAULT_MAX_SIZE
+from manyforge.model.job import PROJECT_FOLDER, Job, Plan, ValidationSpec
 from manyforge.project.metadata import Package
 from manyforge.settings.file import settings_place
 from manyforge.source.snapshot import take_snapshot
@@ -22,31 +24,38 @@ def is_built_in(folder: Path, subjects: Sequence[Subject]) -> bool:
 
 
 def with_settings(subject: Subject, plan: Plan, project: Path, notify: Log) -> Subject:
-    job = subject.job
-    if job is None or subject.file.suffix != ".whl":
+    spec, file = subject.spec, subject.file
+    if spec is None or file.suffix != ".whl":
         return subject
-    stage = job.stage if subject.recorded else _stage_of(subject.file, plan, project)
-    planned = _nearest(job, stage, subject.file, plan)
+    stage = spec.cell.stage if subject.recorded else _stage_of(file, plan, project)
+    planned = _nearest(spec.cell, stage, file, plan)
     if planned is None:
-        file = subject.file.name
-        notify(f"warning: no stage of {project} makes {file}, so its tests are left out")
+        notify(f"warning: no stage of {project} makes {file.name}, so its tests are left out")
         return subject
+    is_limited = subject.recorded or planned.checks.max_size != DEFAULT_MAX_SIZE
+    checks = replace(
+        subject.checks,
+        max_size=planned.checks.max_size if is_limited else None,
+        ignore=planned.checks.ignore,
+        outside_libraries=planned.checks.outside_libraries,
+    )
     if subject.recorded:
-        return replace(subject, job=_with_tests(job, planned))
+        return replace(subject, checks=checks, spec=_with_tests(spec, planned.validation))
     needed = []
     for other, files in subject.needed:
-        its = _nearest(other, _stage_of(files[0], plan, project), files[0], plan)
+        its = _nearest(other.cell, _stage_of(files[0], plan, project), files[0], plan)
         needed.append((_with_facts(other, its, files[0]) if its else other, files))
-    job = _with_tests(_with_facts(job, planned, subject.file), planned)
-    return replace(subject, job=job, needed=tuple(needed))
+    spec = _with_tests(_with_facts(spec, planned, file), planned.validation)
+    return replace(subject, checks=checks, spec=spec, needed=tuple(needed))
 
 
 def packed_source(
     project: Path, plan: Plan, test: str | None, wheels: Sequence[Path], folder: Path
 ) -> Path | None:
     """The source, if a test or its variables name it. `test` replaces the plan's."""
-    commands = [test] if test else [job.tests.command or "" for job in plan.jobs]
-    texts = [*commands, *(value for job in plan.jobs for value in job.env.values())]
+    planned = [spec.tests for job in plan.jobs for spec in job.validation.by_tests()]
+    commands = [test] if test else [tests.command or "" for tests in planned]
+    texts = [*commands, *(value for tests in planned for value in tests.env.values())]
     if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):
         return None
     tree = project.resolve()
@@ -56,53 +65,56 @@ def packed_source(
     return folder / "source.tar"
 
 
-def _with_tests(job: Job, planned: Job) -> Job:
+def _with_tests(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec:
     """What a manifest does not store."""
     return replace(
-        job,
+        spec,
         tests=planned.tests,
-        env=planned.env,
+        other_tests=planned.other_tests,
         pass_env=planned.pass_env,
         timeout=planned.timeout,
-        requires=planned.requires or job.requires,
-        repair_exclude=planned.repair_exclude,
-        max_size=planned.max_size,
-        ignore_checks=planned.ignore_checks,
+        built_with=planned.built_with or spec.built_with,
+        runtime=replace(spec.runtime, repair_exclude=planned.runtime.repair_exclude),
     )
 
 
-def _with_facts(job: Job, planned: Job, wheel: Path) -> Job:
+def _with_facts(spec: ValidationSpec, job: Job, wheel: Path) -> ValidationSpec:
     """What a wheel alone does not tell. Its cell is the planned one only if the label agrees."""
-    job = replace(
-        job,
-        cuda_runtime=planned.cuda_runtime,
-        cuda_libs=planned.cuda_libs,
-        frameworks=planned.frameworks or job.frameworks,
-        pythons=planned.pythons if planned.tag else job.pythons,
+    planned = job.validation
+    spec = replace(
+        spec,
+        runtime=replace(planned.runtime, toolkit=spec.runtime.toolkit),
+        frameworks=planned.frameworks or spec.frameworks,
+        pythons=planned.pythons if job.build.wheel.tag else spec.pythons,
     )
-    same_major = job.cuda.partition(".")[0] == planned.cuda.partition(".")[0]
-    if not (_has_label(wheel, planned) and (planned.local_version or same_major)):
-        return job
-    job = replace(job, torch=planned.torch, torch_index=planned.torch_index)
-    return replace(job, cuda=planned.cuda, toolkit=planned.toolkit)
+    fits = job.build.wheel.local_version or spec.cell.accelerator.can_use(job.cell.accelerator)
+    if not (fits and _has_label(wheel, job)):
+        return spec
+    cell = replace(spec.cell, accelerator=job.cell.accelerator, torch=job.cell.torch)
+    return replace(spec, cell=cell, runtime=planned.runtime, torch_index=planned.torch_index)
 
 
-def _has_label(wheel: Path, planned: Job) -> bool:
-    return parse_wheel_name(wheel.name).label.endswith(planned.local_version)
+def _has_label(wheel: Path, job: Job) -> bool:
+    return parse_wheel_name(wheel.name).label.endswith(job.build.wheel.local_version)
 
 
-def _nearest(job: Job, stage: str | None, wheel: Path, plan: Plan) -> Job | None:
-    def likeness(planned: Job) -> tuple[bool, ...]:
-        same = (planned.cuda == job.cuda, planned.torch == job.torch, planned.python == job.python)
-        return (_has_label(wheel, planned), *same)
+def _nearest(cell: Cell, stage: str | None, wheel: Path, plan: Plan) -> Job | None:
+    def likeness(job: Job) -> tuple[bool, ...]:
+        its = job.cell
+        same = (
+            its.accelerator == cell.accelerator,
+            its.torch == cell.torch,
+            its.python == cell.python,
+        )
+        return (_has_label(wheel, job), *same)
 
-    return max((one for one in plan.jobs if one.stage == stage), key=likeness, default=None)
+    return max((job for job in plan.jobs if job.cell.stage == stage), key=likeness, default=None)
 
 
 def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
     """By the name in a stage's pyproject.toml; else by the stage's own name, or the root."""
     name = canonicalize_name(parse_wheel_name(wheel.name).name)
-    paths = {job.stage: job.path for job in plan.jobs}
+    paths = {job.cell.stage: job.build.path for job in plan.jobs}
     declared = {stage: Package(project, path).name for stage, path in paths.items()}
     unnamed = [stage for stage in paths if not declared[stage]]
     candidates = (

@@ -1,6 +1,7 @@
 """A published release as files: the wheels that pip chooses for each Python."""
 
 import json
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from packaging.utils import canonicalize_name
 
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError
-from manyforge.images.spec import Image, ImageSpec, with_usual_pythons
-from manyforge.in_container.validation.request import DownloadRequest, to_json
+from manyforge.in_container.validation.request import DownloadRequest
 from manyforge.logs import Log, Masker, secrets_in
-from manyforge.model.job import USUAL_PYTHONS
+from manyforge.model.image import Image, ImageSpec
+from manyforge.model.platform import Platform
 from manyforge.model.results import Trial
+from manyforge.model.versions import USUAL_PYTHONS, with_usual_pythons
 from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.subjects import Subject, subject_beside
@@ -43,8 +45,8 @@ def fetch_release(
     """What there is to try, and a trial for each Python that has nothing."""
     masker = Masker(secrets_in(release.indexes.urls))
     pythons = release.pythons or USUAL_PYTHONS
-    arch = engine.machine().arch
-    spec = ImageSpec(kind="runtime", arch=arch, pythons=with_usual_pythons(pythons))
+    platform = Platform(engine.machine().arch)
+    spec = ImageSpec(kind="runtime", platform=platform, pythons=with_usual_pythons(pythons))
     image = engine.image(spec, log)
     served: dict[tuple[WheelFacts, tuple[WheelFacts, ...]], list[str]] = defaultdict(list)
     trials = []
@@ -106,8 +108,8 @@ class _Fetcher:
             extra_index_urls=indexes.extra_index_urls,
             downloads=str(sandbox.caches / "downloads"),
         )
-        asked, result = sandbox.work / "request.json", sandbox.work / "fetched.json"
-        sandbox.put(to_json(request), asked)
+        asked, result = sandbox.work / "request.pickle", sandbox.work / "fetched.json"
+        sandbox.put(pickle.dumps(request), asked)
         command = sandbox.module_command("validation.fetch", str(asked), str(result))
         if status := sandbox.run(command, log=self.log):
             raise ForgeError(

@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from manyforge.images.spec import ImageSpec, with_usual_pythons
-from manyforge.model.job import Job
+from manyforge.accelerators import is_driver
+from manyforge.accelerators.cuda.libraries import library_name
+from manyforge.frameworks import framework_of
+from manyforge.model.accelerator import NO_ACCELERATOR
+from manyforge.model.image import ImageSpec
+from manyforge.model.job import RuntimeNeeds, ValidationSpec
+from manyforge.model.versions import with_usual_pythons
 from manyforge.validation.facts import WheelFacts, outside_libraries
 from manyforge.validation.frameworks import system_packages
-from manyforge.wheels.cuda_libraries import is_driver, is_framework, library_name
 from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
 
@@ -22,22 +26,25 @@ _EVERYWHERE = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    spec: ImageSpec
+    image: ImageSpec
     system_libraries: tuple[str, ...]  # for the user's install notes
     has_system_cuda: bool
     links_driver: bool
     unexplained: tuple[str, ...]  # linked, and nothing is known to supply them
 
 
-def runtime_of(stages: Sequence[tuple[Job, Sequence[WheelFacts]]]) -> Runtime:
-    """The first stage is the one to try, and it needs the others. Each has its `cuda-runtime`."""
-    job = stages[0][0]
+Stages = Sequence[tuple[RuntimeNeeds, Sequence[WheelFacts]]]
+
+
+def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) -> Runtime:
+    """Each stage has its own `cuda-runtime`."""
+    stages = [(spec.runtime, own), *needed]
     everyone = [wheel for _, wheels in stages for wheel in wheels]
-    policy = policy_of(job.platform)
+    policy = policy_of(spec.cell.platform.tag)
     cuda, allowed, driver, excluded, unexplained = (set[str]() for _ in range(5))
     for stage, wheels in stages:
         for soname in outside_libraries(wheels, everyone):
-            if _EVERYWHERE.fullmatch(soname) or is_framework(soname):
+            if _EVERYWHERE.fullmatch(soname) or framework_of(soname):
                 continue
             if is_driver(soname):
                 driver.add(soname)
@@ -49,43 +56,46 @@ def runtime_of(stages: Sequence[tuple[Job, Sequence[WheelFacts]]]) -> Runtime:
                 excluded.add(soname)
             else:
                 unexplained.add(soname)
-    spec = _spec(
-        job, [stage for stage, _ in stages[1:]], everyone, cuda | allowed | (driver - {_DRIVER})
-    )
+    libraries = cuda | allowed | (driver - {_DRIVER})
+    image = _image(spec, [stage for stage, _ in needed], everyone, libraries)
     linked = set(map(library_name, cuda))
-    opened = (name for name in spec.cuda_libs if name.partition("=")[0] not in linked)
+    opened = (name for name in image.cuda_libs if name.partition("=")[0] not in linked)
     return Runtime(
-        spec=spec,
+        image=image,
         system_libraries=(*sorted(cuda | driver | excluded), *opened),
-        has_system_cuda=bool(cuda or spec.cuda_libs),
+        has_system_cuda=bool(cuda or image.cuda_libs),
         links_driver=_DRIVER in driver,
         unexplained=tuple(sorted(unexplained)),
     )
 
 
-def expected_spec(job: Job, needed: Sequence[Job]) -> ImageSpec:
+def likely_image(spec: ValidationSpec, needed: Sequence[RuntimeNeeds]) -> ImageSpec:
     """Before there is a wheel: most link the CUDA runtime and some of their `cuda-libs`."""
-    majors = {stage.cuda.partition(".")[0] for stage in _on_system_cuda([job, *needed])}
-    return _spec(job, needed, (), (f"libcudart.so.{major}" for major in majors - {"11"}))
+    stages = _on_system_cuda([spec.runtime, *needed])
+    majors = {stage.toolkit.version.partition(".")[0] for stage in stages}
+    return _image(spec, needed, (), (f"libcudart.so.{major}" for major in majors - {"11"}))
 
 
-def _on_system_cuda(stages: Iterable[Job]) -> list[Job]:
-    return [stage for stage in stages if stage.toolkit and stage.cuda_runtime == "system"]
+def _on_system_cuda(stages: Iterable[RuntimeNeeds]) -> list[RuntimeNeeds]:
+    return [one for one in stages if one.toolkit.uses_gpu and one.cuda_runtime == "system"]
 
 
-def _spec(
-    job: Job, needed: Sequence[Job], wheels: Sequence[WheelFacts], libraries: Iterable[str]
+def _image(
+    spec: ValidationSpec,
+    needed: Sequence[RuntimeNeeds],
+    wheels: Sequence[WheelFacts],
+    libraries: Iterable[str],
 ) -> ImageSpec:
-    stages = [job, *needed]
+    stages = [spec.runtime, *needed]
     named = {library for stage in _on_system_cuda(stages) for library in stage.cuda_libs}
     return ImageSpec(
         kind="runtime",
-        arch=job.arch,
-        pythons=with_usual_pythons(job.pythons),
-        toolkit=next((stage.toolkit for stage in stages if stage.toolkit), None),
+        platform=spec.cell.platform,
+        pythons=with_usual_pythons(spec.pythons),
+        toolkit=next((one.toolkit for one in stages if one.toolkit.uses_gpu), NO_ACCELERATOR),
         cuda_libs=tuple(
             sorted(n for n in named if not n.partition("=")[0].endswith(_HEADERS_ONLY))
         ),
-        packages=tuple(sorted({*job.tests.packages, *system_packages(job, wheels)})),
+        packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),
         libraries=tuple(sorted(libraries)),
     )

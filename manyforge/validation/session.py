@@ -6,16 +6,15 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from manyforge.checks.expected import Expected, expected_of
+from manyforge.accelerators import accelerator_of
 from manyforge.checks.run import check_file
 from manyforge.engines.protocol import Engine
 from manyforge.logs import Log
-from manyforge.model.job import DEFAULT_MAX_SIZE, Job
+from manyforge.model.job import Tests, ValidationSpec
 from manyforge.model.results import FileReport, Trial
 from manyforge.validation.facts import wheel_facts
 from manyforge.validation.index_options import IndexOptions
-from manyforge.validation.inferred import with_cuda
-from manyforge.validation.job import GpuUse, validate_job
+from manyforge.validation.job import GpuUse, validate_wheels
 from manyforge.validation.subjects import Subject
 from manyforge.wheels.archive import BadArchive
 
@@ -36,22 +35,26 @@ class Overrides:
     max_size: int | None = None
 
     def applied(self, subject: Subject) -> Subject:
-        if subject.job is None:
-            return subject
-        job = subject.job
-        tests = replace(
-            job.tests,
-            command=self.test or job.tests.command,
-            requires=job.tests.requires + self.test_requires,
-            with_sets=self.test_with or job.tests.with_sets,
-        )
-        pythons = subject.only_pythons or self.pythons or job.pythons
-        job = replace(job, tests=tests, pythons=pythons, cuda_libs=job.cuda_libs + self.cuda_libs)
         if self.max_size is not None:
-            job = replace(job, max_size=self.max_size)
+            subject = replace(subject, checks=replace(subject.checks, max_size=self.max_size))
+        if subject.spec is None:
+            return subject
+        spec = subject.spec.with_tests(self._tests)
+        cell = spec.cell
+        runtime = replace(spec.runtime, cuda_libs=spec.runtime.cuda_libs + self.cuda_libs)
         if self.cuda and not subject.recorded:
-            job = with_cuda(job, self.cuda)
-        return replace(subject, job=job)
+            cell = replace(cell, accelerator=accelerator_of(self.cuda))
+            runtime = replace(runtime, toolkit=cell.accelerator)
+        pythons = subject.only_pythons or self.pythons or spec.pythons
+        return replace(subject, spec=replace(spec, cell=cell, pythons=pythons, runtime=runtime))
+
+    def _tests(self, tests: Tests) -> Tests:
+        return replace(
+            tests,
+            command=self.test or tests.command,
+            requires=tests.requires + self.test_requires,
+            with_sets=self.test_with or tests.with_sets,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,46 +89,33 @@ class Session:
 
     def _judge(self, subject: Subject) -> Verdict:
         subject = self.overrides.applied(subject)
-        report = check_file(subject.file, self._expected(subject))
+        siblings = (file for _, files in subject.needed for file in files if file.suffix == ".whl")
+        report = check_file(subject.file, replace(subject.checks, siblings=tuple(siblings)))
         output: deque[str] = deque(maxlen=_KEPT_LINES)
 
         def log(line: str) -> None:
             if self.stream:
-                self.stream(f"{subject.job.id if subject.job else ''}: {line}")
+                self.stream(f"{subject.name}: {line}")
             else:
                 output.append(line)
 
-        trials = self._trials(subject, subject.job, log) if subject.job else ()
+        trials = self._trials(subject, subject.spec, log) if subject.spec else ()
         size = subject.file.stat().st_size
         return Verdict(report=report, size=size, trials=trials, output=tuple(output))
 
-    def _expected(self, subject: Subject) -> Expected:
-        job = subject.job
-        siblings = [file for _, files in subject.needed for file in files if file.suffix == ".whl"]
-        if job and subject.recorded:
-            return expected_of(job, siblings=siblings)
-        if job is None:
-            return Expected(max_size=self.overrides.max_size)
-        chosen = self.overrides.max_size is not None or job.max_size != DEFAULT_MAX_SIZE
-        return Expected(
-            max_size=job.max_size if chosen else None,
-            ignore=job.ignore_checks,
-            outside_libraries=job.repair_exclude,
-            siblings=tuple(siblings),
-        )
-
-    def _trials(self, subject: Subject, job: Job, log: Log) -> tuple[Trial, ...]:
+    def _trials(self, subject: Subject, spec: ValidationSpec, log: Log) -> tuple[Trial, ...]:
         if subject.file.suffix != ".whl":
             return ()
         try:
             wheel = wheel_facts(subject.file)
             # Of several Pythons that were asked for, each wheel takes those that it is for.
-            pythons = tuple(filter(wheel.serves, job.pythons)) or job.pythons[:1]
-            return validate_job(
+            pythons = tuple(filter(wheel.serves, spec.pythons)) or spec.pythons[:1]
+            return validate_wheels(
                 self.engine,
-                replace(job, pythons=pythons),
+                replace(spec, pythons=pythons),
                 [subject.file],
-                needed=subject.needed,
+                name=subject.name,
+                needed=[(other.runtime, files) for other, files in subject.needed],
                 source=self.source,
                 gpu=self.gpu,
                 log=log,
@@ -133,4 +123,4 @@ class Session:
             )
         except BadArchive as error:
             file = subject.file.name
-            return (Trial(file=file, python=job.python, status="failed", reason=error.cause),)
+            return (Trial(file=file, python=spec.cell.python, status="failed", reason=error.cause),)

@@ -1,25 +1,28 @@
-"""What `manyforge validate` is to try: each file with its job and the wheels that go with it."""
+"""What `manyforge validate` is to try: each file, how, and the wheels that go with it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.model.job import Job
+from manyforge.model.expected import Expected
+from manyforge.model.job import ValidationSpec
 from manyforge.validation.facts import WheelFacts, wheel_facts
-from manyforge.validation.inferred import inferred_job
+from manyforge.validation.inferred import inferred_spec
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
     file: Path
-    job: Job | None = None  # None: a file that can only be checked
-    recorded: bool = False  # the job is the one that built it
-    needed: tuple[tuple[Job, tuple[Path, ...]], ...] = ()
+    name: str = ""  # for its output
+    checks: Expected = field(default_factory=Expected)
+    spec: ValidationSpec | None = None  # None: a file that can only be checked
+    recorded: bool = False  # a manifest tells how it was built
+    needed: tuple[tuple[ValidationSpec, tuple[Path, ...]], ...] = ()
     only_pythons: tuple[str, ...] = ()  # where an index chose this file for these
 
 
@@ -45,8 +48,10 @@ def subjects_of(files: Sequence[Path]) -> list[Subject]:
 
 def subject_beside(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Subject:
     everyone = [wheel, *beside]
-    needed = tuple((inferred_job(one, everyone), (one.path,)) for one in beside)
-    return Subject(file=wheel.path, job=inferred_job(wheel, beside), needed=needed)
+    needed = tuple((inferred_spec(one, everyone), (one.path,)) for one in beside)
+    return Subject(
+        file=wheel.path, name=wheel.name, spec=inferred_spec(wheel, beside), needed=needed
+    )
 
 
 def _listed(folder: Path) -> dict[Path, JobRecord]:
@@ -69,15 +74,17 @@ def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRe
     for id in ids:
         ids += [more for more in records[id].needs if more not in ids] if id in records else []
     needed = tuple(
-        (other.as_job(), tuple(_must_exist(file.parent / item.file) for item in other.artifacts))
+        (other.validation, tuple(_must_exist(file.parent / item.file) for item in other.artifacts))
         for id in ids
         if (other := records.get(id))
     )
     # A framework that the wheel does not declare is installed in the version that built it.
     built_with = record.provenance.requirements.items()
     requires = tuple(f"{name}=={version.partition('+')[0]}" for name, version in built_with)
-    job = replace(record.as_job(), requires=requires)
-    return Subject(file=file, job=job, recorded=True, needed=needed)
+    spec = replace(record.validation, built_with=requires)
+    return Subject(
+        file=file, name=record.id, checks=record.checks, spec=spec, recorded=True, needed=needed
+    )
 
 
 def _readable(files: Sequence[Path]) -> Iterator[WheelFacts]:
@@ -98,7 +105,7 @@ def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> Subject:
 
 def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelFacts]:
     """The wheels at hand that it requires, also through others; of its own variant if there is."""
-    job = inferred_job(wheel, ())
+    spec = inferred_spec(wheel, ())
     chosen = [wheel]
     for one in chosen:
         for requirement in one.requirements:
@@ -108,8 +115,8 @@ def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelF
                 for other in wheels
                 if other.name == name
                 and requirement.specifier.contains(other.version, prereleases=True)
-                and other.runs_on(job.arch)
-                and any(map(other.serves, job.pythons))
+                and other.runs_on(spec.cell.platform.arch)
+                and any(map(other.serves, spec.pythons))
             ]
             if fitting and all(known.name != name for known in chosen):
                 best = max(fitting, key=lambda other: _closeness(other, wheel))

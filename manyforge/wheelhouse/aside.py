@@ -8,14 +8,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from manyforge.model.job import Job, arch_of, cuda_tag
-from manyforge.wheelhouse.manifest import JobFacts, JobRecord
+from manyforge.plan.job_facts import JobFacts
+from manyforge.wheelhouse.manifest import JobRecord
 
 _MARK = "@"  # no planned id holds it
-
-
-def cell_of(job: Job | JobFacts) -> tuple[str, str, str | None]:
-    return job.platform, job.cuda, job.torch
 
 
 def is_aside(id: str) -> bool:
@@ -23,8 +19,7 @@ def is_aside(id: str) -> bool:
 
 
 def aside_id(job: JobFacts) -> str:
-    parts = (job.torch and f"pt{job.torch}", cuda_tag(job.cuda), arch_of(job.platform))
-    cell = re.sub(r"[^\w.+]", "", "_".join(filter(None, parts)))
+    cell = re.sub(r"[^\w.+]", "", job.cell.label)
     return f"{_planned_id(job)}{_MARK}{cell}"
 
 
@@ -34,7 +29,7 @@ def new_ids(jobs: Mapping[str, JobRecord], wanted: Iterable[JobFacts]) -> dict[s
     for job in wanted:
         if holder := jobs.get(job.id):
             # One sdist serves every cell.
-            if holder.build == "sdist" or cell_of(holder) == cell_of(job):
+            if holder.build == "sdist" or holder.cell.label == job.cell.label:
                 continue
             ids[holder.id] = aside_id(holder)
         if aside_id(job) in jobs:
@@ -53,8 +48,8 @@ def renamed(jobs: Iterable[JobRecord], ids: Mapping[str, str]) -> dict[str, JobR
 
 def given_up(jobs: Collection[JobRecord]) -> list[str]:
     """Those set aside in a cell where no wheel passed: an attempt, not a part of the release."""
-    passed = {cell_of(job) for job in jobs if job.ok and job.build == "wheel"}
-    return [job.id for job in jobs if is_aside(job.id) and cell_of(job) not in passed]
+    passed = {job.cell.label for job in jobs if job.ok and job.build == "wheel"}
+    return [job.id for job in jobs if is_aside(job.id) and job.cell.label not in passed]
 
 
 def reminders(jobs: Iterable[JobRecord]) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from manyforge.errors import ForgeError, UsageError
 from manyforge.files import write_whole
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import Artifact, JobResult
-from manyforge.wheelhouse.aside import cell_of
+from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.wheelhouse.claims import Claims
 from manyforge.wheelhouse.github import append_summary
 from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
@@ -61,15 +61,15 @@ class Wheelhouse:
             self._lendable = {record.id: record for record in jobs if record.ok}
         candidates = [self._lendable[job.id]] if job.id in self._lendable else []
         for record in (*candidates, *self._lendable.values()):
-            if _same_cell(record, job):
+            if _same_cell(record, facts_of(job)):
                 found = tuple((item, self.path / item.file) for item in record.artifacts)
                 return found if all(holds(path, item) for item, path in found) else ()
         return ()
 
     def begin(self, plan: Plan) -> None:
-        self.expect(map(unfinished, plan.jobs), map(unfinished, plan.borrowed))
+        self.expect(map(facts_of, plan.jobs), map(facts_of, plan.borrowed))
 
-    def expect(self, records: Iterable[JobRecord], borrowed: Iterable[JobRecord] = ()) -> None:
+    def expect(self, jobs: Iterable[JobFacts], borrowed: Iterable[JobFacts] = ()) -> None:
         """Open the folder and list these jobs as unfinished, which is how a kill leaves them."""
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise UsageError(
@@ -84,7 +84,7 @@ class Wheelhouse:
             self._staging = Staging(self.path)
             if self._has_our_report():
                 (self.path / REPORT).unlink()  # it speaks of results that are being replaced
-            self._ledger.expect(records, borrowed)
+            self._ledger.expect(map(unfinished, jobs), map(unfinished, borrowed))
         self._written_at = time.monotonic()
 
     def record(self, result: JobResult, files: Mapping[str, Path]) -> JobResult:
@@ -163,10 +163,8 @@ class Wheelhouse:
         write_whole(self.path / ".gitignore", "".join(f"{line}\n" for line in patterns).encode())
 
 
-def _same_cell(record: JobRecord, job: Job) -> bool:
+def _same_cell(record: JobRecord, job: JobFacts) -> bool:
     for_each_python = job.build == "wheel" and job.tag != "py3-none"
-    return (
-        record.stage == job.stage
-        and cell_of(record) == cell_of(job)
-        and (not for_each_python or set(job.pythons) <= {record.python, *record.pythons})
+    return record.cell.sharing_group == job.cell.sharing_group and (
+        not for_each_python or set(job.pythons) <= {record.python, *record.pythons}
     )

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
 from manyforge.files import write_whole
-from manyforge.model.job import DEFAULT_MAX_SIZE, CudaRuntime, Job
 from manyforge.model.results import (
     Artifact,
     CompileStats,
@@ -21,6 +19,7 @@ from manyforge.model.results import (
     Status,
     Trial,
 )
+from manyforge.plan.job_facts import JobFacts
 from manyforge.wheelhouse.documents import parse_document
 
 FORMAT = 1
@@ -28,42 +27,6 @@ MANIFEST = "manifest.json"
 REJECTED = "rejected"
 LOGS = "logs"
 _MOST_REASONS = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobFacts:
-    """The fields of `Job` that are stored. Commands and variables are not: they hold secrets."""
-
-    id: str
-    stage: str
-    platform: str
-    python: str
-    cuda: str
-    torch: str | None = None
-    needs: tuple[str, ...] = ()
-    pythons: tuple[str, ...] = ()
-    build: Literal["wheel", "sdist"] = "wheel"
-    tag: Literal["py3-none", "abi3"] | None = None
-    toolkit: str | None = None
-    torch_index: str | None = None
-    cuda_runtime: CudaRuntime = "system"
-    cuda_libs: tuple[str, ...] = ()
-    gpu_archs: tuple[str, ...] = ()
-    gpu_archs_promised: bool = False
-    has_cuda_sources: bool = False
-    repair_exclude: tuple[str, ...] = ()
-    torch_stable_abi: bool = False
-    frameworks: tuple[str, ...] = ()
-    local_version: str = ""
-    max_size: int = DEFAULT_MAX_SIZE
-    ignore_checks: tuple[str, ...] = ()
-
-    def as_job(self) -> Job:
-        return Job(**{**facts_of(self), "pythons": self.pythons or (self.python,)})
-
-
-def facts_of(job: Job | JobFacts) -> dict[str, Any]:
-    return {fact.name: getattr(job, fact.name) for fact in fields(JobFacts)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,12 +10,12 @@ from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
 from manyforge.model.results import Failure
+from manyforge.plan.job_facts import JobFacts
 from manyforge.wheelhouse.documents import parse_document
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import (
     FORMAT,
     MANIFEST,
-    JobFacts,
     JobRecord,
     Manifest,
     is_plain_name,
@@ -77,13 +77,13 @@ def merge(
     for job in jobs:
         _refuse_other_cells(job, copies.get(job.id, ()))
     house = Wheelhouse(output)
-    house.expect(unfinished(job.as_job()) for job in jobs)
+    house.expect(jobs)
     try:
         for job in jobs:
             if job.id in copies:
                 _take(house, _chosen(copies[job.id]))
             else:
-                house.add(replace(unfinished(job.as_job()), failure=_MISSING), {})
+                house.add(replace(unfinished(job), failure=_MISSING), {})
     finally:
         manifest = house.finish(summary=summary)
     return manifest
@@ -116,17 +116,12 @@ def _narrowed(jobs: Mapping[str, JobFacts], patterns: Sequence[str]) -> list[Job
     return [job for id, job in jobs.items() if id in chosen]
 
 
-def _cell(job: JobFacts) -> str:
-    torch = f", torch {job.torch}" if job.torch else ""
-    return f"{job.platform}, Python {job.python}, CUDA {job.cuda}{torch}"
-
-
 def _refuse_other_cells(job: JobFacts, copies: Iterable[_Copy]) -> None:
     for copy in copies:
-        if _cell(copy.record) != _cell(job):
+        if str(copy.record.cell) != str(job.cell):
             raise UsageError(
-                f"job {job.id} stands for ({_cell(job)}), but in {copy.shard} "
-                f"for ({_cell(copy.record)})",
+                f"job {job.id} stands for ({job.cell}), but in {copy.shard} "
+                f"for ({copy.record.cell})",
                 next_step="list all these values in the settings, which makes the ids differ, "
                 "and split the work with --only",
             )

@@ -5,9 +5,9 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from manyforge.logs import Masker
-from manyforge.model.job import Job
 from manyforge.model.results import Failure, JobResult
-from manyforge.wheelhouse.manifest import REJECTED, JobRecord, facts_of
+from manyforge.plan.job_facts import JobFacts, facts_of
+from manyforge.wheelhouse.manifest import REJECTED, JobRecord
 
 _mask = Masker().mask
 
@@ -17,11 +17,12 @@ def record_of(result: JobResult) -> JobRecord:
     del outcome["job"]
     outcome["seconds"] = round(result.seconds, 3)
     outcome["steps"] = {step: round(seconds, 3) for step, seconds in result.steps.items()}
-    return JobRecord(**_storable({**facts_of(result.job), **outcome}))
+    return JobRecord(**_storable({**vars(facts_of(result.job)), **outcome}))
 
 
-def unfinished(job: Job) -> JobRecord:
-    return JobRecord(**_storable(facts_of(job)), status="cancelled")
+def unfinished(job: JobFacts) -> JobRecord:
+    facts = {fact.name: getattr(job, fact.name) for fact in fields(JobFacts)}
+    return JobRecord(**_storable(facts), status="cancelled")
 
 
 def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.elf import Elf, has_library_name, read_elf
+from manyforge.binaries.elf_layout import MAGIC
 from manyforge.wheels.archive import bad_archive, chunks_of, spooled
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
-from manyforge.wheels.elf import Elf, has_library_name, read_elf
-from manyforge.wheels.elf_layout import MAGIC
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.python_api import is_extension
 from manyforge.wheels.wheel import Wheel, install_path, open_wheel

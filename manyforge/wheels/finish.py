@@ -8,23 +8,26 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from manyforge.binaries.bounded_reader import BadBinary
+from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
+from manyforge.binaries.elf_layout import MAGIC
 from manyforge.errors import ForgeError, UsageError
 from manyforge.logs import Log
-from manyforge.model.job import Job, python_tag
+from manyforge.model.job import BuildSpec
+from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
-from manyforge.wheels.bounded_reader import BadBinary
 from manyforge.wheels.dist_info import Recorded, recorded
-from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
-from manyforge.wheels.elf_layout import MAGIC
 from manyforge.wheels.linkage import Linkage
 from manyforge.wheels.names import WheelName, labelled
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import untrue_python_tags
 from manyforge.wheels.repair import Binary, Repair
-from manyforge.wheels.requirements import with_nvidia_packages, with_torch
+from manyforge.wheels.requirements import with_torch, with_vendor_packages
 from manyforge.wheels.rewrite import Changes, rewrite, true_name
 from manyforge.wheels.wheel import Wheel, open_wheel
 
+# Well past the newest, since a wheel for every Python outlives its release.
+_PYTHONS = (*(f"3.{n}" for n in range(7, 20)), *(f"3.{n}t" for n in range(13, 20)))
 _WHEN_UNTRUE = {
     "py3-none": "take `tag` out of this stage, or move the extension to a stage of its own",
     "abi3": "build it for the limited API (setuptools: `py_limited_api=True`), or take `tag` out",
@@ -35,7 +38,7 @@ _WHEN_UNTRUE = {
 def finish_wheel(
     wheel: Path,
     output: Path,
-    job: Job,
+    spec: BuildSpec,
     *,
     needed_wheels: Sequence[Path],
     site_packages: Path,
@@ -43,36 +46,45 @@ def finish_wheel(
     log: Log,
 ) -> Path:
     """Tag, label and repair `wheel` into the folder `output`. Equal inputs give equal bytes."""
-    policy = policy_of(job.platform)
+    cell = spec.cell
+    policy = policy_of(cell.platform.tag)
     if policy is None:
-        raise UsageError(f'"{job.platform}" is not a manylinux tag', next_step="change `platform`")
+        raise UsageError(
+            f'"{cell.platform.tag}" is not a manylinux tag', next_step="change `platform`"
+        )
     output.mkdir(parents=True, exist_ok=True)
     with open_wheel(wheel) as built, tempfile.TemporaryDirectory(dir=output, prefix=".") as folder:
         scratch = Path(folder).resolve()
         hashes, binaries = _unpack_binaries(built, scratch)
-        name = _final_name(built, job, {member: one.elf for member, one in binaries.items()})
+        name = _final_name(built, spec, {member: one.elf for member, one in binaries.items()})
         requires = built.headers("METADATA").all("Requires-Dist")
-        if job.torch:
-            requires = with_torch(requires, job.torch, stable_abi=job.torch_stable_abi)
+        if cell.torch:
+            requires = with_torch(requires, cell.torch, stable_abi=spec.wheel.torch_stable_abi)
         repaired = Repair(
             name,
-            {member: one for member, one in binaries.items() if _is_for(job, one.elf)},
-            linkage=Linkage(job, policy, needed_wheels, site_packages),
+            {member: one for member, one in binaries.items() if _is_for(spec, one.elf)},
+            linkage=Linkage(spec, policy, needed_wheels, site_packages),
             policy=policy,
-            pythons=job.pythons,
+            pythons=_may_install(name),
             scratch=scratch,
             log=log,
         ).run()
-        if repaired.from_nvidia:
-            requires = with_nvidia_packages(requires, repaired.from_nvidia, job.cuda)
+        if repaired.from_vendor:
+            requires = with_vendor_packages(requires, repaired.from_vendor, cell.accelerator)
         changes = Changes(
             name=name, hashes=hashes, files=repaired.files, requires_dist=requires, epoch=epoch
         )
         return rewrite(built, output, changes)
 
 
-def _is_for(job: Job, elf: Elf) -> bool:
-    return elf.is_loadable and elf.processor == job.arch
+def _may_install(name: WheelName) -> list[str]:
+    """Every Python that the tags admit, not only those that the settings list."""
+    abis = {abi.removesuffix("m") for abi in name.abis}
+    return [one for one in _PYTHONS if python_tag(one) in abis] or list(_PYTHONS)
+
+
+def _is_for(spec: BuildSpec, elf: Elf) -> bool:
+    return elf.is_loadable and elf.processor == spec.cell.platform.arch
 
 
 def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], dict[str, Binary]]:
@@ -107,24 +119,28 @@ def _saving(chunks: Iterable[bytes], file: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _final_name(wheel: Wheel, job: Job, binaries: Mapping[str, Elf]) -> WheelName:
+def _final_name(wheel: Wheel, spec: BuildSpec, binaries: Mapping[str, Elf]) -> WheelName:
     built = true_name(wheel)
     name = replace(
         built,
         name=canonicalize_name(built.name).replace("-", "_"),
-        version=labelled(built.version, job.local_version),
+        version=labelled(built.version, spec.wheel.local_version),
     )
-    if job.tag == "py3-none":
+    if spec.wheel.tag == "py3-none":
         name = replace(name, pythons=("py3",), abis=("none",))
     if built.platforms == ("any",) and not binaries:
         return name
-    name = replace(name, platforms=(job.platform,))
-    interpreter = python_tag(job.python)
-    if job.tag == "abi3" and "abi3" not in built.abis:
+    name = replace(name, platforms=(spec.cell.platform.tag,))
+    interpreter = python_tag(spec.cell.python)
+    if spec.wheel.tag == "abi3" and "abi3" not in built.abis:
         name = replace(name, pythons=(interpreter,), abis=("abi3",))
-    if job.tag is None and built.abis == ("none",) and any(untrue_python_tags(name, binaries)):
+    if (
+        spec.wheel.tag is None
+        and built.abis == ("none",)
+        and any(untrue_python_tags(name, binaries))
+    ):
         # The back end took an extension for package data.
         name = replace(name, pythons=(interpreter.removesuffix("t"),), abis=(interpreter,))
     for member, reason in untrue_python_tags(name, binaries):
-        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[job.tag])
+        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[spec.wheel.tag])
     return name

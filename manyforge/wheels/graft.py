@@ -16,7 +16,7 @@ from pathlib import Path
 
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.logs import Log
-from manyforge.wheels.cuda_libraries import soname_number
+from manyforge.model.sonames import soname_number
 from manyforge.wheels.dist_info import UNHASHED, Recorded, format_record
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.wheel import data_scheme, install_path

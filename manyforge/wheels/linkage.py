@@ -10,17 +10,16 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.model.job import CPU, Job
-from manyforge.wheels.bounded_reader import BadBinary
+from manyforge.accelerators import is_driver, is_vendor_library
+from manyforge.binaries.bounded_reader import BadBinary
+from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
+from manyforge.frameworks import FRAMEWORKS, TORCH, framework_of
+from manyforge.model.job import BuildSpec
 from manyforge.wheels.contents import read_contents
-from manyforge.wheels.cuda_libraries import cuda_library, is_driver, is_framework
-from manyforge.wheels.elf import Elf, has_library_name, read_elf_file
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.wheel import expand, install_path, is_portable, open_wheel
 
-_TORCH_FOLDER = "torch/lib"
-_FRAMEWORK_FOLDERS = (_TORCH_FOLDER, "paddle/base", "paddle/libs", "jaxlib")
-_NOT_WITH_TORCH = ("npp", "nvjpeg", "nvfatbin", "cutensor")
+_FRAMEWORK_FOLDERS = [folder for one in FRAMEWORKS.values() for folder in one.library_folders]
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib64", "/usr/local/lib")
 
 
@@ -30,7 +29,7 @@ class Outside:
 
     name: str  # to ask the loader for
     folders: tuple[str, ...] = ()  # to search, seen from site-packages
-    from_nvidia: bool = False  # the wheel must require NVIDIA's package
+    from_vendor: bool = False  # the wheel must require the vendor's package
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,9 @@ class Graft:
 
 class Linkage:
     def __init__(
-        self, job: Job, policy: Policy, needed_wheels: Sequence[Path], site_packages: Path
+        self, spec: BuildSpec, policy: Policy, needed_wheels: Sequence[Path], site_packages: Path
     ) -> None:
-        self._job = job
+        self._spec = spec
         self._policy = policy
         self._needed_wheels = needed_wheels
         self._site = site_packages.resolve()
@@ -73,9 +72,9 @@ class Linkage:
         folders = [posixpath.dirname(needed), *self._folders_of(path, elf)]
         file = self._find(name, folders)
         installed = self.in_site_packages(str(file.parent)) if file else None
-        if installed is not None and not cuda_library(name):
+        if installed is not None and not is_vendor_library(name):
             return Outside(name, (installed,))
-        if is_framework(name) or self._is_excluded(name, file):
+        if framework_of(name) or self._is_excluded(name, file):
             return Outside(name)
         return self._last_resort(name) if file is None else Graft(file)
 
@@ -86,26 +85,28 @@ class Linkage:
         return real.relative_to(self._site).as_posix() if inside else None
 
     def _by_cuda_runtime(self, name: str) -> Outside | None:
-        library, runtime = cuda_library(name), self._job.cuda_runtime
-        if library is None or runtime == "bundle":
+        runtime = self._spec.wheel.cuda_runtime
+        if not is_vendor_library(name) or runtime == "bundle":
             return None
-        if runtime == "system" or self._job.cuda == CPU or self._is_excluded(name, None):
+        library = self._spec.cell.accelerator.library(name)
+        if library is None or runtime == "system" or self._is_excluded(name, None):
             return Outside(name)
-        folder = library.folder_for(int(self._job.cuda.partition(".")[0]))
-        if runtime == "pip" or library.name in _NOT_WITH_TORCH:
-            return Outside(name, (folder,), from_nvidia=True)
+        if runtime == "pip" or not library.comes_with_torch:
+            return Outside(name, (library.folder,), from_vendor=True)
         # Older builds of torch hold CUDA's libraries themselves.
-        return Outside(name, (_TORCH_FOLDER, folder))
+        return Outside(name, (*TORCH.library_folders, library.folder))
 
     def _is_excluded(self, name: str, file: Path | None) -> bool:
         texts = (name, str(file), str(file.resolve())) if file else (name,)
-        return any(fnmatchcase(text, one) for text in texts for one in self._job.repair_exclude)
+        return any(
+            fnmatchcase(text, one) for text in texts for one in self._spec.wheel.repair_exclude
+        )
 
     def _folders_of(self, path: str, elf: Elf) -> Iterator[str]:
         for entry in elf.search_path:
             yield expand(entry, str(self._site / path)) if is_portable(entry) else entry
         # A framework is imported first, and its copy of a library such as libgomp is then loaded.
-        if self._job.torch or any(map(is_framework, elf.needed)):
+        if self._spec.cell.torch or any(map(framework_of, elf.needed)):
             yield from (str(self._site / folder) for folder in _FRAMEWORK_FOLDERS)
 
     def _find(self, name: str, folders: Iterable[str]) -> Path | None:
@@ -117,7 +118,7 @@ class Linkage:
 
     def _fits(self, file: Path) -> bool:
         try:
-            return read_elf_file(file).processor == self._job.arch
+            return read_elf_file(file).processor == self._spec.cell.platform.arch
         except (OSError, BadBinary):
             return False
 
@@ -125,12 +126,16 @@ class Linkage:
         if staged := self._stage_sonames.get(name):
             return _installed_at(staged)
         if installed := self._site_files.get(name):
-            return Graft(self._site / installed) if cuda_library(name) else _installed_at(installed)
+            return (
+                Graft(self._site / installed)
+                if is_vendor_library(name)
+                else _installed_at(installed)
+            )
         return Graft(None)
 
     @cached_property
     def _machine_folders(self) -> list[str]:
-        variables = {**os.environ, **self._job.env}
+        variables = {**os.environ, **self._spec.env}
         lists = ("AUDITWHEEL_LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH")
         chosen = [folder for name in lists for folder in variables.get(name, "").split(":")]
         toolkit = variables.get("CUDA_HOME", "/usr/local/cuda") + "/lib64"

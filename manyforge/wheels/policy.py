@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from manyforge.binaries.elf import Elf, is_loader
 from manyforge.errors import UnfitEnvironment
-from manyforge.wheels.elf import Elf, is_loader
 
 _OLD_NAMES = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 _LINUX_TAG = re.compile(

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from manyforge.wheels.elf import Elf
+from manyforge.binaries.elf import Elf
 from manyforge.wheels.names import WheelName
 
 _API_SYMBOL = re.compile(r"_?Py[A-Za-z0-9]*_\w+")

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from manyforge.binaries.bounded_reader import BadBinary
+from manyforge.binaries.elf import Elf, read_elf_file
+from manyforge.binaries.elf_layout import MAGIC
 from manyforge.errors import ForgeError
 from manyforge.logs import Log
-from manyforge.wheels.bounded_reader import BadBinary
-from manyforge.wheels.elf import Elf, read_elf_file
-from manyforge.wheels.elf_layout import MAGIC
 from manyforge.wheels.graft import companions, graft, libs_folder, run_tool
 from manyforge.wheels.linkage import Graft, Inside, Linkage, Outside
 from manyforge.wheels.names import WheelName
@@ -29,7 +29,7 @@ class Binary:
 @dataclass(frozen=True)
 class Repaired:
     files: Mapping[str, Path]  # the members that changed or are new
-    from_nvidia: frozenset[str]  # sonames that NVIDIA's packages must supply
+    from_vendor: frozenset[str]  # sonames that the vendor's packages must supply
 
 
 @dataclass
@@ -73,8 +73,8 @@ class Repair:
             self._graft()
         for member in list(self._binaries):
             self._relink(member)
-        from_nvidia = (one.name for one in self._survey.outside.values() if one.from_nvidia)
-        return Repaired(self._changed, frozenset(from_nvidia))
+        from_vendor = (one.name for one in self._survey.outside.values() if one.from_vendor)
+        return Repaired(self._changed, frozenset(from_vendor))
 
     def _take_survey(self) -> None:
         waiting = deque((member, binary.elf) for member, binary in self._binaries.items())

@@ -1,4 +1,4 @@
-"""The requirements that a wheel gets from its build: its torch, and NVIDIA's libraries."""
+"""The requirements that a wheel gets from its build: its torch, and its toolkit's libraries."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,10 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.errors import ForgeError
-from manyforge.wheels.cuda_libraries import cuda_library, soname_number
-
-# Their packages are not numbered as their sonames are.
-_NUMBERED_OTHERWISE = ("nvtx", "cufile")
+from manyforge.model.accelerator import Accelerator
 
 
 def parse_requirement(line: str) -> Requirement | None:
@@ -61,20 +58,13 @@ def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[s
     return (*kept, str(merged))
 
 
-def with_nvidia_packages(
-    lines: Sequence[str], sonames: Iterable[str], cuda: str
+def with_vendor_packages(
+    lines: Sequence[str], sonames: Iterable[str], accelerator: Accelerator
 ) -> tuple[str, ...]:
     """Add the packages that hold these libraries, unless the project names them itself."""
-    major = int(cuda.partition(".")[0])
-    added = {}
-    for soname in sorted(sonames):
-        library, number = cuda_library(soname), soname_number(soname)
-        if library is None or requirements_on(library.package_for(major), lines):
-            continue
-        versions = ""
-        if library.numbered_as_cuda:
-            versions = f">={cuda},<{major + 1}"
-        elif number is not None and library.name not in _NUMBERED_OTHERWISE:
-            versions = f">={number},<{number + 1}"
-        added[library.name] = library.package_for(major) + versions
+    added = {
+        library.package: library.package + library.versions
+        for library in map(accelerator.library, sorted(sonames))
+        if library and not requirements_on(library.package, lines)
+    }
     return (*lines, *sorted(added.values()))

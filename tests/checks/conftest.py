@@ -1,7 +1,7 @@
 import pytest
 
-from manyforge.checks.expected import Expected
 from manyforge.checks.run import check_file
+from manyforge.model.expected import Expected
 from tests.wheels.making import make_wheel
 
 _OF_THE_WHEEL = ("name", "version", "tag", "requires")

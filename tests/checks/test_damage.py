@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyforge.checks.expected import Expected
+from manyforge.accelerators.cuda.fatbin import MAGIC, fatbins_in_elf, read_fatbins
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.elf import read_elf
 from manyforge.checks.run import check_file
 from manyforge.errors import ForgeError
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
+from manyforge.model.expected import Expected
 from manyforge.wheels.contents import read_contents
-from manyforge.wheels.elf import read_elf
-from manyforge.wheels.fatbin import MAGIC, fatbins_in_elf, read_fatbins
 from manyforge.wheels.rewrite import Retag, new_name, write_as
 from tests.checks.making import make_tar, with_bytes
 from tests.wheels.making import altered, compiled, make_wheel, members_of, needing_version

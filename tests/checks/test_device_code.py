@@ -1,7 +1,7 @@
 import pytest
 
-from manyforge.checks.expected import Expected, expected_of
 from manyforge.checks.run import check_file
+from manyforge.model.expected import Expected
 from tests.checks.making import only, with_bytes
 from tests.helpers import make_job
 from tests.wheels.making import ANSWER, compiled, make_wheel
@@ -85,7 +85,7 @@ def test_cuda_sources_must_leave_device_code_of_their_own(built, tmp_path, setti
         "demo/liba.so": compiled(ANSWER),
         "demo.libs/libcurand-0a1b2c3d.so.10": built["both.so"]["demo/both.so"],
     }
-    report = check_file(make_wheel(tmp_path, files), expected_of(make_job(**settings)))
+    report = check_file(make_wheel(tmp_path, files), make_job(**settings).checks)
     assert [finding.check for finding in report.findings] == ["device-code"] * fails
 
 

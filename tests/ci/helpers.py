@@ -1,6 +1,8 @@
 import itertools
 
-from manyforge.model.job import USUAL_PYTHONS, Plan, cuda_tag, python_tag
+from manyforge.accelerators import accelerator_of
+from manyforge.model.job import Plan
+from manyforge.model.versions import USUAL_PYTHONS, python_tag
 from tests.helpers import make_job
 
 ARM = "manylinux_2_28_aarch64"
@@ -14,7 +16,7 @@ def stage(name, *, cudas=("12.4",), torches=(None,), pythons=USUAL_PYTHONS, need
             name,
             len(pythons) > 1 and python_tag(python),
             torch and f"pt{torch}",
-            cuda_tag(cuda),
+            accelerator_of(cuda).label,
         )
         yield make_job(
             "_".join(filter(None, parts)),
@@ -22,7 +24,7 @@ def stage(name, *, cudas=("12.4",), torches=(None,), pythons=USUAL_PYTHONS, need
             cuda=cuda,
             torch=torch,
             has_cuda_sources=True,
-            needs=(f"{needs}_{cuda_tag(cuda)}",) if needs else (),
+            needs=(f"{needs}_{accelerator_of(cuda).label}",) if needs else (),
             **changes,
         )
 

@@ -31,7 +31,7 @@ THOUSAND_JOBS = {
 
 
 def cell(job):
-    return job.stage, job.platform, job.cuda, job.torch
+    return job.cell.sharing_group
 
 
 def simulated_times(plan, seed, spread):
@@ -40,7 +40,7 @@ def simulated_times(plan, seed, spread):
     for job in plan.jobs:
         compiles = cell(job) not in errors
         times[job.id] = estimate([job]) if compiles else estimate([job, job]) - estimate([job])
-        for key in (job.stage, cell(job), (job.id,)):
+        for key in (job.cell.stage, cell(job), (job.id,)):
             times[job.id] *= errors.setdefault(key, chance.uniform(1 - spread, 1 + spread))
     return times
 
@@ -116,13 +116,13 @@ def test_each_job_runs_once_after_what_it_needs(plan, runners, limit):
     assert len({(cell(job), home[job.id]) for job in plan.jobs}) == len(set(map(cell, plan.jobs)))
     for job in plan.jobs:
         shard = home[job.id]
-        assert shard.arch == job.arch
-        assert job.stage not in shard.skip
+        assert shard.arch == job.cell.platform.arch
+        assert job.cell.stage not in shard.skip
         for need in job.needs:
             if home[need] != shard:
                 assert home[need].wave < shard.wave
                 assert home[need].needed
-                assert jobs[need].stage in shard.skip
+                assert jobs[need].cell.stage in shard.skip
 
 
 @pytest.mark.slow

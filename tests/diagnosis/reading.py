@@ -3,7 +3,7 @@ from tests.helpers import make_job
 
 
 def read(log, **job):
-    reader = LogReader(make_job(**job))
+    reader = LogReader(make_job(**job).build)
     for line in log.splitlines():
         reader.feed(line)
     return reader

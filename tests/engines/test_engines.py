@@ -8,7 +8,7 @@ import pytest
 from manyforge.engines.docker import execution
 from manyforge.engines.open import open_engine
 from manyforge.errors import Cancelled
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
 
 
 @pytest.fixture(

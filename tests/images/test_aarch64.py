@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
 from manyforge.images import base_rootfs
@@ -12,12 +13,13 @@ from manyforge.images.conda import Catalogue
 from manyforge.images.emulation import emulates, smallest_program
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import plan_layers
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
+from manyforge.model.platform import Platform
 
 
 def test_an_arm_image_asks_for_arm_packages_and_shares_no_layer():
     arm, intel = (
-        plan_layers(ImageSpec(kind="build", toolkit="12.8", arch=arch))
+        plan_layers(ImageSpec(kind="build", toolkit=Cuda("12.8"), platform=Platform(arch)))
         for arch in ("aarch64", "x86_64")
     )
     specs = " ".join(spec for step in arm.steps for r in step.layer.requests for spec in r.specs)
@@ -28,9 +30,9 @@ def test_an_arm_image_asks_for_arm_packages_and_shares_no_layer():
 
 @pytest.mark.slow
 def test_the_arm_base_has_the_loader_and_libraries_of_its_programs(tmp_path):
-    catalogue = Catalogue(host_access(), arch="aarch64")
+    catalogue = Catalogue(host_access(), Platform("aarch64"))
     entries = [
-        *base_rootfs.glibc_entries(catalogue, "aarch64"),
+        *base_rootfs.glibc_entries(catalogue),
         *base_rootfs.micromamba_entries(catalogue),
     ]
     with tarfile.open(fileobj=io.BytesIO(base_rootfs.root_archive(entries))) as archive:
@@ -59,5 +61,5 @@ def test_a_processor_that_the_daemon_cannot_run_is_refused_at_once(daemon, maker
     other = "aarch64" if daemon.arch == "x86_64" else "x86_64"
     monkeypatch.setattr("manyforge.images.maker.emulates", lambda *_: False)
     with pytest.raises(UnfitEnvironment, match=f"cannot emulate {other}") as caught:
-        maker.image(ImageSpec(kind="build", arch=other), pytest.fail)
+        maker.image(ImageSpec(kind="build", platform=Platform(other)), pytest.fail)
     assert "qemu-user-static" in caught.value.next_step

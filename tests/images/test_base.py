@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.daemon.access import host_access
 from manyforge.errors import UsageError
 from manyforge.images import base_rootfs
@@ -15,7 +16,8 @@ from manyforge.images.conda import Catalogue
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.registry import Registries
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
+from manyforge.model.platform import Platform
 
 pytestmark = pytest.mark.docker
 
@@ -23,13 +25,13 @@ pytestmark = pytest.mark.docker
 @pytest.fixture(scope="module")
 def small_system(daemon):
     """Files of an image that knows nothing of manyforge: glibc, bash and coreutils in /usr."""
-    catalogue = Catalogue(host_access(), arch=daemon.arch)
+    catalogue = Catalogue(host_access(), Platform(daemon.arch))
     shell = [
         replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
         for entry in base_rootfs.shell_entries(catalogue)
     ]
     files = [
-        *base_rootfs.glibc_entries(catalogue, daemon.arch),
+        *base_rootfs.glibc_entries(catalogue),
         *shell,
         TarEntry("usr/bin/sh", link="bash"),
     ]
@@ -84,7 +86,7 @@ def test_a_tag_that_moves_counts_from_the_next_run_on(daemon, maker, usual_image
     api.tag(usual_image.id, *name.split(":"))
     own_images.append(name)
     lines = []
-    first = maker.image(on(name, toolkit="12.4", pythons=("3.8",)), lines.append)
+    first = maker.image(on(name, toolkit=Cuda("12.4"), pythons=("3.8",)), lines.append)
     own_images.append(first.name)
     assert lines == ["adding its description"]
     assert first.versions["base"] == f"{name}@{usual_image.id}"
@@ -94,13 +96,13 @@ def test_a_tag_that_moves_counts_from_the_next_run_on(daemon, maker, usual_image
     api.wait(container)
     moved = api.commit(container, *name.split(":"))["Id"]
     api.remove_container(container)
-    assert maker.image(on(name, toolkit="12.4", pythons=("3.8",)), pytest.fail) == first
+    assert maker.image(on(name, toolkit=Cuda("12.4"), pythons=("3.8",)), pytest.fail) == first
 
     with closing(ImageMaker(daemon)) as next_run:
-        second = next_run.image(on(name, toolkit="12.4", pythons=("3.8",)), lines.append)
+        second = next_run.image(on(name, toolkit=Cuda("12.4"), pythons=("3.8",)), lines.append)
         own_images.append(second.name)
         with pytest.raises(UsageError, match=f"CUDA 11.8, and the image '{name}' has none"):
-            next_run.image(on(name, toolkit="11.8"), pytest.fail)
+            next_run.image(on(name, toolkit=Cuda("11.8")), pytest.fail)
     assert "adding Python 3.8" in lines
     assert second.versions["base"] == f"{name}@{moved}"
     assert second.versions["python3.8"].startswith("3.8.")

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.errors import UsageError
 from manyforge.images.maker import ImageMaker
-from manyforge.images.spec import DESCRIPTION_FILE, ImageSpec, with_usual_pythons
-from manyforge.model.job import USUAL_PYTHONS
-from manyforge.settings.values import numbers
+from manyforge.model.image import DESCRIPTION_FILE, ImageSpec
+from manyforge.model.versions import USUAL_PYTHONS, numbers, with_usual_pythons
 from tests.helpers import USUAL_IMAGE
 
 pytestmark = pytest.mark.docker
@@ -146,7 +146,7 @@ def test_an_image_that_exists_needs_no_network(daemon, usual_image, monkeypatch)
         ({"packages": ("glog >>= 1",)}, "'glog >>= 1'", "`packages`"),
         ({"cuda_libs": ("cudnn=5",)}, "'cudnn=5'", "`cuda-libs`"),
         ({"pythons": ("3.99",)}, "'python=3.99'", "`python`"),
-        ({"toolkit": "12.77"}, "12.77", "`cuda`"),
+        ({"toolkit": Cuda("12.77")}, "12.77", "`cuda`"),
     ],
 )
 def test_what_conda_forge_lacks_is_refused_before_any_layer(maker, change, quoted, key):

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from manyforge.images.spec import ImageSpec
+from manyforge.accelerators.cuda import Cuda
+from manyforge.model.image import ImageSpec
 from tests.helpers import USUAL_IMAGE
 
 pytestmark = pytest.mark.docker
@@ -57,7 +58,7 @@ def test_a_bare_runtime_image_offers_only_what_every_system_has(engine, shell):
 
 def test_a_runtime_image_has_the_libraries_named_and_the_stub_out_of_reach(engine, shell):
     named = ("libatomic.so.1", "libcudart.so.12")
-    image = engine.image(ImageSpec(kind="runtime", toolkit="12.4", libraries=named), print)
+    image = engine.image(ImageSpec(kind="runtime", toolkit=Cuda("12.4"), libraries=named), print)
     stub = f"{image.driver_stub}/libcuda.so.1"
     others = ("libcuda.so.1", "libcublas.so.12", "libgomp.so.1")
     assert loadable(shell, image, *named, stub, *others) == [*named, stub]

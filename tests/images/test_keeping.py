@@ -16,7 +16,7 @@ from manyforge.images.layer_plan import plan_layers
 from manyforge.images.maker import ImageMaker
 from manyforge.images.prune import prune
 from manyforge.images.remotes import Remotes
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
 from tests.helpers import manyforge
 
 pytestmark = pytest.mark.docker

@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from manyforge.accelerators.cuda import Cuda
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.images import layers
+from manyforge.images import layer_plan
 from manyforge.images.base import Base
-from manyforge.images.cuda_packages import LIBRARIES
 from manyforge.images.description import read_description
 from manyforge.images.layer_plan import plan_layers
-from manyforge.images.spec import ImageSpec, with_usual_pythons
-from manyforge.settings.headers import library_names
+from manyforge.model.image import ImageSpec
+from manyforge.model.versions import with_usual_pythons
 from tests.helpers import USUAL_IMAGE
 
 RUNTIME = ImageSpec(kind="runtime")
@@ -64,20 +65,22 @@ def test_images_for_two_cudnns_share_all_below_them():
 
 
 def test_a_changed_recipe_renames_only_its_layer_and_those_above(monkeypatch):
-    before, original = names(USUAL_IMAGE), layers.recipe_text
-    monkeypatch.setattr(layers, "recipe_text", lambda n: original(n) + b"#" * (n == "toolkit.sh"))
+    before, original = names(USUAL_IMAGE), layer_plan.recipe_text
+    monkeypatch.setattr(
+        layer_plan, "recipe_text", lambda n: original(n) + b"#" * (n == "toolkit.sh")
+    )
     same = [old == new for old, new in zip(before, names(USUAL_IMAGE), strict=True)]
     assert same == [True, True, True, True, False, False]
 
 
-@given(st.lists(st.sampled_from([*LIBRARIES, "cublas-headers", "nccl-headers"]), max_size=5))
+@given(st.lists(st.sampled_from([*CUDA_LIBS, "cublas-headers", "nccl-headers"]), max_size=5))
 def test_order_and_repeats_of_libraries_make_no_new_image(libraries):
     spec = replace(USUAL_IMAGE, cuda_libs=tuple(libraries))
     assert names(spec) == names(replace(spec, cuda_libs=tuple(libraries[::-1] * 2)))
 
 
 def test_each_library_that_the_settings_take_has_its_packages():
-    assert sorted(library_names()) == sorted(LIBRARIES)
+    assert all(library.conda or library.conda_dev for library in CUDA_LIBS.values())
 
 
 def test_a_whole_library_makes_its_headers_needless():
@@ -101,7 +104,7 @@ def test_a_runtime_image_holds_both_cudnns_of_a_stage_and_the_one_it_needs():
 
 
 def test_naming_a_library_or_linking_it_gives_the_same_runtime_image():
-    named = replace(RUNTIME, toolkit="12.4", cuda_libs=("cudnn",))
+    named = replace(RUNTIME, toolkit=Cuda("12.4"), cuda_libs=("cudnn",))
     assert names(named) == names(replace(named, libraries=("libcudnn.so.9", "libcublas.so.12")))
 
 
@@ -115,7 +118,7 @@ def test_sonames_tell_the_cuda_version_of_a_wheel_from_elsewhere():
     [
         (replace(USUAL_IMAGE, cuda_libs=("cublass",)), "'cublass'"),
         (replace(USUAL_IMAGE, cuda_libs=("cudnn=8", "cudnn=9")), "'cudnn=8' and 'cudnn=9'"),
-        (replace(USUAL_IMAGE, toolkit="11.8"), "no compiler for CUDA 11.8"),
+        (replace(USUAL_IMAGE, toolkit=Cuda("11.8")), "no compiler for CUDA 11.8"),
     ],
 )
 def test_what_cannot_be_had_is_refused(spec, quoted):
@@ -124,7 +127,7 @@ def test_what_cannot_be_had_is_refused(spec, quoted):
 
 
 def test_a_base_keeps_the_parts_that_fit():
-    made = titles(on_base(toolkit="11.8", cuda_libs=("cublas", "cudnn=8")), VENDOR_BASE)
+    made = titles(on_base(toolkit=Cuda("11.8"), cuda_libs=("cublas", "cudnn=8")), VENDOR_BASE)
     assert made[2:] == ["the base's CUDA", "its description"]
 
 
@@ -133,8 +136,8 @@ def test_a_base_keeps_the_parts_that_fit():
     [
         ({"pythons": ("3.9",)}, "Python 3.9"),
         ({"gcc": "10"}, "GCC 10"),
-        ({"toolkit": "12.4"}, "CUDA 12.4"),
-        ({"toolkit": "11.8", "cuda_libs": ("cudnn=9",)}, "cudnn=9"),
+        ({"toolkit": Cuda("12.4")}, "CUDA 12.4"),
+        ({"toolkit": Cuda("11.8"), "cuda_libs": ("cudnn=9",)}, "cudnn=9"),
     ],
 )
 def test_a_base_gets_the_parts_that_it_lacks(change, added):
@@ -143,8 +146,8 @@ def test_a_base_gets_the_parts_that_it_lacks(change, added):
 
 def test_a_bases_gcc_that_the_toolkit_refuses_is_not_used():
     inspection = "libc glibc 2.28\ngcc 14.2.1"
-    assert "GCC 11" in titles(on_base(toolkit="12.4"), inspection)
-    assert not any("GCC" in title for title in titles(on_base(toolkit="12.8"), inspection))
+    assert "GCC 11" in titles(on_base(toolkit=Cuda("12.4")), inspection)
+    assert not any("GCC" in title for title in titles(on_base(toolkit=Cuda("12.8")), inspection))
 
 
 @pytest.mark.parametrize(

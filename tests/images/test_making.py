@@ -11,7 +11,7 @@ from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.images import layer_builder, layers
 from manyforge.images.layer_plan import plan_layers
 from manyforge.images.maker import ImageMaker
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
 
 pytestmark = pytest.mark.docker
 

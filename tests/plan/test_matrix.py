@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyforge.plan.toolkits import accepts_gcc, default_gcc, describe
-from manyforge.plan.torch_builds import torch_index_for
+from manyforge.accelerators.cuda import Cuda
+from manyforge.accelerators.cuda.toolkits import describe
+from manyforge.frameworks.torch_builds import torch_index_for
+from tests.helpers import make_job
 from tests.plan.projects import ARM, X86, first_job, jobs, plan, refusal
 
 
@@ -23,7 +25,7 @@ def test_only_published_builds_of_torch_are_planned(tmp_path):
         **dict.fromkeys(["pt113cu116", "pt113cu117"], 5),
         **dict.fromkeys(["pt20cu117", "pt20cu118"], 4),
     }
-    assert all(one.torch in one.reason for one in made.left_out)
+    assert all(one.cell.torch in one.reason for one in made.left_out)
     assert "set `image`" in made.notices[0]
     assert plan(tmp_path, matrix, image="base:{cuda_version}").notices == ()
 
@@ -52,7 +54,9 @@ def test_builds_that_pypi_lacks_come_from_the_torch_index(tmp_path):
 def test_torch_on_arm_has_its_own_builds(tmp_path):
     made = plan(tmp_path, "torch = ['2.8.0', '2.11.0']", platform=ARM, python="3.12")
     assert [(job.cuda, job.torch_index) for job in made.jobs] == [("cpu", None), ("13.0", None)]
-    assert torch_index_for("2.11.0", "12.8", "aarch64") == "torch:cu128"
+    assert (
+        torch_index_for(make_job(torch="2.11.0", cuda="12.8", platform=ARM).cell) == "torch:cu128"
+    )
 
 
 def test_a_patch_release_can_differ_from_its_minor_version(tmp_path):
@@ -84,7 +88,7 @@ def test_another_toolkit_compiles_under_the_label_of_the_cell(tmp_path):
 def test_exclusions_drop_cells_with_a_reason(tmp_path):
     matrix = "torch = ['2.1.0', '2.10.0']\npython = ['3.10', '3.11']\n"
     made = plan(tmp_path, matrix + "exclude = { torch = 2.1, python = 3.10 }")
-    assert [(one.torch, one.python) for one in made.left_out] == [("2.1.0", "3.10")]
+    assert [(one.cell.torch, one.cell.python) for one in made.left_out] == [("2.1.0", "3.10")]
     assert made.left_out[0].reason == "excluded: python 3.10, torch 2.1"
     assert "matches no cell" in plan(tmp_path, matrix + "exclude = { python = 3.9 }").notices[0]
 
@@ -174,9 +178,9 @@ def test_what_the_toolkit_refuses_is_refused_when_planning(tmp_path):
 def test_each_toolkit_accepts_its_own_defaults():
     for toolkit in (f"{major}.{minor}" for major in range(10, 14) for minor in range(10)):
         facts = describe(toolkit)
-        assert accepts_gcc(toolkit, int(default_gcc(toolkit)))
+        assert not Cuda(toolkit).gcc_refusal(Cuda(toolkit).default_gcc)
         assert {arch.removesuffix("+PTX") for arch in facts.usual_archs} <= set(facts.archs)
-    assert [default_gcc(one) for one in ("12.1", "12.4", "12.8", "13.0")] == [
+    assert [Cuda(one).default_gcc for one in ("12.1", "12.4", "12.8", "13.0")] == [
         "11",
         "11",
         "13",
@@ -209,7 +213,10 @@ def test_each_cell_is_built_or_left_out_and_keeps_its_id(tmp_path_factory, pytho
     python, cuda = [*python, "3.12"], [*cuda, "cpu"]
     matrix = f"python = {python}\ntorch = {torch}\ncuda = {cuda}"
     made = plan(root, matrix)
-    cells = [(one.python, one.torch, one.cuda) for one in made.jobs + made.left_out]
+    cells = [
+        (one.cell.python, one.cell.torch, one.cell.accelerator.version)
+        for one in made.jobs + made.left_out
+    ]
     assert sorted(cells) == sorted((p, t, c) for p in python for t in torch for c in cuda)
     job = made.jobs[-1]
     assert plan(root, matrix, python=job.python, torch=job.torch, cuda=job.cuda).jobs == (job,)

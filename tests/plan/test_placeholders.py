@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -13,14 +14,17 @@ JOB = make_job(python="3.10", torch="2.5.1", gpu_archs=("8.0", "9.0a+PTX"))
 
 def test_each_placeholder_has_its_value():
     text = "{python} {cuda} {cuda_version} {torch} {torch_version} {arch} {gpu_archs} {project}"
-    assert fill(text, JOB, shell=False) == "cp310 cu124 12.4 25 2.5.1 x86_64 80;90a /project"
-    assert fill("{python}", JOB, shell=False, python="3.14t") == "cp314t"
+    assert (
+        fill(text, JOB.cell, JOB.build.gpu_archs, shell=False)
+        == "cp310 cu124 12.4 25 2.5.1 x86_64 80;90a /project"
+    )
+    assert fill("{python}", replace(JOB.cell, python="3.14t"), (), shell=False) == "cp314t"
 
 
 @pytest.mark.parametrize("shell", [False, True])
 def test_other_braces_stay(shell):
     text = "${python} {a,b} {} awk '{print $1}' {Cuda}"
-    assert fill(text, JOB, shell=shell) == text
+    assert fill(text, JOB.cell, JOB.build.gpu_archs, shell=shell) == text
 
 
 @settings(max_examples=25)
@@ -29,7 +33,7 @@ def test_a_value_reaches_the_command_as_it_is_in_any_quotes(folder):
     script = """# it's a comment
         printf '%s\\0' {project} "{project}" '{project}' "$(printf %s {project})" \\'{project}
     """
-    filled = fill(script, JOB, shell=True, project=folder)
+    filled = fill(script, JOB.cell, JOB.build.gpu_archs, shell=True, project=folder)
     printed = subprocess.run(["bash", "-c", filled], capture_output=True, check=True).stdout
     assert printed.decode().split("\0")[:-1] == [*[folder] * 4, f"'{folder}"]
 

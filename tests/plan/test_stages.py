@@ -25,8 +25,9 @@ def test_most_keys_replace_and_a_few_add_up(tmp_path):
     plain, changed = plan(tmp_path, text).jobs[:2]
     assert (plain.gcc, plain.before_build, plain.requires) == ("12", ("own",), ("top", "own"))
     assert (changed.gcc, changed.before_build) == ("13", ("cell",))
-    added = {changed.requires, changed.packages, changed.pass_env, changed.repair_exclude}
+    added = {changed.requires, changed.pass_env, changed.repair_exclude}
     assert added == {("top", "own", "cell")}
+    assert changed.packages == ("cell", "own", "top")  # sorted, so that equal sets share an image
     assert changed.env == {"top": "1", "own": "1", "cell": "1", "LAST": "cell"}
 
 
@@ -62,8 +63,8 @@ def test_the_remaining_keys_reach_the_job(tmp_path):
         extras=("gpu",),
         packages=("glog=0.4",),
         with_sets=(("numpy<2", "scipy"), ("numpy",)),
-        sdist=True,
     )
+    assert job.test_sdist
 
 
 @pytest.mark.parametrize(
@@ -215,3 +216,29 @@ def test_tuning_for_the_build_machine_gets_a_notice(tmp_path, line):
 
 def test_taking_that_tuning_out_gets_none(tmp_path):
     assert plan(tmp_path, "before-build = 'sed -i s/-march=native// setup.py'").notices == ()
+
+
+ONE_FOR_TWO = """
+tag = "abi3"
+python = ["3.10", "3.12"]
+test = "usual"
+
+[[override]]
+when = { python = "3.12" }
+"""
+
+
+def test_each_python_of_one_wheel_gets_the_tests_of_its_own_cell(tmp_path):
+    made = plan(tmp_path, ONE_FOR_TWO + "test = 'special'\ntest-requires = ['mock']")
+    [job] = made.jobs
+    groups = job.validation.by_tests()
+    assert [(one.pythons, one.tests.command, one.tests.requires) for one in groups] == [
+        (("3.10",), "usual", ()),
+        (("3.12",), "special", ("mock",)),
+    ]
+    assert made.notices == ()
+
+
+def test_an_override_that_one_build_for_all_pythons_cannot_use_is_named(tmp_path):
+    [notice] = plan(tmp_path, ONE_FOR_TWO + "requires = ['cython']\ngcc = 12").notices
+    assert "does not use the `gcc`, `requires` of Python 3.12" in notice

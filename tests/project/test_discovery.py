@@ -2,10 +2,9 @@ import os
 
 import pytest
 
+from manyforge.accelerators.cuda.libraries import library_of_header
 from manyforge.errors import UsageError
 from manyforge.images.layer_plan import plan_layers
-from manyforge.images.spec import build_spec
-from manyforge.settings.headers import library_of_header
 from tests.helpers import git, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, first_job, jobs, plan, refusal
 
@@ -146,12 +145,12 @@ def test_named_libraries_replace_the_discovered_but_not_the_frameworks(tmp_path)
 @pytest.mark.parametrize("libraries", ["'cudnn, cudnn=8'", "'cudnn=8, cudnn-headers'"])
 def test_a_library_that_is_named_twice_keeps_its_version(tmp_path, libraries):
     job = first_job(tmp_path, f"cuda-libs = {libraries}")
-    assert "cudnn=8" in [step.layer.title for step in plan_layers(build_spec(job)).steps]
+    assert "cudnn=8" in [step.layer.title for step in plan_layers(job.whole.build.image).steps]
 
 
 def test_two_versions_of_a_library_are_not_taken_for_the_first(tmp_path):
     with pytest.raises(UsageError, match="'cudnn=8' and 'cudnn=9'"):
-        plan_layers(build_spec(first_job(tmp_path, "cuda-libs = ['cudnn=8', 'cudnn=9']")))
+        plan_layers(first_job(tmp_path, "cuda-libs = ['cudnn=8', 'cudnn=9']").whole.build.image)
 
 
 def test_kernels_of_tests_and_vendored_code_promise_no_device_code(tmp_path):

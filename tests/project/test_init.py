@@ -8,10 +8,9 @@ from typer.testing import CliRunner
 from manyforge.cli.app import make_app
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
-from manyforge.plan.planner import plan_project
 from manyforge.project.cibuildwheel import carry_over
 from tests.helpers import manyforge_command, write_files
-from tests.plan.projects import ARM, LAYERED, PLAIN, X86
+from tests.plan.projects import ARM, LAYERED, PLAIN, X86, flat_plan
 
 APP = make_app(("init",))
 
@@ -35,9 +34,9 @@ def carried(root, table):
     ],
 )
 def test_the_written_settings_give_the_same_plan(tmp_path, files):
-    before = plan_project(write_files(tmp_path, files), Selection())
+    before = flat_plan(write_files(tmp_path, files), Selection())
     assert "manyforge.toml" in init(tmp_path).stdout
-    after = plan_project(tmp_path, Selection())
+    after = flat_plan(tmp_path, Selection())
     assert (after.jobs, after.left_out) == (before.jobs, before.left_out)
 
 
@@ -47,7 +46,7 @@ def test_the_commented_suggestions_work_when_switched_on(tmp_path, files):
     file = tmp_path / "manyforge.toml"
     lines = [line.lstrip("# ") if " = " in line else line for line in file.read_text().split("\n")]
     file.write_text("\n".join(lines))
-    job = plan_project(tmp_path, Selection(platform=(X86,))).jobs[0]
+    job = flat_plan(tmp_path, Selection(platform=(X86,))).jobs[0]
     assert (job.gpu_archs_promised, job.tests.requires) == (True, ("pytest",))
 
 
@@ -61,7 +60,7 @@ def test_settings_are_replaced_only_by_force(tmp_path, name):
     assert "manyforge plan" in (tmp_path / ".github/workflows/wheels.yml").read_text()
     assert [path.read_text() for path in tmp_path.glob("*.toml")] == [mine]
     init(tmp_path, "--force")
-    assert plan_project(tmp_path, Selection()).jobs[0].cuda == "12.8"
+    assert flat_plan(tmp_path, Selection()).jobs[0].cuda == "12.8"
 
 
 def test_a_workflow_in_the_way_stops_everything(tmp_path):
@@ -111,7 +110,7 @@ def test_cibuildwheel_settings_reach_the_jobs(tmp_path):
         before-build = "not on Linux"
     """
     done = init(write_files(tmp_path, PLAIN | {"pyproject.toml": pyproject}))
-    job, late = plan_project(tmp_path, Selection()).jobs
+    job, late = flat_plan(tmp_path, Selection()).jobs
     assert (job.python, job.env, job.pass_env) == ("3.10", {"CFLAGS": "-O2 -g"}, ("TOKEN",))
     assert (job.before_all, job.repair_exclude) == (("make deps",), ("libA.so*",))
     assert (job.before_build, late.before_build[1:]) == (('echo "it\'s"',), ("echo late",))
@@ -166,7 +165,7 @@ def test_an_override_inherits_from_those_before_it(tmp_path):
         manylinux-aarch64-image = "mine:1"
     """
     init(write_files(tmp_path, PLAIN | {"pyproject.toml": table}))
-    jobs = plan_project(tmp_path, Selection()).jobs
+    jobs = flat_plan(tmp_path, Selection()).jobs
     assert {job.id: (" ".join(job.before_all), job.image) for job in jobs} == {
         "wheel_cp311_x86_64": ("top old", None),
         "wheel_cp312_x86_64": ("top", None),
@@ -216,7 +215,7 @@ def test_what_cannot_be_carried_over_is_listed(tmp_path, line):
     assert [note.split(":")[0] for note in result.left_behind] == [key]
     assert result.settings.keys() <= {"python"}
     init(tmp_path)
-    assert plan_project(tmp_path, Selection()).jobs
+    assert flat_plan(tmp_path, Selection()).jobs
 
 
 def test_a_workflow_that_names_only_a_version_to_install_comes_with_a_note(tmp_path):

@@ -9,9 +9,9 @@ import zipfile
 from html.parser import HTMLParser
 from urllib.parse import unquote_plus
 
-from manyforge.model.job import cuda_tag
+from manyforge.accelerators import accelerator_of
+from manyforge.model.cell import torch_tag
 from manyforge.model.results import Trial
-from manyforge.plan.placeholders import torch_tag
 from manyforge.publish.publisher import PublishRequest, publish
 from manyforge.storage.open import open_storage
 from tests.helpers import make_job
@@ -52,7 +52,7 @@ def plain(*files, id="wheel", **job):
 
 def cell(torch="2.5.1", cuda="12.4", *, name="demo", version="1.0", job=None, **content):
     """A job of a torch matrix, with its labelled wheel."""
-    label = f"pt{torch_tag(torch)}{cuda_tag(cuda)}"
+    label = f"pt{torch_tag(torch)}{accelerator_of(cuda).label}"
     facts = {"id": f"{name}_{label}", "torch": torch, "cuda": cuda, "local_version": label}
     return plain(wheel(name, f"{version}+{label}", **content), **{**facts, **(job or {})})
 

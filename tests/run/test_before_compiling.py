@@ -23,9 +23,9 @@ def test_a_toolkit_newer_than_the_table_is_asked_for_its_architectures(tmp_path)
     (write_files(tmp_path, {"nvcc": LATER_NVCC}) / "nvcc").chmod(0o755)
     later, variables = {"cuda": "14.0", "toolkit": "14.0"}, {"PATH": str(tmp_path)}
     job = make_job(gpu_archs=("9.0a", "10.0+PTX"), **later)
-    assert confirm_toolkit(job, variables) == {"nvcc": "14.0.1"}
+    assert confirm_toolkit(job.build, variables) == {"nvcc": "14.0.1"}
     with pytest.raises(ForgeError, match=r'CUDA 14\.0 cannot compile for "7\.5"; it has sm_90'):
-        confirm_toolkit(make_job(gpu_archs=("7.5", "9.0"), **later), variables)
+        confirm_toolkit(make_job(gpu_archs=("7.5", "9.0"), **later).build, variables)
 
 
 @pytest.mark.docker

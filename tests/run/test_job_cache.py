@@ -1,19 +1,19 @@
 import os
 from contextlib import closing
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 import pytest
 
-from manyforge.images.spec import Image
+from manyforge.files import digest_of
 from manyforge.in_container.caches import Pruning
-from manyforge.model.job import Job
+from manyforge.model.image import Image
+from manyforge.model.job import Tests as Trying
 from manyforge.model.results import Artifact
 from manyforge.run import prune
 from manyforge.run.job_cache import JobCache
 from manyforge.run.keys import build_inputs, rebuild_reason
 from manyforge.run.store import Store
-from manyforge.run.tasks import Dependency
 from manyforge.storage.open import open_storage
 from tests.helpers import make_job
 
@@ -47,26 +47,36 @@ def recalled(shared=None):
         ({"source": "t"}, "the source"),
         ({"epoch": 2}, "the source"),
         ({"image": replace(IMAGE, id="sha256:2")}, "the image"),
-        ({"needed": (Dependency(make_job("core"), (WHEEL,)),)}, "a needed wheel"),
+        ({"needed": (WHEEL,)}, "a needed wheel"),
         ({"passed_env": {"A": "b"}}, "a passed variable"),
     ],
 )
 def test_each_input_is_part_of_the_key(change, reason):
-    before = build_inputs(make_job(), **USUAL)
+    before = build_inputs(make_job().build, **USUAL)
     assert (
-        rebuild_reason(before, build_inputs(make_job(), **USUAL | change)) == f"changed: {reason}"
+        rebuild_reason(before, build_inputs(make_job().build, **USUAL | change))
+        == f"changed: {reason}"
     )
 
 
-def test_every_setting_is_part_of_the_key_but_those_that_only_judge_the_result():
-    before = build_inputs(make_job(), **USUAL)
-    ignored = {
-        field.name
-        for field in fields(Job)
-        if build_inputs(replace(make_job(), **{field.name: "other"}), **USUAL) == before
-    }
-    judging = {"tests", "max_size", "ignore_checks", "frameworks"}
-    assert ignored == {"id", "needs", "pythons", "timeout", *judging}
+def changes_of(part):
+    """The part with each of its fields changed in turn, also those of the parts in it."""
+    for field in fields(part):
+        value = getattr(part, field.name)
+        for changed in changes_of(value) if is_dataclass(value) else ["other"]:
+            yield replace(part, **{field.name: changed})
+
+
+def test_all_that_a_build_is_given_is_part_of_its_key():
+    spec = make_job().build
+    keys = [digest_of(build_inputs(one, **USUAL)) for one in (spec, *changes_of(spec))]
+    assert len(set(keys)) == len(keys) > 30
+
+
+def test_what_only_judges_the_result_is_no_part_of_that_key():
+    judging = {"tests": Trying(command="a"), "max_size": 1, "ignore_checks": ("size",)}
+    others = {"needs": ("core",), "pythons": ("3.9",), "timeout": 1, "frameworks": ("jax",)}
+    assert make_job("wheel_other", **judging, **others).build == make_job().build
 
 
 @pytest.mark.parametrize("part", ["jobs-1", "blobs"])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from manyforge.model.job import USUAL_PYTHONS, python_tag
+from manyforge.model.versions import USUAL_PYTHONS, python_tag
 from tests.helpers import git
 from tests.run.projects import example, files_in, jobs_of, member, run, statuses
 

@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
-from manyforge.plan.planner import plan_project
 from manyforge.settings.file import validate
 from manyforge.settings.model import Settings, key_of
 from tests.helpers import write_files
-from tests.plan.projects import LAYERED, PLAIN, X86, first_job, plan, refusal
+from tests.plan.projects import LAYERED, PLAIN, X86, first_job, flat_plan, plan, refusal
 
 CLEAN = """\
 # café
@@ -78,7 +77,7 @@ def test_a_name_such_as_cuda_is_not_joined_to_the_next(tmp_path, extras):
 def test_a_folder_may_have_spaces_and_accents_and_be_a_link(tmp_path):
     expected = plan(tmp_path / "mön projet", files=LAYERED)
     (tmp_path / "link").symlink_to("mön projet")
-    assert plan_project(tmp_path / "link", Selection(platform=(X86,))) == expected
+    assert flat_plan(tmp_path / "link", Selection(platform=(X86,))) == expected
 
 
 @pytest.mark.parametrize(
@@ -103,7 +102,7 @@ def test_the_own_file_wins_over_pyproject_and_says_so(tmp_path):
 
 def test_a_named_settings_file_takes_the_place_of_the_projects_own(tmp_path):
     write_files(tmp_path, PLAIN | {"manyforge.toml": "broken", "other.toml": "cuda=12.4"})
-    job = plan_project(tmp_path, Selection(), config=tmp_path / "other.toml").jobs[0]
+    job = flat_plan(tmp_path, Selection(), config=tmp_path / "other.toml").jobs[0]
     assert job.cuda == "12.4"
 
 
@@ -174,9 +173,9 @@ def test_a_file_over_the_limit_is_refused(tmp_path):
 
 def test_a_missing_project_or_config_is_refused(tmp_path):
     with pytest.raises(UsageError, match="does not exist"):
-        plan_project(tmp_path / "nowhere", Selection())
+        flat_plan(tmp_path / "nowhere", Selection())
     with pytest.raises(UsageError, match=r"cannot read .*other\.toml"):
-        plan_project(tmp_path, Selection(), config=tmp_path / "other.toml")
+        flat_plan(tmp_path, Selection(), config=tmp_path / "other.toml")
     assert "no pyproject.toml or setup.py" in refusal(tmp_path, files={})
 
 

@@ -7,12 +7,12 @@ import tomllib
 import jsonschema
 import pytest
 
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS
+from manyforge.frameworks.torch_builds import newest_known
 from manyforge.model.job import Selection
 from manyforge.plan.placeholders import NAMES
 from manyforge.plan.planner import plan_project
-from manyforge.plan.torch_builds import newest_known
 from manyforge.project.cibuildwheel import carry_over
-from manyforge.settings.headers import library_names
 from manyforge.settings.model import Settings, key_of
 from manyforge.settings.schema import schema_text
 from tests.helpers import REPOSITORY, manyforge, write_files
@@ -50,7 +50,7 @@ def test_the_manual_has_a_row_for_each_key_and_no_other():
 
 
 def test_the_manual_names_each_placeholder_and_library_and_the_newest_torch():
-    names = [*(f"{{{name}}}" for name in NAMES), *library_names()]
+    names = [*(f"{{{name}}}" for name in NAMES), *CUDA_LIBS]
     assert [name for name in names if f"`{name}`" not in PAGES["settings"]] == []
     assert f"to {newest_known()}" in PAGES["matrix"]
 

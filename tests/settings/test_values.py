@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.model.job import cuda_tag, python_tag
+from manyforge.accelerators import accelerator_of
+from manyforge.model.platform import PLATFORMS, PROCESSORS, Platform
+from manyforge.model.versions import python_tag
 from manyforge.settings import values
 from manyforge.settings.values import (
     parse_cuda,
@@ -15,7 +17,7 @@ from manyforge.settings.values import (
     parse_torch,
 )
 
-PARSERS = (parse_cuda, parse_duration, parse_platform, parse_python, parse_size, parse_torch)
+PARSERS = (parse_cuda, parse_duration, parse_python, parse_size, parse_torch)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,20 @@ def test_python_3_1_is_taken_for_a_slip():
 def test_tags_parse_back_to_their_versions(python_minor, cuda_major, cuda_minor):
     python, cuda = f"3.{python_minor}", f"{cuda_major}.{cuda_minor}"
     assert parse_python(python_tag(python)) == python
-    assert parse_cuda(cuda_tag(cuda)) == cuda
+    assert parse_cuda(accelerator_of(cuda).label) == cuda
+
+
+@given(st.sampled_from(PLATFORMS), st.data())
+def test_every_spelling_of_a_platform_gives_its_tag_and_no_near_miss_does(platform, data):
+    prefix = data.draw(st.sampled_from(["", f"{platform.baseline}_"]))
+    written = prefix + data.draw(st.sampled_from([platform.arch, PROCESSORS[platform.arch]]))
+    forms = ({letter, letter.upper(), letter.replace("_", "-")} for letter in written)
+    typed = "".join(data.draw(st.sampled_from(sorted(form))) for form in forms)
+    assert parse_platform(f" {typed} ") == (platform if prefix else Platform(platform.arch)).tag
+    assert Platform.of_tag(platform.tag) == platform
+    gap = data.draw(st.integers(0, len(written) - 1))
+    with pytest.raises(ValueError, match="not one of the platforms"):
+        parse_platform(written[:gap] + written[gap + 1 :])
 
 
 @given(st.text("0123456789.cputhmsib +-²", max_size=8))

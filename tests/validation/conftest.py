@@ -64,18 +64,20 @@ def installer(request, monkeypatch):
 
 
 def validator(engine, tmp_path):
-    from manyforge.validation.job import validate_job
+    from manyforge.validation.job import validate_wheels
 
     def validate(wheel, *, needed=(), source=None, gpu="off", log=print, indexes=None, **job):
         packed = tmp_path / "source.tar" if source else None
         if packed:
             with tarfile.open(packed, "w") as archive:
                 archive.add(write_files(tmp_path / "source", source), ".")
-        return validate_job(
+        stages = [one if isinstance(one, tuple) else (make_job("core"), [one]) for one in needed]
+        return validate_wheels(
             engine,
-            make_job(**{"python": PYTHON, **job}),
+            make_job(**{"python": PYTHON, **job}).validation,
             [wheel],
-            needed=[one if isinstance(one, tuple) else (make_job("core"), [one]) for one in needed],
+            name="wheel_cp311",
+            needed=[(other.validation.runtime, wheels) for other, wheels in stages],
             source=packed,
             gpu=gpu,
             log=log,

@@ -11,8 +11,8 @@ from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.model.job import Tests as Trying
 from manyforge.validation.facts import wheel_facts
 from manyforge.validation.frameworks import undeclared_requirements
-from manyforge.validation.inferred import inferred_job
-from manyforge.validation.job import runtime_specs, validate_job
+from manyforge.validation.inferred import inferred_spec
+from manyforge.validation.job import runtime_images, validate_wheels
 from manyforge.validation.runtime import runtime_of
 from manyforge.validation.session import Overrides
 from manyforge.validation.subjects import Subject, subjects_of
@@ -60,8 +60,8 @@ def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
 def test_a_loose_wheel_tells_its_cuda_and_where_it_comes_from(
     tmp_path, links, options, cuda, runtime
 ):
-    job = inferred_job(wheel_facts(linking(tmp_path, *links, **options)), ())
-    assert (job.cuda, job.cuda_runtime) == (cuda, runtime)
+    spec = inferred_spec(wheel_facts(linking(tmp_path, *links, **options)), ())
+    assert (spec.cell.accelerator.version, spec.runtime.cuda_runtime) == (cuda, runtime)
 
 
 def test_a_library_is_loaded_after_those_that_link_it(tmp_path):
@@ -85,13 +85,15 @@ def test_a_wheel_for_another_processor_gets_its_own_siblings_and_the_pure_ones(t
         wheel(tmp_path, name="pure", tag="py3-none-any"),
     ]
     subject, *_ = subjects_of([demo, wheel(tmp_path, name="core"), *wanted])
-    assert subject.job.arch == "aarch64"
+    assert subject.spec.cell.platform.arch == "aarch64"
     assert [file for _, files in subject.needed for file in files] == wanted
 
 
 def test_a_library_that_is_excluded_by_its_path_is_left_to_users(tmp_path):
     job = make_job(repair_exclude=("/opt/mpi/lib/libmpi*",))
-    runtime = runtime_of([(job, [wheel_facts(linking(tmp_path, "libmpi.so.40", "libodd.so"))])])
+    runtime = runtime_of(
+        job.validation, [wheel_facts(linking(tmp_path, "libmpi.so.40", "libodd.so"))], []
+    )
     assert (runtime.system_libraries, runtime.unexplained) == (("libmpi.so.40",), ("libodd.so",))
 
 
@@ -101,44 +103,51 @@ def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
     core_wheel = linking(tmp_path / "a", "libcudart.so.12", "libcuda.so.1", "libatomic.so.1")
     binding_wheel = linking(tmp_path / "b", "libcublas.so.12", "libc10.so")
     runtime = runtime_of(
-        [(binding, [wheel_facts(binding_wheel)]), (core, [wheel_facts(core_wheel)])]
+        binding.validation,
+        [wheel_facts(binding_wheel)],
+        [(core.validation.runtime, [wheel_facts(core_wheel)])],
     )
-    assert runtime.spec.libraries == ("libatomic.so.1", "libcudart.so.12")
-    assert runtime.spec.cuda_libs == ("cudnn=8",)
+    assert runtime.image.libraries == ("libatomic.so.1", "libcudart.so.12")
+    assert runtime.image.cuda_libs == ("cudnn=8",)
     assert runtime.system_libraries == ("libcuda.so.1", "libcudart.so.12", "cudnn=8")
 
 
 def test_the_image_made_ahead_is_the_one_that_a_usual_wheel_needs(tmp_path):
     made = wheel_facts(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
-    assert runtime_specs(make_job(), []) == (runtime_of([(make_job(), [made])]).spec,)
-    assert runtime_specs(make_job(build="sdist"), []) == ()
+    assert runtime_images(make_job(), []) == [runtime_of(make_job().validation, [made], []).image]
+    assert runtime_images(make_job(build="sdist"), []) == []
 
 
 def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
-    job, made = make_job(frameworks=("paddle",)), [wheel_facts(wheel(tmp_path))]
-    assert (runtime_of([(job, made)]).spec.packages, [*undeclared_requirements(job, made)]) == (
+    spec, made = make_job(frameworks=("paddle",)).validation, [wheel_facts(wheel(tmp_path))]
+    assert (runtime_of(spec, made, []).image.packages, [*undeclared_requirements(spec, made)]) == (
         (),
         [],
     )
     made = [wheel_facts(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
-    assert runtime_of([(job, made)]).spec.packages == ("libgomp",)
-    assert list(undeclared_requirements(job, made)) == ["setuptools"]
+    assert runtime_of(spec, made, []).image.packages == ("libgomp",)
+    assert list(undeclared_requirements(spec, made)) == ["setuptools"]
 
 
 def test_flags_are_stronger_than_settings_but_not_than_a_manifests_facts(tmp_path):
     flags = Overrides(cuda="13.0", cuda_libs=("cudnn",), test="b", test_with=(("numpy",),))
     job = make_job(cuda_libs=("nvrtc",), tests=Trying(command="a", requires=("pytest",)))
-    loose = flags.applied(Subject(file=tmp_path, job=job)).job
-    assert (loose.toolkit, loose.cuda_libs) == ("13.0", ("nvrtc", "cudnn"))
+    loose = flags.applied(Subject(file=tmp_path, spec=job.validation)).spec
+    assert (loose.runtime.toolkit.version, loose.runtime.cuda_libs) == ("13.0", ("nvrtc", "cudnn"))
     assert loose.tests == Trying(command="b", requires=("pytest",), with_sets=(("numpy",),))
-    assert flags.applied(Subject(file=tmp_path, job=job, recorded=True)).job.cuda == "12.4"
+    assert (
+        flags.applied(
+            Subject(file=tmp_path, spec=job.validation, recorded=True)
+        ).spec.cell.accelerator.version
+        == "12.4"
+    )
 
 
 def test_a_required_gpu_fails_where_there_is_none(tmp_path, monkeypatch):
     monkeypatch.setattr(LocalEngine, "has_gpu", lambda self: False)
-    options = {"needed": [], "source": None, "gpu": "require", "log": print}
+    options = {"name": "a", "needed": [], "source": None, "gpu": "require", "log": print}
     with pytest.raises(UnfitEnvironment, match="this machine has none"):
-        validate_job(LocalEngine(), make_job(), [wheel(tmp_path)], **options)
+        validate_wheels(LocalEngine(), make_job().validation, [wheel(tmp_path)], **options)
 
 
 @pytest.mark.parametrize(

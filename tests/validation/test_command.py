@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from manyforge.accelerators import accelerator_of
 from manyforge.files import sha256_of
-from manyforge.images.spec import ImageSpec
+from manyforge.model.image import ImageSpec
 from manyforge.model.job import Plan
 from manyforge.model.results import Artifact, JobResult
 from manyforge.wheelhouse.folder import Wheelhouse
@@ -199,7 +200,12 @@ def test_a_required_gpu_that_is_not_there_is_an_unfit_environment(validate, tmp_
 @pytest.mark.docker
 def test_a_published_release_is_tried_with_its_core_and_the_cuda_that_it_links(engine, index):
     for toolkit, libraries in [(None, ()), ("12.4", ("libcudart.so.12",))]:
-        engine.image(ImageSpec(kind="runtime", toolkit=toolkit, libraries=libraries), print)
+        engine.image(
+            ImageSpec(
+                kind="runtime", toolkit=accelerator_of(toolkit or "cpu"), libraries=libraries
+            ),
+            print,
+        )
     core = {"demo/__init__.py": "", "demo/libown.so": library(links=["libcudart.so.12"])}
     index.add("demo", "1.2+cu124", core, tag="py3-none-manylinux_2_28_x86_64")
     binding = {

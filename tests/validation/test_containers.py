@@ -3,8 +3,8 @@
 import pytest
 
 from manyforge.errors import UnfitEnvironment
-from manyforge.model.job import USUAL_PYTHONS
 from manyforge.model.job import Tests as Trying
+from manyforge.model.versions import USUAL_PYTHONS
 from tests.helpers import make_job
 from tests.validation.making import extension, library, linking, wheel
 

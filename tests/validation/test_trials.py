@@ -2,14 +2,20 @@
 
 import fcntl
 import os
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from manyforge.client_files import cache_folder
+from manyforge.engines.local import LocalEngine
 from manyforge.errors import UnfitEnvironment
+from manyforge.model.image import Image
 from manyforge.model.job import Tests as Trying
+from manyforge.run.machine_runner import MachineRunner
 from manyforge.validation.index_options import IndexOptions
-from tests.helpers import write_files
+from manyforge.validation.job import validate_wheels
+from tests.helpers import make_job, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel
 
 pytestmark = pytest.mark.slow
@@ -332,3 +338,35 @@ def test_a_missing_driver_is_not_a_broken_wheel(locally, tmp_path):
     [trial] = locally(linking(tmp_path, "libnvidia-absent.so.1"))
     assert trial.status == "not run"
     assert "libnvidia-absent.so.1 comes with the NVIDIA driver" in trial.reason
+
+
+def test_each_python_runs_the_test_that_its_override_gives(offline, installer, tmp_path):
+    spec = make_job(python=PYTHON, tests=Trying(command="true")).validation
+    spec = replace(spec, other_tests={PYTHON: Trying(command="echo special; false")})
+    options = {"name": "a", "needed": [], "source": None, "gpu": "off", "log": print}
+    with closing(LocalEngine()) as engine:
+        [trial] = validate_wheels(engine, spec, [wheel(tmp_path)], **options)
+    assert (trial.status, "special" in trial.reason) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "gets_it"),
+    [({}, True), ({"cuda": "cpu"}, False), ({"platform": "manylinux_2_28_s390x"}, False)],
+)
+def test_the_runner_and_the_trial_agree_on_who_gets_the_gpu(monkeypatch, tmp_path, keys, gets_it):
+    class Asked(Exception):
+        pass
+
+    def sandbox(self, image, *, name, gpu):
+        raise Asked(gpu)
+
+    image = Image(name="any", id="", tool_python="", pythons={PYTHON: ""})
+    monkeypatch.setattr(LocalEngine, "has_gpu", lambda self: True)
+    monkeypatch.setattr(LocalEngine, "image", lambda *_: image)
+    monkeypatch.setattr(LocalEngine, "sandbox", sandbox)
+    job, engine = make_job(python=PYTHON, **keys), LocalEngine()
+    made = wheel(tmp_path, tag=f"py3-none-{job.cell.platform.tag}")
+    options = {"name": "a", "needed": [], "source": None, "gpu": "auto", "log": print}
+    with pytest.raises(Asked) as asked:
+        validate_wheels(engine, job.validation, [made], **options)
+    assert MachineRunner(engine, None).has_gpu(job.cell) == asked.value.args[0] == gets_it

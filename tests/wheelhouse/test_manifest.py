@@ -25,7 +25,7 @@ def test_format_1_opens_and_survives_a_rewrite(out):
     common = manifest.jobs[0]
     assert common.artifacts[0].size == 1_500_000
     assert common.trials[0].system_libraries == ("libcublas.so.12",)
-    assert common.as_job().cuda_libs == ("cublas",)
+    assert common.validation.runtime.cuda_libs == ("cublas",)
     assert manifest.incomplete() == (
         "job torch_cp310 failed: the build failed",
         "job torch_cp311 did not finish",

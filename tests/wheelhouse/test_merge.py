@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 
 from manyforge.errors import UsageError
-from manyforge.wheelhouse.manifest import JobFacts, facts_of, read_manifest
+from manyforge.plan.job_facts import facts_of
+from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.merge import merge, read_plan
 from tests.helpers import make_job, manyforge, write_files
 from tests.wheelhouse.helpers import files_in, jobs_in, listed_truly, wheel
 
 CORE, A, B = wheel("py3"), wheel("cp310"), wheel("cp311")
-PLAN = [JobFacts(**facts_of(make_job(id))) for id in ("core", "a", "b")]
+PLAN = [facts_of(make_job(id)) for id in ("core", "a", "b")]
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ def test_a_file_that_is_no_plan_is_refused(tmp_path, text):
 @pytest.mark.slow
 def test_a_missing_shard_fails_the_command_and_is_not_published(shards, out, tmp_path):
     plan = tmp_path / "plan.json"
-    plan.write_text(json.dumps({"format": 1, "jobs": list(map(facts_of, PLAN))}))
+    plan.write_text(json.dumps({"format": 1, "jobs": list(map(vars, PLAN))}))
     options = ["--plan", plan, "--output", out]
     done = manyforge("merge", *shards, *options, env={"MANYFORGE_ONLY": "a"})
     assert done.stdout.splitlines() == [str(out / name) for name in (CORE, A, B)]

@@ -1,13 +1,16 @@
+import io
 import os
 import re
 import subprocess
 import sys
 import tracemalloc
 import zipfile
+from dataclasses import replace
 
 import pytest
 
-from manyforge.checks.expected import expected_of
+from manyforge.binaries.bounded_reader import BoundedReader
+from manyforge.binaries.elf import read_elf
 from manyforge.checks.run import check_file
 from manyforge.errors import ForgeError
 from manyforge.wheels.contents import read_contents
@@ -44,9 +47,15 @@ def finish(tmp_path, site):
         wheel = wheel or make_wheel(tmp_path / "built", files, tag=built, requires=requires)
         output = tmp_path / "output"
         result = finish_wheel(
-            wheel, output, job, needed_wheels=needed, site_packages=site, epoch=10**9, log=print
+            wheel,
+            output,
+            job.build,
+            needed_wheels=needed,
+            site_packages=site,
+            epoch=10**9,
+            log=print,
         )
-        assert not check_file(result, expected_of(job, siblings=needed)).errors
+        assert not check_file(result, replace(job.checks, siblings=tuple(needed))).errors
         assert all(file.suffix == ".whl" for file in output.iterdir())
         return result
 
@@ -304,6 +313,25 @@ def test_binaries_in_the_data_folder_work_where_they_are_installed(finish, tmp_p
     assert result_of(f"lib/python{python}/site-packages/demo/liba.so", env) == 84
     assert result_of("lib/libc2.so", env) == 84
     assert subprocess.run([env / "bin/tool"]).returncode == 42
+
+
+def test_a_script_of_a_wheel_for_every_python_finds_cuda_whichever_pythons_were_listed(finish):
+    program = needing(
+        "libcudart.so.12",
+        source="void _start(void) {}",
+        flags=("-pie", "-nostartfiles", "-Wl,--no-as-needed"),
+    )
+    files, keys = (
+        {"demo-1.0.data/scripts/tool": program},
+        {"tag": "py3-none", "cuda_runtime": "pip"},
+    )
+    narrow = finish(files, python="3.10", pythons=("3.10",), **keys).read_bytes()
+    wide = finish(files, python="3.10", pythons=("3.10", "3.12"), **keys)
+    assert wide.read_bytes() == narrow
+    with zipfile.ZipFile(wide) as archive:
+        tool = read_elf(BoundedReader.whole(io.BytesIO(archive.read("demo-1.0.data/scripts/tool"))))
+    for python in ("3.10", "3.12", "3.14t"):
+        assert f"$ORIGIN/../lib/python{python}/site-packages/nvidia/cuda_runtime/lib" in tool.rpath
 
 
 def test_order_times_and_umask_change_no_byte(finish, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from manyforge.gpu_archs import cmake_list, parse_arch, target_of, torch_list
+from manyforge.accelerators.cuda.targets import cmake_list, parse_arch, target_of, torch_list
 
 
 @pytest.mark.parametrize(

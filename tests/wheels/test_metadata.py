@@ -1,19 +1,14 @@
 import pytest
 
+from manyforge.accelerators import is_driver
+from manyforge.accelerators.cuda import Cuda
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS, LIBRARIES, cuda_major_of, library_name
 from manyforge.errors import ForgeError, UsageError
-from manyforge.settings.headers import library_names
-from manyforge.wheels.cuda_libraries import (
-    LIBRARIES,
-    NOT_IN_CUDA_LIBS,
-    cuda_major_of,
-    is_driver,
-    is_framework,
-    library_name,
-)
+from manyforge.frameworks import framework_of
 from manyforge.wheels.dist_info import Headers
 from manyforge.wheels.names import labelled
 from manyforge.wheels.policy import policy_of
-from manyforge.wheels.requirements import with_nvidia_packages, with_torch
+from manyforge.wheels.requirements import with_torch, with_vendor_packages
 
 
 @pytest.mark.parametrize(
@@ -68,14 +63,14 @@ def test_a_project_that_rules_out_the_jobs_torch_fails():
 def test_a_projects_own_requirement_on_a_cuda_library_stands():
     own = ["nvidia_cublas_cu12==12.4.5.8"]
     sonames = ["libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11"]
-    assert with_nvidia_packages(own, sonames, "12.4") == (*own, "nvidia-cufft-cu12>=11,<12")
+    assert with_vendor_packages(own, sonames, Cuda("12.4")) == (*own, "nvidia-cufft-cu12>=11,<12")
 
 
 def test_libraries_are_known_under_any_version_and_hashed_name():
     assert library_name("libcublasLt-0a1b2c3d.so.14.1") == "cublas"
     assert is_driver("libcuda-0a1b2c3d.so.550.54") and is_driver("libnvidia-ml.so.1")
-    assert is_framework("libtorch_cuda-0a1b2c3d.so")
-    assert not (is_driver("libcudart.so.12") or is_framework("libtorchaudio.so"))
+    assert framework_of("libtorch_cuda-0a1b2c3d.so")
+    assert not (is_driver("libcudart.so.12") or framework_of("libtorchaudio.so"))
     assert [cuda_major_of(one) for one in ("libcudart.so.11.0", "libcufft.so.11")] == [11, None]
 
 
@@ -87,4 +82,4 @@ def test_a_glibc_version_without_a_policy_of_its_own_is_still_the_ceiling():
 
 
 def test_the_libraries_that_cures_send_to_cuda_libs_are_those_that_it_takes():
-    assert {one.name for one in LIBRARIES} - set(library_names()) == NOT_IN_CUDA_LIBS
+    assert LIBRARIES.keys() - CUDA_LIBS == {"nvfatbin", "cusparselt", "nvshmem", "cutensor"}

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.checks.expected import Expected
 from manyforge.checks.run import check_file
 from manyforge.cli.retag import command
 from manyforge.errors import ForgeError, UsageError
+from manyforge.model.expected import Expected
 from manyforge.wheels import zip_writer
 from manyforge.wheels.zip_writer import Stamp, ZipWriter
 from tests.helpers import manyforge

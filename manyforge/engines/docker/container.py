@@ -15,8 +15,8 @@ from manyforge.engines.docker.tar_stream import CHUNK, copy_only_file, tar_of
 from manyforge.engines.protocol import CACHES, HOME, KILLED, WORK
 from manyforge.errors import SandboxLost
 from manyforge.files import replacing
-from manyforge.images.spec import Image
 from manyforge.logs import Log
+from manyforge.model.image import Image
 from manyforge.model.job import PROJECT_FOLDER
 
 CA_BUNDLE = HOME / "ca-bundle.pem"

@@ -18,8 +18,8 @@ from manyforge.engines.docker.container import CA_BUNDLE, Container
 from manyforge.engines.protocol import CACHES, HOME, Machine
 from manyforge.errors import Cancelled, ForgeError, SandboxLost
 from manyforge.images.maker import ImageMaker
-from manyforge.images.spec import Image, ImageSpec
 from manyforge.logs import Log
+from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import PROJECT_FOLDER
 
 JOB_LABEL = "manyforge.job"

@@ -17,8 +17,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_COMPUTE_CAPABILITY = (75, 76)  # the driver's attributes for its major and minor number
-
 
 def interpreter() -> dict[str, Any]:
     return {
@@ -37,26 +35,6 @@ def _pip_programs() -> Any:
     folders.append(Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or "/usr/share/python-wheels"))
     for folder in folders:
         yield from (wheel / "pip" for wheel in folder.glob("pip-*.whl"))
-
-
-def gpu() -> dict[str, Any]:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return {"problem": "the NVIDIA driver's libcuda.so.1 is not there"}
-    device, version, major, minor = (ctypes.c_int() for _ in range(4))
-    error = driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0)
-    if error:
-        return {"problem": f"the NVIDIA driver finds no device (its error {error})"}
-    name = ctypes.create_string_buffer(256)
-    driver.cuDeviceGetName(name, len(name), device)
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    driver.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY[0], device)
-    driver.cuDeviceGetAttribute(ctypes.byref(minor), _COMPUTE_CAPABILITY[1], device)
-    return {
-        "name": f"{name.value.decode(errors='replace')} ({major.value}.{minor.value})",
-        "cuda_major": version.value // 1000,
-    }
 
 
 def _import_frameworks(frameworks: list[str]) -> list[str]:
@@ -137,5 +115,5 @@ def _loaded_versions() -> dict[str, str]:
 if __name__ == "__main__":
     question, arguments, answer_file = sys.argv[1:]
     del sys.argv[1:]  # some packages read the command line on import
-    questions: dict[str, Any] = {f.__name__: f for f in (interpreter, gpu, imports, load)}
+    questions: dict[str, Any] = {f.__name__: f for f in (interpreter, imports, load)}
     Path(answer_file).write_text(json.dumps(questions[question](**json.loads(arguments))))

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from manyforge.frameworks.torch_builds import torch_backend
 from manyforge.in_container.validation.commands import PROBES, Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.request import TrialRequest
-from manyforge.model.job import torch_backend
 
 
 @dataclass(frozen=True, kw_only=True)

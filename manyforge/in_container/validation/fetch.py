@@ -1,6 +1,7 @@
 """Download the wheels that pip would choose: `validation.fetch REQUEST_FILE RESULT_FILE`."""
 
 import json
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -35,5 +36,5 @@ def fetch(request: DownloadRequest) -> dict[str, Any]:
 
 if __name__ == "__main__":
     request_file, result_file = map(Path, sys.argv[1:])
-    request = DownloadRequest(**json.loads(request_file.read_bytes()))
+    request = pickle.loads(request_file.read_bytes())
     result_file.write_text(json.dumps(fetch(request)))

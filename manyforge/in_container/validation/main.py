@@ -1,6 +1,7 @@
-"""Run every trial of an order: `validation.main ORDER_FILE RESULT_FILE`."""
+"""Run every trial of a request: `validation.main REQUEST_FILE RESULT_FILE`."""
 
 import json
+import pickle
 import shutil
 import sys
 import tempfile
@@ -10,15 +11,15 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from manyforge.in_container.validation.commands import clean_variables, probe
 from manyforge.in_container.validation.environment import (
     Interpreter,
     TrialEnvironment,
     find_interpreter,
     scratch_beside,
 )
-from manyforge.in_container.validation.request import TrialRequest, TrialSetup, request_from_json
+from manyforge.in_container.validation.request import TrialRequest, TrialSetup
 from manyforge.in_container.validation.trial import Attempt, Stop
+from manyforge.model.accelerator import NoGpu
 from manyforge.model.results import Trial
 
 
@@ -26,13 +27,10 @@ def find_gpu(request: TrialRequest) -> tuple[str | None, str]:
     """The GPU's name, or why there is none for this wheel."""
     if request.gpu == "off":
         return None, ""
-    outcome = probe(sys.executable, "gpu", clean_variables(keep_library_path=True), Path.cwd())
-    found = outcome.answer or {"problem": outcome.output.strip()}
-    if "problem" in found:
-        return None, found["problem"]
-    if found["cuda_major"] < int(request.cuda.partition(".")[0]):
-        return None, f"the driver of the {found['name']} is too old for CUDA {request.cuda}"
-    return found["name"], ""
+    try:
+        return request.accelerator.find_gpu(), ""
+    except NoGpu as problem:
+        return None, str(problem)
 
 
 @contextmanager
@@ -106,8 +104,8 @@ def _trials(
         return [_trial(plain, *more, plain.test), *repeats]
 
 
-def main(order_file: str, result_file: str) -> None:
-    request = request_from_json(Path(order_file).read_bytes())
+def main(request_file: str, result_file: str) -> None:
+    request = pickle.loads(Path(request_file).read_bytes())
     gpu, gpu_problem = find_gpu(request)
     trials: list[Trial] = []
     if gpu or request.gpu != "require":

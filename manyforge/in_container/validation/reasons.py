@@ -3,9 +3,11 @@
 import re
 import signal
 
+from manyforge.accelerators import is_driver
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS, library_name
+from manyforge.frameworks import framework_of
 from manyforge.in_container.validation.commands import Outcome
 from manyforge.in_container.validation.request import TrialRequest
-from manyforge.wheels.cuda_libraries import NOT_IN_CUDA_LIBS, framework_of, is_driver, library_name
 
 _MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
@@ -61,9 +63,7 @@ def _fatal_error(outcome: Outcome) -> str:
 
 def framework_error(outcome: Outcome) -> str:
     if library := missing_library(outcome):
-        setting = (
-            "test-packages" if library_name(library) in {None, *NOT_IN_CUDA_LIBS} else "cuda-libs"
-        )
+        setting = "cuda-libs" if library_name(library) in CUDA_LIBS else "test-packages"
         return f"{library} was not found; add its package to `{setting}`"
     return f"{_fatal_error(outcome)}; require a version of it that works on this Python"
 
@@ -104,7 +104,7 @@ def _library_advice(soname: str, request: TrialRequest) -> str:
     if request.cuda_runtime == "system":
         if not request.isolated:
             return "install it on this machine, or put its folder on LD_LIBRARY_PATH"
-        if name in NOT_IN_CUDA_LIBS:
+        if name not in CUDA_LIBS:
             return "name it in `repair-exclude`, and its conda-forge package in `test-packages`"
         return f'add "{name}" to `cuda-libs` (or --cuda-libs), in a version with this file'
     if request.cuda_runtime == "bundle":

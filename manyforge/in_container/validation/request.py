@@ -1,10 +1,10 @@
-"""What the client asks of the validation programs in a sandbox. It travels as JSON."""
+"""What the client asks of the validation programs in a sandbox. It travels as a pickle."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
-from manyforge.model.job import CudaRuntime
+from manyforge.model.accelerator import Accelerator
+from manyforge.model.expected import CudaRuntime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class TrialRequest:
     driver_stub: str | None
     isolated: bool
     gpu: str  # "auto", "require" or "off"
-    cuda: str
+    accelerator: Accelerator
     cuda_runtime: CudaRuntime
     machine_has_libraries: bool  # CUDA's libraries are to come from the machine
     cuda_home: str | None  # where a runtime image has them
@@ -67,18 +67,3 @@ class DownloadRequest:
     index_url: str | None
     extra_index_urls: Sequence[str]
     downloads: str
-
-
-def to_json(message: TrialRequest | DownloadRequest) -> bytes:
-    return json.dumps(asdict(message)).encode()
-
-
-def request_from_json(text: bytes) -> TrialRequest:
-    fields = json.loads(text)
-    setups = [
-        TrialSetup(
-            **{**setup, "libraries": [LibraryToLoad(**library) for library in setup["libraries"]]}
-        )
-        for setup in fields["setups"]
-    ]
-    return TrialRequest(**{**fields, "setups": setups})

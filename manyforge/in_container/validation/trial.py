@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
+from manyforge.accelerators import is_driver
 from manyforge.in_container.script import strict_script
 from manyforge.in_container.validation import reasons
 from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
@@ -20,8 +21,7 @@ from manyforge.in_container.validation.environment import (
     torch_index_variables,
 )
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
-from manyforge.model.job import CPU
-from manyforge.wheels.cuda_libraries import is_driver
+from manyforge.model.accelerator import CPU
 
 _MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
 
@@ -144,7 +144,12 @@ class Attempt:
         if outcome.ok:
             return
         missing = reasons.missing_library(outcome)
-        if missing and is_driver(missing) and not self._has_gpu and self.request.cuda != CPU:
+        if (
+            missing
+            and is_driver(missing)
+            and not self._has_gpu
+            and self.request.accelerator.uses_gpu
+        ):
             reason = f"{missing} comes with the NVIDIA driver, which is not here"
             raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
         raise Stop(f"{what}: {reasons.load_error(outcome, self.request)}")
@@ -225,10 +230,11 @@ class Attempt:
             self.versions.setdefault("cuda", cuda)
         if request.torch:
             right = SpecifierSet(f"=={request.torch}").contains(version, prereleases=True)
-            if not right or request.cuda not in (CPU, cuda):
+            if not right or request.accelerator.version not in (CPU, cuda):
                 raise Stop(
                     f"torch is {version} with CUDA {cuda}, but the wheel is for {request.torch} "
-                    f"with CUDA {request.cuda}; check `torch-index` and the wheel's requirements"
+                    f"with CUDA {request.accelerator.version}; "
+                    "check `torch-index` and the wheel's requirements"
                 )
         self._torch_is_blind = torch["blind"]
         if torch["blind"] and request.gpu == "require":

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import distributed
 
 from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
-from manyforge.images.spec import Image
 from manyforge.logs import Log
-from manyforge.model.job import CPU, Job, Plan
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image
+from manyforge.model.job import BuildSpec, Plan
 from manyforge.model.results import Trial
 from manyforge.run.cluster import worker
 from manyforge.run.cluster.link import Link, WorkerLost, unwrapped
@@ -51,11 +52,11 @@ class ClusterRunner:
         self._lock = threading.RLock()
         self._links: dict[str, Link | None] = {}  # None: unfit
         self._homes: dict[object, Link] = {}
-        self._unbuilt: Counter[object] = Counter(job.sharing_group for job in plan.jobs)
+        self._unbuilt: Counter[object] = Counter(job.cell.sharing_group for job in plan.jobs)
         self._closed = threading.Event()
         threading.Thread(target=self._keep_alive, daemon=True).start()
         try:
-            for arch in dict.fromkeys(job.arch for job in plan.jobs):
+            for arch in dict.fromkeys(job.build.image.arch for job in plan.jobs):
                 self._workers_for(arch)
         except BaseException:
             self.close()
@@ -63,11 +64,15 @@ class ClusterRunner:
         # Twice over, so that jobs that queue for one worker do not leave another idle.
         self.capacity = 2 * sum(link.abilities.capacity for link in self._live())
 
-    def has_gpu(self, job: Job) -> bool:
-        return any(link.abilities.gpu for link in self._workers_for(job.arch))
+    def has_gpu(self, cell: Cell) -> bool:
+        return any(
+            link.abilities.has_gpu_for(cell) for link in self._workers_for(cell.platform.arch)
+        )
 
-    def image(self, job: Job, log: Log) -> Image:
-        image: Image = self._somewhere(job, log, lambda link: link.perform("image", job, log))
+    def image(self, spec: BuildSpec, log: Log) -> Image:
+        image: Image = self._somewhere(
+            spec.cell, log, lambda link: link.perform("image", spec, log)
+        )
         return image
 
     def build(self, task: BuildTask, log: Log) -> TaskResult:
@@ -81,9 +86,9 @@ class ClusterRunner:
             return built
 
         try:
-            return self._somewhere(task.job, log, on)
+            return self._somewhere(task.spec.cell, log, on)
         finally:
-            self._unbuilt[task.job.sharing_group] -= 1
+            self._unbuilt[task.spec.cell.sharing_group] -= 1
 
     def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
         def on(link: Link) -> tuple[Trial, ...]:
@@ -91,7 +96,7 @@ class ClusterRunner:
                 link.send(self._store, artifact)
             return tuple(link.perform("validate", task, log))
 
-        return self._somewhere(task.job, log, on, gpu=task.gpu != "off" and task.job.cuda != CPU)
+        return self._somewhere(task.spec.cell, log, on, gpu=task.gpu != "off")
 
     def close(self) -> None:
         if self._closed.is_set():
@@ -102,9 +107,11 @@ class ClusterRunner:
                 link.ask("end")
         self._client.close()
 
-    def _somewhere(self, job: Job, log: Log, work: Callable[[Link], T], *, gpu: bool = False) -> T:
+    def _somewhere(
+        self, cell: Cell, log: Log, work: Callable[[Link], T], *, gpu: bool = False
+    ) -> T:
         for _ in range(_TRIES):
-            link = self._choose(job, gpu)
+            link = self._choose(cell, gpu)
             try:
                 return work(link)
             except WorkerLost:
@@ -116,17 +123,17 @@ class ClusterRunner:
                     raise Cancelled from None  # whatever a closed client raises
                 raise
         raise UnfitEnvironment(
-            f"{job.id} lost its worker {_TRIES} times", next_step="read the workers' logs"
+            f"the job lost its worker {_TRIES} times", next_step="read the workers' logs"
         )
 
-    def _choose(self, job: Job, gpu: bool) -> Link:
+    def _choose(self, cell: Cell, gpu: bool) -> Link:
         """Jobs that share objects have one home; validation leaves it only for a GPU."""
         with self._lock:
-            links, group = self._workers_for(job.arch), job.sharing_group
+            links, group = self._workers_for(cell.platform.arch), cell.sharing_group
             if self._homes.get(group) not in links:
                 self._homes[group] = min(links, key=self._load)
             home = self._homes[group]
-            with_gpu = [link for link in links if gpu and link.abilities.gpu]
+            with_gpu = [link for link in links if gpu and link.abilities.has_gpu_for(cell)]
             return min(with_gpu, key=self._load) if with_gpu and home not in with_gpu else home
 
     def _load(self, link: Link) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 
 from manyforge.engines.protocol import Machine
 from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
+from manyforge.model.cell import Cell
 from manyforge.model.results import Artifact
 from manyforge.run.context import RunOptions, engine_for
 from manyforge.run.keys import product_digest
@@ -31,6 +32,9 @@ class Abilities:
     capacity: int
     gpu: bool
     product: str
+
+    def has_gpu_for(self, cell: Cell) -> bool:
+        return cell.can_use_gpu_of(self.machine.arch) and self.gpu
 
 
 class Visit:

@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
-from manyforge.wheels.elf_layout import ElfLayout, read_layout, table
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.elf_layout import ElfLayout, read_layout, table
 
 # By e_machine and byte order, under their names in platform tags.
 _PROCESSORS = {

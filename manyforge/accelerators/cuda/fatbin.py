@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from manyforge.gpu_archs import Target
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
-from manyforge.wheels.elf_layout import MAGIC as ELF_MAGIC
-from manyforge.wheels.elf_layout import read_layout
+from manyforge.accelerators.cuda.targets import Target
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.elf_layout import MAGIC as ELF_MAGIC
+from manyforge.binaries.elf_layout import read_layout
 
 MAGIC = bytes.fromhex("50ed55ba")
 _CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16

@@ -8,7 +8,7 @@ imports this, so it keeps to modules that load quickly.
 import struct
 from typing import NamedTuple
 
-from manyforge.wheels.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 
 MAGIC = b"\x7fELF"
 PT_LOAD = 1

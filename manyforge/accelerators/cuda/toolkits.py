@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from manyforge.settings.values import numbers
+from manyforge.model.versions import numbers
 
 DEFAULT_CUDA = "12.8"
 OLDEST_INSTALLABLE_MAJOR = 12  # conda-forge has no nvcc before this
@@ -45,18 +45,6 @@ def describe(toolkit: str) -> Toolkit:
 def is_installable(toolkit: str) -> bool:
     """Whether conda-forge has it. Any other must come with the user's base image."""
     return numbers(toolkit)[0] >= OLDEST_INSTALLABLE_MAJOR
-
-
-def default_gcc(toolkit: str | None) -> str:
-    """A major version. A build without CUDA gets the default toolkit's, and so shares its layer."""
-    return str(describe(toolkit or DEFAULT_CUDA).default_gcc)
-
-
-def accepts_gcc(toolkit: str | None, gcc_major: int) -> bool:
-    if toolkit is None:
-        return True
-    facts = describe(toolkit)
-    return not facts.known or gcc_major <= facts.newest_gcc
 
 
 def accepts_arch(toolkit: str, arch: str) -> bool:

@@ -7,8 +7,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from manyforge.model.job import OWN_TORCH_INDEX, cuda_tag
-from manyforge.settings.values import numbers
+from manyforge.model.cell import Cell
+from manyforge.model.versions import numbers
+
+# Where a URL would stand, `torch:cu126` means that part of torch's own index, which uv knows.
+OWN_TORCH_INDEX = "torch:"
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,16 @@ def pypi_cuda(version: str, arch: str) -> str | None:
     return found.pypi if found else None
 
 
-def torch_index_for(version: str, cuda: str, arch: str) -> str | None:
+def torch_index_for(cell: Cell) -> str | None:
     """None where PyPI has that build."""
-    if cuda == pypi_cuda(version, arch):
+    if not cell.torch or cell.accelerator.version == pypi_cuda(cell.torch, cell.platform.arch):
         return None
-    return OWN_TORCH_INDEX + cuda_tag(cuda)
+    return OWN_TORCH_INDEX + cell.accelerator.label
+
+
+def torch_backend(index: str) -> str | None:
+    """The value for uv's `--torch-backend`; None if `index` is a URL."""
+    return index.removeprefix(OWN_TORCH_INDEX) if index.startswith(OWN_TORCH_INDEX) else None
 
 
 def is_one_of(version: str | None, wanted: Iterable[str]) -> bool:

@@ -1,0 +1,117 @@
+"""NVIDIA's CUDA."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from manyforge.accelerators.cuda import layers, libraries, machine, toolkits
+from manyforge.accelerators.cuda.targets import cmake_list, torch_list
+from manyforge.errors import UsageError
+from manyforge.model.accelerator import Accelerator, Ask, VendorLibrary
+from manyforge.model.image import BaseContents, ImageSpec, Layer
+from manyforge.model.versions import numbers
+
+
+@dataclass(frozen=True)
+class Cuda:
+    version: str
+
+    uses_gpu = True
+    home = layers.CUDA_HOME
+
+    @property
+    def label(self) -> str:
+        return "cu" + self.version.replace(".", "")
+
+    @property
+    def major(self) -> int:
+        return numbers(self.version)[0]
+
+    def can_use(self, other: Accelerator) -> bool:
+        return isinstance(other, Cuda) and other.major == self.major
+
+    def toolkit(self, named: str) -> "Cuda":
+        toolkit = Cuda(named or self.version)
+        if not self.can_use(toolkit):
+            raise UsageError(
+                f'toolkit "{named}" has another major version than cuda "{self.version}"',
+                next_step=f"change `toolkit` or `cuda`; {_override_for(self)}",
+            )
+        return toolkit
+
+    def targets(self, named: Sequence[str], *, cell: Accelerator, torch: bool) -> tuple[str, ...]:
+        for arch in named:
+            if not toolkits.accepts_arch(self.version, arch):
+                known = ", ".join(toolkits.describe(self.version).archs)
+                raise UsageError(
+                    f'CUDA {self.version} cannot compile for the GPU architecture "{arch}"; '
+                    f"it knows {known}",
+                    next_step=f"change `gpu-archs` or `cuda`; {_override_for(cell)}",
+                )
+        # torch refuses architectures that are newer than its own CUDA.
+        older = min(self.version, cell.version, key=numbers) if torch else self.version
+        return tuple(named) or toolkits.describe(older).usual_archs
+
+    @property
+    def default_gcc(self) -> str:
+        return str(toolkits.describe(self.version).default_gcc)
+
+    def gcc_refusal(self, gcc: str) -> str | None:
+        facts = toolkits.describe(self.version)
+        if not facts.known or numbers(gcc)[0] <= facts.newest_gcc:
+            return None
+        return (
+            f"CUDA {self.version} refuses GCC {gcc}: "
+            f"the newest that it accepts is GCC {facts.newest_gcc}"
+        )
+
+    @property
+    def is_installable(self) -> bool:
+        return toolkits.is_installable(self.version)
+
+    def notices(self) -> Iterator[str]:
+        if not toolkits.describe(self.version).known:
+            yield (
+                f"CUDA {self.version} is newer than manyforge's table, so its compiler and "
+                "architectures are checked only when a job starts."
+            )
+
+    def image_variables(self) -> Mapping[str, str]:
+        return {"CUDA_HOME": self.home, "CUDA_PATH": self.home}
+
+    def package_constraints(self) -> tuple[str, ...]:
+        return (f"cuda-version={self.version}",)
+
+    def libraries_in_base(
+        self, facts: Mapping[str, Sequence[str]], wanted: Sequence[str]
+    ) -> tuple[str, ...]:
+        return layers.libraries_in_base(self.version, facts, wanted)
+
+    def build_layers(self, spec: ImageSpec, base: BaseContents) -> Iterator[Layer]:
+        return layers.build_layers(self.version, spec, base)
+
+    def runtime_layers(self, spec: ImageSpec) -> Iterator[Layer]:
+        toolkit = spec.toolkit.version if isinstance(spec.toolkit, Cuda) else None
+        return layers.runtime_layers(toolkit, spec)
+
+    def build_variables(self, targets: Sequence[str]) -> Mapping[str, str]:
+        # Without FORCE_CUDA, many projects see no GPU and quietly build for the CPU alone.
+        lists = {"CUDAARCHS": cmake_list(targets), "TORCH_CUDA_ARCH_LIST": torch_list(targets)}
+        return {"FORCE_CUDA": "1", **(lists if targets else {})}
+
+    def confirm(
+        self, targets: Sequence[str], variables: Mapping[str, str], ask: Ask
+    ) -> Mapping[str, str]:
+        return machine.confirm_nvcc(self.version, targets, variables, ask)
+
+    def is_driver(self, soname: str) -> bool:
+        return libraries.is_nvidia_driver(soname)
+
+    def library(self, soname: str) -> VendorLibrary | None:
+        return libraries.on_pypi(soname, self.version)
+
+    def find_gpu(self) -> str:
+        return machine.gpu_for(self.version)
+
+
+def _override_for(cell: Accelerator) -> str:
+    return f'an [[override]] with when = {{ cuda = "{cell.version}" }} changes it for that CUDA'

@@ -1,0 +1,132 @@
+"""CUDA's libraries, known by their sonames, headers and CMake targets."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any
+
+from manyforge.model.accelerator import VendorLibrary
+from manyforge.model.sonames import soname_number, soname_stem
+from manyforge.model.versions import numbers
+
+RUNTIME = "cudart"
+HEADERS_ONLY = "-headers"
+_DRIVER = re.compile(r"cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[a-z0-9-]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaLibrary:
+    """A row of libraries.toml, which explains the fields."""
+
+    name: str
+    sonames: str
+    numbering: str
+    package: str
+    folder: str
+    separate: bool
+    with_torch: bool
+    header: str
+    headers: str
+    targets: str
+    conda: tuple[str, ...]
+    conda_dev: tuple[str, ...]
+    needs: tuple[str, ...]
+    large: bool
+
+
+def _library(name: str, row: dict[str, Any]) -> CudaLibrary:
+    def pattern(key: str) -> str:
+        return "|".join(row.get(key, "").split())
+
+    pypi, conda = row.get("pypi", ""), tuple(row.get("conda", "").split())
+    return CudaLibrary(
+        name=name,
+        sonames=pattern("sonames"),
+        numbering=row.get("numbering", "own"),
+        package=row.get("package", f"nvidia-{pypi}"),
+        folder=row.get("folder", f"nvidia/{pypi.replace('-', '_')}/lib"),
+        separate=row.get("separate", False),
+        with_torch=row.get("with-torch", True),
+        header=row.get("header", ""),
+        headers=pattern("headers"),
+        targets=pattern("targets"),
+        conda=conda,
+        conda_dev=tuple(row.get("conda-dev", f"{conda[0]}-dev" if conda else "").split()),
+        needs=tuple(row.get("needs", "").split()),
+        large=row.get("large", False),
+    )
+
+
+_TABLE = tomllib.loads(files(__package__).joinpath("libraries.toml").read_text("utf-8"))
+LIBRARIES = {name: _library(name, row) for name, row in _TABLE.items()}
+# Those that `cuda-libs` takes.
+CUDA_LIBS = {name: library for name, library in LIBRARIES.items() if library.header}
+
+
+@lru_cache(maxsize=4096)
+def _owner(kind: str, name: str) -> CudaLibrary | None:
+    owners = (one for one in LIBRARIES.values() if re.fullmatch(getattr(one, kind), name))
+    return next(owners, None) if name else None
+
+
+def library_name(soname: str) -> str | None:
+    """`libcublasLt.so.12` -> `cublas`."""
+    library = _owner("sonames", soname_stem(soname))
+    return library.name if library else None
+
+
+def library_of_header(header: str) -> str | None:
+    """`cublas_v2.h` -> `cublas`."""
+    library = _owner("headers", header)
+    return library.name if library else None
+
+
+def library_of_target(target: str) -> str:
+    """`cublasLt_static` -> `cublas`. What no library claims comes with the toolkit."""
+    library = _owner("targets", target.removesuffix("_static"))
+    return library.name if library else RUNTIME
+
+
+def cuda_major_of(soname: str) -> int | None:
+    """CUDA's major version, for the libraries whose soname tells it."""
+    library, number = _owner("sonames", soname_stem(soname)), soname_number(soname)
+    # CUPTI's full file name is numbered by the year.
+    return number if library and library.numbering == "cuda" and number and number < 100 else None
+
+
+def is_nvidia_driver(soname: str) -> bool:
+    return bool(_DRIVER.fullmatch(soname_stem(soname)))
+
+
+def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
+    library, number = _owner("sonames", soname_stem(soname)), soname_number(soname)
+    if library is None:
+        return None
+    major, versions = numbers(cuda)[0], ""
+    if library.numbering == "cuda":
+        versions = f">={cuda},<{major + 1}"
+    elif library.numbering == "own" and number is not None:
+        versions = f">={number},<{number + 1}"
+    # From CUDA 13 on, the toolkit's packages have no suffix and share a folder.
+    plain = major >= 13 and not library.separate
+    return VendorLibrary(
+        package=library.package if plain else f"{library.package}-cu{major}",
+        versions=versions,
+        folder=f"nvidia/cu{major}/lib" if plain else library.folder,
+        comes_with_torch=library.with_torch,
+    )
+
+
+def with_implied(libraries: Iterable[str], implied: Iterable[str]) -> tuple[str, ...]:
+    """`cuda-libs` with those of `implied` that it does not name, less what every toolkit has."""
+    own = set(libraries)
+    named = set(map(_library_of_spec, own))
+    chosen = own | {spec for spec in implied if _library_of_spec(spec) not in named}
+    return tuple(sorted(chosen - {RUNTIME, RUNTIME + HEADERS_ONLY}))
+
+
+def _library_of_spec(spec: str) -> str:
+    return spec.partition("=")[0].removesuffix(HEADERS_ONLY)

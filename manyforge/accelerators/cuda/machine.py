@@ -1,0 +1,74 @@
+"""What this machine has of CUDA: the nvcc that a build finds, and a GPU."""
+
+import ctypes
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+
+from manyforge.accelerators.cuda.targets import target_of
+from manyforge.errors import ForgeError
+from manyforge.model.accelerator import Ask, NoGpu
+from manyforge.model.versions import numbers
+
+_COMPUTE_CAPABILITY = (75, 76)  # the driver's attributes for its major and minor number
+
+
+def confirm_nvcc(
+    toolkit: str, archs: Sequence[str], variables: Mapping[str, str], ask: Ask
+) -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for nvcc in sorted(_nvccs(variables)):
+        found = re.search(r"release (\d+\.\d+), V(\S+)", ask([nvcc, "--version"]) or "")
+        if not found or found[1] != toolkit:
+            raise ForgeError(
+                f"{nvcc} is {'CUDA ' + found[1] if found else 'not a working nvcc'}, "
+                f"but the job is for CUDA {toolkit}",
+                next_step="take that nvcc out of `env`, `requires` or `before-build`, "
+                "or set `toolkit`",
+            )
+        if not versions:
+            _confirm_archs(toolkit, archs, (ask([nvcc, "--list-gpu-code"]) or "").split())
+        versions["nvcc"] = found[2]
+    return versions
+
+
+def _nvccs(variables: Mapping[str, str]) -> set[str]:
+    """Build tools differ in where they look."""
+    homes = (variables.get(name) for name in ("CUDA_HOME", "CUDA_PATH"))
+    found = [shutil.which("nvcc", path=variables["PATH"]), variables.get("CUDACXX")]
+    return set(filter(None, found)) | {f"{home}/bin/nvcc" for home in homes if home}
+
+
+def _confirm_archs(toolkit: str, archs: Sequence[str], known: Sequence[str]) -> None:
+    for arch in archs:
+        target = target_of(arch)
+        if known and f"sm_{target.major}{target.minor}" not in known:
+            raise ForgeError(
+                f'CUDA {toolkit} cannot compile for "{arch}"; it has {", ".join(known)}',
+                next_step="change `gpu-archs` or `cuda`",
+            )
+
+
+def first_gpu() -> tuple[str, int]:
+    """Its name, and the newest major version of CUDA that its driver runs."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise NoGpu("the NVIDIA driver's libcuda.so.1 is not there") from None
+    device, version, major, minor = (ctypes.c_int() for _ in range(4))
+    if error := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+        raise NoGpu(f"the NVIDIA driver finds no device (its error {error})")
+    name = ctypes.create_string_buffer(256)
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    driver.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY[0], device)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _COMPUTE_CAPABILITY[1], device)
+    model = name.value.decode(errors="replace")
+    return f"{model} ({major.value}.{minor.value})", version.value // 1000
+
+
+def gpu_for(cuda: str) -> str:
+    name, newest = first_gpu()
+    if newest < numbers(cuda)[0]:
+        raise NoGpu(f"the driver of the {name} is too old for CUDA {cuda}")
+    return name

@@ -1,0 +1,136 @@
+"""All that the other folders ask of a kind of GPU. Each kind has a folder in `accelerators`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from manyforge.model.image import BaseContents, ImageSpec, Layer
+
+CPU = "cpu"
+USUAL_GCC = "13"  # that of the default toolkit too, so that their images share its layer
+
+# Runs a program in the build's environment. It gives the output, or None on failure.
+Ask = Callable[[Sequence[str]], str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VendorLibrary:
+    """A library of the toolkit, as the vendor's package on PyPI supplies it."""
+
+    package: str
+    versions: str  # those that hold the library, as ">=12.4,<13"
+    folder: str  # where it is installed, seen from site-packages
+    comes_with_torch: bool
+
+
+class NoGpu(Exception):
+    """Its text says why."""
+
+
+class Accelerator(Protocol):
+    """One version of a vendor's toolkit. The bodies below are those of having none."""
+
+    @property
+    def version(self) -> str:
+        """As the settings and the manifest spell it: `12.4`."""
+        return CPU
+
+    @property
+    def label(self) -> str:
+        """In ids, versions and image names: `cu124`."""
+        return CPU
+
+    @property
+    def uses_gpu(self) -> bool:
+        return False
+
+    # Planning. What the settings cannot have is a UsageError.
+
+    def can_use(self, other: "Accelerator") -> bool:
+        """Whether its wheels can be installed beside those built for `other`."""
+        return self == other
+
+    def toolkit(self, named: str) -> "Accelerator":
+        """The version that compiles for it; `named` is the setting `toolkit`."""
+        return self
+
+    def targets(self, named: Sequence[str], *, cell: "Accelerator", torch: bool) -> tuple[str, ...]:
+        """The GPU architectures to compile for in a cell; `named` is the setting `gpu-archs`."""
+        return ()
+
+    @property
+    def default_gcc(self) -> str:
+        return USUAL_GCC
+
+    def gcc_refusal(self, gcc: str) -> str | None:
+        """Why it does not work with that version of GCC."""
+        return None
+
+    @property
+    def is_installable(self) -> bool:
+        """Whether conda-forge has it. Any other must come with the user's base image."""
+        return True
+
+    def notices(self) -> Iterable[str]:
+        return ()
+
+    # Images
+
+    @property
+    def home(self) -> str | None:
+        """Its folder in every image."""
+        return None
+
+    def image_variables(self) -> Mapping[str, str]:
+        return {}
+
+    def package_constraints(self) -> tuple[str, ...]:
+        """What holds the setting `packages` to builds for this version."""
+        return ()
+
+    def libraries_in_base(
+        self, facts: Mapping[str, Sequence[str]], wanted: Sequence[str]
+    ) -> tuple[str, ...]:
+        """Those that a user's base has in a version that fits. `facts` are from survey.sh."""
+        return ()
+
+    def build_layers(self, spec: "ImageSpec", base: "BaseContents") -> Iterable["Layer"]:
+        return ()
+
+    def runtime_layers(self, spec: "ImageSpec") -> Iterable["Layer"]:
+        """Asked of every vendor, since the libraries that a wheel links decide, not its cell."""
+        return ()
+
+    # The build
+
+    def build_variables(self, targets: Sequence[str]) -> Mapping[str, str]:
+        return {}
+
+    def confirm(
+        self, targets: Sequence[str], variables: Mapping[str, str], ask: Ask
+    ) -> Mapping[str, str]:
+        """Raise unless the build finds this toolkit. Return the versions of its tools."""
+        return {}
+
+    # Libraries, by soname
+
+    def is_driver(self, soname: str) -> bool:
+        return False
+
+    def library(self, soname: str) -> VendorLibrary | None:
+        return None
+
+    # Validation
+
+    def find_gpu(self) -> str:
+        """The name of this machine's GPU, if it can run this version's code. Else raise NoGpu."""
+        raise NoGpu("the wheel is for no GPU")
+
+
+@dataclass(frozen=True)
+class NoAccelerator(Accelerator):
+    pass
+
+
+NO_ACCELERATOR: Accelerator = NoAccelerator()

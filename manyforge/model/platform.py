@@ -1,0 +1,55 @@
+"""The systems that wheels are built on and for."""
+
+import platform
+import re
+from dataclasses import dataclass
+
+# The glibc of each manylinux baseline on offer. The first is the default.
+BASELINES = ("2.28",)
+# Each processor, and what Docker and macOS call it.
+PROCESSORS = {"x86_64": "amd64", "aarch64": "arm64"}
+
+_TAG = re.compile(r"(?P<system>[^_]*)(?:_(?P<glibc>\d+_\d+))?_?(?P<arch>.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, order=True)
+class Platform:
+    arch: str = "x86_64"
+    glibc: str = BASELINES[0]
+    system: str = "manylinux"
+
+    @classmethod
+    def of_tag(cls, tag: str) -> "Platform":
+        """Also of one that is not on offer, as a manifest may name."""
+        parts = next(_TAG.finditer(tag))
+        return cls(parts["arch"], (parts["glibc"] or "").replace("_", "."), parts["system"])
+
+    @property
+    def baseline(self) -> str:
+        """`manylinux_2_28`."""
+        return "_".join(filter(None, (self.system, self.glibc.replace(".", "_"))))
+
+    @property
+    def tag(self) -> str:
+        return f"{self.baseline}_{self.arch}"
+
+    @property
+    def label(self) -> str:
+        """In ids and names. The default baseline goes without saying."""
+        return self.arch if self == Platform(self.arch) else self.tag
+
+    @property
+    def conda_subdir(self) -> str:
+        return "linux-64" if self.arch == "x86_64" else f"linux-{self.arch}"
+
+
+PLATFORMS = tuple(Platform(arch, glibc) for glibc in BASELINES for arch in PROCESSORS)
+
+
+def processor_named(name: str) -> str | None:
+    """`arm64` -> `aarch64`."""
+    return next((arch for arch, other in PROCESSORS.items() if name in (arch, other)), None)
+
+
+def this_platform() -> Platform:
+    return Platform(processor_named(platform.machine().lower()) or "x86_64")

@@ -1,0 +1,20 @@
+"""Versions as text, and Python's among them."""
+
+import re
+
+USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """`3.14t` -> (3, 14), for comparing versions. `cpu` has none."""
+    return tuple(int(part) for part in re.findall(r"\d+", version))
+
+
+def python_tag(python: str) -> str:
+    """`3.10` -> `cp310`, `3.14t` -> `cp314t`."""
+    return "cp" + python.replace(".", "")
+
+
+def with_usual_pythons(pythons: tuple[str, ...]) -> tuple[str, ...]:
+    """The usual ones share one layer, so narrowing a matrix does not make a new image."""
+    return USUAL_PYTHONS + tuple(sorted(set(pythons) - set(USUAL_PYTHONS)))

@@ -1,0 +1,112 @@
+"""A job as plans and manifests store it. Commands and variables stay out: they hold secrets."""
+
+from dataclasses import dataclass
+
+from manyforge.accelerators import accelerator_of
+from manyforge.model.accelerator import CPU
+from manyforge.model.cell import Cell
+from manyforge.model.expected import DEFAULT_MAX_SIZE, CudaRuntime, Expected
+from manyforge.model.job import BuildKind, Job, RuntimeNeeds, ValidationSpec, WheelTag
+from manyforge.model.platform import Platform
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFacts:
+    """Its fields are part of format 1."""
+
+    id: str
+    stage: str
+    platform: str
+    python: str
+    cuda: str
+    torch: str | None = None
+    needs: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    build: BuildKind = "wheel"
+    tag: WheelTag | None = None
+    toolkit: str | None = None
+    torch_index: str | None = None
+    cuda_runtime: CudaRuntime = "system"
+    cuda_libs: tuple[str, ...] = ()
+    gpu_archs: tuple[str, ...] = ()
+    gpu_archs_promised: bool = False
+    has_cuda_sources: bool = False
+    repair_exclude: tuple[str, ...] = ()
+    torch_stable_abi: bool = False
+    frameworks: tuple[str, ...] = ()
+    local_version: str = ""
+    max_size: int = DEFAULT_MAX_SIZE
+    ignore_checks: tuple[str, ...] = ()
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(
+            stage=self.stage,
+            platform=Platform.of_tag(self.platform),
+            python=self.python,
+            accelerator=accelerator_of(self.cuda),
+            torch=self.torch,
+        )
+
+    @property
+    def checks(self) -> Expected:
+        uses_gpu = self.cell.accelerator.uses_gpu
+        return Expected(
+            gpu_archs=self.gpu_archs if self.gpu_archs_promised and uses_gpu else (),
+            needs_device_code=self.has_cuda_sources and uses_gpu,
+            max_size=self.max_size,
+            ignore=self.ignore_checks,
+            is_sdist=self.build == "sdist",
+            platform=self.platform,
+            cuda=self.cuda,
+            cuda_runtime=self.cuda_runtime,
+            torch=self.torch,
+            torch_stable_abi=self.torch_stable_abi,
+            outside_libraries=self.repair_exclude,
+        )
+
+    @property
+    def validation(self) -> ValidationSpec:
+        """Without the project's tests, which are not stored."""
+        return ValidationSpec(
+            cell=self.cell,
+            pythons=self.pythons or (self.python,),
+            runtime=RuntimeNeeds(
+                toolkit=accelerator_of(self.toolkit or CPU),
+                cuda_libs=self.cuda_libs,
+                cuda_runtime=self.cuda_runtime,
+                repair_exclude=self.repair_exclude,
+            ),
+            frameworks=self.frameworks,
+            torch_index=self.torch_index,
+            gpu_archs=self.gpu_archs,
+        )
+
+
+def facts_of(job: Job) -> JobFacts:
+    cell, build, wheel, toolkit = job.cell, job.build, job.build.wheel, job.build.image.toolkit
+    return JobFacts(
+        id=job.id,
+        stage=cell.stage,
+        platform=cell.platform.tag,
+        python=cell.python,
+        cuda=cell.accelerator.version,
+        torch=cell.torch,
+        needs=job.needs,
+        pythons=job.validation.pythons,
+        build=build.kind,
+        tag=wheel.tag,
+        toolkit=toolkit.version if toolkit.uses_gpu else None,
+        torch_index=build.torch_index,
+        cuda_runtime=wheel.cuda_runtime,
+        cuda_libs=job.validation.runtime.cuda_libs,
+        gpu_archs=build.gpu_archs,
+        gpu_archs_promised=bool(job.checks.gpu_archs),
+        has_cuda_sources=job.has_cuda_sources,
+        repair_exclude=wheel.repair_exclude,
+        torch_stable_abi=wheel.torch_stable_abi,
+        frameworks=job.validation.frameworks,
+        local_version=wheel.local_version,
+        max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,
+        ignore_checks=job.checks.ignore,
+    )
