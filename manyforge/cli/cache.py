@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from manyforge.cli import options
-from manyforge.cli.arguments import parsed
+from manyforge.cli.options import parsed
 from manyforge.cli.output import note, print_json
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from manyforge.cli import options
-from manyforge.cli.arguments import parsed, require_files
+from manyforge.cli.options import parsed, require_files
 from manyforge.cli.output import print_json
 from manyforge.model.results import FileReport
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from manyforge.cli import options
-from manyforge.cli.arguments import parsed
+from manyforge.cli.options import parsed
 from manyforge.cli.output import note, print_json
 from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError

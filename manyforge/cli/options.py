@@ -1,16 +1,21 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and their values understood or refused."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+
+from manyforge.errors import UsageError
 
 
 class EngineName(StrEnum):
     docker = "docker"
     local = "local"
+
+
+Value = TypeVar("Value")
 
 
 class GpuUse(StrEnum):
@@ -55,3 +60,18 @@ def split_commas(values: Iterable[str] | None) -> tuple[str, ...]:
     """A flag may be repeated, or hold several values separated by commas."""
     parts = (part.strip() for value in values or () for part in value.split(","))
     return tuple(part for part in parts if part)
+
+
+def parsed(flag: str, parse: Callable[[str], Value], text: str) -> Value:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}", next_step=f"correct {flag}") from error
+
+
+def require_files(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            raise UsageError(f'"{path}" is a folder', next_step=f"name its files: {path}/*.whl")
+        if not path.is_file():
+            raise UsageError(f'there is no file "{path}"', next_step="check the path")

@@ -29,16 +29,25 @@ class _Activity:
     step: str = ""
     last_line: str = ""
 
-    def begin(self, step: str) -> None:
-        self.step, self.last_line = step, ""
-
-    def hear(self, text: str) -> None:
-        if text.strip():
-            self.last_line = text[:300]
-
     @property
     def plain_line(self) -> str:
         return Text.from_ansi(self.last_line).plain.strip()
+
+
+class _Progress:
+    """Keeps what each running job is at."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._active: dict[str, _Activity] = {}
+
+    def step(self, job_id: str, name: str) -> None:
+        activity = self._active.setdefault(job_id, _Activity(time.monotonic()))
+        activity.step, activity.last_line = name, ""
+
+    def line(self, job_id: str, text: str) -> None:
+        if text.strip() and (activity := self._active.get(job_id)):
+            activity.last_line = text[:300]
 
 
 def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
@@ -66,22 +75,20 @@ def _logger(log_format: str) -> structlog.typing.FilteringBoundLogger:
     return logger
 
 
-class PlainProgress:
+class PlainProgress(_Progress):
     def __init__(self, log_format: str, verbose: bool) -> None:
+        super().__init__(verbose)
         self._log = _logger(log_format)
-        self._verbose = verbose
-        self._active: dict[str, _Activity] = {}
 
     def notice(self, message: str) -> None:
         self._log.warning("notice", message=message)
 
     def step(self, job_id: str, name: str) -> None:
-        self._active.setdefault(job_id, _Activity(time.monotonic())).begin(name)
+        super().step(job_id, name)
         self._log.info("step", job=job_id, step=name)
 
     def line(self, job_id: str, text: str) -> None:
-        if activity := self._active.get(job_id):
-            activity.hear(text)
+        super().line(job_id, text)
         if self._verbose:
             self._log.info("output", job=job_id, line=text)
 
@@ -114,26 +121,21 @@ class PlainProgress:
             stop.set()
 
 
-class LiveProgress:
+class LiveProgress(_Progress):
     """Finished jobs scroll away above the table, so that a plan of any length fits."""
 
     def __init__(self, plan: Plan, verbose: bool) -> None:
+        super().__init__(verbose)
         self._console = Console(stderr=True, highlight=False)
-        self._verbose = verbose
         self._total = len(plan.jobs)
         self._finished = 0
         self._width = max(len(job.id) for job in plan.jobs)
-        self._active: dict[str, _Activity] = {}
 
     def notice(self, message: str) -> None:
         self._console.print(Text(f"note: {message}", style="yellow"))
 
-    def step(self, job_id: str, name: str) -> None:
-        self._active.setdefault(job_id, _Activity(time.monotonic())).begin(name)
-
     def line(self, job_id: str, text: str) -> None:
-        if activity := self._active.get(job_id):
-            activity.hear(text)
+        super().line(job_id, text)
         if self._verbose:
             self._console.print(Text(f"[{job_id}] ", style="dim") + Text.from_ansi(text))
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from manyforge.cli.arguments import require_files
-from manyforge.cli.options import flag
+from manyforge.cli.options import flag, require_files
 from manyforge.errors import UsageError
 
 

@@ -3,6 +3,6 @@
 
 def command() -> None:
     """Print the JSON Schema of the settings, for an editor."""
-    from manyforge.settings.schema import schema_text
+    from manyforge.settings.model import schema_text
 
     print(schema_text(), end="")

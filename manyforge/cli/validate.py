@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from manyforge.cli import options
-from manyforge.cli.arguments import parsed
-from manyforge.cli.options import EngineName, GpuUse, Many, flag
+from manyforge.cli.options import EngineName, GpuUse, Many, flag, parsed
 from manyforge.cli.output import note
 from manyforge.errors import UsageError
 

@@ -17,8 +17,7 @@ from manyforge.plan.resolve_job import resolve_job
 from manyforge.plan.stages import ResolvedStage, resolve_stages
 from manyforge.project.layout import CORE_STAGE
 from manyforge.settings.fields import suggestion, usual_stage_name
-from manyforge.settings.file import read_settings
-from manyforge.settings.flags import AXES, read_flags
+from manyforge.settings.file import AXES, read_flags, read_settings
 from manyforge.settings.model import Settings
 
 

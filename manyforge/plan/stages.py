@@ -11,7 +11,7 @@ from manyforge.errors import UsageError
 from manyforge.model.platform import this_platform
 from manyforge.project.layout import LONE_STAGE, discover_stages
 from manyforge.settings.fields import suggestion
-from manyforge.settings.flags import AXES
+from manyforge.settings.file import AXES
 from manyforge.settings.model import Options, Settings, Stage
 
 

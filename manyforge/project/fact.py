@@ -11,7 +11,3 @@ class Fact(Generic[T]):
     value: T
     file: str  # from the project's root
     line: int = 1
-
-    @property
-    def place(self) -> str:
-        return f"{self.file}:{self.line}"

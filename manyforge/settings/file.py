@@ -1,4 +1,4 @@
-"""Finding and reading a project's settings."""
+"""Finding and reading the settings: a project's file, and the flags by the same rules."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +8,13 @@ from pydantic import ValidationError
 
 from manyforge.errors import UsageError
 from manyforge.logs import Masker
+from manyforge.model.job import Selection
 from manyforge.settings.model import Settings
 from manyforge.toml_file import read_toml
 
 SETTINGS_FILE = "manyforge.toml"
 MOST_PROBLEMS_SHOWN = 10
+AXES = ("platform", "python", "cuda", "torch")
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,29 @@ def _tool_table(document: dict[str, Any]) -> object:
     tools = (tools for name, tools in document.items() if name.lower() == "tool")
     tables = (item for group in tools if isinstance(group, dict) for item in group.items())
     return next((table for name, table in tables if name.lower() == "manyforge"), None)
+
+
+def read_flags(selection: Selection) -> Settings:
+    """The axes, `gpu-archs`, `image` and `env`, as far as they were given."""
+    said: dict[str, object] = {
+        name: value for name in (*AXES, "gpu_archs", "image") if (value := getattr(selection, name))
+    }
+    said["env"] = dict(map(_assignment, selection.env))
+    try:
+        return Settings.model_validate(said)
+    except ValidationError as error:
+        problem = problems_of(error)[0]
+        variable = "MANYFORGE_" + problem.partition(":")[0].upper().replace("-", "_")
+        raise UsageError(
+            f"--{problem}", next_step=f"correct that flag, or the variable {variable}"
+        ) from None
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(
+            f'--env: "{text}" has no value',
+            next_step="write NAME=VALUE; to hand in a variable of the host, list it in `pass-env`",
+        )
+    return name, value

@@ -1,9 +1,11 @@
 """The settings, key by key. `model_fields_set` tells what was said from what is a default."""
 
 import difflib
+import json
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.json_schema import GenerateJsonSchema
 
 from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.settings import fields
@@ -19,6 +21,14 @@ _OTHER_NAMES = {
     "pytorch": "torch",
     "archs": "gpu-archs",
 }
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def tuple_schema(self, schema: Any) -> dict[str, Any]:
+        return fields.one_or_list(super().tuple_schema(schema)["items"])
 
 
 def key_of(field_name: str) -> str:
@@ -176,3 +186,9 @@ class Settings(Stage):
             if (first := written.setdefault(fields.stage_name(name), name)) != name:
                 raise ValueError(f'"{first}" and "{name}" name the same stage; keep one')
         return {clean: stages[name] for clean, name in written.items()}
+
+
+def schema_text() -> str:
+    schema = Settings.model_json_schema(schema_generator=_Generator)
+    document = {"$schema": _Generator.schema_dialect, **schema, "title": "manyforge settings"}
+    return json.dumps(document, indent=2) + "\n"

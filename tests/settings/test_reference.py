@@ -13,8 +13,7 @@ from manyforge.model.job import Selection
 from manyforge.plan.placeholders import NAMES
 from manyforge.plan.planner import plan_project
 from manyforge.project.cibuildwheel import carry_over
-from manyforge.settings.model import Settings, key_of
-from manyforge.settings.schema import schema_text
+from manyforge.settings.model import Settings, key_of, schema_text
 from tests.helpers import REPOSITORY, manyforge, write_files
 from tests.plan.projects import PLAIN, X86
 
