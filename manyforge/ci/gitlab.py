@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from manyforge.ci.origin import requirement
-from manyforge.ci.rendering import quoted, render
+from manyforge.ci.rendering import quoted, render, requirement
 from manyforge.ci.shards import Shard, split, without_only
 from manyforge.model.job import Plan
 

@@ -3,11 +3,18 @@
 import json
 import re
 import textwrap
+from importlib.metadata import PackageNotFoundError, distribution
 from importlib.resources import files
+from typing import Any
+
+from manyforge import __version__
 
 # JSON's strings are YAML's too, but for these characters, which YAML wants escaped.
 _NOT_PLAIN = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _BLANK = re.compile(r"^( *)@(\w+)@$|@(\w+)@", re.MULTILINE)
+_NAME = "manyforge[s3]"
+# No login and no query: they may be secrets, and the workflow is committed.
+_PLAIN_URL = re.compile(r"(https?://|ssh://(git@)?)[\w.:/~%+-]+", re.ASCII)
 
 
 def quoted(value: str) -> str:
@@ -25,3 +32,24 @@ def render(template: str, **values: str) -> str:
         return textwrap.indent(values[blank[2]].rstrip("\n"), blank[1])
 
     return _BLANK.sub(filled, (files("manyforge.ci") / "templates" / template).read_text("utf-8"))
+
+
+def requirement() -> str:
+    """Where a workflow installs manyforge from: where this one came from, if a runner can."""
+    origin = _direct_url()
+    url, vcs = origin.get("url", ""), origin.get("vcs_info")
+    if not _PLAIN_URL.fullmatch(url):
+        return f"{_NAME}=={__version__}"
+    if vcs:
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if folder := origin.get("subdirectory"):
+        url += f"#subdirectory={folder}"
+    return f"{_NAME} @ {url}"
+
+
+def _direct_url() -> dict[str, Any]:
+    """What the installer recorded (PEP 610); nothing after an install from an index."""
+    try:
+        return dict(json.loads(distribution("manyforge").read_text("direct_url.json") or "{}"))
+    except (PackageNotFoundError, ValueError):
+        return {}

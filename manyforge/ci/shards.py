@@ -10,12 +10,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from manyforge.ci.estimate import estimate
-from manyforge.model.job import Job, Plan
+from manyforge.model.job import Job, Plan, with_needs
 from manyforge.model.versions import python_tag
 
 WAVES = 3  # a workflow has a job for each
 _SHARDS_FOR_EACH_RUNNER = 5  # more would balance better, but each shard makes its images anew
+_SDIST = 0.2
+_HOST_CODE = 0.5
+_EACH_GPU_ARCH = 0.25
+_TORCH_HEADERS = 2.0
+_ANOTHER_PYTHON = 0.25  # links, repairs and validates, but compiles little
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,15 +179,8 @@ def _pack(units: Sequence[_Unit], count: int, runners: int) -> Iterator[list[_Un
 
 
 def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tuple[str, ...]:
-    stages, seen = set(), {job.id for job in jobs}
-    wanted = [need for job in jobs for need in job.needs]
-    while wanted:
-        need = wanted.pop()
-        if need in by_id and need not in seen:
-            seen.add(need)
-            stages.add(by_id[need].cell.stage)
-            wanted += by_id[need].needs
-    return tuple(sorted(stages))
+    here = {job.id for job in jobs}
+    return tuple(sorted({by_id[id].cell.stage for id in with_needs(here, by_id) if id not in here}))
 
 
 def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
@@ -194,3 +191,18 @@ def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
         f"-and-{more}" if more else ""
     )
     return f"{name}-{len(taken)}" if name in taken else name
+
+
+def estimate(jobs: Sequence[Job]) -> float:
+    """The time of jobs that differ only in Python, on one runner."""
+    first = jobs[0]
+    others = _ANOTHER_PYTHON if first.build.share_objects else 1.0
+    return _alone(first) * (1 + others * (len(jobs) - 1))
+
+
+def _alone(job: Job) -> float:
+    if job.build.kind == "sdist" and not job.test_sdist:
+        return _SDIST
+    has_kernels = job.checks.needs_device_code
+    kernels = _EACH_GPU_ARCH * max(len(job.build.gpu_archs), 1) if has_kernels else 0.0
+    return (_HOST_CODE + kernels) * (_TORCH_HEADERS if job.cell.torch else 1.0)

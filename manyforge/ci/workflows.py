@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from manyforge.ci.origin import requirement
-from manyforge.ci.rendering import quoted, render
+from manyforge.ci.rendering import quoted, render, requirement
 from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
 

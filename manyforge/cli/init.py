@@ -22,7 +22,7 @@ def command(
     force: Annotated[bool, options.flag("force", "Replace a file that exists.")] = False,
 ) -> None:
     """Write the discovered settings as a commented manyforge.toml."""
-    from manyforge.ci.origin import requirement
+    from manyforge.ci.rendering import requirement
     from manyforge.ci.workflows import workflow
     from manyforge.plan.init_template import printable, starter_settings
     from manyforge.project.cibuildwheel import carry_over

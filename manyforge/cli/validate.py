@@ -13,7 +13,7 @@ from manyforge.cli.output import note
 from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
-    from manyforge.validation.index_options import IndexOptions
+    from manyforge.in_container.validation.request import IndexOptions
 
 Targets = Annotated[
     Many,
@@ -125,7 +125,7 @@ def command(
 def _index_options(
     index_url: str | None, extra_urls: Many, system_site_packages: bool, engine: EngineName
 ) -> "IndexOptions":
-    from manyforge.validation.index_options import IndexOptions
+    from manyforge.in_container.validation.request import IndexOptions
     from manyforge.validation.targets import parse_index_url
 
     in_containers = engine != EngineName.local

@@ -1,6 +1,9 @@
-"""The project's PEP 517 back end, called in the job's environment."""
+"""The project's PEP 517 back end, called in the job's environment, and the sdists that it makes."""
 
+import gzip
+import shutil
 import subprocess
+import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +21,22 @@ _BARE_SETUP_PY = {
     "requires": ["setuptools", "wheel"],
     "build-backend": "setuptools.build_meta:__legacy__",
 }
+
+
+def normalise_sdist(sdist: Path, output: Path, epoch: int) -> Path:
+    """Back ends stamp members with the time of the build."""
+    target = output / sdist.name
+    with (
+        tarfile.open(sdist) as source,
+        target.open("wb") as raw,
+        gzip.GzipFile(filename="", mode="wb", fileobj=raw, mtime=epoch) as packed,
+        tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive,
+    ):
+        for member in source:
+            plain = member.replace(mtime=epoch, uid=0, gid=0, uname="", gname="", deep=False)
+            plain.pax_headers = {}
+            archive.addfile(plain, source.extractfile(member) if member.isreg() else None)
+    return target
 
 
 def _build_system(folder: Path) -> dict[str, Any]:
@@ -84,3 +103,15 @@ class Backend:
             ) from error
         except (UnsupportedOperation, FileNotFoundError) as error:
             raise ForgeError(f"{what} ended without a result", next_step=next_step) from error
+
+
+def replace_source(project: Path, sdist: Path) -> Path:
+    """Leave nothing in `project` but the unpacked sdist, and return its folder."""
+    for entry in project.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    with tarfile.open(sdist) as archive:
+        archive.extractall(project, filter="data")
+    return next(project.iterdir())

@@ -11,8 +11,13 @@ from manyforge.compiler_cache.install import ShimSettings, install_shims, remove
 from manyforge.compiler_cache.report import CompileSummary, summarize
 from manyforge.compiler_cache.transfer import export_used, import_entries
 from manyforge.errors import ForgeError
-from manyforge.in_container import sdist
-from manyforge.in_container.backend import Backend, Kind, declared_requirements
+from manyforge.in_container.backend import (
+    Backend,
+    Kind,
+    declared_requirements,
+    normalise_sdist,
+    replace_source,
+)
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
@@ -99,10 +104,10 @@ def build(building: BuildEnvironment) -> BuildOutcome:
     output.mkdir(exist_ok=True)
     step("build")
     if request.options.via_sdist:
-        folder = sdist.replace_source(Path(request.project), _make(building, "sdist", folder)[0])
+        folder = replace_source(Path(request.project), _make(building, "sdist", folder)[0])
     elif request.spec.kind == "sdist":
         made, outcome = _make(building, "sdist", folder)
-        return replace(outcome, files=(sdist.normalise(made, output, request.options.epoch).name,))
+        return replace(outcome, files=(normalise_sdist(made, output, request.options.epoch).name,))
     made, outcome = _make(building, "wheel", folder)
     step("repair")
     wheel = finish_wheel(

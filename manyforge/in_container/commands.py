@@ -1,8 +1,8 @@
-"""Running programs in the guest. Their output is the job's log."""
+"""Running programs and the user's shell lines. Their output is the job's log."""
 
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from manyforge.errors import ForgeError
@@ -10,6 +10,8 @@ from manyforge.in_container.request import STEP_MARK
 
 Variables = Mapping[str, str]
 Argv = Sequence[str | Path]
+# `set -e` overlooks a failure in the first half of `a && b`.
+_STOP_ON_FAILURE = 'manyforge_status=$?; [ "$manyforge_status" = 0 ] || exit "$manyforge_status"'
 
 
 def step(name: str) -> None:
@@ -31,3 +33,18 @@ def output_of(argv: Argv, env: Variables, *, folder: Path | str | None = None) -
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.decode(errors="surrogateescape")
+
+
+def _is_complete(text: str) -> bool:
+    parsed = subprocess.run(["bash", "-n"], input=text.encode(), capture_output=True, check=False)
+    return not (parsed.returncode or parsed.stderr or text.endswith("\\\n"))
+
+
+def strict_script(entries: Iterable[str]) -> str:
+    """One script, so that `cd` and variables carry on, which any failing line or pipe ends."""
+    script, command = "set -eo pipefail\n", ""
+    for line in "\n".join(entries).split("\n"):
+        command += line + "\n"
+        if _is_complete(command):
+            script, command = f"{script}{command}{_STOP_ON_FAILURE}\n", ""
+    return script + command

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from manyforge.errors import ForgeError
-from manyforge.in_container.commands import Variables, output_of, run
+from manyforge.in_container.commands import Variables, output_of, run, strict_script
 from manyforge.in_container.request import BuildRequest
-from manyforge.in_container.script import strict_script
 from manyforge.wheels.names import labelled
 
 _VERSION_LINE = re.compile(rb"""^(\s*__version__\b[^\n'"]*=\s*['"])([^\n'"]+)(?=['"])""", re.M)

@@ -3,10 +3,10 @@
 A step is given only its part, and all of that part is in the step's cache key.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
 from manyforge.model.cell import Cell
@@ -133,6 +133,26 @@ class Job:
         return self.build.cell
 
 
+class _Needing(Protocol):
+    @property
+    def needs(self) -> tuple[str, ...]: ...
+
+
+def with_needs(ids: Iterable[str], jobs: Mapping[str, _Needing]) -> list[str]:
+    """These and all that they need, as far as `jobs` has them: each once, after its own needs."""
+    seen, ordered = set(), []
+
+    def visit(some: Iterable[str]) -> None:
+        for id in some:
+            if id in jobs and id not in seen:
+                seen.add(id)
+                visit(jobs[id].needs)
+                ordered.append(id)
+
+    visit(ids)
+    return ordered
+
+
 @dataclass(frozen=True, kw_only=True)
 class LeftOut:
     stage: str
@@ -157,17 +177,7 @@ class Plan:
         return {job.id: job for job in self.jobs + self.borrowed}
 
     def all_needs(self, job: Job) -> tuple[Job, ...]:
-        """The jobs that `job` needs, directly or not: each once, after those that it needs."""
-        found: dict[str, Job] = {}
-
-        def add_needs(of: Job) -> None:
-            for name in of.needs:
-                if name not in found:
-                    add_needs(self._by_id[name])
-                    found[name] = self._by_id[name]
-
-        add_needs(job)
-        return tuple(found.values())
+        return tuple(self._by_id[id] for id in with_needs(job.needs, self._by_id))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,12 +83,13 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobResult:
-    job: Job
+class JobOutcome:
+    """What became of a job. Its fields are stored in the manifest."""
+
     status: Status
     seconds: float = 0.0
     artifacts: tuple[Artifact, ...] = ()  # only what passed
-    rejected: tuple[Artifact, ...] = ()
+    rejected: tuple[Artifact, ...] = ()  # in a manifest, named from the folder `rejected`
     failure: Failure | None = None
     warnings: tuple[str, ...] = ()
     steps: Mapping[str, float] = field(default_factory=dict)  # seconds, in the order run
@@ -101,3 +102,8 @@ class JobResult:
     @property
     def ok(self) -> bool:
         return self.status in ("built", "cached")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResult(JobOutcome):
+    job: Job

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from manyforge.errors import UsageError
 from manyforge.frameworks import FRAMEWORKS
-from manyforge.model.job import Job, LeftOut, Plan, Selection
-from manyforge.plan import clashes, notices
+from manyforge.model.job import Job, LeftOut, Plan, Selection, with_needs
+from manyforge.plan import notices
 from manyforge.plan.drafts import Draft, draft_stage
 from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
@@ -24,6 +24,17 @@ from manyforge.settings.model import Settings
 def plan_project(project: Path, selection: Selection, *, config: Path | None = None) -> Plan:
     settings, remarks = read_settings(project, config)
     return plan_settings(settings, selection, project, remarks)
+
+
+def _refuse_equal_ids(drafts: Iterable[Draft]) -> None:
+    owners: dict[str, Draft] = {}
+    for draft in drafts:
+        if (first := owners.setdefault(draft.id, draft)) is not draft:
+            raise UsageError(
+                f'a job of stage "{first.cell.stage}" and one of stage "{draft.cell.stage}" '
+                f"would both have the id {draft.id}",
+                next_step="rename one stage, or take away one of two values that read alike",
+            )
 
 
 def plan_settings(
@@ -45,12 +56,13 @@ def plan_settings(
         raise _nothing_to_build(left_out)
     if len(wanted) > MOST_JOBS:
         raise too_many(f"{len(wanted):,} jobs")
-    clashes.refuse_equal_ids(drafts)
+    _refuse_equal_ids(drafts)
     # All of them, so that each shard of a faulty matrix is refused, and not only their merge.
     jobs = _complete(wanted, Needs(drafts, dropped), stages, facts)
-    clashes.refuse_equal_file_names(jobs[draft.id] for draft in wanted)
+    _refuse_equal_file_names(jobs[draft.id] for draft in wanted)
 
-    chosen = _with_needs(_matching(selection.only, wanted, drafts), jobs)
+    chosen = _matching(selection.only, wanted, drafts)
+    chosen.update(with_needs(chosen, jobs))
     ordered = [jobs[draft.id] for draft in drafts if draft.id in chosen]
     built = tuple(job for job in ordered if job.cell.stage not in skipped)
     narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
@@ -137,19 +149,38 @@ def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Dr
     return matched & ids.keys()
 
 
-def _with_needs(ids: set[str], jobs: Mapping[str, Job]) -> set[str]:
-    reached, waiting = set(ids), list(ids)
-    while waiting:
-        new = set(jobs[waiting.pop()].needs) - reached
-        reached |= new
-        waiting += new
-    return reached
-
-
 def _nothing_to_build(left_out: Sequence[LeftOut]) -> UsageError:
     reasons = Counter(f"{one.stage}: {one.reason}" for one in left_out)
     return UsageError(
         "nothing to build: every cell is left out"
         + "".join(f"\n       {reason}" for reason, _ in reasons.most_common(10)),
         next_step="change `python`, `cuda`, `torch`, `platform` or `exclude`, or drop a flag",
+    )
+
+
+def _refuse_equal_file_names(jobs: Iterable[Job]) -> None:
+    owners: dict[object, Job] = {}
+    for job in jobs:
+        build, cell = job.build, job.cell
+        tags = (build.wheel.tag or cell.python, cell.platform) if build.kind == "wheel" else ()
+        name = (build.path, build.wheel.local_version, tags)
+        # Two stages may well build two distributions from one folder, told apart by these.
+        inputs = repr((build.env, build.config_settings, build.before_all, build.before_build))
+        for key in ((name, cell.stage), (name, inputs)):
+            if (first := owners.setdefault(key, job)) is not job:
+                raise _clash(first, job)
+
+
+def _clash(first: Job, second: Job) -> UsageError:
+    version = first.build.wheel.local_version
+    label = f' with the label "{version}"' if version else ", with no label"
+    if first.cell.stage != second.cell.stage:
+        remedy = "give each stage its own `path` or `local-version`"
+    elif first.cell.torch == second.cell.torch:
+        template = "pt{torch}{cuda}" if first.cell.torch else "{cuda}"
+        remedy = f'tell them apart by a label: local-version = "{template}"'
+    else:
+        remedy = 'tell them apart by a label: local-version = "pt{torch_version}{cuda}"'
+    return UsageError(
+        f"jobs {first.id} and {second.id} would write the same file name{label}", next_step=remedy
     )

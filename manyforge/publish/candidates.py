@@ -1,7 +1,7 @@
 """The files of a wheelhouse that may be published: those that its manifest lists as passed."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from manyforge.errors import ForgeError
 from manyforge.files import sha256_of
+from manyforge.model.job import with_needs
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings
 from manyforge.publish.distributions import Metadata, largest_members, read_metadata
@@ -102,7 +103,9 @@ def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[Indexed
     own = {job.id: [_entry(job, item, settings) for item in job.artifacts] for job in jobs}
     entries: dict[str, IndexedFile] = {}
     for job in jobs:
-        needed = [entry for id in _needed(job, by_id) for entry in own[id] if entry.name.tags]
+        needed = [
+            entry for id in with_needs(job.needs, by_id) for entry in own[id] if entry.name.tags
+        ]
         for entry in own[job.id]:
             entry = entry.changed(needs=tuple(sorted({other.pin for other in needed})))
             first = entries.setdefault(entry.key, entry)
@@ -112,21 +115,10 @@ def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[Indexed
     for job in jobs:
         # A variant's index must be enough to install it, whatever label its needs carry.
         for entry in (entry for entry in own[job.id] if entry.name.tags):
-            for key in (other.key for id in _needed(job, by_id) for other in own[id]):
+            for key in (other.key for id in with_needs(job.needs, by_id) for other in own[id]):
                 if entries[key].variants and entry.variants:
                     entries[key] = entries[key].also_where(entry)
     return list(entries.values())
-
-
-def _needed(job: JobRecord, by_id: Mapping[str, JobRecord]) -> Iterator[str]:
-    seen = {job.id}
-    waiting = list(job.needs)
-    while waiting:
-        id = waiting.pop()
-        if id in by_id and id not in seen:
-            seen.add(id)
-            waiting += by_id[id].needs
-            yield id
 
 
 def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFile:

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator
 
 from manyforge.storage.protocol import Storage
-from manyforge.wheelhouse.documents import parse_document
+from manyforge.wheelhouse.manifest import parse_document
 from manyforge.wheels.names import FileName, parse_name
 
 CATALOG = "manyforge-index.json"

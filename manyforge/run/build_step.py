@@ -8,8 +8,8 @@ from manyforge.model.image import Image
 from manyforge.model.job import BuildSpec, Job
 from manyforge.model.results import Artifact, Failure, JobResult, Provenance
 from manyforge.run.context import RunContext
+from manyforge.run.job_cache import build_inputs, rebuild_reason
 from manyforge.run.job_log import JobLog
-from manyforge.run.keys import build_inputs, rebuild_reason
 from manyforge.run.tasks import BuildTask, Dependency, TaskResult, wheels_of
 from manyforge.validation.job import passed_env
 

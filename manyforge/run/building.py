@@ -1,20 +1,28 @@
-"""A build task in a sandbox: files in, the build, files out."""
+"""A build task in a sandbox: its share of the machine, files in, the build, files out."""
 
 import pickle
 from pathlib import PurePosixPath
 
 from pydantic import TypeAdapter, ValidationError
 
-from manyforge.engines.protocol import KILLED, Sandbox
+from manyforge.engines.protocol import KILLED, Machine, Sandbox
 from manyforge.errors import UnfitEnvironment
 from manyforge.in_container import request as names
 from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
 from manyforge.logs import Log
 from manyforge.model.image import Image
 from manyforge.model.results import Artifact, Failure
+from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, TaskResult
 from manyforge.wheelhouse.manifest import is_plain_name
+
+# nvcc takes 3 to 5 GB for a file that includes a framework's headers.
+MEMORY_FOR_A_COMPILER = 4 * 2**30
+MEMORY_FOR_A_JOB = 2 * 2**30
+HEADROOM = 0.85
+# More jobs at once would only queue for the compilers.
+MOST_JOBS = 8
 
 
 def upload_inputs(
@@ -46,6 +54,27 @@ def upload_inputs(
         needed_wheels=tuple(map(str, needed)),
     )
     sandbox.put(pickle.dumps(request), sandbox.work / names.REQUEST_FILE)
+
+
+def _fitting(machine: Machine, each: int) -> int:
+    return max(1, int(machine.memory * HEADROOM) // each)
+
+
+def jobs_at_once(machine: Machine) -> int:
+    """More than the cores: the shims limit the compilers, and most jobs wait for shared objects."""
+    wanted = max(machine.cores + 1, len(USUAL_PYTHONS))
+    return min(wanted, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
+
+
+def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
+    room = _fitting(machine, MEMORY_FOR_A_COMPILER)
+    compilers = min(machine.cores, room)
+    if frugal:
+        fewer = max(1, compilers // 2)
+        return Budget(compilers=fewer, parallel=fewer)
+    return Budget(
+        compilers=compilers, parallel=compilers + 1, spare=min(compilers, room - compilers)
+    )
 
 
 def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:

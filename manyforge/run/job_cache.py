@@ -1,18 +1,24 @@
-"""Results of earlier runs: in the user's cache folder, and at `--cache-url` for other machines."""
+"""Results of earlier runs, here and at `--cache-url`, and the keys that they are kept under."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from manyforge.client_files import cache_folder
+from manyforge.engines.container_code import container_code_digest
 from manyforge.errors import ForgeError
-from manyforge.files import write_whole
+from manyforge.files import digest_of, write_whole
 from manyforge.logs import Log
+from manyforge.model.cell import Cell
+from manyforge.model.image import Image, ImageSpec
+from manyforge.model.job import BuildSpec, WheelSpec
 from manyforge.model.results import Artifact
 from manyforge.run.store import BLOBS, Store
 from manyforge.storage.protocol import Storage
@@ -20,6 +26,9 @@ from manyforge.storage.protocol import Storage
 T = TypeVar("T")
 # A change to what entries mean takes a new folder, so that old ones are never misread.
 ENTRIES = "jobs-1"
+# What the settings call these fields.
+_KEYS = {"accelerator": "cuda", "base": "image", "kind": "build", "pythons": "python"}
+_SETTING = "the setting "
 
 
 def _no_files(_entry: object) -> Iterable[Artifact]:
@@ -134,3 +143,51 @@ class JobCache:
 
 def _json(entry: object) -> bytes:
     return TypeAdapter(Any).dump_json(entry)
+
+
+@cache
+def product_digest() -> str:
+    """Checks and validation are redone by a manyforge that might judge differently."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def build_inputs(
+    spec: BuildSpec,
+    *,
+    source: str,
+    epoch: int,
+    image: Image,
+    needed: tuple[Artifact, ...],
+    passed_env: Mapping[str, str],
+) -> dict[str, str]:
+    """A digest of each thing that a build depends on, under the name that reports use."""
+    settings = defaultdict(list)
+    for name, value in _fields_of(spec):
+        settings[_SETTING + _KEYS.get(name, name).replace("_", "-")].append(value)
+    inputs = {
+        "the source": (source, epoch),
+        "the image": image.id,
+        "a needed wheel": needed,
+        "a passed variable": passed_env,
+        "manyforge": container_code_digest(),
+        **settings,
+    }
+    return {name: digest_of(value) for name, value in inputs.items()}
+
+
+def _fields_of(part: Any) -> Iterator[tuple[str, object]]:
+    for name, value in vars(part).items():
+        if isinstance(value, Cell | ImageSpec | WheelSpec):
+            yield from _fields_of(value)
+        else:
+            yield name, value
+
+
+def rebuild_reason(before: Mapping[str, str] | None, now: Mapping[str, str]) -> str:
+    if before is None:
+        return "first build"
+    changed = [name for name, digest in now.items() if before.get(name) != digest]
+    return f"changed: {', '.join(changed)}" if changed else "its result is not in the cache"

@@ -15,8 +15,7 @@ from manyforge.model.cell import Cell
 from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import Trial
-from manyforge.run.budget import budget_for, jobs_at_once
-from manyforge.run.building import build_in, upload_inputs
+from manyforge.run.building import budget_for, build_in, jobs_at_once, upload_inputs
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
 from manyforge.validation.job import has_gpu_for, validate_wheels

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from manyforge.model.job import Job
+from manyforge.model.job import Job, with_needs
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_flow import JobFlow
 from manyforge.run.tasks import Dependency, only_wheels
@@ -42,6 +42,7 @@ class Scheduler:
         self._start = start
         self._record = record
         self._jobs = {job.id: job for job in jobs}
+        self._known = {id: one.job for id, one in borrowed.items()} | self._jobs
         self._dependencies = dict(borrowed)
         self._dependents: dict[str, list[Job]] = defaultdict(list)
         self._unstarted: dict[str, _Work] = {}
@@ -88,18 +89,10 @@ class Scheduler:
         if job.id in self._unstarted and all(need in self._dependencies for need in job.needs):
             heapq.heappush(self._ready, self._unstarted.pop(job.id))
 
-    def _needed(self, job: Job) -> tuple[Dependency, ...]:
-        """With what those need in turn."""
-        found: dict[str, Dependency] = {}
-        for dependency in (
-            self._dependencies[need] for need in job.needs if need in self._dependencies
-        ):
-            found |= {one.job.id: one for one in (*self._needed(dependency.job), dependency)}
-        return tuple(found.values())
-
     def _launch(self, work: _Work) -> None:
         if work.phase == _BUILD:
-            self._flows[work.job.id] = self._start(work.job, self._needed(work.job))
+            needed = (self._dependencies[id] for id in with_needs(work.job.needs, self._known))
+            self._flows[work.job.id] = self._start(work.job, tuple(needed))
         flow = self._flows[work.job.id]
 
         def perform() -> None:

@@ -9,8 +9,7 @@ from manyforge.in_container.request import BuildOptions
 from manyforge.logs import Log
 from manyforge.model.job import Job, Plan
 from manyforge.run import preflight
-from manyforge.run.budget import budget_for
-from manyforge.run.building import upload_inputs
+from manyforge.run.building import budget_for, upload_inputs
 from manyforge.run.context import RunOptions, engine_for
 from manyforge.run.execute import packed_source
 from manyforge.run.store import Store

@@ -8,8 +8,8 @@ from manyforge.model.job import ValidationSpec
 from manyforge.model.results import Artifact, Failure, FileReport, JobResult, Status, Trial
 from manyforge.run.build_step import BuildResult
 from manyforge.run.context import RunContext
+from manyforge.run.job_cache import product_digest
 from manyforge.run.job_log import JobLog
-from manyforge.run.keys import product_digest
 from manyforge.run.tasks import Dependency, ValidationTask, wheels_of
 from manyforge.validation.job import passed_env
 

@@ -12,7 +12,7 @@ from typing import Literal
 from manyforge.accelerators.cuda.layers import CUDA_HOME
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.in_container.validation.request import TrialRequest, TrialSetup
+from manyforge.in_container.validation.request import IndexOptions, TrialRequest, TrialSetup
 from manyforge.logs import Log, Masker, secrets_in
 from manyforge.model.cell import Cell
 from manyforge.model.image import Image, ImageSpec
@@ -20,9 +20,13 @@ from manyforge.model.job import Job, RuntimeNeeds, ValidationSpec
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
 from manyforge.validation.facts import WheelFacts, facts_of_wheels
-from manyforge.validation.frameworks import system_packages, undeclared_requirements
-from manyforge.validation.index_options import IndexOptions
-from manyforge.validation.runtime import Runtime, likely_image, runtime_of
+from manyforge.validation.runtime import (
+    Runtime,
+    likely_image,
+    runtime_of,
+    system_packages,
+    undeclared_requirements,
+)
 
 GpuUse = Literal["auto", "require", "off"]
 
@@ -190,8 +194,8 @@ class _Validation:
     def _request(
         self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
     ) -> TrialRequest:
-        spec, torch = self.spec, self.spec.cell.torch
         return TrialRequest(
+            spec=self.spec,
             setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
             project=str(sandbox.project),
             downloads=str(sandbox.caches / "downloads"),
@@ -199,19 +203,9 @@ class _Validation:
             driver_stub=image.driver_stub,
             isolated=self.engine.isolated,
             gpu=self.gpu,
-            accelerator=spec.cell.accelerator,
-            cuda_runtime=spec.runtime.cuda_runtime,
             machine_has_libraries=self.runtime.has_system_cuda,
             cuda_home=CUDA_HOME if self.runtime.has_system_cuda and self.engine.isolated else None,
-            torch=torch,
-            torch_index=spec.torch_index,
-            frameworks=list(dict.fromkeys([*(["torch"] if torch else []), *spec.frameworks])),
-            test_requires=spec.tests.requires,
-            test_extras=spec.tests.extras,
-            test_with=spec.tests.with_sets,
-            test_env=spec.tests.env,
-            index_url=self.indexes.index_url,
-            extra_index_urls=self.indexes.extra_index_urls,
+            indexes=self.indexes,
             outer_packages=_own_packages() if self.indexes.system_site_packages else {},
         )
 

@@ -13,14 +13,13 @@ from packaging.utils import canonicalize_name
 
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError
-from manyforge.in_container.validation.request import DownloadRequest
+from manyforge.in_container.validation.request import DownloadRequest, IndexOptions
 from manyforge.logs import Log, Masker, secrets_in
 from manyforge.model.image import Image, ImageSpec
 from manyforge.model.platform import Platform
 from manyforge.model.results import Trial
 from manyforge.model.versions import USUAL_PYTHONS, with_usual_pythons
 from manyforge.validation.facts import WheelFacts, wheel_facts
-from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.subjects import Subject, subject_beside
 from manyforge.wheels.archive import BadArchive
 
@@ -99,13 +98,12 @@ class _Fetcher:
     def _fetch(self, requirements: Sequence[str], python: str) -> list[WheelFacts]:
         if python not in self.image.pythons:
             raise _Unavailable("not run", f"{self.image.name} has no Python {python}")
-        sandbox, indexes = self.sandbox, self.release.indexes
+        sandbox = self.sandbox
         request = DownloadRequest(
             interpreter=self.image.pythons[python],
             requirements=requirements,
             pre=self.release.pre,
-            index_url=indexes.index_url,
-            extra_index_urls=indexes.extra_index_urls,
+            indexes=self.release.indexes,
             downloads=str(sandbox.caches / "downloads"),
         )
         asked, result = sandbox.work / "request.pickle", sandbox.work / "fetched.json"

@@ -1,20 +1,22 @@
 """What a user's machine must supply for some wheels, and so all that their runtime image gets."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
 
 from manyforge.accelerators import is_driver
 from manyforge.accelerators.cuda.libraries import library_name
-from manyforge.frameworks import framework_of
+from manyforge.frameworks import Framework, framework_of, frameworks_named
 from manyforge.model.accelerator import NO_ACCELERATOR
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import RuntimeNeeds, ValidationSpec
 from manyforge.model.versions import with_usual_pythons
 from manyforge.validation.facts import WheelFacts, outside_libraries
-from manyforge.validation.frameworks import system_packages
 from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.policy import policy_of
+from manyforge.wheels.requirements import required
 
 _DRIVER = "libcuda.so.1"
 _HEADERS_ONLY = ("-headers", "profiler-api", "nvml")
@@ -22,6 +24,12 @@ _HEADERS_ONLY = ("-headers", "profiler-api", "nvml")
 _EVERYWHERE = re.compile(
     r"ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|z)\.so\.\d+"
 )
+
+
+def undeclared_requirements(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> Iterator[str]:
+    """A binding often leaves its framework to the user, who has the one that it was built with."""
+    for framework, from_stage in _installed(spec, wheels):
+        yield from (*from_stage, *framework.also_imports)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,3 +107,23 @@ def _image(
         packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),
         libraries=tuple(sorted(libraries)),
     )
+
+
+def system_packages(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> set[str]:
+    return {name for framework, _ in _installed(spec, wheels) for name in framework.also_links}
+
+
+def _installed(
+    spec: ValidationSpec, wheels: Sequence[WheelFacts]
+) -> Iterator[tuple[Framework, list[str]]]:
+    declared = {name for wheel in wheels for name in wheel.required_names}
+    for framework in frameworks_named(spec.frameworks):
+        from_stage = [
+            str(requirement)
+            for requirement in required(spec.built_with)
+            if canonicalize_name(requirement.name) in framework.distributions
+        ]
+        if declared.intersection(framework.distributions):
+            yield framework, []
+        elif from_stage:
+            yield framework, from_stage

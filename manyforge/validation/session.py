@@ -9,11 +9,11 @@ from pathlib import Path
 from manyforge.accelerators import accelerator_of
 from manyforge.checks.run import check_file
 from manyforge.engines.protocol import Engine
+from manyforge.in_container.validation.request import IndexOptions
 from manyforge.logs import Log
 from manyforge.model.job import Tests, ValidationSpec
 from manyforge.model.results import FileReport, Trial
 from manyforge.validation.facts import wheel_facts
-from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.job import GpuUse, validate_wheels
 from manyforge.validation.subjects import Subject
 from manyforge.wheels.archive import BadArchive

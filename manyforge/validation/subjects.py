@@ -1,5 +1,6 @@
 """What `manyforge validate` is to try: each file, how, and the wheels that go with it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,11 +8,17 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from manyforge.accelerators import accelerator_of
+from manyforge.accelerators.cuda.libraries import LIBRARIES, cuda_major_of, library_name
 from manyforge.errors import ForgeError, UsageError
-from manyforge.model.expected import Expected
-from manyforge.model.job import ValidationSpec
-from manyforge.validation.facts import WheelFacts, wheel_facts
-from manyforge.validation.inferred import inferred_spec
+from manyforge.frameworks import FRAMEWORKS, framework_of
+from manyforge.model.accelerator import CPU
+from manyforge.model.cell import Cell
+from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.job import RuntimeNeeds, ValidationSpec, with_needs
+from manyforge.model.platform import PLATFORMS, this_platform
+from manyforge.model.versions import USUAL_PYTHONS
+from manyforge.validation.facts import WheelFacts, outside_libraries, wheel_facts
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 
 
@@ -24,6 +31,11 @@ class Subject:
     recorded: bool = False  # a manifest tells how it was built
     needed: tuple[tuple[ValidationSpec, tuple[Path, ...]], ...] = ()
     only_pythons: tuple[str, ...] = ()  # where an index chose this file for these
+
+
+# A library built with one minor version runs on the later ones.
+_CUDA_OF_MAJOR = {11: "11.8", 12: "12.8", 13: "13.0"}
+_USUAL_MAJOR = 12
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -70,13 +82,9 @@ def _must_exist(file: Path) -> Path:
 
 def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRecord]) -> Subject:
     records = {other.id: other for other in listed.values()}
-    ids = list(record.needs)
-    for id in ids:
-        ids += [more for more in records[id].needs if more not in ids] if id in records else []
     needed = tuple(
         (other.validation, tuple(_must_exist(file.parent / item.file) for item in other.artifacts))
-        for id in ids
-        if (other := records.get(id))
+        for other in (records[id] for id in with_needs(record.needs, records))
     )
     # A framework that the wheel does not declare is installed in the version that built it.
     built_with = record.provenance.requirements.items()
@@ -126,3 +134,48 @@ def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelF
 
 def _closeness(other: WheelFacts, wheel: WheelFacts) -> tuple[bool, int, Version]:
     return other.label in wheel.label, len(other.label), other.version
+
+
+def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> ValidationSpec:
+    outside = outside_libraries([wheel], beside)
+    frameworks = tuple(sorted(set(filter(None, map(framework_of, outside)))))
+    accelerator = accelerator_of(_cuda(wheel, outside_libraries([wheel, *beside], ())))
+    platforms = (one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(one.arch))
+    own = {
+        f"3.{found[1]}" + ("t" if tag.abi.endswith("t") else "")
+        for tag in wheel.tags
+        if (found := re.fullmatch(r"cp3(\d+)", tag.interpreter)) and int(found[1]) >= 8
+    }
+    pythons = tuple(filter(wheel.serves, (*USUAL_PYTHONS, *sorted(own - {*USUAL_PYTHONS}))))
+    return ValidationSpec(
+        cell=Cell(
+            stage=wheel.name,
+            platform=next(platforms, this_platform()),
+            python=(pythons or USUAL_PYTHONS)[0],
+            accelerator=accelerator,
+        ),
+        pythons=pythons or USUAL_PYTHONS[-1:],
+        runtime=RuntimeNeeds(toolkit=accelerator, cuda_runtime=_runtime(wheel, outside)),
+        frameworks=frameworks,
+        built_with=tuple(FRAMEWORKS[name].distributions[0] for name in frameworks),
+    )
+
+
+def _cuda(wheel: WheelFacts, outside: set[str]) -> str:
+    label = wheel.label
+    if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
+        return f"{found[1]}.{found[2]}"
+    if CPU in label and not any(map(library_name, outside)):
+        return CPU
+    named = re.search(r"(?:cu|cuda)(1\d)", f"{wheel.name} {label}")
+    majors = [*filter(None, map(cuda_major_of, outside)), *([int(named[1])] if named else [])]
+    major = max(majors, default=_USUAL_MAJOR)
+    return _CUDA_OF_MAJOR.get(major, f"{major}.0")
+
+
+def _runtime(wheel: WheelFacts, outside: set[str]) -> CudaRuntime:
+    if "torch" in map(framework_of, outside):
+        return "torch"
+    packages = {library.package for library in LIBRARIES.values()} | {"cuda-toolkit"}
+    declared = {re.sub(r"-cu\d+$", "", name) for name in wheel.required_names}
+    return "pip" if packages & declared else "system"

@@ -11,7 +11,6 @@ from manyforge.files import write_whole
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import Artifact, JobResult
 from manyforge.plan.job_facts import JobFacts, facts_of
-from manyforge.wheelhouse.claims import Claims
 from manyforge.wheelhouse.github import append_summary
 from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
 from manyforge.wheelhouse.manifest import (
@@ -24,7 +23,7 @@ from manyforge.wheelhouse.manifest import (
     log_name,
     read_manifest,
 )
-from manyforge.wheelhouse.records import record_of, unfinished
+from manyforge.wheelhouse.records import Claims, record_of, unfinished
 from manyforge.wheelhouse.report import TITLE, report
 from manyforge.wheelhouse.staging import STATE, Staging, holds
 

@@ -1,53 +1,34 @@
 """`manifest.json`: what each job made, and how. docs/wheelhouse.md describes the format."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from manyforge.errors import UsageError
 from manyforge.files import write_whole
 from manyforge.model.results import (
     Artifact,
-    CompileStats,
-    Failure,
-    FileReport,
-    Provenance,
-    Status,
-    Trial,
+    JobOutcome,
 )
 from manyforge.plan.job_facts import JobFacts
-from manyforge.wheelhouse.documents import parse_document
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 REJECTED = "rejected"
 LOGS = "logs"
 _MOST_REASONS = 20
+Document = TypeVar("Document")
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobRecord(JobFacts):
-    status: Status
-    seconds: float = 0.0
-    artifacts: tuple[Artifact, ...] = ()
-    rejected: tuple[Artifact, ...] = ()  # named from the folder `rejected`
+class JobRecord(JobOutcome, JobFacts):
     earlier: tuple[Artifact, ...] = ()  # of a past run; kept until this job has a new result
-    failure: Failure | None = None
-    warnings: tuple[str, ...] = ()
-    steps: Mapping[str, float] = field(default_factory=dict)
-    rebuild_reason: str = ""
-    compiles: CompileStats = field(default_factory=CompileStats)
-    provenance: Provenance = field(default_factory=Provenance)
-    reports: tuple[FileReport, ...] = ()
-    trials: tuple[Trial, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return self.status in ("built", "cached")
 
     def files(self) -> dict[str, Artifact]:
         """All that is listed for this job, by its path in the wheelhouse."""
@@ -147,3 +128,32 @@ def _wrong_names(manifest: Manifest) -> Iterator[str]:
     for path in paths:
         if not all(map(is_plain_name, path.split("/"))):
             yield f"{path!r} is not inside the folder"
+
+
+def parse_document(
+    data: bytes,
+    adapter: TypeAdapter[Document],
+    *,
+    newest: int,
+    place: Path | str,
+    fault: str,
+    remedy: str,
+) -> Document:
+    """Its format is judged before its content, which a later release may have changed."""
+    try:
+        document = json.loads(data)
+        version = document.get("format") if isinstance(document, dict) else None
+        if type(version) is not int or version < 1:
+            raise ValueError('it has no "format" number')
+        if version > newest:
+            raise UsageError(
+                f"{place} has format {version}, and this manyforge reads format {newest}",
+                next_step="upgrade manyforge; nothing was changed",
+            )
+        return adapter.validate_python(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise UsageError(f"{place} {fault}: {problem}", next_step=remedy)

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from manyforge.errors import UsageError
 from manyforge.model.results import Failure
 from manyforge.plan.job_facts import JobFacts
-from manyforge.wheelhouse.documents import parse_document
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import (
     FORMAT,
@@ -20,6 +19,7 @@ from manyforge.wheelhouse.manifest import (
     Manifest,
     is_plain_name,
     log_name,
+    parse_document,
     read_manifest,
 )
 from manyforge.wheelhouse.records import unfinished

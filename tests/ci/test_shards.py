@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyforge.ci.estimate import estimate
-from manyforge.ci.shards import WAVES, split
+from manyforge.ci.shards import WAVES, estimate, split
 from tests.ci.helpers import ARM, CUDAS, layered, once, plan_of, stage, versions
 from tests.helpers import manyforge
 

@@ -4,9 +4,9 @@ import tarfile
 import pytest
 
 from manyforge.errors import ForgeError
+from manyforge.in_container.backend import normalise_sdist
+from manyforge.in_container.commands import strict_script
 from manyforge.in_container.edits import label_version_file
-from manyforge.in_container.script import strict_script
-from manyforge.in_container.sdist import normalise
 
 
 def bash(*entries):
@@ -55,7 +55,7 @@ def test_an_sdist_has_the_same_bytes_whenever_it_is_built(tmp_path):
         (folder := tmp_path / str(time)).mkdir()
         with tarfile.open(tmp_path / "a-1.tar.gz", "w:gz") as archive:
             archive.addfile(tarfile.TarInfo("a-1/a.py").replace(mtime=time))
-        results.add(normalise(tmp_path / "a-1.tar.gz", folder, 5).read_bytes())
+        results.add(normalise_sdist(tmp_path / "a-1.tar.gz", folder, 5).read_bytes())
     assert len(results) == 1
     with tarfile.open(folder / "a-1.tar.gz") as archive:
         assert [(one.name, one.mtime) for one in archive] == [("a-1/a.py", 5)]

@@ -11,8 +11,7 @@ from manyforge.model.image import Image
 from manyforge.model.job import Tests as Trying
 from manyforge.model.results import Artifact
 from manyforge.run import prune
-from manyforge.run.job_cache import JobCache
-from manyforge.run.keys import build_inputs, rebuild_reason
+from manyforge.run.job_cache import JobCache, build_inputs, rebuild_reason
 from manyforge.run.store import Store
 from manyforge.storage.open import open_storage
 from tests.helpers import make_job

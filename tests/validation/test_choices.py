@@ -10,12 +10,10 @@ from manyforge.engines.local import LocalEngine
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.model.job import Tests as Trying
 from manyforge.validation.facts import wheel_facts
-from manyforge.validation.frameworks import undeclared_requirements
-from manyforge.validation.inferred import inferred_spec
 from manyforge.validation.job import runtime_images, validate_wheels
-from manyforge.validation.runtime import runtime_of
+from manyforge.validation.runtime import runtime_of, undeclared_requirements
 from manyforge.validation.session import Overrides
-from manyforge.validation.subjects import Subject, subjects_of
+from manyforge.validation.subjects import Subject, inferred_spec, subjects_of
 from manyforge.validation.targets import parse_index_url, parse_requirement_set
 from tests.helpers import make_job
 from tests.validation.making import library, linking, wheel

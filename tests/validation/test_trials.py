@@ -10,10 +10,10 @@ import pytest
 from manyforge.client_files import cache_folder
 from manyforge.engines.local import LocalEngine
 from manyforge.errors import UnfitEnvironment
+from manyforge.in_container.validation.request import IndexOptions
 from manyforge.model.image import Image
 from manyforge.model.job import Tests as Trying
 from manyforge.run.machine_runner import MachineRunner
-from manyforge.validation.index_options import IndexOptions
 from manyforge.validation.job import validate_wheels
 from tests.helpers import make_job, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel

@@ -25,7 +25,7 @@ def fetch(request: DownloadRequest) -> dict[str, Any]:
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
     pip = [interpreter.executable, "-I", interpreter.pip, "download", "--dest", str(folder)]
     flags = ["--no-deps", "--only-binary=:all:", *(["--pre"] if request.pre else [])]
-    indexes = index_variables(request.index_url, request.extra_index_urls)
+    indexes = index_variables(request.indexes.index_url, request.indexes.extra_index_urls)
     variables = pip_variables(request.downloads) | indexes
     outcome = run([*pip, *flags, *request.requirements], variables, Path.cwd())
     if outcome.ok:

@@ -28,7 +28,7 @@ def find_gpu(request: TrialRequest) -> tuple[str | None, str]:
     if request.gpu == "off":
         return None, ""
     try:
-        return request.accelerator.find_gpu(), ""
+        return request.spec.cell.accelerator.find_gpu(), ""
     except NoGpu as problem:
         return None, str(problem)
 
@@ -90,7 +90,7 @@ def _trials(
         if loaded.status != "passed":
             return [loaded]
         repeats = []
-        for test_with in request.test_with:
+        for test_with in request.spec.tests.with_sets:
             print(f"Trying {file} on Python {setup.python} with {', '.join(test_with)}")
             with fresh() as attempt:
                 steps = (attempt.install, partial(attempt.install_for_tests, test_with))
@@ -99,7 +99,7 @@ def _trials(
         if any(repeat.status != "not run" for repeat in repeats):
             return repeats
         # No set had its turn, and the wheel must not leave untested.
-        needs_more = setup.test and (request.test_requires or request.test_extras)
+        needs_more = setup.test and (request.spec.tests.requires or request.spec.tests.extras)
         more = (plain.install_for_tests, plain.import_modules) if needs_more else ()
         return [_trial(plain, *more, plain.test), *repeats]
 

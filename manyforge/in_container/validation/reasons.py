@@ -101,17 +101,17 @@ def _library_advice(soname: str, request: TrialRequest) -> str:
             "put it into the wheel, or into that of a stage in `needs`; if users are to install it "
             "themselves, name it in `repair-exclude` and its package in `test-packages`"
         )
-    if request.cuda_runtime == "system":
+    if request.spec.runtime.cuda_runtime == "system":
         if not request.isolated:
             return "install it on this machine, or put its folder on LD_LIBRARY_PATH"
         if name not in CUDA_LIBS:
             return "name it in `repair-exclude`, and its conda-forge package in `test-packages`"
         return f'add "{name}" to `cuda-libs` (or --cuda-libs), in a version with this file'
-    if request.cuda_runtime == "bundle":
+    if request.spec.runtime.cuda_runtime == "bundle":
         return (
             'with cuda-runtime = "bundle" it must be in the wheel: link it, and do not exclude it'
         )
-    supplier = "torch" if request.cuda_runtime == "torch" else "its requirements"
+    supplier = "torch" if request.spec.runtime.cuda_runtime == "torch" else "its requirements"
     return (
         f"the wheel must find it through {supplier}: declare NVIDIA's package for {name} and keep "
         'a search path to it, or set cuda-runtime = "system"'

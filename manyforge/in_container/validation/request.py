@@ -2,9 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
-from manyforge.model.accelerator import Accelerator
-from manyforge.model.expected import CudaRuntime
+from manyforge.model.job import ValidationSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexOptions:
+    """Where a trial's packages come from, when not from the usual index alone."""
+
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    system_site_packages: bool = False  # show the packages of the Python that runs manyforge
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return (*filter(None, [self.index_url]), *self.extra_index_urls)
+
+    @property
+    def on_loopback(self) -> bool:
+        return any(_is_loopback(urlsplit(url).hostname or "") for url in self.urls)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +30,13 @@ class LibraryToLoad:
     path: str  # below site-packages
     module: str | None  # its dotted name, if Python can import it
     users: Sequence[str] = ()  # the wheel's libraries that link it, also through others
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +59,7 @@ class TrialSetup:
 
 @dataclass(frozen=True, kw_only=True)
 class TrialRequest:
+    spec: ValidationSpec
     setups: Sequence[TrialSetup]
     project: str
     downloads: str
@@ -41,20 +67,15 @@ class TrialRequest:
     driver_stub: str | None
     isolated: bool
     gpu: str  # "auto", "require" or "off"
-    accelerator: Accelerator
-    cuda_runtime: CudaRuntime
     machine_has_libraries: bool  # CUDA's libraries are to come from the machine
     cuda_home: str | None  # where a runtime image has them
-    torch: str | None
-    torch_index: str | None
-    frameworks: Sequence[str]
-    test_requires: Sequence[str]
-    test_extras: Sequence[str]
-    test_with: Sequence[Sequence[str]]
-    test_env: Mapping[str, str]
-    index_url: str | None = None
-    extra_index_urls: Sequence[str] = ()
+    indexes: IndexOptions
     outer_packages: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by Python
+
+    @property
+    def frameworks(self) -> list[str]:
+        torch = ["torch"] if self.spec.cell.torch else []
+        return list(dict.fromkeys([*torch, *self.spec.frameworks]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +85,5 @@ class DownloadRequest:
     interpreter: str
     requirements: Sequence[str]
     pre: bool
-    index_url: str | None
-    extra_index_urls: Sequence[str]
+    indexes: IndexOptions
     downloads: str

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from packaging.specifiers import SpecifierSet
 
 from manyforge.accelerators import is_driver
-from manyforge.in_container.script import strict_script
+from manyforge.in_container.commands import strict_script
 from manyforge.in_container.validation import reasons
 from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.environment import (
@@ -41,6 +41,7 @@ class Attempt:
         self.setup = setup
         self.environment = environment
         self.request = environment.request
+        self.spec = environment.request.spec
         self.ran: list[str] = []
         self.versions = {"python": environment.interpreter.version} | ({"gpu": gpu} if gpu else {})
         self.tested_on_gpu = False
@@ -54,16 +55,18 @@ class Attempt:
         self._installed("cannot make an environment", self.environment.create())
         for wheels in filter(None, (self.setup.needed, [self.setup.wheel])):
             self._installed("cannot install the wheel", self.environment.install_alone(wheels))
-        if self._torch_pin and self.request.torch_index:
-            index = torch_index_variables(self.request.torch_index)
+        if self._torch_pin and self.spec.torch_index:
+            index = torch_index_variables(self.spec.torch_index)
             outcome = self.environment.install(self._torch_pin, index)
             self._installed(
-                f"cannot install torch {self.request.torch} from `torch-index`", outcome
+                f"cannot install torch {self.spec.cell.torch} from `torch-index`", outcome
             )
 
     def install_requirements(self) -> None:
         if self.setup.has_requirements or self.setup.undeclared or self._torch_pin:
-            indexes = index_variables(self.request.index_url, self.request.extra_index_urls)
+            indexes = index_variables(
+                self.request.indexes.index_url, self.request.indexes.extra_index_urls
+            )
             outcome = self.environment.install(self._requirements(), indexes)
             self._installed("cannot install the wheel's requirements", outcome)
 
@@ -71,10 +74,8 @@ class Attempt:
         """Solved together with the wheels and their torch, so that neither is replaced."""
         request = self.request
         # The tests' own requirements are seldom on the index that holds the release.
-        indexes = index_variables(
-            None, [*filter(None, [request.index_url]), *request.extra_index_urls]
-        )
-        requirements = [*self._requirements(request.test_extras), *request.test_requires]
+        indexes = index_variables(None, request.indexes.urls)
+        requirements = [*self._requirements(self.spec.tests.extras), *self.spec.tests.requires]
         outcome = self.environment.install(requirements, indexes, newest=test_with)
         if test_with and not outcome.ok and reasons.cannot_be_solved(outcome):
             error = reasons.installer_error(outcome)
@@ -116,7 +117,7 @@ class Attempt:
         self.environment.pin(self.setup.own_names)
         argv = [shutil.which("bash") or "bash", "-c", strict_script([command])]
         self.tested_on_gpu = self._has_gpu and not self._torch_is_blind
-        settings = {**self.request.test_env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
+        settings = {**self.spec.tests.env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
         with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
             outcome = self._with_driver(lambda: run(argv, self._variables(settings), Path(folder)))
         self._did("test")
@@ -125,7 +126,7 @@ class Attempt:
 
     @property
     def _torch_pin(self) -> list[str]:
-        return [f"torch=={self.request.torch}"] if self.request.torch else []
+        return [f"torch=={self.spec.cell.torch}"] if self.spec.cell.torch else []
 
     def _requirements(self, extras: Sequence[str] = ()) -> list[str]:
         wheel = self.setup.wheel + (f"[{','.join(extras)}]" if extras else "")
@@ -148,7 +149,7 @@ class Attempt:
             missing
             and is_driver(missing)
             and not self._has_gpu
-            and self.request.accelerator.uses_gpu
+            and self.spec.cell.accelerator.uses_gpu
         ):
             reason = f"{missing} comes with the NVIDIA driver, which is not here"
             raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
@@ -224,20 +225,20 @@ class Attempt:
                     )
 
     def _confirm_torch(self, torch: Mapping[str, Any]) -> None:
-        version, cuda, request = torch["version"], torch["cuda"], self.request
+        version, cuda, cell = torch["version"], torch["cuda"], self.spec.cell
         self.versions |= {"torch": version}
         if cuda:
             self.versions.setdefault("cuda", cuda)
-        if request.torch:
-            right = SpecifierSet(f"=={request.torch}").contains(version, prereleases=True)
-            if not right or request.accelerator.version not in (CPU, cuda):
+        if cell.torch:
+            right = SpecifierSet(f"=={cell.torch}").contains(version, prereleases=True)
+            if not right or cell.accelerator.version not in (CPU, cuda):
                 raise Stop(
-                    f"torch is {version} with CUDA {cuda}, but the wheel is for {request.torch} "
-                    f"with CUDA {request.accelerator.version}; "
-                    "check `torch-index` and the wheel's requirements"
+                    f"torch is {version} with CUDA {cuda}, but the wheel is for {cell.torch} with "
+                    f"CUDA {cell.accelerator.version}; check `torch-index` and the wheel's "
+                    "requirements"
                 )
         self._torch_is_blind = torch["blind"]
-        if torch["blind"] and request.gpu == "require":
+        if torch["blind"] and self.request.gpu == "require":
             raise Stop(f"torch {version} cannot use the GPU; it may need a newer NVIDIA driver")
 
     def _note_versions(self, loaded: Mapping[str, str]) -> None:

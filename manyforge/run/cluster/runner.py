@@ -19,7 +19,7 @@ from manyforge.model.results import Trial
 from manyforge.run.cluster import worker
 from manyforge.run.cluster.link import Link, WorkerLost, unwrapped
 from manyforge.run.context import RunOptions
-from manyforge.run.keys import product_digest
+from manyforge.run.job_cache import product_digest
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
 

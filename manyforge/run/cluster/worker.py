@@ -14,7 +14,7 @@ from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.model.cell import Cell
 from manyforge.model.results import Artifact
 from manyforge.run.context import RunOptions, engine_for
-from manyforge.run.keys import product_digest
+from manyforge.run.job_cache import product_digest
 from manyforge.run.machine_runner import MachineRunner
 from manyforge.run.store import Store
 
