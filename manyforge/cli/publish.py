@@ -78,7 +78,7 @@ def command(
 def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
     from rich.filesize import decimal
 
-    from manyforge.publish.offers import offers
+    from manyforge.publish.landing import offers
 
     groups = {
         "would upload" if dry_run else "uploaded": outcome.uploaded,

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.publish.candidates import Candidate
-from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile
-from manyforge.publish.layouts import variants_of_adopted
+from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, variants_of_adopted
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import REJECTED

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
 
-from manyforge.publish.catalog import Catalog, IndexedFile
-from manyforge.publish.layouts import SHARED
+from manyforge.publish.catalog import SHARED, Catalog, IndexedFile
 from manyforge.wheels.names import FileName
 
 # Tells our pages from other people's, in every release.

@@ -7,10 +7,15 @@ from typing import TypeVar
 from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt, wait_random
 
 from manyforge.errors import ForgeError, UsageError
-from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, IndexSettings, read_catalog
-from manyforge.publish.landing import landing_page
-from manyforge.publish.layouts import LANDING_PAGES
-from manyforge.publish.offers import Index
+from manyforge.publish.catalog import (
+    CATALOG,
+    LANDING_PAGES,
+    Catalog,
+    IndexedFile,
+    IndexSettings,
+    read_catalog,
+)
+from manyforge.publish.landing import Index, landing_page
 from manyforge.publish.pages import MARK, installer_pages
 from manyforge.publish.parallel import Watcher, each
 from manyforge.storage.protocol import Storage, Versioned

@@ -14,6 +14,7 @@ from manyforge.client_files import cache_folder, locked
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.logs import Masker
 from manyforge.source.git import (
+    GITLINK,
     Git,
     GitConfig,
     GitError,
@@ -22,8 +23,8 @@ from manyforge.source.git import (
     checkout_at,
     new_repository,
     open_repository,
+    read_index,
 )
-from manyforge.source.history import GITLINK, read_index
 
 # How the user's repository reaches servers, and where a partial clone gets the rest.
 _ACCESS = r"^(url\.|http\.|credential\.|protocol\.|core\.(sshcommand|gitproxy)$)"

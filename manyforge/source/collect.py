@@ -13,11 +13,13 @@ from tempfile import mkdtemp
 from manyforge.errors import UsageError
 from manyforge.source import leftovers
 from manyforge.source.checkout import check_out_submodule, submodules_of
-from manyforge.source.git import Git, checkout_around, checkout_at
-from manyforge.source.history import (
+from manyforge.source.git import (
     GITLINK,
+    Git,
     GitEntry,
     Repository,
+    checkout_around,
+    checkout_at,
     read_changed,
     read_history,
     read_index,

@@ -13,8 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import mkdtemp
 
-from manyforge.source.git import Git, borrowing_repository
-from manyforge.source.history import GITLINK, GitEntry, Repository
+from manyforge.source.git import GITLINK, Git, GitEntry, Repository, borrowing_repository
 from manyforge.source.members import FILE, FOLDER, Member, file_member, written_member
 
 _ASSUME_UNCHANGED = 0x8000

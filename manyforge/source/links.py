@@ -5,8 +5,7 @@ import posixpath
 from pathlib import Path
 
 from manyforge.source.collect import Collector
-from manyforge.source.git import Git, checkout_around
-from manyforge.source.history import read_index, read_untracked
+from manyforge.source.git import Git, checkout_around, read_index, read_untracked
 from manyforge.source.members import LINK, Member, parents_of
 
 

@@ -13,9 +13,8 @@ from manyforge.client_files import cache_folder
 from manyforge.errors import UsageError
 from manyforge.files import disk_full, is_disk_full
 from manyforge.source.collect import Collector
-from manyforge.source.git import checkout_around, top_of
+from manyforge.source.git import GITLINK, Repository, checkout_around, top_of
 from manyforge.source.gitdir import git_members
-from manyforge.source.history import GITLINK, Repository
 from manyforge.source.links import settle_links
 from manyforge.source.members import Member, write_tar
 from manyforge.source.versions import version_warnings

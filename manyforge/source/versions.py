@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from manyforge.source.history import Repository
+from manyforge.source.git import Repository
 from manyforge.source.members import FILE, PROGRAM, Member
 
 # The project's own build files, and those of a stage such as `mylib/pytorch`.

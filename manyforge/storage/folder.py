@@ -8,6 +8,7 @@ from manyforge.client_files import locked
 from manyforge.files import PARTIAL_SUFFIX, replacing, sha256_of, write_whole
 from manyforge.storage.protocol import (
     Progress,
+    Storage,
     Versioned,
     changed_meanwhile,
     checked_key,
@@ -18,7 +19,7 @@ LOCK_FILE = ".manyforge-lock"
 CHUNK = 1 << 20
 
 
-class FolderStorage:
+class FolderStorage(Storage):
     is_bucket = False
     is_exclusive = True
 
@@ -38,12 +39,6 @@ class FolderStorage:
 
     def sha256(self, key: str) -> str | None:
         return sha256_of(self._path(key)) if self.exists(key) else None
-
-    def read(self, key: str) -> bytes | None:
-        try:
-            return self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
 
     def write(self, key: str, data: bytes) -> None:
         write_whole(self._path(key), data)
@@ -81,8 +76,11 @@ class FolderStorage:
                 staged.unlink()
 
     def read_versioned(self, key: str) -> Versioned | None:
-        data = self.read(key)
-        return None if data is None else Versioned(data, hashlib.sha256(data).hexdigest())
+        try:
+            data = self._path(key).read_bytes()
+        except FileNotFoundError:
+            return None
+        return Versioned(data, hashlib.sha256(data).hexdigest())
 
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
         with locked(self.root / LOCK_FILE):
@@ -90,9 +88,6 @@ class FolderStorage:
                 return False
             self.write(key, data)
         return True
-
-    def apply_acl(self, key: str) -> None:
-        """A folder has none: its files follow the umask."""
 
 
 def _copy(source: Path, target: Path, progress: Progress) -> None:

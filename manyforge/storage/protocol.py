@@ -25,21 +25,10 @@ class Versioned:
 class Storage(Protocol):
     """Keys are relative paths with `/`. Whatever is written appears whole or not at all."""
 
-    @property
-    def url(self) -> str:
-        """The place, as messages name it."""
-
-    @property
-    def address(self) -> str:
-        """Where an installer would find it, ending in `/`."""
-
-    @property
-    def is_bucket(self) -> bool:
-        """Whether `name/` is a key like any other, rather than a folder."""
-
-    @property
-    def is_exclusive(self) -> bool:
-        """False once the server has turned down conditional writes, on which races rely."""
+    url: str  # the place, as messages name it
+    address: str  # where an installer would find it, ending in `/`
+    is_bucket: bool  # whether `name/` is a key like any other, rather than a folder
+    is_exclusive: bool  # False once the server turns down conditional writes, on which races rely
 
     def exists(self, key: str) -> bool: ...
 
@@ -48,7 +37,9 @@ class Storage(Protocol):
 
     def sha256(self, key: str) -> str | None: ...
 
-    def read(self, key: str) -> bytes | None: ...
+    def read(self, key: str) -> bytes | None:
+        found = self.read_versioned(key)
+        return found.data if found else None
 
     def write(self, key: str, data: bytes) -> None: ...
 
@@ -66,7 +57,8 @@ class Storage(Protocol):
         """Write only if the key is still at `version`; None stands for absent."""
 
     def apply_acl(self, key: str) -> None:
-        """Give a key that is there already the access that new keys get."""
+        """Give a key that is there already the access that new keys get. A folder has none."""
+        return
 
 
 def checked_key(key: str) -> str:

@@ -17,6 +17,7 @@ from manyforge.errors import UsageError
 from manyforge.files import replacing
 from manyforge.storage.protocol import (
     Progress,
+    Storage,
     Versioned,
     changed_meanwhile,
     checked_key,
@@ -42,7 +43,7 @@ CLIENT = Config(
 TRANSFER = TransferConfig(max_concurrency=4, preferred_transfer_client="classic")
 
 
-class S3Storage:
+class S3Storage(Storage):
     is_bucket = True
 
     def __init__(
@@ -117,10 +118,6 @@ class S3Storage:
         # An ETag is no digest of the content once an upload has parts or is encrypted.
         head = self._head(key)
         return (head["Metadata"].get("sha256") or self._fetched(key, computed)) if head else None
-
-    def read(self, key: str) -> bytes | None:
-        found = self.read_versioned(key)
-        return found.data if found else None
 
     def read_versioned(self, key: str) -> Versioned | None:
         def get() -> Versioned:

@@ -7,8 +7,9 @@ import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import IO
 
-from manyforge.wheels.archive import bad_archive
+from manyforge.wheels.archive import CHUNK, bad_archive
 
 # RECORD cannot hold its own hash, nor those of its signatures.
 UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
@@ -70,6 +71,11 @@ def recorded(chunks: Iterable[bytes]) -> Recorded:
         digest.update(chunk)
         size += len(chunk)
     return Recorded(hash_text("sha256", digest.digest()), str(size))
+
+
+def recorded_from(stream: IO[bytes]) -> Recorded:
+    stream.seek(0)
+    return recorded(iter(lambda: stream.read(CHUNK), b""))
 
 
 def parse_record(data: bytes) -> dict[str, Recorded]:

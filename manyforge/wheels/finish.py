@@ -1,7 +1,7 @@
 """From the wheel that a back end built to the one that is released."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ from manyforge.logs import Log
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
-from manyforge.wheels.dist_info import Recorded, recorded
+from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
 from manyforge.wheels.linkage import Linkage
 from manyforge.wheels.names import WheelName, labelled
 from manyforge.wheels.policy import policy_of
@@ -97,7 +97,9 @@ def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], 
             hashes[member] = recorded(chain([head], chunks))
             continue
         file = scratch / str(number)
-        hashes[member] = recorded(_saving(chain([head], chunks), file))
+        with file.open("w+b") as stream:
+            stream.writelines(chain([head], chunks))
+            hashes[member] = recorded_from(stream)
         try:
             elf = read_elf_file(file)
         except BadBinary as error:
@@ -110,13 +112,6 @@ def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], 
             if elf.kind != "device":
                 binaries[member] = Binary(file, elf)
     return hashes, binaries
-
-
-def _saving(chunks: Iterable[bytes], file: Path) -> Iterator[bytes]:
-    with file.open("wb") as stream:
-        for chunk in chunks:
-            stream.write(chunk)
-            yield chunk
 
 
 def _final_name(wheel: Wheel, spec: BuildSpec, binaries: Mapping[str, Elf]) -> WheelName:

@@ -7,20 +7,19 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.files import replacing
-from manyforge.wheels.archive import CHUNK, BadArchive, bad_archive
+from manyforge.wheels.archive import BadArchive, bad_archive
 from manyforge.wheels.dist_info import (
     UNHASHED,
     Headers,
     Recorded,
     format_record,
     parse_record,
-    recorded,
+    recorded_from,
 )
 from manyforge.wheels.names import WheelName, labelled, parse_version
 from manyforge.wheels.wheel import Wheel, data_scheme, open_wheel
@@ -63,11 +62,15 @@ def rewrite(wheel: Wheel, folder: Path, changes: Changes) -> Path:
             stamp = _stamp(wheel, member, changes)
             if stamp.name in rows:
                 raise bad_archive(f'two members of {wheel.path.name} would be "{stamp.name}"')
-            if member in texts:
-                rows[stamp.name] = _add(writer, stamp, io.BytesIO(texts[member]))
-            elif member in changes.files:
-                with changes.files[member].open("rb") as content:
-                    rows[stamp.name] = _add(writer, stamp, content)
+            if member in texts or member in changes.files:
+                new = (
+                    io.BytesIO(texts[member])
+                    if member in texts
+                    else changes.files[member].open("rb")
+                )
+                with new:
+                    rows[stamp.name] = recorded_from(new)
+                    writer.add(stamp, new)
             else:
                 writer.copy(stamp, old, wheel.members[member])
                 rows[stamp.name] = changes.hashes[member]
@@ -76,12 +79,6 @@ def rewrite(wheel: Wheel, folder: Path, changes: Changes) -> Path:
         writer.add(stamp, io.BytesIO(format_record(rows, stamp.name)))
         writer.finish()
     return target
-
-
-def _add(writer: ZipWriter, stamp: Stamp, content: IO[bytes]) -> Recorded:
-    row = recorded(iter(lambda: content.read(CHUNK), b""))
-    writer.add(stamp, content)
-    return row
 
 
 def _new_metadata(wheel: Wheel, changes: Changes) -> Headers:
