@@ -3,17 +3,22 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/ready
 export PATH := $(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-fast lint bench
+.PHONY: demo test test-all test-fast tools lint bench
 
 demo: $(READY)
 	cd examples/layered && $(BIN)/manyforge run --platform manylinux_2_28_x86_64 --no-jax
 
-test: lint
+test: lint tools
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not exhaustive"
+
+test-all: lint tools
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+tools: $(READY)
 	$(BIN)/python tests/install_tools.py
-	$(BIN)/pytest
 
 test-fast: $(READY)
-	$(BIN)/pytest -q -n 2 -m "not docker and not slow"
+	$(BIN)/pytest -q -n 2 -m "not docker and not slow and not exhaustive"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -61,6 +61,7 @@ def test_githubs_shards_give_the_bytes_of_one_run(repository, one_run, tmp_path)
     assert not github.run("publish")
 
 
+@pytest.mark.exhaustive
 def test_gitlabs_shards_publish_the_bytes_of_one_run(repository, one_run, tmp_path):
     # These runners have the store of that run, so they only show that the commands fit together.
     store = str(cache_folder())

@@ -122,12 +122,14 @@ TORCH_BUILD = """
 TORCH_FILES = {"setup.py": TORCH_SETUP, "module.cpp": SOURCES["module.c"]}
 
 
+@pytest.mark.exhaustive
 def test_torchs_builder_without_ninja_uses_the_cache(lab):
     lab.job(TORCH_BUILD.format("no"), {**TORCH_FILES, "kernel.cu": SOURCES["kernel.cu"]})
     job = lab.job(TORCH_BUILD.format("no"))
     assert job.outcomes == {"kernel.cu": "cached", "module.cpp": "cached"}
 
 
+@pytest.mark.exhaustive
 def test_ordinary_torch_code_is_shared(lab):
     script = TORCH_BUILD.format("yes") + "    cp build/temp*/build.ninja ."
     lab.job(script, {**TORCH_FILES, "kernel.cu": TORCH_KERNEL})
@@ -143,6 +145,7 @@ def test_ordinary_torch_code_is_shared(lab):
         assert job.notes[0]["proof"] == "no macro that differs is in reach"
 
 
+@pytest.mark.exhaustive
 def test_torchs_own_version_macros_are_seen(lab):
     source = """
         #include <torch/csrc/utils/python_compat.h>

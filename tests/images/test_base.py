@@ -46,6 +46,7 @@ def on(base, **changes):
     return ImageSpec(**{"kind": "build", "base": base, "pythons": ("3.12",), **changes})
 
 
+@pytest.mark.exhaustive
 def test_a_broken_pull_is_repeated_and_the_base_gets_all_that_it_lacks(
     daemon, maker, registry, own_images, small_system, shell
 ):

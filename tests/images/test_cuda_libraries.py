@@ -13,6 +13,7 @@ loads() { %s -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1])' $1 2>/dev/null &&
 """
 
 
+@pytest.mark.exhaustive
 def test_one_image_has_cudnn_8_while_another_has_9(daemon, engine, shell):
     script = """
     echo '#include <cudnn.h>
@@ -56,6 +57,7 @@ def test_a_bare_runtime_image_offers_only_what_every_system_has(engine, shell):
     shell(image, f"{image.tool_python} -c 'import elftools, packaging'; {image.uv} --version")
 
 
+@pytest.mark.exhaustive
 def test_a_runtime_image_has_the_libraries_named_and_the_stub_out_of_reach(engine, shell):
     named = ("libatomic.so.1", "libcudart.so.12")
     image = engine.image(ImageSpec(kind="runtime", toolkit=Cuda("12.4"), libraries=named), print)

@@ -59,6 +59,7 @@ def workers_in(folder, job):
     return re.findall(r"building on the worker (\S+)", log_of(folder, job))
 
 
+@pytest.mark.exhaustive
 def test_the_example_is_built_although_a_worker_dies_in_mid_build(cluster, tmp_path, docker_client):
     address, workers = cluster
     folder = example("layered", tmp_path / "layered")

@@ -95,7 +95,9 @@ def wheel(python):
     return f"tiny-2.3-{python}-{python}-manylinux_2_28_x86_64.whl"
 
 
-@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize(
+    "back_end", ["scikit-build-core", pytest.param("meson-python", marks=pytest.mark.exhaustive)]
+)
 def test_it_builds_with_its_version_from_the_tag(tmp_path, back_end):
     folder = tagged(tmp_path, BACK_ENDS[back_end])
     assert manyforge("init", folder).stderr == ""
@@ -103,6 +105,7 @@ def test_it_builds_with_its_version_from_the_tag(tmp_path, back_end):
     assert list(files_in(folder / "wheelhouse")) == [wheel("cp311")]
 
 
+@pytest.mark.exhaustive
 def test_each_cell_of_a_worktree_gets_gits_version_and_files_whatever_the_builds_edit(tmp_path):
     folder = tmp_path / "linked"
     git(tagged(tmp_path / "clone", SETUPTOOLS), "worktree", "add", "--detach", folder)

@@ -67,7 +67,11 @@ def assert_true_and_incomplete(wheelhouse, files):
 
 @pytest.mark.docker
 @pytest.mark.usefixtures("usual_image")
-@pytest.mark.parametrize("filling", [LARGE_WHEEL, LONG_LOG], ids=["wheel", "log"])
+@pytest.mark.parametrize(
+    "filling",
+    [LARGE_WHEEL, pytest.param(LONG_LOG, marks=pytest.mark.exhaustive)],
+    ids=["wheel", "log"],
+)
 def test_a_full_output_folder_is_named_and_keeps_what_was_finished(tmp_path, filling):
     folder, disk = two_jobs(tmp_path, filling), tmp_path / "small"
     wheelhouse = run_until_full(folder, disk, "--output", disk)
@@ -85,6 +89,7 @@ def test_a_full_output_folder_is_named_and_keeps_what_was_finished(tmp_path, fil
     [("true", 2_000_000, set()), (LARGE_WHEEL, 0, {FIRST}), (LONG_LOG, 0, {FIRST})],
     ids=["source", "wheel", "log"],
 )
+@pytest.mark.exhaustive
 def test_a_full_cache_folder_is_named_and_left_empty_of_the_run(
     tmp_path, filling, source, finished
 ):

@@ -65,6 +65,7 @@ def test_a_signal_removes_this_runs_containers_only_and_keeps_what_was_done(
     assert not containers_of(docker_client, second.pid)
 
 
+@pytest.mark.exhaustive
 def test_closing_the_terminal_leaves_no_container(tmp_path, monkeypatch, docker_client):
     process = napping(tmp_path, monkeypatch)
     process.send_signal(signal.SIGHUP)

@@ -50,6 +50,7 @@ def marks_of_what_passed(wheelhouse):
     return [member(wheelhouse / file, "__init__.py").decode().removeprefix("# ") for file in files]
 
 
+@pytest.mark.exhaustive
 def test_killed_at_any_step_a_run_leaves_the_truth_and_the_next_one_ends_the_work(
     tmp_path, docker_client
 ):

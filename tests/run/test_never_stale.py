@@ -59,6 +59,7 @@ def library(folder, *flags, job="wheel_cp311"):
     return member(folder / "wheelhouse" / record["artifacts"][0]["file"], ".so")
 
 
+@pytest.mark.exhaustive
 def test_another_toolkit_and_another_compiler_each_give_another_wheel(tmp_path):
     folder = project(tmp_path, PROJECT)
     for cuda, gcc in (("12.4", "11"), ("12.6", "11"), ("12.4", "12")):

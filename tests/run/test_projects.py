@@ -86,6 +86,7 @@ def test_a_ref_is_built_with_its_submodule_and_its_version_from_the_tag(tmp_path
     assert git(folder, "status", "--porcelain") == ""
 
 
+@pytest.mark.exhaustive
 def test_leftovers_of_the_host_are_not_packed_and_cpu_tuning_is_noticed(tmp_path):
     stale = "build/lib.linux-x86_64-cpython-311/old.py"
     files = NATIVE | {".gitignore": "build/\n", stale: ""}
@@ -130,6 +131,7 @@ def test_secrets_reach_the_build_and_nothing_else(tmp_path):
     assert member(wheel, "odd.txt").decode() == "$(touch x); `id` 'é'\n"
 
 
+@pytest.mark.exhaustive
 def test_new_and_free_threaded_pythons_build_and_abi3_builds_once(tmp_path):
     limited = {
         "stable/setup.py": """
@@ -163,7 +165,8 @@ def _installed(requirement, folder):
     return {"PYTHONPATH": str(folder)}
 
 
-def test_installed_from_a_wheel_or_a_git_url_it_builds_a_project_with_no_settings(tmp_path):
+@pytest.mark.parametrize("name", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
+def test_installed_from_a_wheel_or_a_git_url_it_builds_a_project_with_no_settings(tmp_path, name):
     product = tmp_path / "product"
     tracked = git(REPOSITORY, "ls-files", "--cached", "--others", "--exclude-standard")
     present = [name for name in tracked.split("\n") if (REPOSITORY / name).is_file()]
@@ -172,18 +175,19 @@ def test_installed_from_a_wheel_or_a_git_url_it_builds_a_project_with_no_setting
     subprocess.run([*build, product], check=True, stdout=subprocess.DEVNULL)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
 
-    for name, requirement in {"wheel": wheel, "git": f"git+{product.as_uri()}"}.items():
-        env = _installed(requirement, tmp_path / f"from-{name}")
-        where = [sys.executable, "-c", "import manyforge; print(manyforge.__file__)"]
-        folder = write_files(tmp_path / f"user-of-{name}", CMAKE_CUDA)
-        used = subprocess.check_output(where, cwd=folder, env={**os.environ, **env}, text=True)
-        assert f"from-{name}" in used
-        run(folder, "--python", "3.12", env=env | {"MANYFORGE_CACHE_DIR": str(tmp_path / name)})
-        assert statuses(folder) == {"wheel_cp312": "built"}
-        job = jobs_of(folder)["wheel_cp312"]
-        assert job["cuda"] == "12.8" and "9.0" in job["reports"][0]["gpu_archs"]
+    requirement = {"wheel": wheel, "git": f"git+{product.as_uri()}"}[name]
+    env = _installed(requirement, tmp_path / f"from-{name}")
+    where = [sys.executable, "-c", "import manyforge; print(manyforge.__file__)"]
+    folder = write_files(tmp_path / f"user-of-{name}", CMAKE_CUDA)
+    used = subprocess.check_output(where, cwd=folder, env={**os.environ, **env}, text=True)
+    assert f"from-{name}" in used
+    run(folder, "--python", "3.12", env=env | {"MANYFORGE_CACHE_DIR": str(tmp_path / name)})
+    assert statuses(folder) == {"wheel_cp312": "built"}
+    job = jobs_of(folder)["wheel_cp312"]
+    assert job["cuda"] == "12.8" and "9.0" in job["reports"][0]["gpu_archs"]
 
 
+@pytest.mark.exhaustive
 def test_the_local_engine_builds_the_same_wheel_inside_a_build_image(tmp_path, engine, usual_image):
     folder = project(tmp_path / "project", CMAKE_CUDA)
     assert "only inside a build image" in run(folder, "--engine", "local", expect=3).stderr

@@ -38,6 +38,7 @@ def test_a_cut_connection_ends_in_a_retry(in_mid_job, docker_client):
     assert not containers_of(docker_client, process.pid)
 
 
+@pytest.mark.exhaustive
 def test_a_daemon_that_stays_away_is_a_clear_failure(in_mid_job, docker_client):
     folder, process, forwarder = in_mid_job
     forwarder.close()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from manyforge.model.versions import python_tag
 from tests.helpers import manyforge
 from tests.run.projects import (
     PURE,
@@ -42,6 +43,7 @@ def test_torch_comes_from_its_index_and_is_held_to_the_cell(tmp_path, index):
     assert member(wheel, "__init__.py") == b'__version__ = "1.0+t2.4.1"\n'
 
 
+@pytest.mark.exhaustive
 def test_the_pure_wheel_of_a_cpu_cell_is_kept_once(tmp_path, index):
     add_torch(index, "2.5.1+cpu", None)
     settings = f"""
@@ -59,20 +61,39 @@ def test_the_pure_wheel_of_a_cpu_cell_is_kept_once(tmp_path, index):
     assert list(files_in(folder / "wheelhouse")) == ["plain-1.0+pt25cpu-py3-none-any.whl"]
 
 
-def test_the_example_builds_against_the_real_torch_reproducibly_and_is_published(tmp_path):
-    folder = example("torch-extension", tmp_path / "project")
-    cell = ("--python", "3.11", "--torch", "2.5.1", "--gpu-archs", "9.0")
-    run(folder, *cell)
-    (job,) = jobs_of(folder).values()
-    (wheel,) = (folder / "wheelhouse").glob("*+pt25cu124-cp311-cp311-manylinux_2_28_x86_64.whl")
-    assert job["trials"][0]["versions"]["torch"].startswith("2.5.1")
-    assert job["reports"][0]["gpu_archs"] == ["9.0"] and not job["reports"][0]["findings"]
-    assert b"Requires-Dist: torch" in member(wheel, "METADATA")
+CELL = ("--torch", "2.5.1", "--gpu-archs", "9.0")
 
-    run(folder, *cell, "--rebuild", "--no-validate", "--output", "again")
-    assert files_in(folder / "again") == files_in(folder / "wheelhouse")
-    manyforge("publish", folder / "wheelhouse", tmp_path / "index")
+
+@pytest.fixture(scope="module")
+def extension(tmp_path_factory, usual_image):
+    """The example, built against the real torch for two Pythons."""
+    folder = example("torch-extension", tmp_path_factory.mktemp("extension") / "project")
+    run(folder, *CELL, "--python", "3.11", "--python", "3.12")
+    return folder
+
+
+def test_the_example_builds_against_the_real_torch_and_is_published(extension, tmp_path):
+    for job in jobs_of(extension).values():
+        tag = python_tag(job["python"])
+        [wheel] = extension.glob(f"wheelhouse/*+pt25cu124-{tag}-{tag}-manylinux_2_28_x86_64.whl")
+        assert job["trials"][0]["versions"]["torch"].startswith("2.5.1")
+        assert job["reports"][0]["gpu_archs"] == ["9.0"] and not job["reports"][0]["findings"]
+        assert b"Requires-Dist: torch" in member(wheel, "METADATA")
+    manyforge("publish", extension / "wheelhouse", tmp_path / "index")
     assert (tmp_path / "index/pt25cu124/axpy-ops/index.html").exists()
+
+
+def test_its_kernel_is_compiled_once_for_both_pythons(extension):
+    """The binding includes Python.h, so each job compiles that file for itself."""
+    compiles = [job["compiles"] for job in jobs_of(extension).values()]
+    assert sorted((one["compiled"], one["shared"]) for one in compiles) == [(1, 1), (2, 0)]
+
+
+@pytest.mark.exhaustive
+def test_a_rebuild_of_it_with_nothing_shared_gives_the_same_bytes(extension):
+    run(extension, *CELL, "--python", "3.11", "--rebuild", "--no-validate", "--output", "again")
+    [(name, content)] = files_in(extension / "again").items()
+    assert files_in(extension / "wheelhouse")[name] == content
 
 
 def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path):

@@ -64,11 +64,13 @@ def test_a_bundled_wheel_must_load_on_its_own(in_container, tmp_path):
     assert "libnvrtc.so.12 was not found" in trial.reason
 
 
+@pytest.mark.exhaustive
 def test_a_torch_wheel_gets_cuda_only_from_torch(in_container, tmp_path):
     [trial] = in_container(linking(tmp_path, CUDART), cuda_runtime="torch", cuda_libs=("cublas",))
     assert f"{CUDART} was not found; the wheel must find it through torch" in trial.reason
 
 
+@pytest.mark.exhaustive
 def test_a_test_package_supplies_only_a_library_that_is_left_to_users(in_container, tmp_path):
     made, tests = linking(tmp_path, "libyaml-0.so.2"), Trying(command="true", packages=("yaml",))
     [trial] = in_container(made, tests=tests)
