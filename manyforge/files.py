@@ -15,6 +15,7 @@ from typing import Any
 from manyforge.errors import UnfitEnvironment
 
 PARTIAL_SUFFIX = ".manyforge-partial"
+SDIST_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
 
 class ChunkReader(io.RawIOBase):

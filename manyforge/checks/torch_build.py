@@ -1,44 +1,37 @@
 """Checks that a torch extension is installed beside the torch that it can be loaded with."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from manyforge.binaries.elf import Elf
-from manyforge.checks.subject import Faults, Subject, error, warning
-from manyforge.frameworks import framework_of
+from manyforge.checks.subject import Faults, Subject, error
 from manyforge.model.expected import Expected
 from manyforge.wheels.requirements import admits_torch, requirements_on
+from manyforge.wheels.torch_use import links_torch, unstable_imports
 from manyforge.wheels.wheel import install_path
 
 _TORCH_LABEL = re.compile(r"(?:pt|torch)(?P<major>[12])(?P<dot>\.?)(?P<minor>\d\d?)")
-_TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 # In a mangled name: substitutions, literals, constructors, and the length before an identifier.
 _TOKEN = re.compile(r"[ST][0-9A-Z]*_|S[a-z]|L[a-z]n?\d+E|[CD]\d|(?P<length>\d{1,5})")
 _ABI_NAMES = {True: "C++11", False: "pre-C++11"}
 
 
-def _cpp_imports(elf: Elf) -> list[str]:
-    return [one.name for one in elf.imports if _TORCH_SYMBOL.match(one.name) and not one.weak]
-
-
 def _extensions(subject: Subject) -> dict[str, Elf]:
     if any(install_path(path).startswith("torch/lib/") for path in subject.loadable):
         return {}
-    return {
-        path: elf
-        for path, elf in subject.loadable.items()
-        if "torch" in map(framework_of, elf.needed) or _cpp_imports(elf)
-    }
+    return {path: elf for path, elf in subject.loadable.items() if links_torch(elf)}
 
 
 def torch_requirement(subject: Subject, expected: Expected) -> Faults:
     extensions = _extensions(subject)
     if not extensions or subject.headers("METADATA") is None:
         return
-    unstable = {path: used for path, elf in extensions.items() if (used := _cpp_imports(elf))}
+    unstable = {path: used for path, elf in extensions.items() if (used := unstable_imports(elf))}
     for path, used in unstable.items() if expected.torch_stable_abi else ():
         yield error(path, f"is said to use torch's stable ABI, but uses {used[0]}")
     own = requirements_on("torch", subject.requires_dist)
@@ -50,8 +43,21 @@ def torch_requirement(subject: Subject, expected: Expected) -> Faults:
         ranges = [specifier & one.specifier for one in own]
         if not any(_fits(one, torch, is_stable) for one in ranges for torch in torches):
             yield error(place, f"{says}, but was built against torch {' or '.join(torches)}")
-    elif not is_stable and not any(_is_bounded(one.specifier) for one in own):
-        yield warning(place, f"{says}, but loads only with the minor version that it was built for")
+    elif unstable and _admits_several(own, specifier) and not _has_copies(unstable):
+        yield error(place, f"{says}, but loads only with the minor version that it was built for")
+
+
+def _admits_several(own: Sequence[Requirement], common: SpecifierSet) -> bool:
+    """A requirement with a marker may narrow the others."""
+    minors = [f"{major}.{minor}" for major in (1, 2, 3) for minor in range(40)]
+    ranges = (common & one.specifier for one in own)
+    return all(sum(admits_torch(one, minor) for minor in minors) > 1 for one in ranges)
+
+
+def _has_copies(extensions: Collection[str]) -> bool:
+    """Some wheels hold an extension for each torch, in folders or files named for the version."""
+    shapes = Counter(re.sub(r"(?i)(torch|pt)[-_]?\d[\d._]*", "", path) for path in extensions)
+    return max(shapes.values(), default=0) > 1
 
 
 def _labelled_torches(label: str) -> list[str]:
@@ -70,16 +76,12 @@ def _fits(specifier: SpecifierSet, torch: str, is_stable: bool) -> bool:
     return admits_torch(specifier, torch) and not any(admits_torch(specifier, v) for v in others)
 
 
-def _is_bounded(specifier: SpecifierSet) -> bool:
-    return any(one.operator in ("==", "===", "~=", "<", "<=") for one in specifier)
-
-
 def torch_abi(subject: Subject, expected: Expected) -> Faults:
     wanted, source = expected.torch_cxx11_abi, "its torch has"
     if wanted is None and (labelled := re.search(r"cxx11abi(true|false)", subject.label)):
         wanted, source = labelled[1] == "true", "its label says"
     for path, elf in _extensions(subject).items():
-        examples = {abi: symbol for symbol in _cpp_imports(elf) for abi in _string_abis(symbol)}
+        examples = {abi: symbol for symbol in unstable_imports(elf) for abi in _string_abis(symbol)}
         if wanted is not None and (symbol := examples.get(not wanted)):
             abis = f"the {_ABI_NAMES[not wanted]} ABI, but {source} the {_ABI_NAMES[wanted]} one"
             yield error(path, f"was compiled for {abis}: {symbol} will be undefined")

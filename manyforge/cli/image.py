@@ -45,7 +45,7 @@ def build(
     from manyforge.daemon.connection import connect
     from manyforge.images.maker import ImageMaker
 
-    with planned(project, flags) as (plan, _):
+    with planned(project, flags) as (plan, _, _):
         specs = _specs(plan)
     maker = ImageMaker(
         connect(),

@@ -24,9 +24,10 @@ def command(
     """Write the discovered settings as a commented manyforge.toml."""
     from manyforge.ci.rendering import requirement
     from manyforge.ci.workflows import workflow
-    from manyforge.plan.init_template import printable, starter_settings
+    from manyforge.plan.init_template import starter_settings
     from manyforge.project.cibuildwheel import carry_over
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
+    from manyforge.settings.writing import printable
 
     check_project(project)
     existing = settings_place(project)

@@ -37,7 +37,9 @@ def flag(name: str, help: str, metavar: str | None = None, *also: str) -> Any:
 
 Many = list[str] | None
 
-Project = Annotated[Path, typer.Argument(help="The project's folder.", metavar="[PROJECT]")]
+Project = Annotated[
+    Path, typer.Argument(help="The project's folder, or an sdist.", metavar="[PROJECT]")
+]
 Python = Annotated[Many, flag("python", "Interpreters, as 3.10 or cp310.", "VERSION")]
 Config = Annotated[Path | None, flag("config", "Read the settings from this file.", "FILE")]
 Output = Annotated[Path, flag("output", "The wheelhouse.", "DIR")]

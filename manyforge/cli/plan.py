@@ -34,7 +34,7 @@ def command(
 
     if runners is not None and runners < 1:
         raise UsageError(f'--runners: "{runners}" is too few', next_step="ask for one or more")
-    with planned(project, flags) as (plan, _):
+    with planned(project, flags) as (plan, _, _):
         if format is Format.table:
             print(plan_table(plan))
         elif format is Format.json:

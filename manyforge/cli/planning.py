@@ -4,11 +4,11 @@ import inspect
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -16,6 +16,7 @@ from manyforge.cli import options
 from manyforge.cli.options import Many, flag, split_commas
 from manyforge.cli.output import note
 from manyforge.errors import UsageError
+from manyforge.files import SDIST_ENDINGS
 from manyforge.model.job import Plan, Selection
 
 # It has no `envvar`, since typer would cut the variable at every space, also inside quotes.
@@ -38,6 +39,9 @@ class JobFlags:
     ref: Annotated[
         str | None, flag("ref", "Use this branch, tag or commit.", "REF", "TARGET_BRANCH")
     ] = None
+    package: Annotated[
+        str | None, flag("package", "Build this package's released sdist.", "NAME[==VERSION]")
+    ] = None
     env: Annotated[Many, _ENV] = None
     image: Annotated[str | None, flag("image", "Build on this base image.", "NAME")] = None
     config: options.Config = None
@@ -56,7 +60,12 @@ class JobFlags:
     def arguments(self) -> list[str]:
         """What gives `run` on another machine the same plan, though variables had a part in it."""
         arguments = []
-        everything = {**vars(self.selection()), "ref": self.ref, "config": self.config}
+        everything = {
+            **vars(self.selection()),
+            "ref": self.ref,
+            "package": self.package,
+            "config": self.config,
+        }
         for name, said in everything.items():
             for value in filter(None, said if isinstance(said, tuple) else (said,)):
                 arguments += [f"--{name.replace('_', '-')}", str(value)]
@@ -105,20 +114,49 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     return gathering
 
 
+class Planned(NamedTuple):
+    plan: Plan
+    project: Path  # the folder with the settings and the files of `include`
+    tree: Path  # the same, or its copy at `--ref`
+
+
 @contextmanager
-def planned(project: Path, flags: JobFlags) -> Iterator[tuple[Plan, Path]]:
+def planned(named: Path, flags: JobFlags) -> Iterator[Planned]:
     from manyforge.plan.planner import plan_settings
     from manyforge.settings.file import read_settings
     from manyforge.source.checkout import source_tree
 
-    # First, so that a slip in the settings is reported before a ref is checked out.
     selection = flags.selection()
-    settings, remarks = read_settings(project, flags.config)
-    with source_tree(project, flags.ref) as tree:
-        plan = plan_settings(settings, selection, tree, remarks)
-        for notice in plan.notices:
-            note(f"note: {notice}")
-        yield plan, tree
+    with _project_folder(named, flags) as project:
+        # First, so that a slip in the settings is reported before a ref is checked out.
+        settings, remarks = read_settings(project, flags.config)
+        with source_tree(project, flags.ref) as tree:
+            plan = plan_settings(settings, selection, tree, remarks)
+            for notice in plan.notices:
+                note(f"note: {notice}")
+            yield Planned(plan, project, tree)
+
+
+@contextmanager
+def _project_folder(named: Path, flags: JobFlags) -> Iterator[Path]:
+    """Only `--package` downloads, so that a mistyped folder never builds a stranger's code."""
+    if not flags.package and not (named.name.lower().endswith(SDIST_ENDINGS) and named.is_file()):
+        yield named
+        return
+    from manyforge.daemon.access import host_access
+    from manyforge.source.released import downloaded, unpacked
+
+    if flags.ref or (flags.package and named != Path()):
+        other = "--ref" if flags.ref else f'the project "{named}"'
+        raise UsageError(f"an sdist cannot be built together with {other}", next_step="drop one")
+    with ExitStack() as stack:
+        if flags.package:
+            access = host_access()
+            usual = access.env.get("PIP_INDEX_URL", "https://pypi.org/simple/")
+            indexes = [usual, *access.env.get("PIP_EXTRA_INDEX_URL", "").split()]
+            named = stack.enter_context(downloaded(flags.package, indexes, access.ca_bundle))
+            note(f"note: Downloaded {named.name}.")
+        yield stack.enter_context(unpacked(named))
 
 
 def _assignments_in_variable() -> list[str]:

@@ -9,8 +9,10 @@ import typer
 
 from manyforge.cli import options
 from manyforge.cli.options import flag
+from manyforge.cli.output import note
 from manyforge.cli.planning import PlanFlags, planned, with_flags
 from manyforge.errors import UsageError
+from manyforge.model.job import Plan
 
 
 class LogFormat(StrEnum):
@@ -70,10 +72,27 @@ def command(
         cache_read_only=cache_read_only,
         image_registry=image_registry,
     )
-    with planned(project, flags) as (plan, tree):
+    with planned(project, flags) as (plan, folder, tree):
+        _tell_guesses(plan)
         progress = progress_for(plan, log_format, verbose)
         with progress.shown():
-            done = run_plan(plan, project, tree, settings, progress)
+            done = run_plan(plan, folder, tree, settings, progress)
     seconds = time.monotonic() - began
     summarize(done.results, Wheelhouse(output), seconds, as_text=log_format == "console")
     raise typer.Exit(done.exit_code)
+
+
+def _tell_guesses(plan: Plan) -> None:
+    from manyforge.plan.listing import guess_lines, guess_place
+
+    for guess in plan.guesses:
+        lines, place = guess_lines(guess), guess_place(guess)
+        if guess.stops_run:
+            raise UsageError(
+                f"{place}: {guess.reason}, so the wheel would hold no GPU code",
+                next_step='add this to manyforge.toml, or set cuda = "cpu":\n' + "\n".join(lines),
+            )
+        if "python" not in guess.settings:
+            verb = "using" if guess.applied else "to change that, add"
+            setting = f"; {verb} {' and '.join(lines)}" if lines else ""
+            note(f"note: {place}: {guess.reason}{setting}")

@@ -27,7 +27,7 @@ def command(
     from manyforge.run.shell import open_shell
 
     settings = RunOptions(output=output, engine=engine.value, network=network)
-    with planned(project, flags) as (plan, tree):
+    with planned(project, flags) as (plan, folder, tree):
         jobs = {one.id: one for one in plan.jobs}
         if job not in jobs:
             nearest = get_close_matches(job, jobs, n=3, cutoff=0)
@@ -35,4 +35,4 @@ def command(
                 f'the plan has no job "{job}"',
                 next_step=f"try {', '.join(nearest)}; `manyforge plan` lists them all",
             )
-        raise typer.Exit(open_shell(plan, jobs[job], project, tree, settings, note))
+        raise typer.Exit(open_shell(plan, jobs[job], folder, tree, settings, note))

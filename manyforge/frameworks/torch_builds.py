@@ -26,9 +26,13 @@ def _table() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("torch_builds.toml").read_text("utf-8"))
 
 
+def known_versions() -> list[str]:
+    return list(_table()["x86_64"])
+
+
 @cache
 def newest_known() -> str:
-    return str(max(_table()["x86_64"], key=numbers))
+    return max(known_versions(), key=numbers)
 
 
 @cache

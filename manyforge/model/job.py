@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
 from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.guess import Guess
 from manyforge.model.image import ImageSpec
 
 # What `{project}` stands for. Compilers see it, so it is the same in every job.
@@ -29,6 +30,9 @@ class WheelSpec:
     cuda_runtime: CudaRuntime = "system"
     repair_exclude: tuple[str, ...] = ()
     torch_stable_abi: bool = False
+    dependencies: tuple[str, ...] = ()
+    torch_is_guessed: bool = False  # then the wheel requires torch only as far as it uses it
+    tag_is_optional: bool = False  # a guess, and the wheel need serve only the Python that builds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +170,8 @@ class Plan:
     left_out: tuple[LeftOut, ...] = ()
     borrowed: tuple[Job, ...] = ()  # needed but skipped: their wheels come from the wheelhouse
     notices: tuple[str, ...] = ()
+    guesses: tuple[Guess, ...] = ()
+    root: str = "."  # the folder that jobs copy, from the one that the user named
 
     @property
     def include(self) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 
 USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
+LATER_PYTHONS = ("3.13", "3.14")
 
 
 def numbers(version: str) -> tuple[int, ...]:

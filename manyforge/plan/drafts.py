@@ -19,6 +19,7 @@ class Draft:
     """A job before its needs are found and its defaults applied."""
 
     id: str
+    other_ids: tuple[str, ...]  # that its cells would have without a guessed tag
     cell: Cell  # of the interpreter that builds
     served: Mapping[str, Stage]  # the settings of each interpreter that the result serves
 
@@ -54,7 +55,8 @@ def draft_stage(
         served: dict[str, Stage] = {}
         for other, its_settings in group:
             served.setdefault(other.python, its_settings)
-        drafts.append(Draft(id=name(cell, settings), cell=cell, served=served))
+        own, *others = dict.fromkeys(name(*pair) for pair in group)
+        drafts.append(Draft(id=own, other_ids=tuple(others), cell=cell, served=served))
     if stage.settings.build == "sdist":
         # One serves all platforms, so it is made where nothing need be emulated.
         drafts = sorted(drafts, key=lambda draft: draft.cell.platform != this_platform())[:1]
@@ -95,7 +97,7 @@ def _namer(stage: ResolvedStage, facts: Facts) -> Callable[[Cell, Stage], str]:
         if settings.build == "sdist":
             return stage.name
         parts = [stage.name]
-        if not settings.tag:
+        if not settings.tag or facts.guesses(stage.name).tag:
             parts.append(python_tag(cell.python))
         if show_torch and cell.torch:
             short = re.sub(r"\W", "", cell.torch) if two_of_a_minor else torch_tag(cell.torch)

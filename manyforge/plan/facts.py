@@ -1,8 +1,8 @@
 """The defaults that the project's files give its stages, and the paths that they must have."""
 
 import os
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -10,22 +10,26 @@ from packaging.specifiers import SpecifierSet
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.errors import UsageError
 from manyforge.model.accelerator import CPU
-from manyforge.model.versions import USUAL_PYTHONS
+from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
+from manyforge.plan.guesses import StageGuesses
+from manyforge.plan.locating import Located
 from manyforge.plan.stages import ResolvedStage
 from manyforge.project import metadata
 from manyforge.project.project import Project
-from manyforge.settings.model import Options, Settings
-
-LATER_PYTHONS = ("3.13", "3.14")
+from manyforge.settings.model import Options
 
 
 class Facts:
-    def __init__(self, tree: Path, stages: Mapping[str, ResolvedStage], flags: Settings) -> None:
+    def __init__(self, located: Located, stages: Mapping[str, ResolvedStage]) -> None:
         self._stages = stages
-        self._flags = flags
+        self._flags = located.flags
+        self._is_relocated = bool(located.guesses)
+        # Also the default Pythons that a guessed torch lacks, for `--only` to find their ids.
+        self.keeps_every_cell = False
+        self.guesses = cache(self._guesses)
         self._tables = [table for stage in stages.values() for table in stage.tables]
         self.project = Project(
-            tree,
+            located.tree,
             {table.path for table in self._tables},
             {path for table in self._tables for path in table.include},
         )
@@ -45,13 +49,43 @@ class Facts:
             table.toolkit or table.gpu_archs or table.cuda_libs
             for table in (*self._tables, self._flags)
         )
-        return DEFAULT_CUDA if axes or keys or self.project.sources.use_cuda else CPU
+        return DEFAULT_CUDA if axes or keys or self.project.sources.use_of_cuda else CPU
+
+    def _guesses(self, name: str) -> StageGuesses:
+        stage = self._stages[name]
+        rules = (*stage.settings.exclude, *(one.when for one in stage.settings.override))
+        # Whatever was written for the default CUDA must keep it, whichever torch is chosen.
+        keeps_cuda = (
+            len(self._stages) > 1
+            or self.default_cuda == CPU
+            or any(rule.cuda for rule in rules)
+            or any(one.toolkit or one.image for one in (*stage.tables, self._flags))
+        )
+        named = (*stage.axes["python"], *stage.written_axes["python"])
+        return StageGuesses(
+            stage,
+            self._flags,
+            self.project.build_of(stage.settings.path),
+            default_pythons=self.default_pythons(name),
+            refused={python for python in named if self.refusal_of(name, python)},
+            cuda=self.default_cuda if keeps_cuda else None,
+        )
+
+    def compiles_kernels(self, folder: str) -> bool:
+        # With `path` set by hand, a package that shares sources may be the one for the CPU.
+        return self.project.build_of(folder).compiles_kernels(also_outside=self._is_relocated)
 
     def default_pythons(self, stage: str) -> tuple[str, ...]:
         for choices in (USUAL_PYTHONS, LATER_PYTHONS):
-            if found := tuple(one for one in choices if not self.refusal_of(stage, one)):
+            if found := self.allowed_pythons(stage, choices):
                 return found
         return USUAL_PYTHONS  # each is then left out, with its reason
+
+    def allowed_pythons(self, stage: str, choices: Sequence[str]) -> tuple[str, ...]:
+        tag = self.project.build_of(self._stages[stage].settings.path).tag
+        oldest = numbers(tag.value.oldest_python) if tag and tag.value.refuses_older else ()
+        allowed = (one for one in choices if not self.refusal_of(stage, one))
+        return tuple(one for one in allowed if numbers(one) >= oldest)
 
     def refusal_of(self, stage: str, python: str) -> str | None:
         wanted = self._python_ranges[stage]

@@ -1,19 +1,22 @@
 """The settings file that `init` writes: what was discovered, with comments."""
 
-import json
-import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from manyforge.model.accelerator import CPU
+from manyforge.model.guess import Guess
 from manyforge.model.job import Selection
 from manyforge.plan.job_facts import JobFacts, facts_of
+from manyforge.plan.listing import guess_place
 from manyforge.plan.planner import plan_settings
 from manyforge.project.cibuildwheel import CarriedOver
 from manyforge.project.layout import LONE_STAGE, discover_stages
+from manyforge.settings.fields import as_list
 from manyforge.settings.file import validate
 from manyforge.settings.model import Settings, key_of
+from manyforge.settings.writing import printable, toml_line
 
 _HEADER = """\
 # Settings for manyforge. `manyforge plan` shows the jobs that they give, and `manyforge schema`
@@ -25,23 +28,50 @@ def starter_settings(project: Path, carried: CarriedOver) -> str:
     plan = plan_settings(settings, Selection(), project)
     jobs = list(map(facts_of, plan.jobs))
     top = {key: value for key, value in carried.settings.items() if key != "override"}
+    stages = discover_stages(project)
+    guesses = plan.guesses if LONE_STAGE in stages else ()
     blocks = [_HEADER, *_axes(jobs, top)]
-    blocks += (f"# {_description(key)}\n{_line(key, value)}" for key, value in top.items())
+    top, reasons = _with_guesses(top, guesses, jobs)
+    for key, value in top.items():
+        comments = "".join(f"# {line}\n" for line in (_description(key), *reasons.get(key, ())))
+        blocks.append(comments + toml_line(key, value))
     blocks += _suggestions(jobs[0], top)
     if carried.left_behind:
         lines = (f"#   {printable(line)}" for line in carried.left_behind)
         blocks.append("\n".join(("# Not carried over from [tool.cibuildwheel]:", *lines)))
     blocks += (_table("[[override]]", keys) for keys in carried.settings.get("override", ()))
-    for name, keys in discover_stages(project).items():
+    for name, keys in stages.items():
         libraries = next((job.cuda_libs for job in jobs if job.stage == name), ())
         if name != LONE_STAGE:
-            hint = f"\n# {_line('cuda-libs', libraries)}" if libraries else ""
+            hint = f"\n# {toml_line('cuda-libs', libraries)}" if libraries else ""
             blocks.append(_table(f"[stage.{name}]", keys) + hint)
     return "\n\n".join(blocks) + "\n"
 
 
-def printable(line: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in line)
+def _with_guesses(
+    top: Mapping[str, Any], guesses: Sequence[Guess], jobs: Sequence[JobFacts]
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The keys, and for each the lines of the project that it comes from."""
+    keys, reasons = dict(top), defaultdict(list)
+    # Written out, each of these would hold for every cell.
+    uneven = {key for key in ("torch", "tag") if len({getattr(job, key) for job in jobs}) > 1}
+    for guess in guesses:
+        if not guess.applied and jobs[0].cuda == CPU:
+            continue
+        for key in sorted(guess.settings.keys() - {"cuda", "python", "cuda-libs", *uneven}):
+            value, earlier = guess.settings[key], keys.get(key)
+            keys[key] = _added(earlier, value) if earlier else value
+            reasons[key].append(f"{guess_place(guess)}: {printable(guess.reason)}")
+    if "torch" in keys:
+        keys |= {"local-version": "", "cuda-runtime": jobs[0].cuda_runtime}
+        reasons["local-version"].append(
+            "Delete this to have the torch and the CUDA in the version."
+        )
+    return keys, reasons
+
+
+def _added(earlier: Any, value: Any) -> Any:
+    return earlier | value if isinstance(earlier, dict) else [*as_list(earlier), *as_list(value)]
 
 
 def _description(key: str) -> str:
@@ -53,14 +83,14 @@ def _description(key: str) -> str:
 
 
 def _axes(jobs: Sequence[JobFacts], top: Mapping[str, Any]) -> Iterator[str]:
-    yield f"# {_description('cuda')}\n{_line('cuda', jobs[0].cuda)}"
+    yield f"# {_description('cuda')}\n{toml_line('cuda', jobs[0].cuda)}"
     by_stage: dict[str, tuple[str, ...]] = {}
     for job in jobs:
         by_stage[job.stage] = by_stage.get(job.stage, ()) + job.pythons
     if "python" not in top:
         # Where stages require different Pythons, each keeps its own default.
         comment = "" if len(set(by_stage.values())) == 1 else "# "
-        line = _line("python", by_stage[jobs[0].stage])
+        line = toml_line("python", by_stage[jobs[0].stage])
         yield f"# {_description('python')}\n{comment}{line}"
 
 
@@ -73,21 +103,8 @@ def _suggestions(job: JobFacts, top: Mapping[str, Any]) -> Iterator[str]:
     examples |= {"test": "pytest {project}/tests", "test-requires": ["pytest"]}
     for key, value in examples.items():
         if key not in top:
-            yield f"# {_description(key)}\n# {_line(key, value)}"
+            yield f"# {_description(key)}\n# {toml_line(key, value)}"
 
 
 def _table(header: str, keys: Mapping[str, object]) -> str:
-    return "\n".join((header, *(_line(key, value) for key, value in keys.items())))
-
-
-def _line(key: str, value: object) -> str:
-    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _toml(key)} = {_toml(value)}"
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(_line(key, item) for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    # JSON and TOML write text, integers and booleans alike, but for DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return "\n".join((header, *(toml_line(key, value) for key, value in keys.items())))

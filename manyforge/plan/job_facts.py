@@ -33,6 +33,7 @@ class JobFacts:
     has_cuda_sources: bool = False
     repair_exclude: tuple[str, ...] = ()
     torch_stable_abi: bool = False
+    torch_is_guessed: bool = False
     frameworks: tuple[str, ...] = ()
     local_version: str = ""
     max_size: int = DEFAULT_MAX_SIZE
@@ -60,8 +61,8 @@ class JobFacts:
             platform=self.platform,
             cuda=self.cuda,
             cuda_runtime=self.cuda_runtime,
-            torch=self.torch,
-            torch_stable_abi=self.torch_stable_abi,
+            torch=None if self.torch_is_guessed else self.torch,
+            torch_stable_abi=None if self.torch_is_guessed else self.torch_stable_abi,
             outside_libraries=self.repair_exclude,
         )
 
@@ -105,6 +106,7 @@ def facts_of(job: Job) -> JobFacts:
         has_cuda_sources=job.has_cuda_sources,
         repair_exclude=wheel.repair_exclude,
         torch_stable_abi=wheel.torch_stable_abi,
+        torch_is_guessed=wheel.torch_is_guessed,
         frameworks=job.validation.frameworks,
         local_version=wheel.local_version,
         max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,

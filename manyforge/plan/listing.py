@@ -1,10 +1,12 @@
 """A plan as a table for people and as a document for programs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from manyforge.model.guess import Guess
 from manyforge.model.job import Job, LeftOut, Plan
 from manyforge.plan.job_facts import facts_of
+from manyforge.settings.writing import printable, toml_line
 
 _LISTED = (
     *("id", "stage", "platform", "python", "cuda", "torch", "needs", "pythons", "path"),
@@ -18,6 +20,7 @@ def plan_document(plan: Plan) -> dict[str, object]:
         "jobs": list(map(_listed, plan.jobs)),
         "left_out": list(map(_left_out, plan.left_out)),
         "borrowed": [job.id for job in plan.borrowed],
+        "findings": list(map(vars, plan.guesses)),
     }
 
 
@@ -37,12 +40,31 @@ def plan_table(plan: Plan) -> str:
     lines += ["", _count(len(plan.jobs), "job")]
     if plan.borrowed:
         lines += ["", f"From the wheelhouse: {', '.join(job.id for job in plan.borrowed)}"]
+    for applied, head in ((True, "Read from the project:"), (False, "For you to decide:")):
+        if guesses := [guess for guess in plan.guesses if guess.applied == applied]:
+            lines += ["", head, *_aligned([("", "", ""), *_guess_rows(guesses, plan)])[1:]]
     if plan.left_out:
         lines += ["", "Left out:"]
     reasons = Counter((one.stage, one.reason, bool(one.cell)) for one in plan.left_out)
     for (stage, reason, of_cells), count in reasons.items():
         lines.append(f"  {stage}: {reason}" + (f" ({_count(count, 'cell')})" if of_cells else ""))
     return "\n".join(lines)
+
+
+def guess_lines(guess: Guess) -> list[str]:
+    return [printable(toml_line(key, value)) for key, value in guess.settings.items()]
+
+
+def guess_place(guess: Guess) -> str:
+    return printable(f"{guess.file}:{guess.line}")
+
+
+def _guess_rows(guesses: Sequence[Guess], plan: Plan) -> Iterator[tuple[str, str, str]]:
+    has_stages = len({job.cell.stage for job in plan.jobs}) > 1
+    for guess in guesses:
+        reason = printable(f"{guess.stage}: {guess.reason}" if has_stages else guess.reason)
+        for line in guess_lines(guess) or [" "]:
+            yield f"  {guess_place(guess)}", line, f"# {reason}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -14,6 +14,7 @@ from manyforge.model.platform import Platform
 from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.plan.facts import Facts
 from manyforge.plan.stages import ResolvedStage
+from manyforge.plan.torch_choice import Point
 from manyforge.settings.model import Selector, Settings, Stage
 
 MOST_JOBS = 10_000
@@ -52,15 +53,17 @@ def check_size(stages: Iterable[ResolvedStage]) -> None:
 def cells_of(stage: ResolvedStage, facts: Facts) -> Iterator[Cell]:
     pythons = stage.axes["python"] or facts.default_pythons(stage.name)
     platforms = map(Platform.of_tag, stage.axes["platform"])
+    guesses = facts.guesses(stage.name)
     for platform, torch in product(platforms, stage.axes["torch"] or (None,)):
-        cudas = stage.axes["cuda"] or (default_cuda(torch, platform, facts),)
-        for accelerator, python in product(map(accelerator_of, cudas), pythons):
+        for said, python in product(stage.axes["cuda"] or (None,), pythons):
+            named = bool(stage.axes["python"]) or facts.keeps_every_cell
+            guessed, cuda = guesses.torch_and_cuda(Point(platform, said, python), named=named)
             yield Cell(
                 stage=stage.name,
                 platform=platform,
                 python=python,
-                accelerator=accelerator,
-                torch=torch,
+                accelerator=accelerator_of(cuda or default_cuda(torch or guessed, platform, facts)),
+                torch=torch or guessed,
             )
 
 
@@ -87,7 +90,7 @@ class CellSettings:
         applying = tuple(place for place, one in enumerate(overrides) if selects(one.when, cell))
         if applying not in self._known:
             self._known[applying] = self._merge(applying)
-        settings = self._known[applying]
+        settings = self._facts.guesses(cell.stage).refined(self._known[applying], cell)
         reason = self._refusal(cell, settings)
         return LeftOut(stage=cell.stage, reason=reason, cell=cell) if reason else settings
 

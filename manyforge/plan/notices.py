@@ -10,17 +10,8 @@ from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import cells_of, describe, selects
 from manyforge.plan.stages import ResolvedStage
-from manyforge.settings.model import Options, key_of
+from manyforge.settings.model import KEYS_OF_TRIALS, Options, key_of
 
-# Each Python's trial takes these from its own cell.
-_KEYS_OF_TRIALS = {
-    "test",
-    "test_requires",
-    "test_extras",
-    "test_groups",
-    "test_packages",
-    "test_with",
-}
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
 
@@ -70,7 +61,7 @@ def unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
     for draft in (one for one in drafts if one.settings.build == "wheel"):
         built = draft.settings
         for python, its in ((one, its) for one, its in draft.served.items() if its is not built):
-            keys = (key for key in Options.model_fields if key not in _KEYS_OF_TRIALS)
+            keys = (key for key in Options.model_fields if key not in KEYS_OF_TRIALS)
             if unused := [key_of(key) for key in keys if getattr(its, key) != getattr(built, key)]:
                 yield (
                     f"Job {draft.id} builds one wheel for all its Pythons, with the settings of "

@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from manyforge.model.cell import Cell, torch_tag
 from manyforge.model.job import PROJECT_FOLDER
-from manyforge.model.versions import python_tag
+from manyforge.model.versions import numbers, python_tag
 
-NAMES = ("python", "cuda", "cuda_version", "torch", "torch_version", "arch", "gpu_archs", "project")
+NAMES = (
+    *("python", "cuda", "cuda_version", "cuda_major", "torch", "torch_version", "torch_minor"),
+    *("arch", "gpu_archs", "project"),
+)
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(" + "|".join(NAMES) + r")\}")
 _SHELL_TOKEN = re.compile(r"""\$\(|\\.|(?<!\S)#|[()"'\n]""", re.DOTALL)
@@ -26,8 +29,10 @@ def fill(
         "python": python_tag(cell.python),
         "cuda": cell.accelerator.label,
         "cuda_version": cell.accelerator.version,
+        "cuda_major": cell.accelerator.version.partition(".")[0],
         "torch": torch_tag(cell.torch or ""),
         "torch_version": cell.torch or "",
+        "torch_minor": ".".join(map(str, numbers(cell.torch or "")[:2])),
         "arch": cell.platform.arch,
         "gpu_archs": ";".join(dict.fromkeys(archs)),
         "project": project,

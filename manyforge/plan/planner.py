@@ -10,7 +10,9 @@ from manyforge.frameworks import FRAMEWORKS
 from manyforge.model.job import Job, LeftOut, Plan, Selection, with_needs
 from manyforge.plan import notices
 from manyforge.plan.drafts import Draft, draft_stage
+from manyforge.plan.explaining import explained
 from manyforge.plan.facts import Facts
+from manyforge.plan.locating import locate
 from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
 from manyforge.plan.needs import Needs
 from manyforge.plan.resolve_job import resolve_job
@@ -41,12 +43,16 @@ def plan_settings(
     settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str] = ()
 ) -> Plan:
     """The layout and the sources are those in `tree`, wherever the settings come from."""
-    flags = read_flags(selection)
-    stages = resolve_stages(settings, flags, tree)
+    located = locate(settings, read_flags(selection), tree)
+    flags = located.flags
+    stages = resolve_stages(located.settings, flags, located.tree)
     skipped = _skipped(selection.skip, stages)
     check_size(stages.values())
-    facts = Facts(tree, stages, flags)
+    facts = Facts(located, stages)
     drafts, dropped = _draft(stages, flags, facts)
+    if not all(_matched(glob, drafts) for glob in selection.only):
+        facts.keeps_every_cell = True
+        drafts, dropped = _draft(stages, flags, facts)
     for name in stages.keys() & skipped:
         dropped[name].insert(0, LeftOut(stage=name, reason="skipped by a flag"))
     left_out = [one for name in stages for one in dropped[name][: 1 if name in skipped else None]]
@@ -79,6 +85,8 @@ def plan_settings(
         left_out=tuple(left_out),
         borrowed=tuple(job for job in ordered if job.cell.stage in skipped),
         notices=tuple(dict.fromkeys(said)),
+        guesses=(*located.guesses, *explained(built, stages, facts)),
+        root=located.root,
     )
 
 
@@ -123,18 +131,19 @@ def _complete(
     return jobs
 
 
+def _matched(glob: str, drafts: Sequence[Draft]) -> set[str]:
+    pattern = glob.lower()
+    names = ((draft.id, name) for draft in drafts for name in (draft.id, *draft.other_ids))
+    return {own for own, name in names if name == pattern or fnmatchcase(name, pattern)}
+
+
 def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Draft]) -> set[str]:
     ids = dict.fromkeys(draft.id for draft in wanted)
     if not globs:
         return set(ids)
-    known = {draft.id for draft in drafts}
     matched: set[str] = set()
     for glob in globs:
-        pattern = glob.lower()
-        found = (
-            {pattern} if pattern in known else {one for one in known if fnmatchcase(one, pattern)}
-        )
-        if not found:
+        if not (found := _matched(glob, drafts)):
             more = ", ..." if len(ids) > 5 else ""
             raise UsageError(
                 f'--only: "{glob}" matches no job; the ids are {", ".join(list(ids)[:5])}{more}',

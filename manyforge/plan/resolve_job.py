@@ -16,7 +16,7 @@ from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
 from manyforge.plan.placeholders import NAMES, fill
-from manyforge.settings.fields import image_name
+from manyforge.settings.fields import image_name, requirement
 from manyforge.settings.model import Stage
 
 TORCH_LABEL = "pt{torch}{cuda}"
@@ -25,11 +25,11 @@ TORCH_LABEL = "pt{torch}{cuda}"
 def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
     settings = draft.settings
     parts = _Parts(draft.id, draft.cell, settings, facts, discovered)
-    build = parts.build()
+    build = parts.build(serves_many=len(draft.served) > 1)
     served = {
         python: its for python, its in draft.served.items() if all(n.serves(python) for n in needs)
     }
-    has_cuda_sources = facts.project.sources.have_kernels(settings.path)
+    has_cuda_sources = facts.compiles_kernels(settings.path)
     return Job(
         id=draft.id,
         needs=tuple(need.id for need in needs),
@@ -52,7 +52,7 @@ class _Parts:
     facts: Facts
     discovered: bool
 
-    def build(self) -> BuildSpec:
+    def build(self, *, serves_many: bool) -> BuildSpec:
         settings = self.settings
         version_file = settings.version_file and self.facts.version_file(self.cell.stage, settings)
         return BuildSpec(
@@ -77,10 +77,14 @@ class _Parts:
                 local_version=self._label(),
                 repair_exclude=settings.repair_exclude,
                 torch_stable_abi=settings.torch_stable_abi,
+                dependencies=tuple(map(self._dependency, settings.dependencies)),
+                torch_is_guessed=self._torch_is_guessed,
+                tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag) and not serves_many,
             ),
         )
 
     def checks(self, build: BuildSpec, *, has_cuda_sources: bool) -> Expected:
+        open_torch = build.wheel.torch_is_guessed
         return Expected(
             gpu_archs=build.gpu_archs if self.settings.gpu_archs else (),  # only those promised
             needs_device_code=has_cuda_sources and self.cell.accelerator.uses_gpu,
@@ -90,8 +94,8 @@ class _Parts:
             platform=self.cell.platform.tag,
             cuda=self.cell.accelerator.version,
             cuda_runtime=build.wheel.cuda_runtime,
-            torch=self.cell.torch,
-            torch_stable_abi=build.wheel.torch_stable_abi,
+            torch=None if open_torch else self.cell.torch,
+            torch_stable_abi=None if open_torch else build.wheel.torch_stable_abi,
             outside_libraries=build.wheel.repair_exclude,
         )
 
@@ -118,6 +122,18 @@ class _Parts:
 
     def _refusal(self, cause: str, next_step: str) -> UsageError:
         return UsageError(f"job {self.id}: {cause}", next_step=next_step)
+
+    @property
+    def _torch_is_guessed(self) -> bool:
+        """`torch-stable-abi` says what the wheel requires, whoever chose the torch."""
+        guessed = self.facts.guesses(self.cell.stage).torch is not None
+        return guessed and not self.settings.torch_stable_abi
+
+    def _dependency(self, template: str) -> str:
+        try:
+            return requirement(self._filled("dependencies", template))
+        except ValueError as error:
+            raise self._refusal(f"dependencies: {error}", "correct `dependencies`") from None
 
     @cached_property
     def _toolkit(self) -> Accelerator:
@@ -163,9 +179,9 @@ class _Parts:
         )
 
     def _cuda_libs(self) -> tuple[str, ...]:
-        settings, sources = self.settings, self.facts.project.sources
+        settings, build = self.settings, self.facts.project.build_of(self.settings.path)
         said = "cuda_libs" in settings.model_fields_set
-        libraries = settings.cuda_libs if said else sources.libraries(settings.path)
+        libraries = settings.cuda_libs if said else [one.value for one in build.cuda_libs]
         compiles = settings.build == "wheel" or settings.test_sdist or self.cell.torch
         frameworks = frameworks_named(self._frameworks if compiles else ())
         return with_implied(libraries, (name for one in frameworks for name in one.cuda_libs))
@@ -202,6 +218,9 @@ class _Parts:
     def _torch_index(self) -> str | None:
         if self.cell.torch is None:
             return None
+        guessed = self.facts.guesses(self.cell.stage).torch is not None
+        if guessed and not (self.cell.accelerator.uses_gpu or self.settings.torch_index):
+            return None  # as when the project's own requirement brings it
         usual, named = torch_builds.torch_index_for(self.cell), self.settings.torch_index
         # What PyPI has of a torch newer than the table is a guess, which a named index overrules.
         if named and (usual or torch_builds.is_newer_than_table(self.cell.torch)):

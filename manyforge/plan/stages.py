@@ -23,6 +23,7 @@ class ResolvedStage:
     axes: Mapping[str, tuple[str, ...]]
     written_axes: Mapping[str, tuple[str, ...]]
     has_own_archs: bool
+    has_own_requires: bool
     discovered: bool
     absent: str | None  # why no cell of it is left
 
@@ -99,6 +100,7 @@ def _resolve(
         axes=axes,
         written_axes=written,
         has_own_archs="gpu_archs" in own,
+        has_own_requires="requires" in own,
         discovered=discovered is not None and name != LONE_STAGE,
         absent=absent,
     )

@@ -1,9 +1,17 @@
 """A thing that was read from a project, with the file and line that show it."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
+from manyforge.model.guess import Guess
+
 T = TypeVar("T", covariant=True)
+Value = TypeVar("Value")
+
+MOST_BYTES_READ = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -11,3 +19,39 @@ class Fact(Generic[T]):
     value: T
     file: str  # from the project's root
     line: int = 1
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def showing(self, value: Value) -> "Fact[Value]":
+        """Another thing that the same line shows."""
+        return Fact(value, self.file, self.line)
+
+    def guess(self, stage: str, settings: Mapping[str, object], reason: str) -> Guess:
+        return Guess(stage=stage, settings=settings, reason=reason, file=self.file, line=self.line)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    name: str  # from the project's root
+    text: str
+
+    def fact(self, value: Value, pattern: str) -> Fact[Value]:
+        """`value`, as shown by the first line that matches and is no comment."""
+        found = re.search(rf"^[^#\n]*?(?:{pattern})", self.text, re.MULTILINE)
+        return self.fact_at(value, found.start() if found else 0)
+
+    def fact_at(self, value: Value, position: int) -> Fact[Value]:
+        return Fact(value, self.name, self.text.count("\n", 0, position) + 1)
+
+
+def read_text(tree: Path, name: str) -> TextFile:
+    """Empty where there is no such file."""
+    try:
+        if (tree / name).is_file():
+            with (tree / name).open(encoding="utf-8-sig", errors="replace") as stream:
+                return TextFile(name, stream.read(MOST_BYTES_READ))
+    except (OSError, ValueError):
+        pass  # the build will report it, if it needs the file
+    return TextFile(name, "")

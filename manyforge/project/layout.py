@@ -1,6 +1,7 @@
 """The stages that a project's folders show."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,16 @@ SIDE_FOLDERS = frozenset(
 ) | frozenset(("sample", "samples", "test", "tests", "tutorials"))
 VENDOR_FOLDERS = frozenset(
     ("3rdparty", "deps", "extern", "external", "third-party", "third_party", "thirdparty", "vendor")
+) | frozenset(("3rd_party", "dependencies", "externals", "submodules", "subprojects", "vendored"))
+_SIDE_FOLDER = re.compile(
+    r"(?i)(\w+[_-]|unit|perf)?(tests?|testing|examples?|samples?|benchmarks?)"
 )
+
+
+def is_side(path: str) -> bool:
+    """Whether a file belongs to tests, samples or documentation."""
+    folders = path.split("/")[:-1]
+    return any(one.lower() in SIDE_FOLDERS or _SIDE_FOLDER.fullmatch(one) for one in folders)
 
 
 def _binding_keys(framework: Framework) -> dict[str, Any]:

@@ -4,18 +4,27 @@ import ast
 import configparser
 import posixpath
 import re
-import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
-from manyforge.project.fact import Fact
-from manyforge.toml_file import read_pyproject, table_at
+from manyforge.project.cmake import Command, read_commands
+from manyforge.project.fact import Fact, TextFile, read_text
+from manyforge.project.scripts import Script, called, read_scripts, text_of
+from manyforge.settings.fields import as_list
+from manyforge.toml_file import read_pyproject, read_toml, table_at
+from manyforge.wheels.requirements import parse_requirement
+
+# Arguments of setup() with which it may compile something.
+_COMPILING = re.compile(r"ext_modules|cmdclass|distclass|libraries|(cmake|rust|cffi)_\w+")
+_PLAIN_BACKENDS = ("setuptools", "flit_core", "hatchling", "poetry", "pdm", "uv_build")
 
 
 def is_project(folder: Path) -> bool:
@@ -32,24 +41,128 @@ class Package:
     """A folder with pyproject.toml or setup.py."""
 
     def __init__(self, tree: Path, folder: str) -> None:
+        self.tree = tree.resolve()
         self.folder = folder
-        self.path = tree / folder
+        self.path = self.tree / folder
+        self.file = cache(self._file)
+
+    def from_root(self, name: str) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, name))
+
+    def _file(self, name: str) -> TextFile:
+        return read_text(self.tree, self.from_root(name))
 
     @cached_property
     def pyproject(self) -> dict[str, Any]:
         return read_pyproject(self.path)
 
+    def tool(self, *names: str) -> dict[str, Any]:
+        return table_at(self.pyproject, "tool", *names)
+
+    @cached_property
+    def setup_cfg(self) -> configparser.ConfigParser:
+        parser = configparser.ConfigParser(interpolation=None, strict=False)
+        with suppress(configparser.Error):  # the build will report it in setuptools' own words
+            parser.read_string(self.file("setup.cfg").text)
+        return parser
+
     @property
     def name(self) -> str:
         return canonicalize_name(str(table_at(self.pyproject, "project").get("name", "")))
+
+    @property
+    def backend(self) -> str:
+        return str(table_at(self.pyproject, "build-system").get("build-backend", "setuptools"))
+
+    @property
+    def declaration(self) -> Fact[str] | None:
+        """The folder, unless it has only a pyproject.toml that configures other tools."""
+        if (self.path / "setup.py").is_file():
+            return self.file("setup.py").fact(self.folder, r"\bsetup\(")
+        if self.pyproject.keys() & {"build-system", "project"} or self.setup_cfg.has_section(
+            "options"
+        ):
+            return self.file("pyproject.toml").fact(self.folder, r"\[(build-system|project)\]")
+        return None
+
+    @cached_property
+    def scripts(self) -> list[Script]:
+        """The project's own code that its build runs."""
+        module = self.backend.partition(":")[0].replace(".", "/")
+        homes = as_list(table_at(self.pyproject, "build-system").get("backend-path", []))
+        entries = ["setup.py"]
+        entries += [f"{home}/{module}{end}" for home in homes for end in (".py", "/__init__.py")]
+        if poetry := self.tool("poetry").get("build"):
+            entries.append(str(poetry.get("script") if isinstance(poetry, dict) else poetry))
+        if self.backend.startswith("pdm"):
+            entries.append(str(self.tool("pdm", "build").get("custom-hook", "pdm_build.py")))
+        if self.backend.startswith("hatchling"):
+            entries.append(str(table_at(self._hatch_hooks, "custom").get("path", "hatch_build.py")))
+        return read_scripts(self.tree, self.folder, entries)
+
+    @property
+    def _hatch_hooks(self) -> dict[str, Any]:
+        build = self.tool("hatch", "build")
+        return table_at(build, "hooks") | table_at(build, "targets", "wheel", "hooks")
+
+    @cached_property
+    def script_text(self) -> str:
+        return "\n".join(script.file.text for script in self.scripts)
+
+    @cached_property
+    def cmake(self) -> list[Command]:
+        """Empty unless the build runs CMake."""
+        said = f"{self.backend} {self._hatch_hooks} {self.script_text}"
+        if not re.search(r"(?i)cmake|skbuild|scikit.build", said):
+            return []
+        tool = self.tool("scikit-build", "cmake").get("source-dir")
+        other = self.tool("py-build-cmake", "cmake").get("source_path")
+        source = tool or other or self.setup_text("cmake_source_dir") or "."
+        return read_commands(self.tree, self.from_root(str(source)))
+
+    @cached_property
+    def meson(self) -> TextFile:
+        return self.file("meson.build") if self.backend == "mesonpy" else TextFile("", "")
+
+    @cached_property
+    def cargo_manifest(self) -> str:
+        return str(self.tool("maturin").get("manifest-path", "Cargo.toml"))
+
+    @cached_property
+    def cargo(self) -> dict[str, Any]:
+        path = self.path / self.cargo_manifest
+        with suppress(UsageError):  # cargo reads a later TOML than we do
+            return read_toml(path) if self.file(self.cargo_manifest).text else {}
+        return {}
+
+    @cached_property
+    def compiles_nothing(self) -> bool:
+        """Whether the build is known to only copy files."""
+        if not self.backend.startswith(_PLAIN_BACKENDS) or self._hatch_hooks.keys() - {"vcs"}:
+            return False
+        if not self.scripts:
+            extensions = self.tool("setuptools").keys() & {"ext-modules", "cmdclass"}
+            plugins = self.tool().keys() & {"setuptools-rust", "setuptools-cmake", "cython"}
+            return not (extensions or plugins or (self.path / "setup.py").exists())
+        calls = [one for one in self.scripts[0].nodes if isinstance(one, ast.Call)]
+        arguments = [one.arg for call in calls if called(call) == "setup" for one in call.keywords]
+        plain = all(name and not _COMPILING.fullmatch(name) for name in arguments)
+        runs_tools = re.search(r"skbuild|subprocess|os\.system", self.scripts[0].file.text)
+        return bool(arguments) and plain and not runs_tools and not self.tool("setuptools-rust")
+
+    def setup_text(self, name: str) -> str | None:
+        """An argument of setup(), if it is a literal."""
+        script = next((one for one in self.scripts if one.file == self.file("setup.py")), None)
+        values = (text_of(script.resolved(one)) for one in script.given(name)) if script else ()
+        return next(iter(values), None)
 
     @cached_property
     def requires_python(self) -> Fact[str]:
         """Empty, which allows any Python, where the project does not say or computes it."""
         said = {
             "pyproject.toml": table_at(self.pyproject, "project").get("requires-python"),
-            "setup.py": self._setup_keyword("python_requires"),
-            "setup.cfg": self._setup_cfg.get("options", "python_requires", fallback=None),
+            "setup.py": self.setup_text("python_requires"),
+            "setup.cfg": self.setup_cfg.get("options", "python_requires", fallback=None),
         }
         file = next(filter(said.get, said), "pyproject.toml")
         try:
@@ -59,41 +172,30 @@ class Package:
                 f'{self.path / file}: "{said[file]}" is not a range of Python versions',
                 next_step='write it as in ">=3.9"',
             ) from None
-        return self.fact(wanted, file, "requires-python|python_requires")
-
-    def fact(self, value: str, file: str, pattern: str) -> Fact[str]:
-        """`value`, as shown by the first line of `file` that matches."""
-        lines = enumerate(self._text(file).split("\n"), 1)
-        line = next((number for number, text in lines if re.search(pattern, text)), 1)
-        return Fact(value, posixpath.normpath(f"{self.folder}/{file}"), line)
-
-    def _text(self, file: str) -> str:
-        path = self.path / file
-        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+        return self.file(file).fact(wanted, "requires-python|python_requires")
 
     @cached_property
-    def _setup_cfg(self) -> configparser.ConfigParser:
-        parser = configparser.ConfigParser(interpolation=None, strict=False)
-        with suppress(configparser.Error):  # the build will report it in setuptools' own words
-            parser.read_string(self._text("setup.cfg"))
-        return parser
+    def build_requires(self) -> list[Fact[Requirement]]:
+        lines = table_at(self.pyproject, "build-system").get("requires", [])
+        return list(_requirements(lines, self.file("pyproject.toml")))
 
-    def _setup_keyword(self, name: str) -> object:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                module = ast.parse(self._text("setup.py"))
-        except (SyntaxError, ValueError, RecursionError):
-            return None  # it may be written for a newer Python than ours
-        constants = {
-            target.id: statement.value
-            for statement in module.body
-            if isinstance(statement, ast.Assign)
-            for target in statement.targets
-            if isinstance(target, ast.Name)
-        }
-        for node in ast.walk(module):
-            if isinstance(node, ast.keyword) and node.arg == name:
-                given = node.value
-                value = constants.get(given.id) if isinstance(given, ast.Name) else given
-                return value.value if isinstance(value, ast.Constant) else None
-        return None
+    @cached_property
+    def dependencies(self) -> list[Fact[Requirement]]:
+        """Those that are written as literals."""
+        declared = table_at(self.pyproject, "project").get("dependencies", [])
+        in_cfg = self.setup_cfg.get("options", "install_requires", fallback="").splitlines()
+        found = [
+            *_requirements(declared, self.file("pyproject.toml")),
+            *_requirements(in_cfg, self.file("setup.cfg")),
+        ]
+        for script in self.scripts[:1]:
+            for value in map(script.resolved, script.given("install_requires")):
+                lines = [text_of(one) for one in getattr(value, "elts", ())]
+                found += _requirements(list(filter(None, lines)), script.file)
+        return found
+
+
+def _requirements(lines: object, file: TextFile) -> Iterator[Fact[Requirement]]:
+    for line in map(str, as_list(lines)):
+        if parsed := parse_requirement(line.strip()):
+            yield file.fact(parsed, rf"""["'\s]{re.escape(line.strip())}(["']|$)""")

@@ -9,6 +9,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
+from manyforge.project.build import Build
 from manyforge.project.metadata import Package
 from manyforge.project.sources import Sources
 from manyforge.settings.fields import as_list, suggestion
@@ -23,6 +24,7 @@ class Project:
         self.tree = tree
         self.sources = Sources(tree, folders, include)
         self.package = cache(partial(Package, tree))
+        self.build_of = cache(lambda folder: Build(self.package(folder), self.sources))
         self.holds = cache(self._holds)
         self.group_requirements = cache(self._group_requirements)
 

@@ -4,21 +4,21 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
 from manyforge.accelerators.cuda.libraries import RUNTIME, library_of_header, library_of_target
-from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS
+from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, read_text
+from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS, is_side
 from manyforge.source.git import GitError, checkout_around
 from manyforge.source.leftovers import is_leftover_folder
 from manyforge.source.members import parents_of
 
-MOST_BYTES_READ = 1 << 20
-
 _CUDA = (".cu", ".cuh")
+_PACKAGING = ("pyproject.toml", "setup.py")
 _CYTHON = (".pyx", ".pxd", ".pxi")
 _CMAKE = ("CMakeLists.txt", ".cmake")
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
@@ -34,8 +34,8 @@ _CMAKE_CUDA = re.compile(
 
 @dataclass(frozen=True)
 class Uses:
-    libraries: frozenset[str]
-    includes: tuple[str, ...] = ()  # those that are not CUDA's
+    libraries: Mapping[str, str]  # each with the header or target that shows it
+    includes: tuple[str, ...] = ()  # those that are not of a CUDA library
 
 
 class Sources:
@@ -46,33 +46,84 @@ class Sources:
         self._real = {folder: self._real_folder(folder) for folder in folders}
         self._include = include
         self._uses: dict[str, Uses] = {}
-        self._libraries: dict[str, tuple[str, ...]] = {}
 
     @cached_property
-    def use_cuda(self) -> bool:
-        files = self._files
-        return any(name.endswith(_CUDA) for name in files) or any(
-            self._uses_of(name).libraries for name in files
-        )
+    def use_of_cuda(self) -> Fact[None] | None:
+        """The first sign of it, in the project's own code if there is one."""
+        names = sorted(self._counting, key=lambda name: (not self.is_own(name), name))
+        if kernels := next((name for name in names if name.endswith(_CUDA)), None):
+            return Fact(None, kernels)
+        signs = ((name, sign) for name in names for sign in self._uses_of(name).libraries.values())
+        return next((self.fact(None, name, sign) for name, sign in signs), None)
 
-    def have_kernels(self, folder: str) -> bool:
-        """Whether the stage has `.cu` files. Those of tests and vendored code may not ship."""
-        return self._real[folder] in self._folders_with_kernels
+    def of_stage(self, folder: str, reached: Collection[str] = ()) -> list[str]:
+        """The files in a stage's folder, and those in the other places that its build names."""
+        places = tuple("" if path == "." else f"{path}/" for path in reached)
+        around = [name for name in self._counting if f"{name}/".startswith(places)]
+        others = tuple(f"{one}/" for one in self.package_folders if one not in (".", *reached))
+        outside = [name for name in around if not name.startswith(others) and not is_side(name)]
+        return sorted({*self._by_stage[self._real[folder]], *outside})
 
-    def libraries(self, folder: str) -> tuple[str, ...]:
-        """The `cuda-libs` of a stage's files, and of the project's headers that those include."""
-        if folder not in self._libraries:
-            waiting = list(self._by_stage[self._real[folder]])
-            seen, searched = set(waiting), set[str]()
-            found: set[str] = set()
-            while waiting:
-                name = waiting.pop()
-                found |= self._uses_of(name).libraries
-                reached = set(self._included_by(name, searched)) - seen
-                seen |= reached
-                waiting += reached
-            self._libraries[folder] = tuple(sorted(found - {RUNTIME}))
-        return self._libraries[folder]
+    def is_own(self, name: str, folder: str = ".") -> bool:
+        """Tests and vendored code may not ship."""
+        inner = name.removeprefix(f"{folder}/")
+        if not (SIDE_FOLDERS | VENDOR_FOLDERS).isdisjoint(inner.lower().split("/")):
+            return False
+        return not any(name.startswith(f"{path}/") for path in self.submodules - {folder})
+
+    def libraries(self, names: Collection[str]) -> list[Fact[str]]:
+        """The `cuda-libs` of these files, and of the project's headers that those include."""
+        waiting, seen, searched = list(names), set(names), set[str]()
+        found: dict[str, Fact[str]] = {}
+        for name in waiting:  # grows meanwhile
+            for library, sign in self._uses_of(name).libraries.items():
+                if library not in found and library != RUNTIME:
+                    found[library] = self.fact(library, name, sign)
+            reached = set(self._included_by(name, searched)) - seen
+            seen |= reached
+            waiting += sorted(reached)
+        return [found[library] for library in sorted(found)]
+
+    def including(self, pattern: re.Pattern[str], names: Collection[str]) -> dict[str, str]:
+        """Those of the files that include such a header, each with the header."""
+        headers = ((name, one) for name in names for one in self._uses_of(name).includes)
+        return {name: header for name, header in headers if pattern.match(header)}
+
+    def fact(self, value: Value, name: str, sign: str) -> Fact[Value]:
+        file = read_text(self._tree, name)
+        found = re.search(rf"""(?m)^(?!\s*(//|#\s)).*[<"'\s(:]{re.escape(sign)}""", file.text)
+        return file.fact_at(value, found.end() if found else 0)
+
+    @cached_property
+    def submodules(self) -> frozenset[str]:
+        listed = read_text(self._tree, ".gitmodules").text
+        return frozenset(re.findall(r"(?m)^\s*path\s*=\s*(\S+?)/?\s*$", listed))
+
+    @cached_property
+    def package_folders(self) -> list[str]:
+        """Those with a packaging file, less those of tests and vendored code."""
+        files = (name for name in self._listed if posixpath.basename(name) in _PACKAGING)
+        return sorted({posixpath.dirname(name) or "." for name in files if self.is_own(name)})
+
+    @cached_property
+    def _files(self) -> frozenset[str]:
+        return frozenset(name for name in self._listed if name.endswith(_READ))
+
+    @cached_property
+    def _counting(self) -> list[str]:
+        """Less the tests and samples of vendored code, which count only if they are included."""
+        return [name for name in self._files if not self._is_vendored_side(name)]
+
+    def _is_vendored_side(self, name: str) -> bool:
+        parts = name.split("/")
+        for depth, part in enumerate(parts, 1):
+            if part.lower() in VENDOR_FOLDERS or "/".join(parts[:depth]) in self.submodules:
+                in_stage = any(
+                    name.startswith(f"{one}/") and one.count("/") >= depth
+                    for one in self._real.values()
+                )
+                return not in_stage and is_side("/".join(parts[depth:]))
+        return False
 
     def _real_folder(self, folder: str) -> str:
         return os.path.relpath(os.path.realpath(self._tree / folder), self._tree)
@@ -100,25 +151,12 @@ class Sources:
     def _by_stage(self) -> dict[str, list[str]]:
         """Each file belongs to the innermost stage folder around it."""
         files: dict[str, list[str]] = {folder: [] for folder in (".", *self._real.values())}
-        for name in self._files:
+        for name in self._counting:
             folder = name
             while folder not in files:
                 folder = folder.rpartition("/")[0] or "."
             files[folder].append(name)
         return files
-
-    @cached_property
-    def _folders_with_kernels(self) -> set[str]:
-        others = SIDE_FOLDERS | VENDOR_FOLDERS
-        return {
-            folder
-            for folder, names in self._by_stage.items()
-            if any(
-                others.isdisjoint(name.removeprefix(f"{folder}/").lower().split("/"))
-                for name in names
-                if name.endswith(".cu")
-            )
-        }
 
     def _uses_of(self, name: str) -> Uses:
         if name not in self._uses:
@@ -126,7 +164,7 @@ class Sources:
         return self._uses[name]
 
     @cached_property
-    def _files(self) -> frozenset[str]:
+    def _listed(self) -> frozenset[str]:
         """Much as a job's copy will have them, but without fetching submodules."""
         ignored, with_tracked = _ask_git(self._tree)
 
@@ -143,7 +181,7 @@ class Sources:
             prefix = f"{parent}/".removeprefix(f"{self._tree}/")
             shown = (name for name in folders if not name.startswith("."))
             folders[:] = [name for name in shown if counts(prefix + name, is_folder=True)]
-            paths = (prefix + name for name in names if name.endswith(_READ))
+            paths = (prefix + name for name in names if name.endswith(_READ + _PACKAGING))
             found += [path for path in paths if counts(path, is_folder=False)]
         return frozenset(found)
 
@@ -178,15 +216,17 @@ def _read_uses(path: str) -> Uses:
         finally:
             os.close(descriptor)
     except OSError:
-        return Uses(frozenset())
+        return Uses({})
     if path.endswith(_CMAKE):
         data = re.sub(rb"#.*", b"", data)
-        targets = {library_of_target(name.decode()) for name in _TARGET.findall(data)}
-        return Uses(frozenset(targets | ({RUNTIME} if _CMAKE_CUDA.search(data) else set())))
+        targets = {
+            library_of_target(name): name for name in map(os.fsdecode, _TARGET.findall(data))
+        }
+        return Uses(targets | ({RUNTIME: "CUDA"} if _CMAKE_CUDA.search(data) else {}))
     pattern = _EXTERN if path.endswith(_CYTHON) else _INCLUDE
     headers = map(os.fsdecode, pattern.findall(b"\n" + data.removeprefix(b"\xef\xbb\xbf")))
     owners = {header: library_of_header(header) for header in headers}
     return Uses(
-        frozenset(filter(None, owners.values())),
+        {library: header for header, library in owners.items() if library},
         tuple(header for header, library in owners.items() if library in (None, RUNTIME)),
     )

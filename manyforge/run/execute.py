@@ -54,7 +54,10 @@ def packed_source(
     plan: Plan, project: Path, tree: Path, output: Path, store: Store, notify: Log
 ) -> Iterator[PackedSource]:
     with take_snapshot(
-        tree, include=plan.include, include_from=project, leave_out=[output, cache_folder()]
+        tree / plan.root,
+        include=plan.include,
+        include_from=project / plan.root,
+        leave_out=[output, cache_folder()],
     ) as snapshot:
         for warning in snapshot.warnings:
             notify(warning)

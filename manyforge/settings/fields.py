@@ -24,6 +24,7 @@ STRING: Schema = {"type": "string"}
 VERSION: Schema = {"type": ["string", "number"]}
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 _WORD = re.compile(r"(?i)(?:(?:c?python|cuda) (?=\d))?[^\s,;]+")  # "CUDA 12.4" is one
+_CLAUSE = re.compile(r"[<>=!~]+\s*[^\s,;<>=!~]*")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -77,6 +78,11 @@ def requirement(line: str) -> str:
             f'"{line}" is not one requirement such as "numpy<2" or "name @ URL"'
         ) from None
     return line.strip()
+
+
+def _dependency(line: str) -> str:
+    """It is judged when its placeholders have been filled in."""
+    return line.strip() if "{" in line else requirement(line)
 
 
 def image_name(name: str) -> str:
@@ -239,10 +245,27 @@ def _words(
     return _field(read, one_or_list(schema))
 
 
+def _pythons(*, free_threaded: bool) -> GetPydanticSchema:
+    """The clauses of a range may stand apart, since a flag is cut at its commas."""
+
+    def read(value: object) -> tuple[str, ...]:
+        said = ",".join(map(text, as_list(value)))
+        clauses = [re.sub(r"\s", "", clause) for clause in _CLAUSE.findall(said)]
+        ranged = (
+            values.pythons_in(",".join(clauses), free_threaded=free_threaded) if clauses else []
+        )
+        if not (found := _each(values.parse_python, [*ranged, *words(_CLAUSE.sub("", said))])):
+            raise ValueError("is empty: give at least one value, or leave it out")
+        return found
+
+    return _field(read, one_or_list(VERSION))
+
+
 Texts = tuple[str, ...]
 
 Platforms = Annotated[Texts, _words(values.parse_platform, needed=True)]
-Pythons = Annotated[Texts, _words(values.parse_python, VERSION, needed=True)]
+Pythons = Annotated[Texts, _pythons(free_threaded=False)]
+SomePythons = Annotated[Texts, _pythons(free_threaded=True)]
 Cudas = Annotated[Texts, _words(values.parse_cuda, VERSION, needed=True)]
 Torches = Annotated[Texts, _words(values.parse_torch, VERSION)]
 GpuArchs = Annotated[Texts, _words(parse_arch, VERSION)]
@@ -254,6 +277,7 @@ Sonames = Annotated[Texts, _words(str)]
 CudaLibraries = Annotated[Texts, _words(_cuda_library)]
 Packages = Annotated[Texts, _lines(_package)]
 Requirements = Annotated[Texts, _lines(requirement)]
+Dependencies = Annotated[Texts, _lines(_dependency)]
 Paths = Annotated[Texts, _lines(_inside_project)]
 ShellLines = Annotated[
     Texts, _field(lambda lines: tuple(map(text, as_list(lines))), one_or_list(STRING))

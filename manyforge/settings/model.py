@@ -10,7 +10,11 @@ from pydantic.json_schema import GenerateJsonSchema
 from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.settings import fields
 
-ADDING_UP = ("env", "pass_env", "requires", "packages", "repair_exclude")
+ADDING_UP = ("env", "pass_env", "requires", "packages", "repair_exclude", "dependencies")
+# Each Python's trial takes these from its own cell.
+KEYS_OF_TRIALS = frozenset(
+    ("test", "test_requires", "test_extras", "test_groups", "test_packages", "test_with")
+)
 MOST_RULES = 1000
 
 # What other tools call our keys, where the spelling alone would not lead there.
@@ -81,7 +85,7 @@ class Selector(Table):
 
     stage: fields.StageNames = key("Stages.")
     platform: fields.Platforms = key("Platform tags.")
-    python: fields.Pythons = key("Interpreters.")
+    python: fields.SomePythons = key("Interpreters, or a range of them.")
     cuda: fields.Cudas = key("CUDA versions, or cpu.")
     torch: fields.Torches = key("torch versions; 2.5 stands for every 2.5.x.")
 
@@ -127,6 +131,7 @@ class Options(Table):
 
     local_version: fields.Text = key("The version's label, as {cuda}; empty for none.", "")
     version_file: fields.File = key("A file whose __version__ gets the label too.", "")
+    dependencies: fields.Dependencies = key("Requirements to add to the wheel, or to replace.")
     cuda_runtime: fields.Runtime = key("Where the wheel finds CUDA's libraries.", None)
     repair_exclude: fields.Sonames = key("More libraries to leave out of the repair.")
     torch_stable_abi: fields.Switch = key("The wheel uses only torch's stable ABI.", False)
@@ -160,7 +165,9 @@ class Stage(Options):
     """One thing to build from one folder."""
 
     platform: fields.Platforms = key("Axis: platform tags.")
-    python: fields.Pythons = key("Axis: interpreters, as 3.10, cp310 or 3.14t.")
+    python: fields.Pythons = key(
+        "Axis: interpreters, as 3.10, cp310 or 3.14t, or a range as >=3.10."
+    )
     cuda: fields.Cudas = key("Axis: CUDA versions, as 12.4, cu124 or cpu.")
     torch: fields.Torches = key("Axis: torch versions to build against.")
     build: fields.Build = key("What to build.", "wheel")

@@ -2,11 +2,13 @@
 
 import re
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 from pydantic import ByteSize, TypeAdapter
 
 from manyforge.model.accelerator import CPU
 from manyforge.model.platform import PLATFORMS, processor_named
+from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS
 
 OLDEST_PYTHON_MINOR = 7
 OLDEST_CUDA_MAJOR = 10
@@ -37,6 +39,24 @@ def parse_python(text: str) -> str:
     if threads and minor < 13:
         raise ValueError(f'"{text}" does not exist: free-threaded builds begin with "3.13t"')
     return f"3.{minor}{threads}"
+
+
+def pythons_in(wanted: str, *, free_threaded: bool) -> list[str]:
+    """`>=3.12` -> 3.12, 3.13 and 3.14. A range does not reach past the versions that we know."""
+    try:
+        clauses = SpecifierSet(wanted)
+    except InvalidSpecifier:
+        raise ValueError(f'"{wanted}" is not a range of Python versions such as ">=3.10"') from None
+    known = (*USUAL_PYTHONS, *LATER_PYTHONS)
+
+    def holds(python: str) -> bool:
+        # "<=3.12" means to take in all of 3.12, and ">=3.10.2" the 3.10 of today.
+        spelt = ((one, f"{python}.99" if one.version.count(".") > 1 else python) for one in clauses)
+        return all(clause.contains(version) for clause, version in spelt)
+
+    if not (found := list(filter(holds, known))):
+        raise ValueError(f'"{wanted}" holds no Python from {known[0]} to {known[-1]}; name others')
+    return found + [f"{one}t" for one in found if free_threaded and one in LATER_PYTHONS]
 
 
 def parse_cuda(text: str) -> str:

@@ -58,7 +58,7 @@ def packed_source(
     texts = [*commands, *(value for tests in planned for value in tests.env.values())]
     if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):
         return None
-    tree = project.resolve()
+    tree = (project / plan.root).resolve()
     wheelhouses = [*{wheel.resolve().parent for wheel in wheels} - {tree, *tree.parents}]
     with take_snapshot(tree, include=plan.include, leave_out=wheelhouses) as snapshot:
         snapshot.pack(folder / "source.tar")
@@ -115,7 +115,7 @@ def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
     """By the name in a stage's pyproject.toml; else by the stage's own name, or the root."""
     name = canonicalize_name(parse_wheel_name(wheel.name).name)
     paths = {job.cell.stage: job.build.path for job in plan.jobs}
-    declared = {stage: Package(project, path).name for stage, path in paths.items()}
+    declared = {stage: Package(project / plan.root, path).name for stage, path in paths.items()}
     unnamed = [stage for stage in paths if not declared[stage]]
     candidates = (
         *(stage for stage in paths if declared[stage] == name),

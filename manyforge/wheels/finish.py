@@ -22,15 +22,16 @@ from manyforge.wheels.names import WheelName, labelled
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import untrue_python_tags
 from manyforge.wheels.repair import Binary, Repair
-from manyforge.wheels.requirements import with_torch, with_vendor_packages
+from manyforge.wheels.requirements import with_dependencies, with_vendor_packages
 from manyforge.wheels.rewrite import Changes, rewrite, true_name
+from manyforge.wheels.torch_use import with_its_torch
 from manyforge.wheels.wheel import Wheel, open_wheel
 
 # Well past the newest, since a wheel for every Python outlives its release.
 _PYTHONS = (*(f"3.{n}" for n in range(7, 20)), *(f"3.{n}t" for n in range(13, 20)))
 _WHEN_UNTRUE = {
-    "py3-none": "take `tag` out of this stage, or move the extension to a stage of its own",
-    "abi3": "build it for the limited API (setuptools: `py_limited_api=True`), or take `tag` out",
+    "py3-none": 'set tag = "" for this stage, or move the extension to a stage of its own',
+    "abi3": 'build it for the limited API (setuptools: `py_limited_api=True`), or set tag = ""',
     None: "delete what earlier builds left in the source, or have git ignore it",
 }
 
@@ -57,9 +58,12 @@ def finish_wheel(
         scratch = Path(folder).resolve()
         hashes, binaries = _unpack_binaries(built, scratch)
         name = _final_name(built, spec, {member: one.elf for member, one in binaries.items()})
-        requires = built.headers("METADATA").all("Requires-Dist")
-        if cell.torch:
-            requires = with_torch(requires, cell.torch, stable_abi=spec.wheel.torch_stable_abi)
+        requires: Sequence[str] = built.headers("METADATA").all("Requires-Dist")
+        if spec.wheel.dependencies:
+            requires = with_dependencies(requires, spec.wheel.dependencies)
+        requires = with_its_torch(
+            requires, spec, [one.elf for one in binaries.values()], site_packages
+        )
         repaired = Repair(
             name,
             {member: one for member, one in binaries.items() if _is_for(spec, one.elf)},
@@ -72,7 +76,11 @@ def finish_wheel(
         if repaired.from_vendor:
             requires = with_vendor_packages(requires, repaired.from_vendor, cell.accelerator)
         changes = Changes(
-            name=name, hashes=hashes, files=repaired.files, requires_dist=requires, epoch=epoch
+            name=name,
+            hashes=hashes,
+            files=repaired.files,
+            requires_dist=tuple(requires),
+            epoch=epoch,
         )
         return rewrite(built, output, changes)
 
@@ -116,26 +124,23 @@ def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], 
 
 def _final_name(wheel: Wheel, spec: BuildSpec, binaries: Mapping[str, Elf]) -> WheelName:
     built = true_name(wheel)
+    tag = None if spec.wheel.tag_is_optional else spec.wheel.tag
     name = replace(
         built,
         name=canonicalize_name(built.name).replace("-", "_"),
         version=labelled(built.version, spec.wheel.local_version),
     )
-    if spec.wheel.tag == "py3-none":
+    if tag == "py3-none":
         name = replace(name, pythons=("py3",), abis=("none",))
     if built.platforms == ("any",) and not binaries:
         return name
     name = replace(name, platforms=(spec.cell.platform.tag,))
     interpreter = python_tag(spec.cell.python)
-    if spec.wheel.tag == "abi3" and "abi3" not in built.abis:
+    if tag == "abi3" and "abi3" not in built.abis:
         name = replace(name, pythons=(interpreter,), abis=("abi3",))
-    if (
-        spec.wheel.tag is None
-        and built.abis == ("none",)
-        and any(untrue_python_tags(name, binaries))
-    ):
+    if tag is None and built.abis == ("none",) and any(untrue_python_tags(name, binaries)):
         # The back end took an extension for package data.
         name = replace(name, pythons=(interpreter.removesuffix("t"),), abis=(interpreter,))
     for member, reason in untrue_python_tags(name, binaries):
-        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[spec.wheel.tag])
+        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[tag])
     return name

@@ -29,6 +29,18 @@ def requirements_on(project: str, lines: Iterable[str]) -> list[Requirement]:
     return [one for one in required(lines) if canonicalize_name(one.name) == name]
 
 
+def with_dependencies(lines: Sequence[str], dependencies: Sequence[str]) -> list[str]:
+    """Each takes the place of the project's own on that package. Those of extras stay."""
+    # Several may name one package under different markers; else the last counts.
+    last = {
+        (canonicalize_name(one.name), str(one.marker)): str(one)
+        for one in map(Requirement, dependencies)
+    }
+    names = {canonicalize_name(one.name) for one in required(dependencies)}
+    kept = [line for line in lines if not any(requirements_on(name, [line]) for name in names)]
+    return [*kept, *last.values()]
+
+
 def admits_torch(specifier: SpecifierSet, torch: str) -> bool:
     """A torch written without its patch number may be any of them."""
     patches = [torch] if len(Version(torch).release) > 2 else [f"{torch}.{n}" for n in range(10)]

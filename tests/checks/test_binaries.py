@@ -208,9 +208,11 @@ def test_a_label_may_hold_torchs_patch_number(found):
     only(found(torch_extension(), version="1.0+torch251", requires=["torch==2.5.1"]))
 
 
-def test_an_unknown_torch_must_at_least_be_bounded(found):
+def test_an_unknown_torch_must_be_held_to_one_minor_version(found):
     only(found(torch_extension(), requires=["torch==2.8.0"]))
-    only(found(torch_extension(), requires=["torch>=2"]), "warning torch-requirement")
+    for wide in (["torch>=2"], ["torch>=2.8,<3"], ["torch~=2.8"], ["torch<2.10"], []):
+        only(found(torch_extension(), requires=wide), "error torch-requirement")
+    only(found(torch_extension("aoti_torch_empty"), requires=["torch>=2.9"]))
 
 
 def test_the_stable_abi_allows_later_torches_only_if_it_is_kept(found):

@@ -220,3 +220,36 @@ def test_each_cell_is_built_or_left_out_and_keeps_its_id(tmp_path_factory, pytho
     assert sorted(cells) == sorted((p, t, c) for p in python for t in torch for c in cuda)
     job = made.jobs[-1]
     assert plan(root, matrix, python=job.python, torch=job.torch, cuda=job.cuda).jobs == (job,)
+
+
+@pytest.mark.parametrize(
+    ("said", "pythons"),
+    [
+        ("'>=3.12'", "3.12 3.13 3.14"),
+        ("'>= 3.10, <= 3.12, != 3.11'", "3.10 3.12"),
+        ("['>3.12', '3.14t']", "3.13 3.14 3.14t"),
+        ("'>=3.10.2,<3.12'", "3.10 3.11"),
+        ("'==3.11.*'", "3.11"),
+    ],
+)
+def test_python_takes_a_range(tmp_path, said, pythons):
+    assert [job.python for job in plan(tmp_path, f"python = {said}").jobs] == pythons.split()
+
+
+def test_a_range_works_in_a_flag_and_in_a_rule(tmp_path):
+    made = plan(tmp_path, "exclude = { python = '>=3.13' }", python=(">=3.11", "<3.14", "3.13t"))
+    assert [job.python for job in made.jobs] == ["3.11", "3.12"]
+
+
+def test_a_faulty_range_is_refused(tmp_path):
+    assert "holds no Python from 3.8 to 3.14" in refusal(tmp_path, "python = '>=4'")
+    assert '"=>3.10" is not a range' in refusal(tmp_path, "python = '=>3.10'")
+
+
+def test_dependencies_take_placeholders(tmp_path):
+    settings = (
+        "torch = '2.5.1'\ndependencies = ['cupy-cuda{cuda_major}x', 'torch~={torch_minor}.0']"
+    )
+    assert plan(tmp_path, settings).jobs[0].dependencies == ("cupy-cuda12x", "torch~=2.5.0")
+    assert "is no placeholder" in refusal(tmp_path, "dependencies = 'a-{major}'")
+    assert '"a cu128" is not one requirement' in refusal(tmp_path, "dependencies = 'a {cuda}'")

@@ -18,6 +18,7 @@ def test_each_placeholder_has_its_value():
         fill(text, JOB.cell, JOB.build.gpu_archs, shell=False)
         == "cp310 cu124 12.4 25 2.5.1 x86_64 80;90a /project"
     )
+    assert fill("{cuda_major} {torch_minor}", JOB.cell, (), shell=False) == "12 2.5"
     assert fill("{python}", replace(JOB.cell, python="3.14t"), (), shell=False) == "cp314t"
 
 

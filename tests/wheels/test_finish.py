@@ -22,6 +22,7 @@ from tests.wheels.making import (
     PLATFORM,
     USES_ANSWER,
     altered,
+    calling,
     compiled,
     make_wheel,
     members_of,
@@ -371,3 +372,37 @@ def test_a_large_library_is_repaired_checked_and_read_in_little_memory(
 def test_a_record_that_the_build_left_stale_is_written_afresh(finish, tmp_path):
     wheel = altered(make_wheel(tmp_path, tag=BUILT), {"demo/__init__.py": b"1", "demo/b.py": b""})
     assert b"demo/b.py,sha256=" in members_of(finish(wheel=wheel))["demo-1.0.dist-info/RECORD"]
+
+
+def requirements_of(wheel):
+    metadata = next(data for name, data in members_of(wheel).items() if name.endswith("/METADATA"))
+    return [
+        set(re.split(r"\b(?=[<>=])|,", line))
+        for line in re.findall("Requires-Dist: (.*)", metadata.decode())
+    ]
+
+
+@pytest.mark.parametrize("how", [{}, {"torch": "2.8", "torch_is_guessed": True}])
+@pytest.mark.parametrize(
+    ("symbol", "own", "required"),
+    [
+        ("_ZN3c105Error4whatEv", ["torch>=2.0"], [{"torch", ">=2.0", "==2.8.*"}]),
+        ("_ZN3c105Error4whatEv", [], [{"torch", "==2.8.*"}]),
+        ("aoti_torch_empty", ["torch>=2.7"], [{"torch", ">=2.7"}]),
+        ("aoti_torch_empty", [], [{"torch", ">=2.8"}]),
+        (None, [], []),
+    ],
+)
+def test_the_symbols_decide_about_a_torch_that_nobody_named(
+    finish, site, how, symbol, own, required
+):
+    write_files(site, {"torch-2.8.0+cu124.dist-info/METADATA": "Name: torch\nVersion: 2.8.0+cu124"})
+    library = needing("libc10.so", source=calling(symbol)) if symbol else compiled(ANSWER)
+    assert requirements_of(finish({"demo/liba.so": library}, requires=own, **how)) == required
+
+
+def test_dependencies_add_and_replace_but_leave_extras(finish):
+    own = ["NumPy<2", "numpy<1.20; python_version < '3.9'", "rich", "numpy; extra == 'all'"]
+    wheel = finish({"demo/a.py": b""}, requires=own, dependencies=("numpy>=1", "numpy>=2", "cupy"))
+    metadata = members_of(wheel)["demo-1.0.dist-info/METADATA"].decode()
+    assert re.findall("Requires-Dist: (.*)", metadata) == [*own[2:], "numpy>=2", "cupy"]

@@ -1,0 +1,114 @@
+"""The guesses behind a plan's jobs, and what is left for the user to decide."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
+from manyforge.model.accelerator import CPU
+from manyforge.model.guess import Guess
+from manyforge.model.job import Job
+from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
+from manyforge.plan.facts import Facts
+from manyforge.plan.guesses import StageGuesses
+from manyforge.plan.stages import ResolvedStage
+from manyforge.project.fact import Fact
+from manyforge.project.switches import cuda_option
+
+# Any of these may turn CUDA on, or bring kernels, in a way that we cannot see.
+_MAY_HELP = ("before_all", "before_build", "pass_env", "include", "image", "ignore_checks")
+
+
+def explained(
+    jobs: Sequence[Job], stages: Mapping[str, ResolvedStage], facts: Facts
+) -> Iterator[Guess]:
+    for name, stage in stages.items():
+        guesses, its_jobs = facts.guesses(name), [job for job in jobs if job.cell.stage == name]
+        if its_jobs and guesses.has_one_folder:
+            yield from _torch(name, guesses, its_jobs)
+            yield from _cuda(stage, facts, its_jobs)
+            yield from _other_keys(name, guesses, its_jobs)
+            yield from _cuda_option(stage, guesses, its_jobs)
+            yield from _later_pythons(stage, facts)
+    yield from _unread_submodules(jobs, facts)
+
+
+def _torch(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[Guess]:
+    sign = guesses.torch and guesses.build.use_of_torch
+    if not sign:
+        return
+    bounds = [f'"{one.value}"' for one in guesses.build.torch_requirements if one.value.specifier]
+    fitting = " and ".join([*dict.fromkeys(bounds), "the settings"])
+    for torch in dict.fromkeys(job.cell.torch for job in jobs):
+        if torch:
+            yield sign.guess(stage, {"torch": torch}, f"the newest that fits {fitting}")
+        else:
+            yield sign.guess(stage, {}, f"no torch of the table fits {fitting}; PyPI's is tried")
+
+
+def _cuda(stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]) -> Iterator[Guess]:
+    with_gpu = [job for job in jobs if job.cell.accelerator.uses_gpu]
+    if with_gpu and not stage.axes["cuda"] and (sign := facts.project.sources.use_of_cuda):
+        cell = with_gpu[0].cell
+        whose = "one that this torch is built for" if cell.torch else "the default version"
+        yield sign.guess(stage.name, {"cuda": cell.accelerator.version}, f"it uses CUDA; {whose}")
+    if with_gpu and "cuda_libs" not in stage.settings.said():
+        for library in facts.guesses(stage.name).build.cuda_libs:
+            yield library.guess(stage.name, {"cuda-libs": [library.value]}, "the sources use it")
+
+
+def _other_keys(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[Guess]:
+    if guesses.tag and any(job.build.wheel.tag for job in jobs):
+        yield guesses.tag.guess(stage, {"tag": guesses.tag.value.tag}, "one wheel for many Pythons")
+    for need in guesses.requires:
+        yield need.guess(stage, {"requires": [need.value]}, "needed, and not declared")
+    if guesses.rust:
+        yield guesses.rust.guess(stage, {"packages": [guesses.rust.value]}, "the build runs cargo")
+    for found in guesses.variables:
+        if any(found.value.name in job.build.env for job in jobs):
+            reason = "builds the kernels" if found.value.is_for_cuda else "forces a real build"
+            yield found.guess(stage, {"env": {found.value.name: found.value.value}}, reason)
+
+
+def _cuda_option(
+    stage: ResolvedStage, guesses: StageGuesses, jobs: Sequence[Job]
+) -> Iterator[Guess]:
+    with_gpu = [job for job in jobs if job.cell.accelerator.uses_gpu]
+    if stage.settings.build != "wheel" or (CPU in stage.axes["cuda"] and not with_gpu):
+        return
+    if found := cuda_option(guesses.build.package, guesses.build.cmake, guesses.settings_text):
+        option = found.value
+        reason = f"the {option.kind} {option.name} leaves CUDA off"
+        if not option.settings:
+            reason += f'; give the RustExtension features=["{option.name}"]'
+        settings = {**option.settings, **({} if with_gpu else {"cuda": DEFAULT_CUDA})}
+        fails = option.is_certain and any(job.checks.needs_device_code for job in with_gpu)
+        guess = found.guess(stage.name, settings, reason)
+        yield replace(guess, applied=False, stops_run=fails and not guesses.says(*_MAY_HELP))
+
+
+def _later_pythons(stage: ResolvedStage, facts: Facts) -> Iterator[Guess]:
+    if stage.axes["python"] or stage.settings.build != "wheel":
+        return
+    allowed = facts.allowed_pythons(stage.name, (*USUAL_PYTHONS, *LATER_PYTHONS))
+    if left_out := sorted({*allowed} - {*facts.default_pythons(stage.name)}, key=numbers):
+        reason = f"the project allows Python {' and '.join(left_out)}, which the default leaves out"
+        package = facts.project.package(stage.settings.path)
+        said = package.requires_python if package.requires_python.value else package.declaration
+        if said:
+            planned = min(facts.guesses(stage.name).pythons_of_torch(allowed), key=numbers)
+            yield replace(said.guess(stage.name, {"python": f">={planned}"}, reason), applied=False)
+
+
+def _unread_submodules(jobs: Sequence[Job], facts: Facts) -> Iterator[Guess]:
+    """Only where they could change the verdict that the project has no CUDA."""
+    if any(job.cell.accelerator.uses_gpu for job in jobs) or facts.default_cuda != CPU:
+        return
+    project = facts.project
+    listing = project.package(".").file(".gitmodules")
+    for path in sorted(project.sources.submodules):
+        if not os.path.lexists(project.tree / path / ".git"):
+            found: Fact[None] = listing.fact(None, re.escape(path))
+            reason = f"{path} is not checked out, so it was not read: `git submodule update --init`"
+            yield replace(found.guess(jobs[0].cell.stage, {}, reason), applied=False)

@@ -1,0 +1,181 @@
+"""What a package's build compiles, and against what: its build files and sources read together."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from manyforge.project.cmake import Command, read_commands
+from manyforge.project.fact import Fact, read_text
+from manyforge.project.metadata import Package
+from manyforge.project.reach import named_paths, reached
+from manyforge.project.sources import Sources
+from manyforge.project.switches import cmake_options, enables_cuda
+from manyforge.project.tags import DeclaredTag, declared_tag
+
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_TORCH_HEADER = re.compile(r"(torch|ATen|c10)/")
+_PYTHON_HEADER = re.compile(r"Python\.h|(pybind11|nanobind|boost/python)\b|torch/extension\.h")
+_ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
+_RUNS_NVCC = re.compile(r"(?i)nvcc|CUDA_?Extension")
+_PYTHON_COMPILES = r"(?i)nvrtc|nvcc|cpp_extension|RawKernel|RawModule|SourceModule"
+_CMAKE_COMPILES = r"(?i)nvcc|cuda_add_|(enable_language|project)\s*\([^()]*\bCUDA\b"
+MOST_FILES_READ = 200
+
+
+class Build:
+    def __init__(self, package: Package, sources: Sources) -> None:
+        self.package = package
+        self._sources = sources
+
+    @cached_property
+    def reached(self) -> list[Fact[str]]:
+        """What it names outside its folder, as far as a job's copy has that."""
+        return [one for one in reached(self.package) if not one.value.startswith("..")]
+
+    @cached_property
+    def files(self) -> list[str]:
+        return self._sources.of_stage(self.package.folder, [one.value for one in self.reached])
+
+    @cached_property
+    def _own_files(self) -> list[str]:
+        return [name for name in self.files if self._sources.is_own(name, self.package.folder)]
+
+    def _is_inside(self, name: str) -> bool:
+        return self.package.folder == "." or name.startswith(f"{self.package.folder}/")
+
+    @cached_property
+    def cmake(self) -> list[Command]:
+        """Also where a script runs CMake on another folder."""
+        package = self.package
+        if package.cmake or "cmake" not in package.script_text.lower():
+            return package.cmake
+        folders = dict.fromkeys(one.value for one in named_paths(package))
+        inside = (
+            folder
+            for folder in folders
+            if f"{folder}/CMakeLists.txt".removeprefix("./") in self.files
+        )
+        return next((read_commands(package.tree, folder) for folder in inside), [])
+
+    @cached_property
+    def cuda_libs(self) -> list[Fact[str]]:
+        return self._sources.libraries(self.files)
+
+    def compiles_kernels(self, *, also_outside: bool) -> bool:
+        """Whether its wheel must hold GPU code."""
+        kernels = any(also_outside or self._is_inside(name) for name in self.kernels)
+        return kernels and not self.run_time_compiler
+
+    @cached_property
+    def kernels(self) -> list[str]:
+        return [name for name in self._own_files if name.endswith(".cu")]
+
+    @cached_property
+    def run_time_compiler(self) -> Fact[None] | None:
+        """A sign that the kernels ship as text, if the build itself has no way to compile them."""
+        package = self.package
+        if not self.kernels or _RUNS_NVCC.search(package.script_text):
+            return None
+        if any(map(enables_cuda, self.cmake)) or "'cuda'" in package.meson.text.lower():
+            return None
+        if package.compiles_nothing:
+            near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
+            modules = (one for up in near for one in sorted((package.tree / up).glob("*.py")))
+            return self._first(
+                _PYTHON_COMPILES, (os.path.relpath(one, package.tree) for one in modules)
+            )
+        if package.cargo:
+            around = sorted({up for name in self.kernels for up in _folders_around(name)})
+            return self._first(r"(?i)ptx|nvrtc", (f"{up}/build.rs" for up in around))
+        lists = [name for name in self.files if name.endswith(("CMakeLists.txt", ".cmake"))]
+        if self.cmake and not self._first(_CMAKE_COMPILES, lists):
+            return self._first(r"(?i)nvrtc", self._own_files)
+        return None
+
+    def _first(self, pattern: str, names: Iterable[str]) -> Fact[None] | None:
+        for name in islice(names, MOST_FILES_READ):
+            file = read_text(self.package.tree, posixpath.normpath(name))
+            if found := re.search(pattern, file.text):
+                return file.fact_at(None, found.start())
+        return None
+
+    @cached_property
+    def tag(self) -> Fact[DeclaredTag] | None:
+        if self.package.compiles_nothing and self.run_time_compiler:
+            return self.run_time_compiler.showing(DeclaredTag("py3-none"))
+        found = declared_tag(self.package)
+        if found and found.value.tag == "py3-none":
+            # Some projects say so of a wheel that holds an extension module.
+            inside = list(filter(self._is_inside, self._own_files))
+            return None if self._sources.including(_PYTHON_HEADER, inside) else found
+        return found
+
+    @cached_property
+    def torch_requirements(self) -> list[Fact[Requirement]]:
+        declared = (*self.package.build_requires, *self.package.dependencies)
+        return [one for one in declared if canonicalize_name(one.value.name) == "torch"]
+
+    @cached_property
+    def use_of_torch(self) -> Fact[object] | None:
+        """The first sign that it is built against torch. To depend on torch is none."""
+        declared = (one for one in self.torch_requirements if one in self.package.build_requires)
+        signs = (declared, self._torch_in_scripts(), self._torch_in_compiled_code())
+        return next((one for kind in signs for one in kind), None)
+
+    @cached_property
+    def includes_torch(self) -> bool:
+        asks = _ASKS_TORCH.search(self.package.script_text)
+        return bool(asks or self._sources.including(_TORCH_HEADER, self.files))
+
+    def _torch_in_scripts(self) -> Iterator[Fact[object]]:
+        for script in self.package.scripts:
+            compiles = _ASKS_TORCH.search(script.file.text) and not script.is_helper
+            for found in script.imports:
+                how = found.value
+                always = not (how.optional or how.in_function)
+                for_extension = compiles or (
+                    how.module.startswith("torch.utils.cpp_ext") and not how.optional
+                )
+                if how.module.partition(".")[0] == "torch" and (always or for_extension):
+                    yield found
+
+    def _torch_in_compiled_code(self) -> Iterator[Fact[object]]:
+        options = cmake_options(self.package, self.cmake)
+        finding = [
+            one for one in self.cmake if (one.name, *one.words[:1]) == ("find_package", "Torch")
+        ]
+        for command in finding:
+            wanted = "REQUIRED" in command.words or not self.package.build_requires
+            if wanted and not options.leaving_out(command):
+                yield command.place
+        if finding or self.package.compiles_nothing:
+            return
+        own = self._files_of_package()
+        using = self._sources.including(_TORCH_HEADER, own)
+        compiled = [name for name in own if name.endswith(_COMPILED)]
+        named = f"{self.package.script_text} {self.package.meson.text}"
+        for name, header in using.items():
+            # A few files among many are more likely a plug-in that this build leaves out.
+            if 3 * len(using) >= len(compiled) or posixpath.basename(name) in named:
+                yield self._sources.fact(None, name, header)
+
+    def _files_of_package(self) -> list[str]:
+        """Less those of packages inside it, and with its own folder even if that is called demo."""
+        package = self.package
+        others = (f"{one}/" for one in self._sources.package_folders)
+        nested = tuple(one for one in others if not f"{package.folder}/".startswith(one))
+        home = package.from_root(package.name or package.setup_text("name") or ".") + "/"
+        own = {*self._own_files, *(name for name in self.files if name.startswith(home))}
+        return sorted(name for name in own if not name.startswith(nested))
+
+
+def _folders_around(name: str) -> list[str]:
+    """From the innermost."""
+    parts = name.split("/")
+    return ["/".join(parts[:depth]) or "." for depth in reversed(range(len(parts)))]

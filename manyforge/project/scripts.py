@@ -1,0 +1,156 @@
+"""The Python files that a build runs, such as setup.py, as syntax trees."""
+
+import ast
+import posixpath
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from manyforge.project.fact import Fact, TextFile, Value, read_text
+
+MOST_SCRIPTS = 30
+
+
+@dataclass(frozen=True)
+class Import:
+    module: str
+    in_function: bool
+    optional: bool  # under an `if`, or the script goes on without it
+
+
+class Script:
+    def __init__(self, file: TextFile, *, is_helper: bool = False) -> None:
+        self.file = file
+        self.is_helper = is_helper  # the build imports it, and may call only some of it
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.nodes = list(ast.walk(ast.parse(file.text)))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self.nodes = []  # it may be written for a newer Python than ours
+        self._parents = {child: up for up in self.nodes for child in ast.iter_child_nodes(up)}
+
+    def fact(self, value: Value, node: ast.AST) -> Fact[Value]:
+        return Fact(value, self.file.name, getattr(node, "lineno", 1))
+
+    def around(self, node: ast.AST) -> Iterator[ast.AST]:
+        """What holds `node`, from the inside out."""
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    @cached_property
+    def assigned(self) -> dict[str, list[ast.expr]]:
+        """All that each name is given, in any scope."""
+        values = defaultdict(list)
+        for node in self.nodes:
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    if isinstance(target, ast.Name):
+                        values[target.id].append(node.value)
+        return dict(values)
+
+    def resolved(self, node: ast.expr) -> ast.expr:
+        """For a name, the last thing that it is given."""
+        return self.assigned.get(node.id, [node])[-1] if isinstance(node, ast.Name) else node
+
+    def given(self, name: str) -> Iterator[ast.expr]:
+        """The values of `name=...`, `{"name": ...}`, `x["name"] = ...` and `x.name = ...`."""
+        for node in self.nodes:
+            if isinstance(node, ast.keyword) and node.arg == name:
+                yield node.value
+            elif isinstance(node, ast.Dict):
+                pairs = zip(node.keys, node.values, strict=True)
+                yield from (value for key, value in pairs if text_of(key) == name)
+            elif isinstance(node, ast.Assign):
+                target = node.targets[0]
+                key = text_of(target.slice) if isinstance(target, ast.Subscript) else None
+                if name in (key, getattr(target, "attr", None)):
+                    yield node.value
+
+    def texts(self, within: ast.AST | None = None) -> Iterator[tuple[str, ast.AST]]:
+        """The string literals, less docstrings."""
+        for node in ast.walk(within) if within else self.nodes:
+            if (text := text_of(node)) and not isinstance(self._parents.get(node), ast.Expr):
+                yield text, node
+
+    def conditions(self, node: ast.AST) -> str:
+        """As code: the tests around `node`, and what decides the names in those tests."""
+        waiting, seen = list(self._tests_around(node)), set()
+        while waiting:
+            if (test := waiting.pop()) not in seen:
+                seen.add(test)
+                names = (one.id for one in ast.walk(test) if isinstance(one, ast.Name))
+                for value in (value for name in names for value in self.assigned.get(name, ())):
+                    waiting += [value, *self._tests_around(value)]
+        return "\n".join(sorted(map(ast.unparse, seen)))
+
+    def _tests_around(self, node: ast.AST) -> Iterator[ast.expr]:
+        return (up.test for up in self.around(node) if isinstance(up, ast.If | ast.IfExp))
+
+    @cached_property
+    def imports(self) -> list[Fact[Import]]:
+        found = []
+        for node in self.nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                around = list(self.around(node))
+                in_function = any(isinstance(up, ast.FunctionDef) for up in around)
+                optional = any(map(_may_skip, around))
+                found += [
+                    self.fact(Import(module, in_function, optional), node)
+                    for module in _modules(node)
+                ]
+        return sorted(found, key=lambda one: one.line)
+
+
+def text_of(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def called(node: ast.Call) -> str:
+    """`os.path.join(...)` -> `join`."""
+    return str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
+
+
+def _modules(node: ast.Import | ast.ImportFrom) -> list[str]:
+    """`from a import b` may mean the module `a.b`. A relative one begins with a dot."""
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    package = "." * node.level + (f"{node.module}." if node.module else "")
+    return [package + alias.name for alias in node.names]
+
+
+def _may_skip(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        handling = [one for handler in node.handlers for one in ast.walk(handler)]
+        exits = any(isinstance(one, ast.Call) and called(one) == "exit" for one in handling)
+        raises = any(isinstance(one, ast.Raise) for one in handling)
+        return bool(handling) and not (exits or raises)
+    return isinstance(node, ast.If) and "__main__" not in ast.unparse(node.test)
+
+
+def read_scripts(tree: Path, folder: str, entries: Iterable[str]) -> list[Script]:
+    """Those of `entries` that exist, then the modules of the project that they import."""
+    files = (read_text(tree, posixpath.normpath(f"{folder}/{name}")) for name in entries)
+    scripts = [Script(file) for file in files if file.text]
+    tried = {script.file.name for script in scripts}
+    for script in scripts:  # grows meanwhile
+        for name in _importable_files(script, folder):
+            if name not in tried and len(scripts) < MOST_SCRIPTS:
+                tried.add(name)
+                if (file := read_text(tree, name)).text:
+                    scripts.append(Script(file, is_helper=True))
+    return scripts
+
+
+def _importable_files(script: Script, folder: str) -> Iterator[str]:
+    for found in script.imports:
+        if script.is_helper and found.value.in_function:
+            continue
+        module = found.value.module
+        path = posixpath.dirname(script.file.name) if module.startswith(".") else folder
+        for part in module.lstrip(".").split("."):
+            path = posixpath.normpath(posixpath.join(path, part))
+            yield from (f"{path}.py", f"{path}/__init__.py")

@@ -1,0 +1,196 @@
+"""What a project leaves off unless it is told otherwise: CUDA, or compiling at all."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from manyforge.project.cmake import Command, Define, Options, is_true
+from manyforge.project.fact import Fact
+from manyforge.project.metadata import Package
+from manyforge.project.scripts import Script, called, text_of
+from manyforge.project.tags import cargo_features
+from manyforge.settings.fields import as_list
+from manyforge.toml_file import table_at
+
+_VERB = "(?:FORCE|USE|WITH|BUILD|ENABLE|COMPILE|KEEP)"
+_TURNS_ON = re.compile(
+    rf"(\w+_)?({_VERB}_(CUDA|GPU)(_(BUILD|OPS|KERNELS|EXT|EXTENSIONS?))?|(CUDA|CPP)_EXT"
+    r"|FORCE_(BUILD|COMPILE|SOURCE(_BUILD)?)|(BUILD|INSTALL)_FROM_SOURCE)"
+)
+_TURNS_OFF = re.compile(
+    r"(\w+_)?((NO|SKIP|DISABLE|WITHOUT)_(\w+_)?CUDA(_\w+)?|CPU_ONLY|ONLY_CPU|USE_PRE(BUILT|COMPILED))"
+)
+_NEGATED = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT|ONLY)_")
+_OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n"}
+_CUDA_OPTION = re.compile(r"(?i)(\w+[_-])?(cuda|(use|with|enable|build)[_-]gpu)")
+_OTHER_WAYS = re.compile(r"(?i)nvcc|CUDAExtension|preset|toolchain")
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    value: str
+
+    @property
+    def is_for_cuda(self) -> bool:
+        return bool(re.search(r"(^|_)(CUDA|GPU|CPU)(_|$)", self.name))
+
+
+@dataclass(frozen=True)
+class CudaOption:
+    """An option of the build system that leaves CUDA off."""
+
+    kind: str
+    name: str
+    settings: Mapping[str, object]  # which turn it on; empty if none can
+    is_certain: bool = False  # that no kernel is compiled without it
+
+
+def forcing_variables(package: Package) -> list[Fact[Variable]]:
+    """Variables that the scripts read, with the values that ask for a real build."""
+    found: dict[str, Fact[Variable]] = {}
+    for script in package.scripts:
+        for name, node in script.texts():
+            if value := _forcing_value(script, name, node):
+                found.setdefault(name, script.fact(Variable(name, value), node))
+    # Every job with CUDA has that one.
+    return [one for one in found.values() if one.value != Variable("FORCE_CUDA", "1")]
+
+
+def _forcing_value(script: Script, name: str, node: ast.AST) -> str | None:
+    turns_on = _TURNS_ON.fullmatch(name) and not _NEGATED.search(name)
+    if not (turns_on or _TURNS_OFF.fullmatch(name)):
+        return None
+    reading = next(script.around(node))
+    if isinstance(reading, ast.Compare) and "environ" in ast.unparse(reading):
+        return "1" if turns_on else None
+    if not isinstance(reading, ast.Call) or not re.search(
+        "(?i)env|flag", ast.unparse(reading.func)
+    ):
+        return None
+    defaults = [*reading.args[1:], *(one.value for one in reading.keywords)]
+    default = str(getattr(defaults[0], "value", "")) if defaults else ""
+    if called(reading) in ("setdefault", "pop") or bool(turns_on) == is_true(default):
+        return None
+    if turns_on:
+        return next(filter(is_true, _compared_with(script, reading)), "1")
+    opposite = _OPPOSITES[default.lower()]
+    return opposite.upper() if default.isupper() else opposite
+
+
+def _compared_with(script: Script, reading: ast.Call) -> Iterator[str]:
+    """In its own statement, or later under the name that it is given."""
+    holders = {reading, *script.around(reading)}
+    names = {name for name, values in script.assigned.items() if holders.intersection(values)}
+    for node in script.nodes:
+        if isinstance(node, ast.Compare) and (
+            node in holders or any(getattr(one, "id", "") in names for one in ast.walk(node.left))
+        ):
+            yield from (text for one in node.comparators for text, _ in script.texts(one))
+
+
+def cmake_options(package: Package, commands: list[Command], said: str = "") -> Options:
+    """`said` is the text of the user's settings: an option that it names is theirs to decide."""
+    tool = package.tool("scikit-build")
+    cmake = table_at(tool, "cmake")
+    elsewhere = (tool.get("overrides"), package.tool("py-build-cmake"), package.tool("hatch"))
+    open_text = f"{said} {package.script_text} {elsewhere}"
+    defined: dict[str, str | None] = dict(
+        re.findall(r"-D(\w+)(?::\w+)?=(\w*)", str(cmake.get("args")))
+    )
+    for name, value in table_at(cmake, "define").items():
+        defined[name] = str(value.get("default", "") if isinstance(value, dict) else value)
+        if isinstance(value, dict) and str(value.get("env")) in said:
+            defined[name] = None
+    return Options(commands, defined | dict.fromkeys(re.findall(r"(?:-D)?(\w+)", open_text)))
+
+
+def cuda_option(package: Package, commands: list[Command], said: str) -> Fact[CudaOption] | None:
+    found = (*_in_cmake(package, commands, said), *_in_meson(package), *_in_cargo(package))
+    named = set(re.findall(r"(?:-D)?([\w-]+)", said))
+    return next((one for one in found if one.value.name not in named), None)
+
+
+def enables_cuda(command: Command) -> bool:
+    """Whether CMake can compile kernels after it."""
+    languages = command.name in ("project", "enable_language") or (
+        command.name in ("set", "list") and "LANG" in " ".join(command.words[:2]).upper()
+    )
+    if languages:
+        return "CUDA" in command.words
+    if command.name == "find_package":
+        return command.words[:1] in (("CUDA",), ("Torch",))
+    return command.name == "add_custom_command" and "nvcc" in " ".join(command.words).lower()
+
+
+def _in_cmake(package: Package, commands: list[Command], said: str) -> Iterator[Fact[CudaOption]]:
+    options = cmake_options(package, commands, said)
+    enabling = [options.leaving_out(one) for one in commands if enables_cuda(one)]
+    if enabling:
+        causes = enabling if all(enabling) else []
+    else:
+        named = filter(_CUDA_OPTION.fullmatch, options.defaults)
+        causes = [options.to_turn_on(name, options.defaults[name]) for name in named]
+    by_name = sorted(
+        filter(None, causes), key=lambda one: not _CUDA_OPTION.fullmatch(one.value.name)
+    )
+    for cause in by_name[:1]:
+        build_text = f"{package.script_text} {package.tool('scikit-build')}"
+        is_declared = cause.value.name in options.defaults
+        certain = bool(enabling) and is_declared and not _OTHER_WAYS.search(build_text)
+        settings = _defining(package, cause.value)
+        yield cause.showing(CudaOption("CMake option", cause.value.name, settings, certain))
+
+
+def _defining(package: Package, define: Define) -> dict[str, object]:
+    if package.backend == "scikit_build_core.build":
+        return {"config-settings": {f"cmake.define.{define.name}": define.value}}
+    if re.search("scikit.build|skbuild|CMAKE_ARGS", f"{package.backend} {package.script_text}"):
+        return {"env": {"CMAKE_ARGS": f"-D{define.name}={define.value}"}}
+    # The script takes no arguments for CMake, but CMake reads this file by itself.
+    line = f'set({define.name} {define.value} CACHE STRING "")'
+    return {
+        "before-build": f"echo '{line}' > /tmp/cuda.cmake",
+        "env": {"CMAKE_TOOLCHAIN_FILE": "/tmp/cuda.cmake"},
+    }
+
+
+def _in_meson(package: Package) -> Iterator[Fact[CudaOption]]:
+    own = str(package.tool("meson-python", "args").get("setup"))
+    for name in ("meson.options", "meson_options.txt") if package.meson.text else ():
+        file = package.file(name)
+        for found in re.finditer(r"(?ms)^option\(\s*'([\w-]+)'(.*?)(?=^option\(|\Z)", file.text):
+            default = re.search(r"\bvalue\s*:\s*'?(\w+)", found[2])
+            value = {"false": "true", "disabled": "enabled"}.get(default[1]) if default else None
+            if not _CUDA_OPTION.fullmatch(found[1]):
+                choices = re.search(r"choices\s*:[^\]]*'(?i:(cuda))'", found[2])
+                chosen = default[1].lower() if default else "auto"
+                value = choices[1] if choices and chosen not in ("cuda", "auto") else None
+            if value and f"-D{found[1]}=" not in own:
+                settings = {"config-settings": {"setup-args": f"-D{found[1]}={value}"}}
+                yield file.fact_at(CudaOption("meson option", found[1], settings), found.start())
+
+
+def _in_cargo(package: Package) -> Iterator[Fact[CudaOption]]:
+    declared = list(filter(_CUDA_OPTION.fullmatch, table_at(package.cargo, "features")))
+    passed = [text_of(one) for script in package.scripts for one in script.nodes]
+    enabled = [
+        *cargo_features(package),
+        *passed,
+        *re.findall(r"[\w-]+", str(package.tool("setuptools-rust"))),
+    ]
+    if not declared or set(declared).intersection(enabled):
+        return
+    name = min(declared, key=len)
+    settings: dict[str, object] = {}
+    if package.backend == "maturin":
+        # Features on maturin's command line take the place of those in pyproject.toml.
+        own = [
+            one
+            for one in as_list(package.tool("maturin").get("features", []))
+            if isinstance(one, str)
+        ]
+        settings = {"config-settings": {"build-args": f"--features {','.join([*own, name])}"}}
+    option = CudaOption("Cargo feature", name, settings)
+    yield package.file(package.cargo_manifest).fact(option, rf"^{re.escape(name)}\s*=")

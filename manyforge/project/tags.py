@@ -1,0 +1,124 @@
+"""Whether one wheel serves many Pythons, as each back end declares it."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from manyforge.project.fact import Fact
+from manyforge.project.metadata import Package
+from manyforge.project.scripts import Script
+from manyforge.settings.fields import as_list
+from manyforge.toml_file import table_at
+
+# A script that asks these may declare a tag for some builds only, and we cannot tell which.
+_OPEN_QUESTION = re.compile(r"environ|getenv|argv|(?i:env)\w*\(")
+_TORCH_VERSION = re.compile(r"(?i)torch.*?>=? .*?(\d)(?:\.|, )(\d+)")
+_PYTHON_VERSION = re.compile(r"version_info.*?>=? \(3, (\d+)")
+
+
+@dataclass(frozen=True)
+class DeclaredTag:
+    tag: Literal["py3-none", "abi3"]
+    oldest_python: str = ""  # older ones get a wheel each
+    oldest_torch: str = ""
+    refuses_older: bool = False  # older Pythons get no wheel at all
+
+
+def declared_tag(package: Package) -> Fact[DeclaredTag] | None:
+    readers = (_scikit_build_core, _py_build_cmake, _meson, _maturin, _bdist_wheel, _scripts)
+    return next((found for read in readers for found in read(package)), None)
+
+
+def _from_api(api: str) -> DeclaredTag | None:
+    if found := re.fullmatch(r"cp3(\d\d?)", api):
+        return DeclaredTag("abi3", f"3.{found[1]}")
+    return DeclaredTag("py3-none") if re.fullmatch(r"(py2\.)?py3\d*", api) else None
+
+
+def _scikit_build_core(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    settings = package.tool("scikit-build")
+    tag = _from_api(str(table_at(settings, "wheel").get("py-api")))
+    changing = [one for one in as_list(settings.get("overrides", [])) if "py-api" in str(one)]
+    if tag and all("abi-flags" in str(one) for one in changing):
+        yield package.file("pyproject.toml").fact(tag, "py-api")
+
+
+def _py_build_cmake(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    wheel = package.tool("py-build-cmake", "wheel")
+    oldest = wheel.get("abi3_minimum_cpython_version", 32)
+    apis = {"abi3": f"cp{oldest}", "none": "py3" if wheel.get("python_tag") == ["py3"] else ""}
+    if tag := _from_api(apis.get(str(wheel.get("python_abi")), "")):
+        yield package.file("pyproject.toml").fact(tag, "python_abi")
+
+
+def _meson(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    if package.tool("meson-python").get("limited-api") is True:
+        oldest = re.search(r"limited_api\s*:\s*'(3\.\d+)'", package.meson.text)
+        tag = DeclaredTag("abi3", oldest[1] if oldest else "", refuses_older=True)
+        yield package.file("pyproject.toml").fact(tag, "limited-api")
+
+
+def _maturin(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    if package.backend != "maturin":
+        return
+    settings, cargo = package.tool("maturin"), package.cargo
+    if settings.get("bindings") in ("cffi", "uniffi", "bin") and "pyo3" not in str(cargo):
+        yield package.file("pyproject.toml").fact(DeclaredTag("py3-none"), "bindings")
+    enabled = cargo_features(package)
+    pyo3 = (table_at(cargo, *up, "dependencies", "pyo3") for up in ((), ("workspace",)))
+    enabled += [f"pyo3/{name}" for table in pyo3 for name in as_list(table.get("features", []))]
+    if found := re.findall(r"pyo3/abi3(?:-py3(\d+))?", " ".join(enabled)):
+        oldest = min((int(minor) for minor in found if minor), default=None)
+        tag = DeclaredTag("abi3", f"3.{oldest}" if oldest else "", refuses_older=True)
+        file = "pyproject.toml" if "abi3" in str(settings) else package.cargo_manifest
+        yield package.file(file).fact(tag, "abi3")
+
+
+def cargo_features(package: Package) -> list[str]:
+    """Those that maturin builds with, and those that they turn on."""
+    settings, features = package.tool("maturin"), table_at(package.cargo, "features")
+    enabled = [one for one in as_list(settings.get("features", [])) if isinstance(one, str)]
+    enabled += features if settings.get("all-features") else ()
+    enabled += () if settings.get("no-default-features") else ("default",)
+    for name in enabled:  # grows meanwhile
+        enabled += [str(one) for one in as_list(features.get(name, [])) if str(one) not in enabled]
+    return enabled
+
+
+def _bdist_wheel(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    in_cfg: Mapping[str, str] = dict(package.setup_cfg).get("bdist_wheel", {})
+    tables = {"setup.cfg": in_cfg, "pyproject.toml": package.tool("distutils", "bdist_wheel")}
+    for file, table in tables.items():
+        if tag := _from_api(str(table.get("py_limited_api") or table.get("py-limited-api"))):
+            yield package.file(file).fact(tag, "py.limited.api")
+
+
+def _scripts(package: Package) -> Iterator[Fact[DeclaredTag]]:
+    for script in package.scripts:
+        for tag, node in _tags_in(script):
+            conditions = script.conditions(node)
+            if _OPEN_QUESTION.search(conditions):
+                continue
+            python, torch = _PYTHON_VERSION.search(conditions), _TORCH_VERSION.search(conditions)
+            oldest_python = f"3.{python[1]}" if python else tag.oldest_python
+            oldest_torch = f"{torch[1]}.{torch[2]}" if torch else ""
+            yield script.fact(DeclaredTag(tag.tag, oldest_python, oldest_torch), node)
+
+
+def _tags_in(script: Script) -> Iterator[tuple[DeclaredTag, ast.AST]]:
+    for value in map(script.resolved, script.given("py_limited_api")):
+        yield from ((tag, node) for text, node in script.texts(value) if (tag := _from_api(text)))
+    # bdist_wheel's method, and the key of a hatch hook's build data.
+    methods = (one for one in script.nodes if isinstance(one, ast.FunctionDef))
+    for place in (*(one for one in methods if one.name == "get_tag"), *script.given("tag")):
+        words = {word: node for text, node in script.texts(place) for word in text.split("-")}
+        apis = [tag for word in words if (tag := _from_api(word))]
+        if "abi3" in words:
+            yield (
+                next((one for one in apis if one.tag == "abi3"), DeclaredTag("abi3")),
+                words["abi3"],
+            )
+        elif "none" in words and DeclaredTag("py3-none") in apis:
+            yield DeclaredTag("py3-none"), words["none"]

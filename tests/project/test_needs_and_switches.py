@@ -1,0 +1,225 @@
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from manyforge.cli.app import make_app
+from manyforge.errors import UsageError
+from manyforge.model.job import Selection
+from manyforge.plan.listing import guess_lines
+from tests.helpers import write_files
+from tests.plan.projects import first_job, flat_plan, jobs, plan
+from tests.project import kinds
+
+APP = make_app(("run", "plan", "init"))
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(APP, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("head", "requires"),
+    [
+        ("import numpy as np\nfrom Cython.Build import cythonize", ("numpy", "cython")),
+        ("def include():\n  import pybind11", ("pybind11",)),
+        ("try:\n  import numpy\nexcept ImportError:\n  sys.exit('no')", ("numpy",)),
+        ("try:\n  import Cython\nexcept ImportError:\n  pass", ()),
+        ("SOURCES = ['wrapper.pyx']", ("cython",)),
+        ("from pkg_resources import parse_version", ("setuptools<81",)),
+        ("import a_name_that_anyone_could_register", ()),
+        ("print 'of Python 2'", ()),
+    ],
+)
+def test_what_a_bare_setup_py_imports_is_installed(tmp_path, head, requires):
+    assert first_job(tmp_path, files=kinds.setuptools(head)).requires == requires
+
+
+def test_a_requirement_that_is_declared_or_set_is_not_guessed(tmp_path):
+    files = kinds.setuptools("import numpy, pybind11, versioneer") | {"versioneer.py": "pass"}
+    assert first_job(tmp_path, "requires = 'numpy<2'", files).requires == ("numpy<2", "pybind11")
+    assert first_job(tmp_path, "[stage.wheel]\nrequires = []", files).requires == ()
+    declared = {"pyproject.toml": kinds.pyproject("setuptools.build_meta", "NumPy", "pybind11")}
+    assert first_job(tmp_path, "", files | declared).requires == ()
+
+
+def test_scikit_build_gets_what_its_cmake_asks_for(tmp_path):
+    files = kinds.scikit_build(kinds.CUDA_CMAKE + "find_package(pybind11 CONFIG REQUIRED)")
+    assert first_job(tmp_path, files=files).requires == ("scikit-build", "pybind11")
+
+
+def test_the_projects_code_is_never_run(tmp_path):
+    trap = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    plan(tmp_path, files=kinds.setuptools(f"import helper\n{trap}") | {"helper.py": trap})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_rust_comes_with_its_back_ends_unless_the_settings_bring_one(tmp_path):
+    bare = kinds.setuptools("from setuptools_rust import RustExtension")
+    job = first_job(tmp_path / "bare", files=bare)
+    assert (job.packages, job.requires) == (("rust",), ("setuptools-rust",))
+    assert first_job(tmp_path, files=kinds.maturin()).packages == ("rust",)
+    assert first_job(tmp_path, "packages = 'rust=1.80'", kinds.maturin()).packages == ("rust=1.80",)
+    assert first_job(tmp_path, "image = 'mine'", kinds.maturin()).packages == ()
+
+
+@pytest.mark.parametrize(
+    ("line", "env"),
+    [
+        ("A = os.getenv('DEMO_FORCE_BUILD', 'FALSE') == 'TRUE'", {"DEMO_FORCE_BUILD": "TRUE"}),
+        ("A = os.environ.get('WITH_CUDA', '').lower() in ('on', 'yes')", {"WITH_CUDA": "on"}),
+        ("A = os.getenv('USE_CUDA')\nif A == 'True': pass", {"USE_CUDA": "True"}),
+        ("A = int(os.environ.get('BUILD_CUDA_EXT', 0))", {"BUILD_CUDA_EXT": "1"}),
+        ("A = 'DEMO_ENABLE_CUDA' in os.environ", {"DEMO_ENABLE_CUDA": "1"}),
+        ("A = env_flag('DEMO_BUILD_CUDA', default=False)", {"DEMO_BUILD_CUDA": "1"}),
+        ("A = os.getenv('SKIP_CUDA_BUILD', 'TRUE') == 'TRUE'", {"SKIP_CUDA_BUILD": "FALSE"}),
+        ("A = os.getenv('SKIP_CUDA_BUILD', 'FALSE') == 'TRUE'", {}),
+        ("A = os.getenv('USE_CUDA', '1') == '1'", {}),
+        ("A = os.getenv('FORCE_CUDA', '0') == '1'", {}),
+        ("A = os.getenv('DEMO_NO_BUILD_CUDA') or os.getenv('FORCE_ONLY_CUDA')", {}),
+        ("define_macros = [('WITH_CUDA', None)]", {}),
+    ],
+)
+def test_a_variable_that_forces_a_real_build_is_set(tmp_path, line, env):
+    assert first_job(tmp_path, files=kinds.setuptools(line)).env == env
+
+
+def test_a_variable_yields_to_the_settings_and_to_a_cell_without_cuda(tmp_path):
+    files = kinds.setuptools("os.getenv('WITH_CUDA'), os.getenv('FORCE_BUILD')")
+    found = jobs(tmp_path, "cuda = ['12.4', 'cpu']\nlocal-version = '{cuda}'", files, python="3.12")
+    assert [sorted(job.env) for job in found.values()] == [
+        ["FORCE_BUILD", "WITH_CUDA"],
+        ["FORCE_BUILD"],
+    ]
+    job = first_job(tmp_path, "pass-env = 'FORCE_BUILD'", files, env="WITH_CUDA=0")
+    assert job.env == {"WITH_CUDA": "0"}
+
+
+GATED = 'project(demo CXX)\noption(DEMO_GPU "Use (the) GPU" OFF)\nif(DEMO_GPU)\n{}\nendif()\n'
+ENABLED = GATED.format("enable_language(CUDA)")
+BACKEND = """
+    set(BACKEND "cpu" CACHE STRING "cpu or cuda")
+    if(${BACKEND} STREQUAL "cuda")
+      set(BUILD_CUDA ON)
+    else()
+      set(BUILD_CUDA OFF)
+    endif()
+    if(BUILD_CUDA)
+      enable_language(CUDA)
+    endif()
+"""
+LEAVING_OFF = {
+    "scikit-build-core": (
+        kinds.scikit_build_core(cmake=ENABLED),
+        'config-settings = { "cmake.define.DEMO_GPU" = "ON" }',
+    ),
+    "a sub-folder": (
+        kinds.scikit_build(GATED.format("add_subdirectory(${CMAKE_CURRENT_SOURCE_DIR}/gpu)"))
+        | {"gpu/CMakeLists.txt": "project(gpu CUDA)"},
+        'env = { CMAKE_ARGS = "-DDEMO_GPU=ON" }',
+    ),
+    "a choice": (kinds.scikit_build(BACKEND), 'env = { CMAKE_ARGS = "-DBACKEND=cuda" }'),
+    "a script": (
+        kinds.setuptools("run(['cmake', 'native'])") | {"native/CMakeLists.txt": ENABLED},
+        'env = { CMAKE_TOOLCHAIN_FILE = "/tmp/cuda.cmake" }',
+    ),
+    "meson": (
+        kinds.meson_python(options="option('cuda', type: 'feature',\n value: 'disabled')"),
+        'config-settings = { setup-args = "-Dcuda=enabled" }',
+    ),
+    "cargo": (
+        kinds.maturin("[tool.maturin]\nfeatures = ['fast']", features="fast = []\ncuda = []"),
+        'config-settings = { build-args = "--features fast,cuda" }',
+    ),
+}
+
+
+def open_options(made):
+    return [one for one in made.guesses if "leaves CUDA off" in one.reason]
+
+
+@pytest.mark.parametrize("kind", LEAVING_OFF)
+def test_an_option_that_leaves_cuda_off_is_named_until_its_line_is_pasted(tmp_path, kind):
+    files, line = LEAVING_OFF[kind]
+    made = plan(tmp_path, files=files)
+    (option,) = open_options(made)
+    assert line in guess_lines(option)
+    assert not (option.applied or made.jobs[0].env or made.jobs[0].config_settings)
+    assert not open_options(plan(tmp_path, "\n".join(guess_lines(option)), files))
+    assert not open_options(plan(tmp_path, "cuda = 'cpu'", files))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        kinds.scikit_build_core("[tool.scikit-build.cmake.define]\nDEMO_GPU = true", ENABLED),
+        kinds.scikit_build_core("[tool.scikit-build]\ncmake.args = ['-DDEMO_GPU=ON']", ENABLED),
+        kinds.scikit_build_core(cmake=ENABLED.replace("OFF", "${CUDAToolkit_FOUND}")),
+        kinds.scikit_build_core(cmake=f"if(SKBUILD)\nset(DEMO_GPU ON)\nendif()\n{ENABLED}"),
+        kinds.scikit_build_core(cmake=ENABLED.replace("if(DEMO_GPU)", "if(DEMO_GPU OR UNIX)")),
+        kinds.scikit_build_core(cmake=f"{ENABLED}\nenable_language(CUDA)"),
+        kinds.setuptools("run(['cmake', '.', '-DDEMO_GPU=ON'])") | {"CMakeLists.txt": ENABLED},
+        kinds.meson_python(options="option('cuda', type: 'feature', value: 'auto')"),
+        kinds.maturin(features="default = ['cuda']\ncuda = []"),
+    ],
+)
+def test_an_option_that_may_be_on_is_not_named(tmp_path, files):
+    assert not open_options(plan(tmp_path, files=files))
+
+
+def test_a_run_that_cannot_give_gpu_code_stops_before_it_starts(tmp_path):
+    files, line = LEAVING_OFF["scikit-build-core"]
+    with pytest.raises(UsageError, match=r"CMakeLists\.txt:2: the CMake option DEMO_GPU") as caught:
+        invoke("run", write_files(tmp_path, files))
+    assert tomllib.loads(caught.value.next_step.partition("\n")[2]) == tomllib.loads(line)
+    (option,) = open_options(plan(tmp_path, "before-build = './configure'", files))
+    assert not option.stops_run
+
+
+def test_the_tests_and_samples_of_vendored_code_choose_nothing(tmp_path):
+    uses = "#include <cudnn.h>"
+    files = {"setup.py": "", ".gitmodules": '[submodule "b"]\n\tpath = lib/b\n'}
+    files |= {"third_party/a/test/a.cu": uses, "lib/b/cuda_samples/b.cu": uses}
+    assert first_job(tmp_path, files=files).cuda == "cpu"
+    files |= {"lib/b/include/b.h": "#include <cufft.h>", "tests/own.cu": "#include <curand.h>"}
+    assert first_job(tmp_path, files=files).cuda_libs == ("cufft", "curand")
+
+
+ALL_AT_ONCE = kinds.under(
+    "python",
+    kinds.setuptools(
+        "import numpy, torch\nos.getenv('FORCE_BUILD')",
+        "options={'bdist_wheel': {'py_limited_api': 'cp39'}}",
+    ),
+)
+
+
+def test_plan_shows_each_finding_with_its_line(tmp_path):
+    lines = invoke("plan", write_files(tmp_path, ALL_AT_ONCE), "--cuda", "12.4").stdout.splitlines()
+    shown = [" ".join(line.partition("#")[0].split()) for line in lines if "setup.py:" in line]
+    assert shown == [
+        'python/setup.py:4 path = "python"',
+        'python/setup.py:2 torch = "2.6"',
+        'python/setup.py:4 tag = "abi3"',
+        'python/setup.py:2 requires = ["numpy"]',
+        'python/setup.py:3 env = { FORCE_BUILD = "1" }',
+        'python/setup.py:4 python = ">=3.9"',
+    ]
+    assert any("allows Python 3.13 and 3.14, which the default leaves out" in one for one in lines)
+
+
+@pytest.mark.parametrize("files", [ALL_AT_ONCE, kinds.maturin(pyo3="['abi3']")])
+def test_init_writes_the_findings_as_settings(tmp_path, files):
+    before = flat_plan(write_files(tmp_path, files), Selection())
+    invoke("init", tmp_path)
+    after = flat_plan(tmp_path, Selection())
+    keys = ("path", "torch", "cuda", "tag", "pythons", "requires", "packages", "env")
+    for key in (*keys, "local_version", "cuda_runtime"):
+        assert [vars(job)[key] for job in after.jobs] == [vars(job)[key] for job in before.jobs]
+    assert not after.guesses
+
+
+def test_init_turns_cuda_on(tmp_path):
+    invoke("init", write_files(tmp_path, LEAVING_OFF["scikit-build-core"][0]))
+    assert "# CMakeLists.txt:2: " in (tmp_path / "manyforge.toml").read_text()
+    assert first_job(tmp_path, files={}).config_settings == {"cmake.define.DEMO_GPU": "ON"}
