@@ -12,9 +12,9 @@ import rattler
 TOOLS = Path(__file__).parent.parent / ".tools"
 
 
-async def install_actionlint():
+async def install_from_conda_forge():
     records = await rattler.solve(
-        ["conda-forge"], ["actionlint"], virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], ["actionlint", "openssh"], virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, TOOLS, show_progress=False)
 
@@ -37,7 +37,7 @@ def install_registry():
 if __name__ == "__main__":
     if missing := [name for name in ("git", "gcc", "g++") if not shutil.which(name)]:
         sys.exit(f"The tests need {', '.join(missing)} on PATH; install your system's.")
-    if not shutil.which("actionlint"):
-        asyncio.run(install_actionlint())
+    if not (shutil.which("actionlint") and shutil.which("sshd")):
+        asyncio.run(install_from_conda_forge())
     if not shutil.which("docker-registry"):
         install_registry()

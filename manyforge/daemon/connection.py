@@ -1,5 +1,6 @@
 """A connection to the daemon, and what the daemon has."""
 
+import json
 import os
 import shutil
 import sys
@@ -9,21 +10,26 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import requests
 import urllib3
 from docker import APIClient
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException
+from docker.tls import TLSConfig
 from docker.types import DeviceRequest
+from docker.utils import version_lt
 
 from manyforge.daemon.endpoint import Endpoint, choose_endpoint
+from manyforge.daemon.ssh import SshBridge
 from manyforge.errors import SandboxLost, UnfitEnvironment
 from manyforge.files import disk_full
+from manyforge.model.platform import PROCESSORS, processor_named
 
 # Committing or removing a container with gigabytes in it is slow on some storage drivers.
 REQUEST_TIMEOUT = 1800
 GREETING_TIMEOUT = 30
-_ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
 _CDI_GPUS = "nvidia.com/gpu=all"
 _CUT = (
     ConnectionError,
@@ -39,12 +45,13 @@ class Daemon:
     """Safe to use from several threads."""
 
     def __init__(
-        self, endpoint: Endpoint, *, version: Mapping[str, Any], info: Mapping[str, Any]
+        self, endpoint: Endpoint, *, url: str, version: Mapping[str, Any], info: Mapping[str, Any]
     ) -> None:
         self.endpoint = endpoint
+        self._url = url
         self.version = version
         self.info = info
-        self.arch: str = _ARCHES.get(info["Architecture"], info["Architecture"])
+        self.arch: str = image_arch(info)
         self.cores: int = info["NCPU"]
         self.memory: int = info["MemTotal"]
         self._clients = threading.local()
@@ -53,7 +60,9 @@ class Daemon:
     def api(self) -> APIClient:
         """This thread's client."""
         if not hasattr(self._clients, "api"):
-            self._clients.api = _client(self.endpoint, self.version["ApiVersion"], REQUEST_TIMEOUT)
+            self._clients.api = _client(
+                self._url, self.endpoint.tls, self.version["ApiVersion"], REQUEST_TIMEOUT
+            )
         client: APIClient = self._clients.api
         return client
 
@@ -67,13 +76,27 @@ class Daemon:
         same_kernel = self.info.get("KernelVersion") == os.uname().release
         return self.endpoint.is_local and sys.platform == "linux" and same_kernel
 
-    def has_gpu(self) -> bool:
+    def offers_gpu(self) -> bool:
+        """Only a container can prove it: Docker Desktop lists the runtime with no card too."""
         offered = "nvidia" in (self.info.get("Runtimes") or {}) or self._lists_cdi_gpus()
         if not self.shares_kernel:
             return offered
         # A runtime may be registered with no card behind it, and the hook works unregistered.
         card = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
         return card and (offered or shutil.which("nvidia-container-runtime-hook") is not None)
+
+    def variant_of(self, name: str, arch: str) -> dict[str, Any] | None:
+        """An image's details for one processor, where the daemon can hold several under a name.
+
+        With the containerd store a plain inspection describes the daemon's own processor.
+        """
+        api = self.api
+        if version_lt(api.api_version, "1.49"):
+            return None
+        platform = json.dumps({"os": "linux", "architecture": PROCESSORS.get(arch, arch)})
+        url = f"{api.base_url}/v{api.api_version}/images/{quote(name, safe='/:@')}/json"
+        answer = api.get(url, params={"platform": platform}, timeout=api.timeout)
+        return dict(answer.json()) if answer.ok else None
 
     def gpu_requests(self) -> list[DeviceRequest]:
         if self.is_podman or self._lists_cdi_gpus():
@@ -88,21 +111,26 @@ class Daemon:
 
 def docker_platform(arch: str) -> str:
     """`aarch64` -> `linux/arm64`."""
-    return "linux/" + {ours: theirs for theirs, ours in _ARCHES.items()}.get(arch, arch)
+    return f"linux/{PROCESSORS.get(arch, arch)}"
 
 
 def image_arch(details: Mapping[str, Any]) -> str:
-    """The processor of an inspected image, as platform tags name it."""
-    return str(_ARCHES.get(details["Architecture"], details["Architecture"]))
+    """The processor of an inspected image or of the daemon, as platform tags name it."""
+    return processor_named(details["Architecture"]) or str(details["Architecture"])
 
 
 def connect() -> Daemon:
     endpoint = choose_endpoint()
+    bridge = None
     try:
-        with _client(endpoint, "auto", GREETING_TIMEOUT) as api:
-            daemon = Daemon(endpoint, version=api.version(), info=api.info())
+        bridge = SshBridge(endpoint.address) if endpoint.address.startswith("ssh:") else None
+        url = bridge.url if bridge else endpoint.address
+        with _client(url, endpoint.tls, DEFAULT_DOCKER_API_VERSION, GREETING_TIMEOUT) as api:
+            version = api.version(api_version=False)
+        with _client(url, endpoint.tls, version["ApiVersion"], GREETING_TIMEOUT) as api:
+            daemon = Daemon(endpoint, url=url, version=version, info=api.info())
     except (DockerException, OSError, ValueError, KeyError, TypeError) as error:
-        raise _unreachable(endpoint, error) from error
+        raise _unreachable(endpoint, error, bridge.last_error() if bridge else "") from error
     if daemon.info.get("OSType", "linux") != "linux":
         raise UnfitEnvironment(
             f"the Docker daemon at {endpoint} runs {daemon.info['OSType']} containers",
@@ -111,13 +139,15 @@ def connect() -> Daemon:
     return daemon
 
 
-def _unreachable(endpoint: Endpoint, error: BaseException) -> UnfitEnvironment:
+def _unreachable(endpoint: Endpoint, error: BaseException, from_ssh: str) -> UnfitEnvironment:
     root = _root_cause(error)
-    if isinstance(root, PermissionError):
+    if endpoint.address.startswith("ssh:"):
+        remedy = "see that `ssh HOST docker info` works, and asks no question"
+    elif isinstance(root, PermissionError):
         remedy = "join the group `docker` and log in again, or use a rootless daemon"
     else:
         remedy = "start the daemon, or point DOCKER_HOST or `docker context use` at one that runs"
-    detail = getattr(root, "strerror", None) or str(root)
+    detail = from_ssh or getattr(root, "strerror", None) or str(root)
     return UnfitEnvironment(f"no Docker daemon answers at {endpoint}: {detail}", next_step=remedy)
 
 
@@ -127,15 +157,10 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _client(endpoint: Endpoint, version: str, timeout: int) -> APIClient:
-    api = APIClient(
-        base_url=endpoint.address,
-        version=version,
-        timeout=timeout,
-        tls=endpoint.tls or False,
-        use_ssh_client=endpoint.address.startswith("ssh:"),
-    )
-    if endpoint.is_local or endpoint.tls:
+def _client(url: str, tls: TLSConfig | None, version: str, timeout: int) -> APIClient:
+    """`version` is never "auto": that would send a request before `trust_env` is cleared."""
+    api = APIClient(base_url=url, version=version, timeout=timeout, tls=tls or False)
+    if tls or url.startswith("unix:"):
         # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.
         api.trust_env = False
     return api

@@ -10,8 +10,9 @@ from typing import Any
 from manyforge.model.cell import Cell
 from manyforge.model.versions import numbers
 
-# Where a URL would stand, `torch:cu126` means that part of torch's own index, which uv knows.
+# Where a URL would stand, `torch:cu126` means that part of torch's own index.
 OWN_TORCH_INDEX = "torch:"
+_OWN_ADDRESS = "https://download.pytorch.org/whl/"
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ def torch_index_for(cell: Cell) -> str | None:
     return OWN_TORCH_INDEX + cell.accelerator.label
 
 
-def torch_backend(index: str) -> str | None:
-    """The value for uv's `--torch-backend`; None if `index` is a URL."""
-    return index.removeprefix(OWN_TORCH_INDEX) if index.startswith(OWN_TORCH_INDEX) else None
+def index_address(index: str) -> str:
+    """uv's `--torch-backend` would not do: it knows only the CUDA versions of its own day."""
+    own = index.startswith(OWN_TORCH_INDEX)
+    return _OWN_ADDRESS + index.removeprefix(OWN_TORCH_INDEX) if own else index
 
 
 def is_one_of(version: str | None, wanted: Iterable[str]) -> bool:

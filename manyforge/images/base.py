@@ -52,7 +52,7 @@ class Bases:
 
     def _present(self, name: str, arch: str, log: Log) -> dict[str, Any]:
         try:
-            details = self._builder.inspect(name)
+            details = self._details(name, arch)
         except APIError as error:
             raise UsageError(
                 f"{name!r} is not an image's name: {error.explanation}",
@@ -64,7 +64,7 @@ class Bases:
                 self._registries.pull(name, arch=arch, log=log)
             except registry.Absent as error:
                 raise UsageError(error.cause, next_step=error.next_step) from error
-            details = self._daemon.api.inspect_image(name)
+            details = self._details(name, arch) or self._daemon.api.inspect_image(name)
         if image_arch(details) != arch:
             raise UsageError(
                 f"the image {name!r} is for {image_arch(details)}, not {arch}",
@@ -72,9 +72,15 @@ class Bases:
             )
         return details
 
+    def _details(self, name: str, arch: str) -> dict[str, Any] | None:
+        """Containers are made from the id of the whole image, which its variants share."""
+        whole = self._builder.inspect(name)
+        variant = self._daemon.variant_of(name, arch) if whole else None
+        return {**variant, "Id": whole["Id"]} if whole and variant else whole
+
     def _inspect(self, name: str, identity: str, arch: str) -> str:
         script = recipe_text("survey.sh").decode()
-        kept = cache_folder() / "bases" / digest_of(identity, script)
+        kept = cache_folder() / "bases" / digest_of(identity, arch, script)
         with contextlib.suppress(OSError, UnicodeError):
             return kept.read_text()
         try:

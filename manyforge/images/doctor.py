@@ -145,7 +145,7 @@ class _Visit:
         return Verdict("network", "ok", message)
 
     def gpu(self) -> Verdict:
-        if not self._daemon.has_gpu():
+        if not self._daemon.offers_gpu():
             return Verdict(
                 "gpu",
                 "note",

@@ -46,4 +46,6 @@ def _glibc(text: str, spec: ImageSpec) -> str:
 def _gcc_fits(version: str, spec: ImageSpec) -> bool:
     if spec.gcc:
         return f"{version}.".startswith(f"{spec.gcc}.")
+    if spec.for_torch and not spec.toolkit.torch_takes_gcc(version):
+        return False
     return numbers(version)[0] >= _OLDEST_GCC and not spec.toolkit.gcc_refusal(version)

@@ -52,14 +52,14 @@ def plan_layers(spec: ImageSpec, base: Base | None = None) -> LayerPlan:
     )
     env = variables_of(spec, contents, base.env if base else {})
     root = parent = base.id if base else rootfs_name(spec.platform)
+    # With the containerd store, the variants of a base for all processors have one id.
+    key = f"{root} {spec.platform.tag}" if base else root
     steps = []
     for layer in layers_of(spec, contents):
-        steps.append(Step(name=f"{LAYERS}:{_digest(layer, parent)}", parent=parent, layer=layer))
-        parent = steps[-1].name
+        steps.append(Step(name=f"{LAYERS}:{_digest(layer, key)}", parent=parent, layer=layer))
+        key = parent = steps[-1].name
     last = last_layer(spec, contents, env, base.pinned if base else None)
-    name = (
-        f"manyforge-{spec.kind}:{spec.toolkit.label}-{spec.platform.label}-{_digest(last, parent)}"
-    )
+    name = f"manyforge-{spec.kind}:{spec.toolkit.label}-{spec.platform.label}-{_digest(last, key)}"
     last = replace(last, files={**last.files, "name": name})
     steps.append(Step(name=name, parent=parent, layer=last, env=env))
     return LayerPlan(

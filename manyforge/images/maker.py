@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from docker.errors import APIError
+
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, daemon_errors, image_arch
 from manyforge.errors import ForgeError
@@ -21,6 +23,7 @@ from manyforge.images.prune import note_use
 from manyforge.images.remotes import Remotes
 from manyforge.logs import Log
 from manyforge.model.image import DESCRIPTION_FILE, Image, ImageSpec
+from manyforge.model.platform import Platform
 
 
 class ImageMaker:
@@ -87,6 +90,17 @@ class ImageMaker:
             self._offered.add(name)
         with self._explained():
             self._remotes.save(name, log=log)
+
+    def gpu_problem(self) -> str | None:
+        """Why no container starts with the GPU that the daemon offers."""
+        catalogue = Catalogue(self._access, Platform(self._daemon.arch))
+        with self._explained():
+            image = import_rootfs(self._builder, catalogue, lambda _line: None)
+            try:
+                self._builder.execute(image, ["bash", "-c", ":"], arch=self._daemon.arch, gpu=True)
+            except APIError as error:
+                return str(error.explanation)
+        return None
 
     def network(self, image: Image) -> str | None:
         if self._network_chosen:

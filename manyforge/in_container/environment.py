@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from manyforge.frameworks.torch_builds import torch_backend
+from manyforge.frameworks.torch_builds import index_address
 from manyforge.in_container.commands import Variables, run
 from manyforge.in_container.request import BuildRequest
 
@@ -51,10 +51,8 @@ class Virtualenv:
         request = self._request
         self._uv("venv", "--quiet", "--python", request.python, str(request.environment))
         if request.spec.cell.torch and (index := request.spec.torch_index):
-            backend = torch_backend(index)
-            source = ("--torch-backend", backend) if backend else ("--index", index)
             # Alone, because that index also has old copies of many other packages.
-            self._uv("pip", "install", *source, *self._torch())
+            self._uv("pip", "install", "--index", index_address(index), *self._torch())
 
     def install(self, requirements: Iterable[str]) -> None:
         """Earlier requirements are asked for again, so that a later one cannot undo them."""

@@ -67,6 +67,10 @@ class Accelerator(Protocol):
         """Why it does not work with that version of GCC."""
         return None
 
+    def torch_takes_gcc(self, gcc: str) -> bool:
+        """torch's extension builder has limits of its own."""
+        return True
+
     @property
     def is_installable(self) -> bool:
         """Whether conda-forge has it. Any other must come with the user's base image."""

@@ -25,6 +25,7 @@ class ImageSpec:
     packages: tuple[str, ...] = ()
     gcc: str | None = None  # build images only; None is the toolkit's choice
     base: str | None = None  # build images only; None is the default base
+    for_torch: bool = False  # with a base only: torch must accept its GCC too
     libraries: tuple[str, ...] = ()  # runtime images only: sonames that the wheels link
 
     @property

@@ -176,6 +176,7 @@ class _Parts:
             packages=tuple(sorted(settings.packages)),
             gcc=settings.gcc or None,
             base=base,
+            for_torch=bool(base) and "torch" in self._frameworks,
         )
 
     def _cuda_libs(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from packaging.tags import Tag
 
-from manyforge.frameworks.torch_builds import torch_backend
+from manyforge.frameworks.torch_builds import index_address
 from manyforge.model.accelerator import CPU
 from manyforge.publish.catalog import SHARED, Catalog, IndexedFile, LayoutName
 from manyforge.publish.pages import MARK
@@ -56,12 +56,8 @@ class Offer:
             # A bucket answers 403 for a project that it lacks, at which uv would stop looking.
             source += ["--index-strategy", "unsafe-best-match"]
         lines = [[*install, entry.pin, *entry.needs, *torch, *source]]
-        if entry.torch_index and (backend := torch_backend(entry.torch_index)):
-            by_uv = ["uv", "pip", "install", *torch, "--torch-backend", backend]
-            by_pip = [[*install, "uv"], ["python", "-m", *by_uv]]
-            lines[:0] = by_pip if installer == "pip" else [by_uv]
-        elif entry.torch_index:
-            lines.insert(0, [*install, *torch, "--index-url", entry.torch_index])
+        if entry.torch_index:
+            lines.insert(0, [*install, *torch, "--index-url", index_address(entry.torch_index)])
         return [shlex.join(line) for line in lines]
 
 

@@ -175,12 +175,22 @@ class S3Storage(Storage):
         return self._retried("upload", key, lambda: self._only_at(None, key, send))
 
     def swap(self, key: str, data: bytes, version: str | None) -> bool:
-        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        def put_if(**condition: str) -> bool:
+            def send(conditional: bool) -> None:
+                self._put(key, data, **(condition if conditional else {}))
 
-        def send(conditional: bool) -> None:
-            self._put(key, data, **(condition if conditional else {}))
+            return self._retried("write", key, lambda: self._only_at(version, key, send))
 
-        return self._retried("write", key, lambda: self._only_at(version, key, send))
+        if version is None:
+            return put_if(IfNoneMatch="*")
+        # DigitalOcean Spaces answers 412 to any quoted ETag, as if another had written meanwhile.
+        return put_if(IfMatch=version) or (
+            self._etag(key) == version and put_if(IfMatch=version.strip('"'))
+        )
+
+    def _etag(self, key: str) -> str | None:
+        head = self._head(key)
+        return head["ETag"] if head else None
 
     def _only_at(self, version: str | None, key: str, send: Callable[[bool], None]) -> bool:
         if self.is_exclusive:
@@ -193,8 +203,7 @@ class S3Storage(Storage):
                 if status_of(error) != 501:
                     raise
                 self.is_exclusive = False
-        head = self._head(key)
-        if (head["ETag"] if head else None) != version:
+        if self._etag(key) != version:
             return False
         send(False)
         return True

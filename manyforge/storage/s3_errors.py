@@ -21,6 +21,7 @@ _BROKEN_TRANSFER = (
 )
 _PASSING_CODES = {"ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "BadDigest"}
 _CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+_NO_CHECKSUMS = "AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
 _USAGE_ADVICE = {
     "NoSuchBucket": "create the bucket, or check its name and --endpoint-url",
     "AccessControlListNotSupported": (
@@ -67,6 +68,12 @@ def explained(error: Exception, doing: str) -> ForgeError:
         return UnfitEnvironment(cause, next_step="check the network and --endpoint-url")
     if is_passing(error):
         return ForgeError(cause, next_step="run the command again: it carries on where it stopped")
+    if code_of(error) == "SignatureDoesNotMatch":
+        return UnfitEnvironment(
+            cause,
+            next_step="check AWS_SECRET_ACCESS_KEY; Google Cloud Storage also answers so to"
+            f" checksums, and needs {_NO_CHECKSUMS}",
+        )
     if status_of(error) in (401, 403):
         return UnfitEnvironment(
             cause,
@@ -78,5 +85,5 @@ def explained(error: Exception, doing: str) -> ForgeError:
     return ForgeError(
         cause,
         next_step="check the region (AWS_DEFAULT_REGION) and --endpoint-url; a server that"
-        " rejects checksums needs AWS_REQUEST_CHECKSUM_CALCULATION=when_required",
+        f" rejects checksums needs {_NO_CHECKSUMS}",
     )

@@ -113,7 +113,7 @@ def test_gpus_are_asked_for_in_the_way_that_the_daemon_knows(
     contexts("far", far=served[0])
     served[1].update(facts)
     daemon = connect()
-    assert (daemon.has_gpu(), daemon.gpu_requests()[0].driver) == (has_gpu, driver)
+    assert (daemon.offers_gpu(), daemon.gpu_requests()[0].driver) == (has_gpu, driver)
 
 
 def test_each_thread_has_a_client_of_its_own(contexts, served):

@@ -169,3 +169,12 @@ def test_a_description_from_a_later_release_opens_unless_its_format_is_newer(tmp
         path.write_text(text)
         with pytest.raises(UnfitEnvironment, match=problem):
             read_description(path)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "for_torch", "is_used"),
+    [("12.8", False, True), ("12.8", True, False), ("13.0", True, True)],
+)
+def test_a_bases_gcc_must_suit_torch_as_well_as_nvcc(cuda, for_torch, is_used):
+    made = titles(on_base(toolkit=Cuda(cuda), for_torch=for_torch), "libc glibc 2.28\ngcc 14.2.1")
+    assert ("GCC 13" not in made) == is_used

@@ -26,12 +26,12 @@ def test_torch_from_its_own_index_is_pinned_as_the_job_had_it(folder, house, tmp
     assert folder.page("index.html").commands["uv"][0].startswith("uv pip install torch==2.5.1 -")
 
 
-def test_torchs_own_index_is_reached_through_uv(folder, house):
-    folder.publish(house(cell("2.5.1", "12.1", job={"torch_index": "torch:cu121"})))
+def test_torchs_own_index_is_named_by_its_address(folder, house):
+    folder.publish(house(cell("2.15.0", "13.4", job={"torch_index": "torch:cu134"})))
     commands = folder.page("index.html").commands
-    by_uv = "uv pip install torch==2.5.1+cu121 --torch-backend cu121"
-    assert commands["uv"][0].split("\n")[0] == by_uv
-    assert commands["pip"][0].split("\n")[:2] == ["pip install uv", f"python -m {by_uv}"]
+    by_pip = "pip install torch==2.15.0+cu134 --index-url https://download.pytorch.org/whl/cu134"
+    assert commands["pip"][0].split("\n")[0] == by_pip
+    assert commands["uv"][0].split("\n")[0] == f"uv {by_pip}"
 
 
 def test_the_newest_torch_comes_first_with_the_latest_release(folder, house):

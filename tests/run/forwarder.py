@@ -6,8 +6,8 @@ from contextlib import suppress
 
 
 class Forwarder:
-    def __init__(self, socket_path):
-        self._path = socket_path
+    def __init__(self, socket_path, tls=None):
+        self._path, self._tls = socket_path, tls
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open = []
         self.url = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -17,6 +17,8 @@ class Forwarder:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                if self._tls:
+                    client = self._tls.wrap_socket(client, server_side=True)
                 daemon = socket.socket(socket.AF_UNIX)
                 daemon.connect(self._path)
                 self._open += [client, daemon]

@@ -100,5 +100,5 @@ def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_pa
     settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\nenv = { UV_OFFLINE = "1" }'
     run(project(tmp_path, PURE, settings, cell=""), expect=1)
     log = log_of(tmp_path)
-    assert "--torch-backend cpu torch==2.5.1" in log
+    assert "--index https://download.pytorch.org/whl/cpu torch==2.5.1" in log
     assert "network was disabled" in " ".join(log.split())  # and not that the flag is unknown

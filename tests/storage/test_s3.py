@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from manyforge.errors import ForgeError, UnfitEnvironment, UsageError
@@ -90,3 +92,28 @@ def test_on_aws_a_buckets_address_is_a_host_unless_its_name_has_dots():
     assert bucket_address("https://s3.amazonaws.com", "a") == "https://a.s3.amazonaws.com/"
     assert bucket_address("https://s3.amazonaws.com", "a.b") == "https://s3.amazonaws.com/a.b/"
     assert bucket_address("http://127.0.0.1:9000/", "a") == "http://127.0.0.1:9000/a/"
+
+
+def test_a_server_that_refuses_quoted_etags_still_swaps_and_still_notices_a_rival(bucket, storage):
+    """As DigitalOcean Spaces does."""
+
+    def bare_only(_method, _path, environ):
+        if (etag := environ.get("HTTP_IF_MATCH", "")).startswith('"'):
+            return 412, "PreconditionFailed"
+        if etag:
+            environ["HTTP_IF_MATCH"] = f'"{etag}"'
+        return None
+
+    storage.write("name", b"first")
+    bucket.server.fault = bare_only
+    version = storage.read_versioned("name").version
+    assert storage.swap("name", b"second", version)
+    assert not storage.swap("name", b"third", version)
+    assert storage.read("name") == b"second"
+
+
+def test_a_wrong_signature_is_given_both_of_its_causes(bucket, storage):
+    bucket.server.fault = lambda *_: (403, "SignatureDoesNotMatch")
+    with pytest.raises(UnfitEnvironment) as caught:
+        storage.write("name", b"")
+    assert re.search("AWS_SECRET_ACCESS_KEY.*CHECKSUM_CALCULATION", caught.value.next_step)

@@ -64,6 +64,10 @@ class Cuda:
             f"the newest that it accepts is GCC {facts.newest_gcc}"
         )
 
+    def torch_takes_gcc(self, gcc: str) -> bool:
+        facts = toolkits.describe(self.version)
+        return not facts.known or numbers(gcc)[0] <= facts.newest_gcc_for_torch
+
     @property
     def is_installable(self) -> bool:
         return toolkits.is_installable(self.version)

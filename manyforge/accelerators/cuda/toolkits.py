@@ -16,6 +16,7 @@ OLDEST_INSTALLABLE_MAJOR = 12  # conda-forge has no nvcc before this
 class Toolkit:
     known: bool  # False for one newer than the table
     newest_gcc: int
+    newest_gcc_for_torch: int
     default_gcc: int
     archs: tuple[str, ...]
     usual_archs: tuple[str, ...]
@@ -36,6 +37,7 @@ def describe(toolkit: str) -> Toolkit:
     return Toolkit(
         known=version <= numbers(_table()["newest-known"]),
         newest_gcc=facts["newest-gcc"],
+        newest_gcc_for_torch=facts.get("newest-gcc-for-torch", facts["newest-gcc"]),
         default_gcc=facts["default-gcc"],
         archs=tuple(facts["archs"].split()),
         usual_archs=tuple(facts["usual"].split()),

@@ -65,6 +65,8 @@ class DockerEngine:
         self._containers: set[str] = set()  # by name, which is known before the daemon answers
         self._being_created = 0
         self._closed = False
+        self._gpu_lock = threading.Lock()
+        self._has_gpu: bool | None = None
         with daemon_errors(self.daemon):
             remove_orphans(self.daemon.api)
 
@@ -72,7 +74,15 @@ class DockerEngine:
         return Machine(arch=self.daemon.arch, cores=self.daemon.cores, memory=self.daemon.memory)
 
     def has_gpu(self) -> bool:
-        return self.daemon.has_gpu()
+        with self._gpu_lock:
+            if self._has_gpu is None:
+                self._has_gpu = self.daemon.offers_gpu() and self._gpu_works()
+            return self._has_gpu
+
+    def _gpu_works(self) -> bool:
+        if problem := self._maker.gpu_problem():
+            self._notify(f"the daemon offers a GPU, but no container starts with it: {problem}")
+        return not problem
 
     def cache_place(self, cache: str) -> str:
         return f"volume {cache_volume(cache)}"

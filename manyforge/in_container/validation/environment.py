@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from manyforge.frameworks.torch_builds import torch_backend
+from manyforge.frameworks.torch_builds import index_address
 from manyforge.in_container.validation.commands import PROBES, Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.request import TrialRequest
 
@@ -81,9 +81,7 @@ def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[st
 
 
 def torch_index_variables(index: str) -> dict[str, str]:
-    """pip does not know torch's own index; a trial notices if it gets another build for that."""
-    if backend := torch_backend(index):
-        return {"UV_TORCH_BACKEND": backend}
+    index = index_address(index)
     return {"UV_INDEX": index, "UV_INDEX_STRATEGY": "first-index", "PIP_EXTRA_INDEX_URL": index}
 
 
