@@ -1,4 +1,4 @@
-"""A plan as a child pipeline for GitLab CI: a stage for each wave, then merge and publish."""
+"""A plan as a child pipeline for GitLab CI: a stage for each wave, then one to merge."""
 
 import shlex
 from collections.abc import Sequence

@@ -3,9 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
+import yaml
+
 from manyforge.ci.rendering import quoted, render, requirement
 from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
+
+_USUAL_STAGE = "build"
 
 
 def workflow(kind: Literal["github", "gitlab"], project: Path) -> tuple[Path, str]:
@@ -15,10 +19,28 @@ def workflow(kind: Literal["github", "gitlab"], project: Path) -> tuple[Path, st
     folder = "." if project == top else f"./{project.relative_to(top)}"
     if kind == "github":
         return top / ".github/workflows/wheels.yml", _github(folder)
-    text = render("gitlab.yml", install=quoted(requirement()), project=quoted(folder))
     main = top / ".gitlab-ci.yml"
     taken = main.exists() and b"manyforge plan" not in main.read_bytes()
+    stage = _stage_in(main) if taken else _USUAL_STAGE
+    text = render(
+        "gitlab.yml", install=quoted(requirement()), project=quoted(folder), stage=quoted(stage)
+    )
     return (top / ".gitlab/wheels.yml" if taken else main), text
+
+
+def _stage_in(pipeline: Path) -> str:
+    """A stage that the pipeline lacks would make all of it invalid.
+
+    `.pre` is always there, but a pipeline with no job in another stage is not run.
+    """
+    try:
+        # This loader takes every value as text, and so knows GitLab's own tags too.
+        *_, document = None, *yaml.load_all(pipeline.read_bytes(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise UsageError(f"{pipeline} is not valid YAML: {error}", next_step="mend it") from error
+    listed = document.get("stages", ()) if isinstance(document, dict) else ()
+    stages = [one for one in listed if isinstance(one, str) and one not in (".pre", ".post")]
+    return stages[0] if stages and _USUAL_STAGE not in stages else _USUAL_STAGE
 
 
 def _github(folder: str) -> str:

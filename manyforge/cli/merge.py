@@ -28,12 +28,24 @@ def command(
     partial: Annotated[
         bool, options.flag("partial", "Succeed even if the result is incomplete.")
     ] = False,
+    from_cache: Annotated[
+        str | None, options.flag("from-cache", "Fetch the files that shards left there.", "URL")
+    ] = None,
+    to_cache: Annotated[
+        str | None, options.flag("to-cache", "Leave the files there, not in the output.", "URL")
+    ] = None,
 ) -> None:
     """Merge the shards of a CI run into one wheelhouse, with one manifest and report."""
+    from manyforge.storage.open import open_storage
     from manyforge.wheelhouse.folder import REPORT
+    from manyforge.wheelhouse.handover import fetch_from_cache, move_to_cache
     from manyforge.wheelhouse.manifest import shortened
     from manyforge.wheelhouse.merge import merge, read_plan
 
+    if from_cache:
+        cache = open_storage(from_cache)
+        for shard in shards:
+            fetch_from_cache(shard, cache)
     if plan is None and not partial:
         note("without --plan, a shard that is not named cannot be noticed as missing")
     manifest = merge(
@@ -44,8 +56,11 @@ def command(
         summary=not partial,
         notify=note,
     )
-    for name in dict.fromkeys(item.file for job in manifest.jobs for item in job.artifacts):
-        print(output / name)
+    if to_cache:
+        move_to_cache(output, open_storage(to_cache))
+    else:
+        for name in dict.fromkeys(item.file for job in manifest.jobs for item in job.artifacts):
+            print(output / name)
     reasons = manifest.incomplete()
     for reason in shortened(reasons):
         note(reason)

@@ -20,8 +20,9 @@ from manyforge.model.cell import Cell
 from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import BuildSpec, WheelSpec
 from manyforge.model.results import Artifact
-from manyforge.run.store import BLOBS, Store
+from manyforge.run.store import Store
 from manyforge.storage.protocol import Storage
+from manyforge.wheelhouse.handover import BLOBS
 
 T = TypeVar("T")
 # A change to what entries mean takes a new folder, so that old ones are never misread.

@@ -17,8 +17,8 @@ from manyforge.logs import Log
 from manyforge.model.image import ImageSpec
 from manyforge.model.platform import Platform
 from manyforge.run.job_cache import ENTRIES
-from manyforge.run.store import BLOBS
 from manyforge.source.checkout import submodule_cache
+from manyforge.wheelhouse.handover import BLOBS
 
 
 @dataclass(frozen=True, kw_only=True)

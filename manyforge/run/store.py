@@ -8,8 +8,8 @@ from pathlib import Path
 from manyforge.client_files import OwnFolder, cache_folder, locked
 from manyforge.files import replacing, sha256_of
 from manyforge.model.results import Artifact
+from manyforge.wheelhouse.handover import BLOBS
 
-BLOBS = "blobs"
 _RUNS = "runs"
 _HELD = "held"
 

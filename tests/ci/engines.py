@@ -69,6 +69,8 @@ class GitHub:
         for step in self.workflow["jobs"][job]["steps"]:
             if not well and "always()" not in step.get("if", ""):
                 continue
+            if "runner.environment" in step.get("if", ""):
+                continue  # it deletes software of GitHub's own machines
             if "run" in step:
                 well &= machine.shell(step["run"], filled(step.get("env", {})))
                 machine.env |= _assignments(files["GITHUB_ENV"])

@@ -62,12 +62,21 @@ def test_githubs_shards_give_the_bytes_of_one_run(repository, one_run, tmp_path)
 
 
 @pytest.mark.exhaustive
-def test_gitlabs_shards_publish_the_bytes_of_one_run(repository, one_run, tmp_path):
+@pytest.mark.parametrize("has_cache", [False, True])
+def test_gitlabs_shards_publish_the_bytes_of_one_run(repository, one_run, tmp_path, has_cache):
+    variables = {"CACHE_URL": str(tmp_path / "cache"), "ARTIFACT_MB": "1"} if has_cache else {}
     # These runners have the store of that run, so they only show that the commands fit together.
     store = str(cache_folder())
     gitlab = GitLab(
-        repository, tmp_path, PUBLISH_TO=str(tmp_path / "index"), MANYFORGE_CACHE_DIR=store
+        repository,
+        tmp_path,
+        PUBLISH_TO=str(tmp_path / "index"),
+        MANYFORGE_CACHE_DIR=store,
+        CI_COMMIT_TAG="v1",
+        **variables,
     )
     for job in gitlab.jobs():
         assert gitlab.run(job), job
     assert published(tmp_path / "index") == one_run
+    in_artifacts = {name for _, _, folder in gitlab.artifacts for name in published(folder)}
+    assert in_artifacts == (set() if has_cache else set(one_run))

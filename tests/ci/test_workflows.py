@@ -1,6 +1,7 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -26,6 +27,33 @@ def test_the_github_workflow_passes_actionlint(tmp_path):
         ["actionlint", "wheels.yml"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.slow
+def test_both_gitlab_pipelines_keep_gitlabs_schema(tmp_path):
+    child = child_pipeline(layered(), runners=None, arguments=ARGUMENTS)
+    write_files(tmp_path, {"parent.yml": workflow("gitlab", tmp_path)[1], "child.yml": child})
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.gitlab-ci"]
+    done = subprocess.run([*command, "parent.yml", "child.yml"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout
+    jobs = yaml.safe_load(child)
+    assert jobs[".shard"]["timeout"] == jobs["merge"]["timeout"] == "3h"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "stage"),
+    [
+        ("test: {script: [make]}", "build"),
+        ("stages: [lint, build]", "build"),
+        (
+            "spec: {}\n---\nstages: [.pre, check, ship]\na: {script: !reference [.b, script]}",
+            "check",
+        ),
+    ],
+)
+def test_an_included_pipeline_takes_a_stage_that_the_project_has(tmp_path, theirs, stage):
+    write_files(tmp_path, {".git/HEAD": "", ".gitlab-ci.yml": theirs})
+    assert yaml.safe_load(workflow("gitlab", tmp_path)[1])[".wheels"]["stage"] == stage
 
 
 def test_a_project_in_a_subfolder_gets_its_workflow_at_the_top(tmp_path):
@@ -71,7 +99,7 @@ def test_shards_get_the_plans_flags_but_their_own_jobs():
 def test_the_child_pipeline_has_a_stage_for_each_wave_and_runners_for_each_processor():
     plan = plan_of(layered().jobs, once("arm", platform=ARM))
     child = yaml.safe_load(child_pipeline(plan, runners=None, arguments=[]))
-    assert child["stages"] == ["wave-1", "wave-2", "merge", "publish"]
+    assert child["stages"] == ["wave-1", "wave-2", "merge"]
     assert child["build paddle_cu124"]["stage"] == "wave-2"
     assert child["build paddle_cu124"]["variables"]["SKIP"] == "common"
     assert child["build arm_cu124"]["tags"] == ["$RUNNER_AARCH64"]

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -127,3 +128,18 @@ def test_a_missing_shard_fails_the_command_and_is_not_published(shards, out, tmp
     assert refused.returncode != 0
     assert "job b did not finish" in refused.stderr
     assert not list(tmp_path.glob("index/**/*.whl"))
+
+
+@pytest.mark.slow
+def test_files_can_travel_through_the_cache_and_are_verified_on_arrival(store, tmp_path):
+    store.run(tmp_path / "built", store.result("a", {wheel(): b"whole"}))
+    cache, shard, out = (tmp_path / name for name in ("cache", "shard", "out"))
+    manyforge("merge", tmp_path / "built", "--to-cache", cache, "--output", shard)
+    assert files_in(shard) == {}
+    manyforge(
+        "merge", shutil.copytree(shard, tmp_path / "copy"), "--from-cache", cache, "--output", out
+    )
+    assert files_in(out) == {wheel(): b"whole"}
+    next((cache / "blobs").iterdir()).write_bytes(b"other")
+    done = manyforge("merge", shard, "--from-cache", cache, "--output", out, expect=1)
+    assert "is missing or damaged" in done.stderr

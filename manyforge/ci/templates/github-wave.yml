@@ -12,16 +12,22 @@
     SKIP: ${{ matrix.skip }}
     ARGUMENTS: ${{ matrix.arguments }}
   steps:
+    - name: Make room, since only 14 GB are promised
+      if: ${{ runner.environment == 'github-hosted' }}
+      run: |
+        sudo rm -rf /usr/share/dotnet /usr/share/swift /usr/local/lib/android /usr/local/.ghcup \
+          /opt/ghc /opt/hostedtoolcache/CodeQL
+        df -h "$RUNNER_TEMP"
     - uses: actions/checkout@v5
       with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
     @set_up@
-    - uses: actions/cache/restore@v4
+    - uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/manyforge/cache
         key: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@
     - if: ${{ matrix.skip != '' }}
-      uses: actions/download-artifact@v5
+      uses: actions/download-artifact@v8
       with:
         pattern: shard-needed-*
         merge-multiple: true
@@ -38,7 +44,7 @@
       run: |
         @collect@
     - if: ${{ always() }}
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: shard-${{ matrix.needed && 'needed' || 'final' }}-${{ matrix.shard }}
         path: ${{ runner.temp }}/manyforge/own
@@ -46,7 +52,7 @@
         overwrite: true
         retention-days: 7
     - if: ${{ !cancelled() && vars.CACHE_URL == '' }}
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/manyforge/cache
         key: manyforge-${{ matrix.arch }}-${{ matrix.shard }}@${{ github.run_id }}-${{ github.run_attempt }}

@@ -51,7 +51,7 @@ jobs:
           for wave, some in itertools.groupby(shards, lambda shard: shard["wave"]):
               print(f"wave-{wave}=" + json.dumps({"include": list(some)}))
           END
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: plan
           path: ${{ runner.temp }}/manyforge/plan.json
@@ -66,11 +66,11 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       @set_up@
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: plan
           path: ${{ runner.temp }}/manyforge
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
@@ -78,7 +78,7 @@ jobs:
       - name: Merge, and fail unless every job of the plan is there
         run: manyforge merge "$WORK"/shards/* --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
       - if: ${{ always() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: wheelhouse
           path: ${{ runner.temp }}/manyforge/wheelhouse
@@ -94,7 +94,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       @set_up@
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: wheelhouse
           path: ${{ runner.temp }}/manyforge/wheelhouse

@@ -1,5 +1,5 @@
 # Written by `manyforge plan --format gitlab`. The parent pipeline's variables override these.
-stages: [@waves@, merge, publish]
+stages: [@waves@, merge]
 
 workflow:
   rules:
@@ -8,11 +8,12 @@ workflow:
 variables:
   INSTALL: @install@
   RUNNER_X86_64: saas-linux-medium-amd64
-  RUNNER_AARCH64: saas-linux-medium-arm64
+  RUNNER_AARCH64: saas-linux-small-arm64
   PROJECT: .
   ARGUMENTS: { value: @arguments@, expand: false }
   PLAN_ARGUMENTS: { value: @plan_arguments@, expand: false }
   WORK: $CI_PROJECT_DIR/.wheels
+  ARTIFACT_MB: "100" # above this, wheels that are kept elsewhere stay out of the last artifact
   GIT_DEPTH: "0"
   GIT_SUBMODULE_STRATEGY: recursive
 
@@ -25,7 +26,10 @@ default:
 
 .shard:
   when: always
-  services: ["docker:dind"]
+  timeout: 3h
+  services:
+    - name: docker:dind
+      command: ["--mtu=1400"] # the network of GitLab.com's Arm runners needs it
   variables:
     DOCKER_HOST: tcp://docker:2376
     DOCKER_TLS_CERTDIR: /certs
@@ -38,9 +42,11 @@ default:
   script:
     - |
       if [ -d "$WORK/own" ]; then mv "$WORK/own" "$WORK/shards"; fi
+      export MANYFORGE_FROM_CACHE="${CACHE_URL:-}"
       @build@
   after_script:
     - |
+      export MANYFORGE_TO_CACHE="${CACHE_URL:-}"  # an artifact is too small for many wheels
       @collect@
   artifacts:
     paths: [.wheels/own/$SHARD]
@@ -49,26 +55,28 @@ default:
 
 @shards@
 
+# It also publishes, since a large wheelhouse could not be handed to another job.
 merge:
   stage: merge
   when: always
+  timeout: 3h
+  resource_group: wheels-publish
   script:
     - |
       eval "set -- $PLAN_ARGUMENTS"  # each word was quoted by the plan
       cd "$PROJECT"
       manyforge plan "$@" --format json > "$WORK/plan.json"
-      manyforge merge "$WORK"/own/* --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
+      manyforge merge "$WORK"/own/* --from-cache "${CACHE_URL:-}" \
+        --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
+      if [ -n "$PUBLISH_TO" ] && [[ -n $CI_COMMIT_TAG || $CI_COMMIT_BRANCH == "$CI_DEFAULT_BRANCH" ]]; then
+        manyforge publish "$WORK/wheelhouse" "$PUBLISH_TO"
+        touch "$WORK/published"
+      fi
+  after_script:
+    - |
+      if [[ -e $WORK/published || -n $CACHE_URL ]] && [ "$(du -sm "$WORK/wheelhouse" | cut -f1)" -ge "$ARTIFACT_MB" ]; then
+        find "$WORK/wheelhouse" \( -name '*.whl' -o -name '*.tar.gz' \) -delete
+      fi
   artifacts:
     paths: [.wheels/wheelhouse]
     when: always
-
-publish:
-  stage: publish
-  needs: [merge]
-  rules:
-    - if: $PUBLISH_TO && ($CI_COMMIT_TAG || $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH)
-  resource_group: wheels-publish
-  variables:
-    GIT_STRATEGY: none
-  script:
-    - manyforge publish "$WORK/wheelhouse" "$PUBLISH_TO"

@@ -3,9 +3,10 @@
 #
 # CI/CD variables, all optional; an s3:// address needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY:
 #   PUBLISH_TO   s3://bucket/prefix. Without it the wheelhouse is only kept as an artifact.
-#   CACHE_URL    s3://bucket/prefix. Without it each shard uses GitLab's cache.
+#   CACHE_URL    s3://bucket/prefix. Without it each shard uses GitLab's cache, and hands its wheels
+#                on as an artifact, which may hold 1 GB on GitLab.com and by default 100 MB elsewhere.
 .wheels:
-  stage: build
+  stage: @stage@ # one of your pipeline's `stages`
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   variables:
@@ -16,10 +17,11 @@
     RUNNERS: "20" # how many jobs run at once
     # Tags of runners that can start Docker in Docker.
     RUNNER_X86_64: saas-linux-medium-amd64
-    RUNNER_AARCH64: saas-linux-medium-arm64
+    RUNNER_AARCH64: saas-linux-small-arm64 # the larger ones are for paid tiers
 
 wheels-plan:
   extends: .wheels
+  needs: []
   image: python:3.12
   variables:
     GIT_DEPTH: "0"

@@ -1,0 +1,27 @@
+"""A wheelhouse's files on their way between CI jobs, through the cache instead of an artifact."""
+
+from pathlib import Path
+
+from manyforge.storage.protocol import Storage
+from manyforge.wheelhouse.manifest import MANIFEST, read_manifest
+
+BLOBS = "blobs"  # the job cache keeps its files there too, so each wheel is stored once
+
+
+def move_to_cache(folder: Path, cache: Storage) -> None:
+    """Only the manifest, the reports and the logs stay."""
+    for path, digest in _listed(folder).items():
+        cache.upload(path, f"{BLOBS}/{digest}")
+        path.unlink()
+
+
+def fetch_from_cache(folder: Path, cache: Storage) -> None:
+    """Whatever does not arrive whole is noticed by `merge`, which verifies each file."""
+    for path, digest in _listed(folder).items():
+        if digest.isalnum() and not path.exists():
+            cache.download(f"{BLOBS}/{digest}", path)
+
+
+def _listed(folder: Path) -> dict[Path, str]:
+    jobs = read_manifest(folder).jobs if (folder / MANIFEST).exists() else ()
+    return {folder / path: item.sha256 for job in jobs for path, item in job.files().items()}
