@@ -69,6 +69,7 @@ class CompileStats:
 class Provenance:
     commit: str | None = None
     source: str = ""  # digest of the source, uncommitted edits included
+    files: str = ""  # digest of its files alone, without those that only `include` brings
     image: str = ""
     image_id: str = ""
     tools: Mapping[str, str] = field(default_factory=dict)

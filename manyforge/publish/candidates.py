@@ -1,9 +1,12 @@
 """The files of a wheelhouse that may be published: those that its manifest lists as passed."""
 
+import gzip
 import hashlib
+import io
 import re
 import tarfile
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
-from manyforge.wheelhouse.manifest import JobRecord, Manifest
+from manyforge.wheelhouse.manifest import JobRecord, Manifest, some_of
 from manyforge.wheels.archive import BadArchive, bad_archive, open_zip, reading
 from manyforge.wheels.names import parse_name
 from manyforge.wheels.wheel import open_wheel
@@ -40,6 +43,18 @@ def read_metadata(path: Path) -> Metadata:
     is_wheel = path.name.endswith(".whl")
     text = _wheel_metadata(path) if is_wheel else _sdist_metadata(path)
     return Metadata(parse_email(text)[0].get("requires_python"), text if is_wheel else None)
+
+
+def require_whole(path: Path) -> None:
+    """Raise BadArchive unless all of it can be unpacked."""
+    with reading(path.name):
+        if path.name.endswith(".whl"):
+            with open_zip(path) as wheel:
+                if damaged := wheel.testzip():
+                    raise bad_archive(f"{damaged} in {path.name} is damaged")
+        else:
+            with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:"):
+                stream.seek(0, io.SEEK_END)  # the checksum is at the end
 
 
 def _wheel_metadata(path: Path) -> bytes:
@@ -89,9 +104,20 @@ def passed_jobs(manifest: Manifest, *, partial: bool, watcher: Watcher) -> list[
         )
     for reason in reasons:
         watcher.warn(f"publishing although {reason}")
+    for warning in (*manifest.warnings(), *_findings(jobs)):
+        watcher.warn(warning)
     if untried := [job.id for job in jobs if job.build == "wheel" and not _was_tried(job)]:
         watcher.warn(f"not validated: {len(untried)} of {len(jobs)} jobs, such as {untried[0]}")
     return jobs
+
+
+def _findings(jobs: Sequence[JobRecord]) -> Iterator[str]:
+    said = defaultdict(list)
+    for job in jobs:
+        found = (finding for report in job.reports for finding in report.findings)
+        for message in dict.fromkeys(f"{one.message} [{one.check}]" for one in found):
+            said[message].append(job.id)
+    return (f"{some_of(ids)}: {message}" for message, ids in said.items())
 
 
 def _was_tried(job: JobRecord) -> bool:

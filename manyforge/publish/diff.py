@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from manyforge.publish.candidates import Candidate
 from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, variants_of_adopted
@@ -18,13 +19,16 @@ NEW_VERSION = "a published file never changes: give the project a new version or
 class Diff:
     new: Sequence[Candidate]
     present: Sequence[Candidate]  # there already, with the same bytes
+    restored: Sequence[Candidate]  # published with these bytes, and changed there since
     strays: Sequence[IndexedFile]  # there, but not in the catalog as they are
     gone: Sequence[str]  # in the catalog, but no longer there
     sizes: Mapping[str, int]
 
     @property
     def entries(self) -> list[IndexedFile]:
-        return sorted((one.entry for one in (*self.new, *self.present)), key=lambda e: e.key)
+        return sorted(
+            (one.entry for one in (*self.new, *self.present, *self.restored)), key=lambda e: e.key
+        )
 
 
 def diff(
@@ -44,7 +48,17 @@ def diff(
         for other in namesakes[candidate.entry.name]
         if other.key == candidate.entry.key or other.shares_a_page_with(candidate.entry)
     ]
-    _refuse_other_bytes(storage, pairs, watcher)
+    differing = _with_other_bytes(storage, pairs, watcher)
+    published = {(entry.key, entry.sha256) for entry in known.values()}
+    restored = {
+        theirs.key: ours.at(theirs.key)
+        for ours, theirs in differing
+        if (theirs.key, ours.entry.sha256) in published
+    }
+    if clashes := [f"{storage.url}/{one.key}" for _, one in differing if one.key not in restored]:
+        refuse(
+            "nothing was uploaded, as these are published with other bytes", clashes, NEW_VERSION
+        )
 
     found_at = {candidate.entry.key: other.key for candidate, other in pairs}
     present = [
@@ -58,12 +72,10 @@ def diff(
         for key, entry in held.items()
         if key not in ours and (key not in known or entry.sha256 is None)
     ]
-    for entry in strays:
-        if entry.key in known and known[entry.key].size != entry.size:
-            watcher.warn(f"{entry.key} was replaced from outside; lock files that name it break")
     return Diff(
         new=[candidate for candidate in candidates if candidate.entry.key not in found_at],
-        present=present,
+        present=[one for one in present if one.entry.key not in restored],
+        restored=list(restored.values()),
         strays=strays,
         gone=[key for key in known if key not in sizes],
         sizes=sizes,
@@ -94,23 +106,15 @@ def _are_open(folders: Sequence[str]) -> bool:
     )
 
 
-def _refuse_other_bytes(
+def _with_other_bytes(
     storage: Storage, pairs: Sequence[tuple[Candidate, IndexedFile]], watcher: Watcher
-) -> None:
+) -> list[tuple[Candidate, IndexedFile]]:
     def differs(pair: tuple[Candidate, IndexedFile], _progress: object) -> bool:
         ours, theirs = pair[0].entry, pair[1]
         return ours.size != theirs.size or ours.sha256 != storage.sha256(theirs.key)
 
     verdicts = each("comparing", differs, pairs, watcher)
-    clashes = [
-        f"{storage.url}/{theirs.key}"
-        for (_, theirs), differing in zip(pairs, verdicts, strict=True)
-        if differing
-    ]
-    if clashes:
-        refuse(
-            "nothing was uploaded, as these are published with other bytes", clashes, NEW_VERSION
-        )
+    return list(compress(pairs, verdicts))
 
 
 def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:

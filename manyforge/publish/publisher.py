@@ -2,13 +2,20 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.files import sha256_of
-from manyforge.publish.candidates import Candidate, Metadata, passed_jobs, read_metadata, verified
+from manyforge.publish.candidates import (
+    Candidate,
+    Metadata,
+    passed_jobs,
+    read_metadata,
+    require_whole,
+    verified,
+)
 from manyforge.publish.catalog import (
     CATALOG,
     LANDING_PAGES,
@@ -81,8 +88,15 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
         )
 
     found = diff(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
-    listed = {(entry.key, entry.size) for entry in before.listed}
-    strays = [e for e in found.strays if not request.quick_adopt or (e.key, e.size) not in listed]
+    known = {entry.key: entry for entry in before.listed}
+    # A published file that has changed is read even then, or a damaged one would be offered.
+    unread = [e for e in found.strays if request.quick_adopt and e.key not in known]
+    to_read = [
+        e
+        for e in found.strays
+        if not request.quick_adopt or (e.key in known and e.size != known[e.key].size)
+    ]
+    strays = unread + to_read
     landing = landing_key(storage)
     if landing != LANDING_PAGES[0]:
         watcher.warn(f"{LANDING_PAGES[0]} is not manyforge's, so the landing page is {landing}")
@@ -91,9 +105,9 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
         catalog = catalog.merged([*strays, *found.entries], set(found.gone))
     else:
         _upload(storage, found.new, watcher)
+        _restore(storage, found.restored, watcher)
         _complete(storage, before, found, watcher)
-        if not request.quick_adopt:
-            strays = _adopt(storage, strays, watcher)
+        strays = unread + _adopt(storage, to_read, known, watcher)
         if version is not None and settings.acl != before.settings.acl:
             _apply_new_acl(storage, before, found, landing, watcher)
         catalog = update_catalog(storage, given, [*strays, *found.entries], found.gone)
@@ -104,7 +118,7 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
     if not storage.is_exclusive:
         watcher.warn("this server has no conditional writes: run only one publish at a time")
     return PublishResult(
-        uploaded=[candidate.entry for candidate in found.new],
+        uploaded=[candidate.entry for candidate in (*found.new, *found.restored)],
         present=[candidate.entry for candidate in found.present],
         adopted=strays,
         unlisted=sorted(set(found.gone) - {entry.key for entry in found.entries}),
@@ -178,6 +192,15 @@ def _upload(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher)
     each("uploading", send, largest_first, watcher, size=sum(c.entry.size for c in candidates))
 
 
+def _restore(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher) -> None:
+    def send(candidate: Candidate, progress: Progress) -> None:
+        storage.upload(candidate.path, candidate.entry.key, progress)
+        _write_metadata(storage, candidate)
+        watcher.warn(f"{candidate.entry.key} had changed there, and has its own bytes again")
+
+    each("restoring", send, candidates, watcher, size=sum(c.entry.size for c in candidates))
+
+
 def _complete(storage: Storage, catalog: Catalog, found: Diff, watcher: Watcher) -> None:
     """Finish the files that an interrupted publish, or another tool, left."""
     announced = {(entry.key, entry.metadata_sha256) for entry in catalog.listed}
@@ -200,7 +223,12 @@ def _write_metadata(storage: Storage, candidate: Candidate) -> None:
         storage.write(candidate.entry.metadata_key, candidate.metadata)
 
 
-def _adopt(storage: Storage, strays: Sequence[IndexedFile], watcher: Watcher) -> list[IndexedFile]:
+def _adopt(
+    storage: Storage,
+    strays: Sequence[IndexedFile],
+    known: Mapping[str, IndexedFile],
+    watcher: Watcher,
+) -> list[IndexedFile]:
     """Read each file once, for its digest and metadata. It stays where and as it is."""
 
     def read(entry: IndexedFile, progress: Progress) -> IndexedFile | None:
@@ -208,6 +236,15 @@ def _adopt(storage: Storage, strays: Sequence[IndexedFile], watcher: Watcher) ->
             copy = Path(folder, entry.file)
             if not storage.download(entry.key, copy, progress):
                 return None
+            try:
+                require_whole(copy)
+            except BadArchive as error:
+                watcher.warn(_damaged(entry.key, error.cause, was_listed=entry.key in known))
+                return None
+            if entry.key in known and known[entry.key].size != entry.size:
+                watcher.warn(
+                    f"{entry.key} was replaced from outside; lock files that name it break"
+                )
             try:
                 metadata = read_metadata(copy)
             except BadArchive as error:
@@ -224,3 +261,12 @@ def _adopt(storage: Storage, strays: Sequence[IndexedFile], watcher: Watcher) ->
 
     read_ones = each("adopting", read, strays, watcher, size=sum(entry.size for entry in strays))
     return [entry for entry in read_ones if entry]
+
+
+def _damaged(key: str, cause: str, *, was_listed: bool) -> str:
+    if not was_listed:
+        return f"{key} is damaged, and is not listed: {cause}"
+    return (
+        f"{key} is damaged, and keeps its old hash, so installers refuse it: {cause}; "
+        "publish its wheelhouse again to restore it, or delete it"
+    )

@@ -168,6 +168,7 @@ class BuildStep:
         return Provenance(
             commit=snapshot.commit,
             source=snapshot.digest,
+            files=snapshot.files_digest,
             image=image.name,
             image_id=image.id,
             tools={**image.versions, **outcome.tools},

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -90,6 +90,9 @@ def _execute(
 
     def record(result: JobResult) -> JobResult:
         files = {one.sha256: run.store.path(one) for one in result.artifacts + result.rejected}
+        if files:  # whoever publishes them later has not seen the start of this run
+            early = (*run.source.snapshot.warnings, *preflight.unset_variables([result.job]))
+            result = replace(result, warnings=(*map(run.masker.mask, early), *result.warnings))
         result = wheelhouse.record(result, files)
         observer.finished(result, wheelhouse.log_path(result.job.id))
         return result
@@ -126,7 +129,10 @@ def run_plan(
         borrowed = preflight.borrow(plan, wheelhouse, store)
         runner = stack.enter_context(closing(_open_runner(plan, options, store, notify)))
         preflight.refuse_missing_gpu(plan, options, runner)
-        for warning in preflight.warnings(plan, options.output):
+        for warning in (
+            *preflight.unset_variables(plan.jobs),
+            *preflight.low_space(options.output),
+        ):
             notify(warning)
         source = packed_source(plan, project, tree, options.output, store, notify)
         run = RunContext(

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment, UsageError
-from manyforge.model.job import Plan
+from manyforge.model.job import Job, Plan
 from manyforge.run.context import RunOptions
 from manyforge.run.store import Store
 from manyforge.run.tasks import Dependency, Runner, only_wheels
@@ -58,10 +58,13 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
     return dependencies
 
 
-def warnings(plan: Plan, output: Path) -> Iterator[str]:
-    for name in dict.fromkeys(name for job in plan.jobs for name in job.build.pass_env):
+def unset_variables(jobs: Iterable[Job]) -> Iterator[str]:
+    for name in dict.fromkeys(name for job in jobs for name in job.build.pass_env):
         if name not in os.environ:
             yield f"`pass-env` names {name}, which is not set"
+
+
+def low_space(output: Path) -> Iterator[str]:
     for place in (output.absolute(), cache_folder()):
         free = shutil.disk_usage(next(at for at in (place, *place.parents) if at.exists())).free
         if free < LOW_SPACE:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,6 +34,12 @@ class Snapshot:
     members: Mapping[str, Member] = field(repr=False)
     repositories: tuple[Repository, ...] = field(repr=False)
     included: tuple[str, ...] = field(repr=False)  # members that only `include` brought in
+
+    @cached_property
+    def files_digest(self) -> str:
+        """The same in every shard of a run, whatever its jobs ask to have included."""
+        own = self.members.keys() - self.included
+        return _digest({name: self.members[name] for name in own}, (), (), epoch=0)
 
     def pack(self, target: Path) -> None:
         """Write the tar that `digest` stands for, or fail and write nothing."""

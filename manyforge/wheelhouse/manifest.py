@@ -48,7 +48,32 @@ class Manifest:
         if not self.jobs:
             return ("the manifest lists no job",)
         unfinished = (_why_unfinished(job) for job in self.jobs if not job.ok)
-        return (*unfinished, *self._mixed_versions())
+        return (*unfinished, *(tuple(self._mixed_versions()) or self._mixed_sources()))
+
+    def warnings(self) -> Iterator[str]:
+        """Each once, with the jobs that gave it."""
+        made = [job.provenance for job in self.jobs if job.ok]
+        if len(commits := {one.commit for one in made} - {None}) > 1:
+            yield f"these jobs were built from {len(commits)} commits"
+        elif len({one.source for one in made}) > 1 and not all(one.files for one in made):
+            yield "these jobs may have been built from different sources"
+        said = defaultdict(list)
+        for job in self.jobs:
+            for warning in job.warnings:
+                said[warning].append(job.id)
+        yield from (f"{some_of(ids)}: {warning}" for warning, ids in said.items())
+
+    def _mixed_sources(self) -> Iterator[str]:
+        """A narrowed rerun after a fix leaves the other jobs' files without that fix."""
+        passed = [job for job in self.jobs if job.ok]
+        by_files = all(job.provenance.files for job in passed)  # earlier releases stored none
+        groups: dict[str, list[JobRecord]] = defaultdict(list)
+        for job in passed:
+            if source := job.provenance.files if by_files else job.provenance.commit:
+                groups[source].append(job)
+        if len(groups) > 1:
+            each = "; ".join(map(_built_from, groups.values()))
+            yield f"its jobs were built from different sources: {each}"
 
     def _mixed_versions(self) -> Iterator[str]:
         """A narrowed rerun after a change of version leaves the old version's files behind."""
@@ -62,6 +87,17 @@ class Manifest:
             if len({job.provenance.source for job in jobs.values()}) > 1:
                 versions = " and ".join(f"{version} (job {j.id})" for version, j in jobs.items())
                 yield f"{name} is there as {versions}, built from different sources"
+
+
+def some_of(ids: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(ids) - most} more" if len(ids) > most else ""
+    return ", ".join(ids[:most]) + more
+
+
+def _built_from(jobs: Sequence[JobRecord]) -> str:
+    made = jobs[0].provenance
+    commit = f"commit {made.commit[:12]}, " if made.commit else ""
+    return f"{some_of([job.id for job in jobs])} ({commit}source {made.source[:12]})"
 
 
 def _why_unfinished(job: JobRecord) -> str:

@@ -22,7 +22,7 @@ def report(manifest: Manifest) -> str:
     jobs = manifest.jobs
     sections = {
         "Failures": _paragraphs(part for job in jobs for part in _failure(job)),
-        "Warnings": bullets(_warnings(jobs)),
+        "Warnings": bullets(manifest.warnings()),
         "Wheels": _wheels(jobs),
         "Source distributions": _sdists(jobs),
         "Files of an earlier run": bullets(
@@ -59,17 +59,6 @@ def _verdict(manifest: Manifest) -> str:
     if not reasons:
         return f"**Complete.** Jobs: {tally}."
     return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}"
-
-
-def _warnings(jobs: Sequence[JobRecord]) -> Iterator[str]:
-    commits = {job.provenance.commit for job in jobs if job.ok} - {None}
-    if len(commits) > 1:
-        yield f"these jobs were built from {len(commits)} commits; see the last table"
-    said = defaultdict(list)
-    for job in jobs:
-        for warning in job.warnings:
-            said[warning].append(job.id)
-    yield from (f"{', '.join(ids)}: {warning}" for warning, ids in said.items())
 
 
 def _failure(job: JobRecord) -> Iterator[str]:

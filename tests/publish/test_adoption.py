@@ -3,7 +3,7 @@
 import pytest
 
 from manyforge.errors import ForgeError
-from tests.publish.helpers import FolderPlace, cell, plain, wheel
+from tests.publish.helpers import FolderPlace, cell, plain, sdist, wheel
 
 FLAT = "torch-2.5.1_cu124"
 OLD = wheel(version="0.9+pt25cu124", headers="Requires-Python: >=3.7\n")
@@ -54,11 +54,41 @@ def test_quick_adoption_lists_without_reading_and_a_later_publish_adds_hashes(fo
     assert len(folder.listed(f"{FLAT}.html")) == 2
 
 
-def test_a_broken_wheel_that_is_there_stops_nothing(folder, house):
+def test_a_broken_wheel_that_is_there_stops_nothing_and_is_not_offered(folder, house):
     folder.put(FLAT, (OLD[0], b"no archive"))
     folder.publish(house(cell()), layout="flat")
-    assert len(folder.listed(f"{FLAT}.html")) == 2
-    assert "listed without metadata" in folder.warnings[0]
+    assert len(folder.listed(f"{FLAT}.html")) == 1
+    assert "is damaged, and is not listed" in folder.warnings[0]
+
+
+DAMAGE = {
+    "cut": lambda data: data[:100],
+    "emptied": lambda data: b"",
+    "lengthened": lambda data: data[:40] + bytes(40) + data[40:],
+}
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("file", [wheel(), sdist()], ids=["wheel", "sdist"])
+def test_a_published_file_that_was_damaged_keeps_its_hash(folder, house, file, damage, quick):
+    folder.publish(house(plain(file)))
+    [before] = folder.page("simple/demo/index.html").links
+    folder.put("simple/demo", (file[0], damage(file[1])))
+    folder.publish(house(plain(wheel(version="1.1"))), quick_adopt=quick)
+    assert folder.page("simple/demo/index.html").links[0] == before
+    assert "keeps its old hash" in folder.warnings[0]
+
+
+@pytest.mark.parametrize("damage", [DAMAGE["cut"], lambda data: data[::-1]], ids=["cut", "same"])
+def test_publishing_a_damaged_file_again_restores_it_but_takes_no_other_bytes(place, house, damage):
+    name, data = wheel()
+    place.publish(house(plain((name, data))))
+    place.put("simple/demo", (name, damage(data)))
+    with pytest.raises(ForgeError, match="other bytes"):
+        place.publish(house(plain(wheel(filler=b"other"))))
+    assert len(place.publish(house(plain((name, data)))).uploaded) == 1
+    assert place.listed("simple/demo/index.html") == [f"simple/demo/{name}"]
 
 
 def test_other_peoples_pages_are_not_lost(place, house):

@@ -9,7 +9,7 @@ from manyforge.daemon.labels import PID
 from manyforge.errors import ForgeError
 from manyforge.images.prune import prune
 from manyforge.in_container.toolchain import confirm_toolkit
-from tests.helpers import commit_all, git, make_job, write_files
+from tests.helpers import commit_all, git, make_job, manyforge, write_files
 from tests.run.projects import KERNEL, PURE, jobs_of, project, run, start
 
 # Of a toolkit that is newer than any that can be installed.
@@ -82,3 +82,6 @@ def test_a_run_records_its_bases_digest_and_warns_of_a_version_with_no_tag(
     made.append(provenance["image"])
     assert provenance["tools"]["base"] == f"{base}@{usual_image.id}"
     assert "the commit reaches no version tag" in done.stderr
+    assert "reaches no version tag" in (tmp_path / "wheelhouse/report.md").read_text()
+    published = manyforge("publish", tmp_path / "wheelhouse", tmp_path / "index", "--dry-run")
+    assert "reaches no version tag" in published.stderr
