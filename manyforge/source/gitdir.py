@@ -27,7 +27,7 @@ def git_members(
     *,
     heads: Mapping[str, str | None],
     ignored: list[str],
-    epoch: int,
+    times: Mapping[str, int],
     scratch: Path,
 ) -> dict[str, Member]:
     """`heads` has each repository's commit by its prefix; `ignored` is what `include` added."""
@@ -41,7 +41,7 @@ def git_members(
         ".git/HEAD": f"{history.commit or 'ref: refs/heads/main'}\n",
         ".git/config": _config(repository, heads),
         ".git/packed-refs": "".join(f"{refs[name]} {name}\n" for name in sorted(refs)),
-        ".git/index": _index(repository, entries, members, sizes, epoch),
+        ".git/index": _index(repository, entries, members, sizes, times),
     }
     if history.shallow:
         written[".git/shallow"] = "".join(f"{commit}\n" for commit in history.shallow)
@@ -132,7 +132,7 @@ def _index(
     entries: Mapping[str, GitEntry],
     members: Mapping[str, Member],
     sizes: Mapping[str, int],
-    epoch: int,
+    times: Mapping[str, int],
 ) -> bytes:
     """Version 2 of git's index, with the times and sizes that the files will have."""
     parts = [struct.pack(">4sII", b"DIRC", 2, len(entries))]
@@ -141,7 +141,7 @@ def _index(
         time, size, flags = 0, 0, min(len(name), 0xFFF)
         if entry.mode != GITLINK and path not in repository.changed:
             member = members.get(repository.prefix + path)
-            time, size = epoch & 0xFFFFFFFF, sizes.get(entry.id, 0)
+            time, size = times.get(repository.prefix + path, 0), sizes.get(entry.id, 0)
             # Clean in the checkout, yet not the commit's bytes: line ends, LFS, a followed link.
             if member is None or (member.mode, _size(member)) != (entry.mode, size):
                 flags |= _ASSUME_UNCHANGED

@@ -52,7 +52,9 @@ def unreadable(path: str, error: OSError) -> UsageError:
     )
 
 
-def write_tar(members: Mapping[str, Member], target: Path, epoch: int) -> None:
+def write_tar(members: Mapping[str, Member], target: Path, times: Mapping[str, int]) -> None:
+    """What `times` lacks, such as folders and git's own files, gets the newest time."""
+    newest = max(times.values(), default=0)
     everything = {parent: Member(FOLDER) for name in members for parent in parents_of(name)}
     everything.update(members)
     with (
@@ -62,7 +64,8 @@ def write_tar(members: Mapping[str, Member], target: Path, epoch: int) -> None:
         for name in sorted(everything):
             member = everything[name]
             info = tarfile.TarInfo(name)
-            info.mtime, info.mode = epoch, 0o644 if member.mode == FILE else 0o755
+            info.mtime = times.get(name, newest)
+            info.mode = 0o644 if member.mode == FILE else 0o755
             if member.mode == FOLDER:
                 info.type = tarfile.DIRTYPE
                 archive.addfile(info)

@@ -18,6 +18,7 @@ from manyforge.source.git import GITLINK, Repository, checkout_around, top_of
 from manyforge.source.gitdir import git_members
 from manyforge.source.links import settle_links
 from manyforge.source.members import Member, write_tar
+from manyforge.source.times import file_times
 from manyforge.source.versions import version_warnings
 
 # 2 January 1980: the first day that a zip file can record in every time zone.
@@ -45,6 +46,7 @@ class Snapshot:
         """Write the tar that `digest` stands for, or fail and write nothing."""
         heads = {repository.prefix: repository.history.commit for repository in self.repositories}
         members = dict(self.members)
+        times = file_times(self.members, self.repositories)
         with TemporaryDirectory(prefix="manyforge-pack-") as scratch:
             try:
                 for repository in self.repositories:
@@ -53,14 +55,14 @@ class Snapshot:
                         self.members,
                         heads=heads,
                         ignored=list(self.included),
-                        epoch=self.epoch,
+                        times=times,
                         scratch=Path(scratch),
                     )
             except OSError as error:
                 if is_disk_full(error):
                     raise disk_full(Path(scratch).parent) from error
                 raise
-            write_tar(members, target, self.epoch)
+            write_tar(members, target, times)
 
 
 @contextmanager
@@ -91,7 +93,7 @@ def take_snapshot(
         warnings += version_warnings(members, repositories)
 
         own = next((each.history for each in repositories if not each.prefix), None)
-        epoch = max(EARLIEST_EPOCH, (own and own.time) or 0)
+        epoch = min(max(EARLIEST_EPOCH, (own and own.time) or 0), _LATEST_EPOCH)
         epoch = epoch if chosen_epoch is None else chosen_epoch
         included = tuple(sorted(members.keys() - chosen_by_git))
         yield Snapshot(
@@ -142,7 +144,7 @@ def _digest(
     included: tuple[str, ...],
     epoch: int,
 ) -> str:
-    """Of all that `pack` writes, and nothing of where this clone lies."""
+    """Of all that `pack` writes but the order of uncommitted files' times, which `cp` changes."""
     digest = hashlib.sha256(ascii(("source", 1, epoch, included)).encode())
     for name in sorted(members):
         digest.update(ascii((name, members[name].mode, members[name].content)).encode())

@@ -110,7 +110,7 @@ def test_an_include_outside_the_project_is_refused(tmp_path, pattern):
         snapshot_of(write_files(tmp_path / "plain", {"setup.py": ""}), include=[pattern])
 
 
-def test_members_are_sorted_owned_by_root_and_dated_by_the_commit(project, tmp_path):
+def test_members_are_sorted_owned_by_root_and_have_plain_modes(project, tmp_path):
     write_files(project, {"run.sh": "", "private.txt": ""})
     (project / "run.sh").chmod(0o700)
     (project / "private.txt").chmod(0o600)
@@ -118,8 +118,7 @@ def test_members_are_sorted_owned_by_root_and_dated_by_the_commit(project, tmp_p
     with tarfile.open(tar_of(project, tmp_path)) as archive:
         members = {member.name: member for member in archive}
     assert list(members) == sorted(members) and "pipe" not in members
-    time = int(git(project, "log", "-1", "--format=%ct"))
-    assert {(m.uid, m.gid, m.uname, m.mtime) for m in members.values()} == {(0, 0, "", time)}
+    assert {(m.uid, m.gid, m.uname) for m in members.values()} == {(0, 0, "")}
     assert [members[name].mode for name in ("run.sh", "private.txt", "lib")] == [
         0o755,
         0o644,
