@@ -1,6 +1,8 @@
 """How work reports what it does, and how secrets are kept out of that."""
 
+import base64
 import codecs
+import html
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ Log = Callable[[str], None]  # takes one line, without its line end
 MASK = "***"
 # Hiding values such as "1" or "true" would garble the log and protect nothing.
 SHORTEST_SECRET = 6
+_QUOTING = ("\\", "'", '"', "$")
 
 # Greedy up to the last "@", as pip and git read it: people leave an "@" in a password unescaped.
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,256}:)[^\s/?#\"<>]{1,4096}@")
@@ -47,14 +50,19 @@ class Masker:
     """Hides the given values, and the password of any URL."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        forms = {form for secret in secrets for form in _forms(secret)}
-        self._forms = tuple(form for form in forms if len(form) >= SHORTEST_SECRET)
+        pieces = {piece for secret in secrets for piece in _pieces(secret)}
+        forms = {form for piece in pieces for form in _encoded_forms(piece)}
+        patterns = {re.escape(form) for form in forms if len(form) >= SHORTEST_SECRET}
+        patterns.update(filter(None, map(_however_quoted, pieces)))
+        self._patterns = tuple(map(re.compile, patterns))
+
+    def finds(self, text: str) -> bool:
+        """Whether `text` holds one of the given values."""
+        return any(pattern.search(text) for pattern in self._patterns)
 
     def mask(self, text: str) -> str:
-        for form in self._forms:
-            if form in text:
-                text = self._without_secrets(text)
-                break
+        if self.finds(text):
+            text = self._without_secrets(text)
         if "@" in text and "://" in text:
             text = _URL_TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
         return text
@@ -62,7 +70,7 @@ class Masker:
     def _without_secrets(self, text: str) -> str:
         """Secrets may overlap, and replacing one after another would leave a piece showing."""
         kept, position = [], 0
-        for start, end in sorted(span for form in self._forms for span in _spans(form, text)):
+        for start, end in sorted(span for one in self._patterns for span in _spans(one, text)):
             if start >= position:
                 kept += [text[position:start], MASK]
             position = max(position, end)
@@ -80,21 +88,49 @@ def secrets_in(urls: Iterable[str | None]) -> Iterator[str]:
             yield from re.findall(r"/t/([^/]{8,})", url.path)  # conda's way to carry a token
 
 
-def _forms(secret: str) -> Iterator[str]:
-    """How a secret may be printed. Logs are masked line by line, so each line counts too."""
-    if len(secret.strip()) < SHORTEST_SECRET:
-        return
-    yield secret.strip()
-    yield from (line.strip() for line in secret.splitlines())
+def _pieces(secret: str) -> set[str]:
+    """Logs are masked line by line, so each line counts too."""
+    pieces = {secret, secret.strip(), *(line.strip() for line in secret.splitlines())}
+    return {piece for piece in pieces if len(piece.strip()) >= SHORTEST_SECRET}
+
+
+def _encoded_forms(secret: str) -> Iterator[str]:
+    yield from (secret, unquote(secret), quote_plus(secret, errors="replace"))
     yield from (quote(secret, safe=safe, errors="replace") for safe in ("", "/"))
-    yield quote_plus(secret, errors="replace")
-    yield unquote(secret)
-    yield json.dumps(secret)[1:-1]
-    yield repr(secret)[1:-1]
+    yield from (json.dumps(secret)[1:-1], repr(secret)[1:-1], html.escape(secret))
+    data = secret.encode(errors="replace")
+    yield base64.b64encode(data).decode()
+    for skipped in range(3):  # inside a longer text, as in `Authorization: Basic`
+        yield base64.b64encode(data[skipped:][: (len(data) - skipped) // 3 * 3]).decode()
 
 
-def _spans(form: str, text: str) -> Iterator[tuple[int, int]]:
-    start = text.find(form)
-    while start >= 0:
-        yield start, start + len(form)
-        start = text.find(form, start + 1)
+def _however_quoted(secret: str) -> str | None:
+    """A pattern for what any number of shells, Pythons and makes turn `secret` into.
+
+    They add and drop only the characters of `_QUOTING`, and spell out what is not printable.
+    """
+    parts = [part for part in re.findall(r"(?s)[A-Za-z0-9]+|.", secret) if part not in _QUOTING]
+    if len("".join(parts)) < SHORTEST_SECRET - 2:
+        return None
+    return f"[{re.escape(''.join(_QUOTING))}]*+".join(map(_however_escaped, parts))
+
+
+def _however_escaped(part: str) -> str:
+    if part.isascii() and part.isprintable():
+        return re.escape(part)
+    data = part.encode(errors="replace")
+    spellings = (
+        json.dumps(part)[1:-1],
+        ascii(part)[1:-1],
+        repr(data)[2:-1],
+        "".join(f"\\{byte:03o}" for byte in data),
+    )
+    escapes = (re.escape(one.lstrip("\\")).replace(r"\\", r"\\+") for one in spellings)
+    return f"(?:{'|'.join(dict.fromkeys([re.escape(part), *escapes]))})"
+
+
+def _spans(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, int]]:
+    found = pattern.search(text)
+    while found:
+        yield found.span()
+        found = pattern.search(text, found.start() + 1)

@@ -1,4 +1,7 @@
+import base64
 import json
+import shlex
+import subprocess
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -16,6 +19,43 @@ def test_a_secret_is_hidden_wherever_it_stands():
 def test_encoded_forms_are_hidden(form):
     secret = 'made up/"tökén"+1'
     assert Masker([secret]).mask(f"<{form(secret)}>") == "<***>"
+
+
+def by_bash(script, locale="C"):
+    def quoted(text):
+        env = {"X": text, "LC_ALL": locale}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.run(["/bin/bash", "-c", script], env=env, text=True, **pipes).stdout
+
+    return quoted
+
+
+QUOTINGS = [
+    *(shlex.quote, repr, ascii, json.dumps, lambda text: repr(text.encode())),
+    lambda text: repr(text + "'\""),
+    lambda text: subprocess.list2cmdline([text]),
+    lambda text: text.replace("$", "$$"),
+    *map(by_bash, ('printf %q "$X"', 'set -x; : "$X"', "declare -p X")),
+    by_bash('echo "${X@Q}"', "C.UTF-8"),
+]
+
+
+@pytest.mark.parametrize(
+    "secret", ['HEAD\'up $x "y" \\z!`&TAIL', "HEAD\tö€'😀TAIL", "'HEAD$TAIL\\"]
+)
+def test_a_secret_is_hidden_however_often_it_was_quoted(secret):
+    masker = Masker([secret])
+    for inner in QUOTINGS:
+        for outer in (str, *QUOTINGS):
+            masked = masker.mask(outer(inner(secret)))
+            assert "HEAD" not in masked
+            assert "TAIL" not in masked
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_secret_in_an_authorization_header_is_hidden(user):
+    header = base64.b64encode(f"{user}:made-up-token-0123456789".encode()).decode()
+    assert len(Masker(["made-up-token-0123456789"]).mask(header)) < 16
 
 
 def test_each_line_of_a_secret_is_hidden():
