@@ -6,6 +6,8 @@ from typing import Any
 
 from manyforge.compiler_cache.config import CALL_LOG_FILE
 
+COMPILING = "compiling"
+
 
 def note(work: str, **facts: object) -> None:
     # One appending write, so that the lines of parallel shims do not mix.
@@ -14,6 +16,11 @@ def note(work: str, **facts: object) -> None:
         os.write(handle, json.dumps(facts).encode() + b"\n")
     finally:
         os.close(handle)
+
+
+def note_doing(work: str, what: str) -> None:
+    """`COMPILING`, or what this process waits for. It holds until its next note or its end."""
+    note(work, doing=what, pid=os.getpid())
 
 
 def read_call_log(work: str) -> list[dict[str, Any]]:

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu")
 ANY_SOURCE_SUFFIXES = (*SOURCE_SUFFIXES, ".s", ".S")
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+COMPILE_ONLY = frozenset({"-c", "-dc", "-dw"})
 FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 PRE_INCLUDES = ("-include", "-imacros")
 PATH_OPTIONS = (*FOLDER_OPTIONS, *PRE_INCLUDES)
@@ -33,7 +35,19 @@ _NVCC_NAMES = {
     "--keep": "-keep",
     "--keep-dir": "-keep-dir",
     "--objdir-as-tempdir": "-objtemp",
-    "--x": "-x",
+    "--save-temps": "-keep",
+    "-save-temps": "-keep",
+    "--clean-targets": "-clean",
+    "--output-directory": "-odir",
+    "--gpu-architecture": "-arch",
+    "--gpu-code": "-code",
+    "--generate-code": "-gencode",
+    "--dlink-time-opt": "-dlto",
+    "--preprocess": "-E",
+    "--generate-dependencies": "-M",
+    "--generate-nonsystem-dependencies": "-MM",
+    **{f"--{name}": f"-{name}" for name in ("x", "ptx", "cubin", "optix-ir", "lib", "link")},
+    **{f"--{name}": f"-{name}" for name in ("run", "dryrun")},
     "--generate-dependencies-with-compile": "-MD",
     "--generate-nonsystem-dependencies-with-compile": "-MMD",
     "--generate-dependency-targets": "-MP",
@@ -41,10 +55,10 @@ _NVCC_NAMES = {
     "--dependency-target-name": "-MT",
 }
 _NVCC_VALUED = re.compile(
-    r"-(o|I|isystem|include|ccbin|optf|t|keep-dir|x|MF|MT|D|U|L|O|m|e|X\w+|std|arch|code|gencode"
+    r"-(o|odir|I|isystem|include|ccbin|optf|t|keep-dir|x|MF|MT|D|U|L|O|m|e|X\w+|std|arch|code|gencode"
     r"|rdc|dopt|cudart|cudadevrt|maxrregcount|ftz|prec-div|prec-sqrt|fmad|default-stream|Werror"
     r"|diag-\w+|split-compile(-extended)?|ftemplate-[\w-]+|compress-mode)"
-    r"|--(std|gpu-\w+|generate-code|\w+-macro|\w+-options|library-path|optimize|machine|entries"
+    r"|--(std|\w+-macro|\w+-options|library-path|optimize|machine|entries"
     r"|relocatable-device-code|dopt|cudart|cudadevrt|maxrregcount|ftz|prec-div|prec-sqrt|fmad"
     r"|default-stream|Werror|diag-\w+|split-compile(-extended)?|ftemplate-[\w-]+|compress-mode)"
 )
@@ -61,8 +75,8 @@ _GCC_REFUSED = re.compile(
 )
 _NVCC_REFUSED = re.compile(
     r"--?(E|M|MM|V|h|lib|link|cuda|cubin|fatbin|ptx|optix-ir|run.*"
-    r"|dlink|device-link|preprocess|generate-(nonsystem-)?dependencies|dryrun|time|version|help"
-    r"|odir|output-directory|save-temps|clean.*|fdevice-(syntax-only|time-trace)|pg|profile)"
+    r"|dlink|device-link|dryrun|time|version|help"
+    r"|odir|clean|fdevice-(syntax-only|time-trace)|pg|profile)"
 )
 _RESPONSE_WORD = re.compile(r'(?:[^\s"]|"[^"]*")+')
 _CMAKE_PROBE = re.compile(r"CompilerId\.\w+$|/cmTC_\w+\.dir/")
@@ -77,7 +91,29 @@ class Option(NamedTuple):
     value: str | None = None
 
 
+class Call(NamedTuple):
+    """Any call of a compiler."""
+
+    family: str
+    real: str
+    name: str  # the compiler's argv[0]
+    shim: list[str]  # the command that starts this shim again
+    arguments: list[str]
+    options: list[Option]
+    expanded: bool  # `options` hold the response files and variables too
+    probe: bool
+
+    def with_options(self, options: list[Option]) -> "Call":
+        """Also unsets the variables whose flags are among `options`."""
+        if self.expanded and self.family == "nvcc":
+            for name in FLAG_VARIABLES:
+                os.environ.pop(name, None)
+        return self._replace(arguments=spelled(options), options=options)
+
+
 class Command(NamedTuple):
+    """A call that makes one object from one source."""
+
     family: str  # "gcc" or "nvcc"
     options: tuple[Option, ...]  # those that can change the object
     source: str
@@ -161,6 +197,20 @@ def read_options(family: str, arguments: Sequence[str], env: Mapping[str, str]) 
     return list(_nvcc_options([*before, *arguments, *after]))
 
 
+def unexpanded_options(family: str, arguments: Sequence[str]) -> list[Option]:
+    """For a call that `read_options` does not understand. They spell the same call."""
+    rest = iter(arguments)
+    if family == "nvcc":
+        with suppress(NotUnderstood):
+            return [_nvcc_option(word, rest) for word in rest]
+    return [Option(word) if word.startswith("-") else Option("", word) for word in arguments]
+
+
+def sources_in(options: Sequence[Option]) -> list[str]:
+    inputs = [value or "" for name, value in options if not name]
+    return [one for one in inputs if one.endswith(ANY_SOURCE_SUFFIXES)]
+
+
 def spelled(options: Sequence[Option]) -> list[str]:
     return [word for name, value in options for word in (name or None, value) if word is not None]
 
@@ -181,13 +231,13 @@ def _refuse_other_work(family: str, options: Sequence[Option], probe: bool) -> N
         raise NotUnderstood  # we do not track libraries
     if not languages <= {"c", "c++", "cu"}:
         raise NotUnderstood
-    if not probe and (names & {"-v", "-keep"} or not names & {"-c", "-dc", "-dw"}):
+    if not probe and (names & {"-v", "-keep"} or not names & COMPILE_ONLY):
         raise NotUnderstood
 
 
 def _output(options: Sequence[Option], source: str) -> str:
     outputs = [value or "" for name, value in options if name == "-o"]
-    links = not any(name in ("-c", "-dc", "-dw") for name, _ in options)
+    links = not any(name in COMPILE_ONLY for name, _ in options)
     usual = "a.out" if links else os.path.splitext(os.path.basename(source))[0] + ".o"
     output = outputs[0] if outputs else usual
     irregular = os.path.islink(output) or (os.path.exists(output) and not os.path.isfile(output))

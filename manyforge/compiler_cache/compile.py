@@ -1,7 +1,9 @@
 """Run the real compiler, and describe the result as an entry."""
 
+import json
 import os
 import re
+import subprocess
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,18 +11,20 @@ from typing import NamedTuple
 
 from manyforge.compiler_cache import ctext, locks
 from manyforge.compiler_cache.command import Command, spelled
-from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.config import UNIT_HEADER, Config, unit_header
 from manyforge.compiler_cache.depfile import read_depfile
 from manyforge.compiler_cache.digests import digest_bytes, read_bytes
 from manyforge.compiler_cache.disk import Disk
 from manyforge.compiler_cache.independence import DependsOnPython, examine, refuse_dependent_object
-from manyforge.compiler_cache.inputs import record
-from manyforge.compiler_cache.origins import Origins
-from manyforge.compiler_cache.recipe import UNIT_HEADER, Recipe, search_folders, unit_header
+from manyforge.compiler_cache.inputs import Uncacheable, record
+from manyforge.compiler_cache.origins import Origin, Origins
+from manyforge.compiler_cache.recipe import Recipe, search_folders
 from manyforge.compiler_cache.store import ObjectEntry
 
 # Linux stamps files with this clock, which lags the precise one by up to a tick.
 _CLOCK_REALTIME_COARSE = 5
+_EPOCH = "SOURCE_DATE_EPOCH"
+_ASSEMBLER_DEPFILE = "as.d"
 
 
 class CompileResult(NamedTuple):
@@ -29,6 +33,7 @@ class CompileResult(NamedTuple):
     stderr: str
     content: bytes = b""
     files: Sequence[str] = ()  # those read, the source first
+    repeatable: bool = True  # nothing but those files and the recipe went into it
 
 
 def file_clock() -> int:
@@ -46,7 +51,7 @@ def scratch_folder(recipe: Recipe) -> Iterator[None]:
         os.makedirs(recipe.scratch, exist_ok=True)
         _empty(recipe.scratch)
         with open(f"{recipe.scratch}/{UNIT_HEADER}", "w") as stream:
-            stream.write(unit_header(recipe))
+            stream.write(unit_header(recipe.scratch))
         try:
             yield
         finally:
@@ -63,19 +68,54 @@ def _sources(recipe: Recipe, files: Iterable[str]) -> list[str]:
     return [one for one in listed if one and not one.startswith((recipe.scratch, "<"))]
 
 
+def _for_host(command: Command, *flags: str) -> list[str]:
+    return ["-Xcompiler", ",".join(flags)] if command.family == "nvcc" else list(flags)
+
+
+def _run_compiler(
+    command: Command, recipe: Recipe, flags: Sequence[str]
+) -> tuple[subprocess.CompletedProcess[bytes], bool]:
+    """Also whether the code does without the date, which no search of its text could tell.
+
+    GCC reads SOURCE_DATE_EPOCH only to expand `__DATE__` or `__TIME__`, so a bad value shows that.
+    """
+    compiler = recipe.compiler
+    arguments = [*_for_host(command, "-Wno-builtin-macro-redefined"), *recipe.arguments, *flags]
+    without_date = compiler._replace(env={**compiler.env, _EPOCH: "none"})
+    done = without_date.run(["-D__TIMESTAMP__=__DATE__", *arguments])
+    if not (done.returncode and _EPOCH.encode() in done.stderr):
+        return done, True
+    # Otherwise the source's modification time, which differs between clones.
+    stamp = time.asctime(time.gmtime(int(compiler.env.get(_EPOCH) or time.time())))
+    return compiler.run([f'-D__TIMESTAMP__="{stamp}"', *arguments]), False
+
+
+def _assembler_read_files(recipe: Recipe) -> bool:
+    """Through `.include` or `.incbin`. It also lists its input, and the source's name."""
+    stem = os.path.splitext(os.path.basename(recipe.source))[0]
+    usual = (os.path.basename(recipe.source), f"{stem}.cudafe1.cpp")
+    listed = read_depfile(f"{recipe.scratch}/{_ASSEMBLER_DEPFILE}")
+    names = [one for one in listed if not re.fullmatch(r"/.*/cc\w{6}\.s", one)]
+    return len(names) > 1 or any(os.path.basename(one) not in usual for one in names)
+
+
 def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileResult:
     wanted = min(command.threads, len(recipe.passes))
     architectures = len(recipe.passes) - 1
     turn = locks.slots(config, wanted, useful=architectures)
+    flags = _for_host(command, "-Xassembler", f"--MD={recipe.scratch}/{_ASSEMBLER_DEPFILE}")
     # A probe is small, and its whole build waits for it.
     with nullcontext(1) if command.probe else turn as taken:
         threads = [f"--threads={taken}"] if taken > 1 else []
-        done = recipe.compiler.run([*recipe.arguments, *threads])
+        done, dateless = _run_compiler(command, recipe, [] if command.probe else flags + threads)
     result = CompileResult(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
     if result.status:
         return result
-    files = _sources(recipe, read_depfile(recipe.depfile))
-    return result._replace(content=read_bytes(recipe.output), files=files)
+    return result._replace(
+        content=read_bytes(recipe.output),
+        files=_sources(recipe, read_depfile(recipe.depfile)),
+        repeatable=dateless and (command.probe or not _assembler_read_files(recipe)),
+    )
 
 
 def preprocess(config: Config, recipe: Recipe) -> list[bytes]:
@@ -118,6 +158,8 @@ def describe(
     passes: Sequence[bytes] = (),
 ) -> ObjectEntry:
     """Raises `Uncacheable`."""
+    if not result.repeatable:
+        raise Uncacheable
     texts = {path: read_bytes(path) for path in result.files}
     folders, compilers_folders = search_folders(recipe)
     origins = origins_for(config, recipe, texts, compilers_folders)
@@ -130,7 +172,7 @@ def describe(
             independence = examine(recipe, passes, texts, origins, inputs.found_in_python)
         except DependsOnPython as reason:
             python_dependence = str(reason)
-    return ObjectEntry(
+    entry = ObjectEntry(
         key=recipe.key,
         namespace=config.namespace,
         interpreter=config.interpreter,
@@ -141,3 +183,19 @@ def describe(
         independence=independence,
         python_dependence=python_dependence,
     )
+    if config.secrets:
+        own = [text for path, text in texts.items() if origins.of(path) is Origin.PROJECT]
+        _refuse_secrets(config, [*recipe.arguments, json.dumps(entry)], result.content, own)
+    return entry
+
+
+def _refuse_secrets(
+    config: Config, words: Sequence[str], content: bytes, texts: Sequence[bytes]
+) -> None:
+    """Sources and flags count too: an object may hold a secret compressed, or in pieces."""
+    from manyforge.logs import Masker
+
+    finds = Masker(config.secrets).finds
+    in_code = (ctext.without_comments(text) for text in texts if finds(os.fsdecode(text)))
+    if any(map(finds, words)) or any(finds(os.fsdecode(one)) for one in (content, *in_code)):
+        raise Uncacheable

@@ -1,8 +1,13 @@
 """What a job's shims are told, and where they keep things."""
 
 import json
+import os
 from typing import NamedTuple
 
+UNIT_HEADER = "unit.h"
+PRETEND_GPU_HEADER = "pretend-gpu.h"
+SET_ASIDE = ".manyforge-real"  # ends the name of a program that a shim has replaced
+LINE_TABLE_STAMP = ", 1, 0"  # the time and size that line tables give for every file
 CONFIG_FILE = "config.json"
 CALL_LOG_FILE = "calls.jsonl"
 SPECULATORS_FOLDER = "speculators"
@@ -23,6 +28,11 @@ class Config(NamedTuple):
     slots: int
     spare_slots: int
     compilers: dict[str, str]  # each host compiler's shim, and the real program
+    gpu_targets: list[str]  # the job's architectures, as "80" or "90a", the oldest first
+    gpu_ptx: list[str]  # those of them that get PTX too
+    force_gpu_archs: bool
+    pretend_gpu: bool
+    secrets: list[str]
 
     @property
     def interpreter(self) -> str:
@@ -36,3 +46,13 @@ class Config(NamedTuple):
 def read_config(work: str) -> Config:
     with open(f"{work}/{CONFIG_FILE}", "rb") as stream:
         return Config(**json.load(stream))
+
+
+def unit_header(scratch: str) -> str:
+    """nvcc names a file's private symbols after its first global, or else after its process id."""
+    name = f"manyforge_unit_{os.path.basename(scratch)}"
+    return (
+        "#ifdef __CUDACC__\n"
+        f'extern "C" {{ __attribute__((visibility("hidden"))) char {name} = 0; }}\n'
+        f'#ifndef __CUDA_ARCH__\n__asm__(".weak {name}");\n#endif\n#endif\n'
+    )

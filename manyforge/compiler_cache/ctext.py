@@ -10,9 +10,17 @@ _LITERAL = (
     rb"|'(?:(?<![0-9A-Fa-f]')|(?!\w))(?:\\.[^'\n]{0,9}|[^'\\\n])'"
 )
 _COMMENT_OR_LITERAL = re.compile(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
-_DIRECTIVE = re.compile(rb"#[ \t]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
+_DIRECTIVE = re.compile(rb"#[ \t\f\v]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
 _HEADER_NAME = re.compile(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
 _MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
+# Line ends, digraphs and trigraphs.
+_OTHER_SPELLINGS = (
+    (b"\r\n", b"\n"),
+    (b"\r", b"\n"),
+    (b"%:", b"#"),
+    (b"??=", b"#"),
+    (b"??/", b"\\"),
+)
 _WORD = re.compile(rb"\w+")
 _STRUCTURE = re.compile(rb"\(\s*\*\s*\w+\s*\)|\w+|[{}();]")
 
@@ -36,8 +44,15 @@ def words(text: bytes) -> set[str]:
 
 def directives(text: bytes) -> bytes:
     """The lines that can name a header or a macro, less their `#`; perhaps a few more."""
+    for other_spelling, usual in _OTHER_SPELLINGS:
+        text = text.replace(other_spelling, usual)
     lines = b"\n".join(_DIRECTIVE.findall(_spliced(text)))
-    return re.sub(rb"/\*.*?\*/", b" ", lines) if b"/*" in lines else lines
+    if b"/*" not in lines:
+        return lines
+    lines = re.sub(rb"/\*.*?\*/", b" ", lines)
+    if b"/*" in lines:  # a directive may go on behind a comment that spans lines
+        lines += b"\n" + b"\n".join(_DIRECTIVE.findall(without_comments(text)))
+    return lines
 
 
 def header_names(lines: bytes) -> set[str]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from manyforge.compiler_cache.command import PRE_INCLUDES
-from manyforge.compiler_cache.ctext import directives, header_names, without_comments
+from manyforge.compiler_cache.config import LINE_TABLE_STAMP
+from manyforge.compiler_cache.ctext import directives, header_names
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, read_bytes, stamp_of
 from manyforge.compiler_cache.disk import Disk, Found
 from manyforge.compiler_cache.origins import Origins
@@ -14,12 +15,16 @@ from manyforge.compiler_cache.recipe import Recipe
 
 # nvcc's generated code includes these, and its dependency file leaves them out.
 _GENERATED_INCLUDES = ("crt/host_runtime.h", "crt/storage_class.h", "fatbinary_section.h")
-_UNREPEATABLE = re.compile(rb"__(?:TIME|DATE|TIMESTAMP)__|\.incbin\b|\.include\s*\\")
 # `__has_include` of a name that a macro puts together. A plain `HAS_INCLUDE(x)` wrapper is fine.
 _COMPUTED_PROBE = re.compile(rb'(?i:has_include)\w*\s*\(\s*[^\s<"]')
 _PROBE_WRAPPER = re.compile(
     rb"define\s+\w*(?i:has_include)\w*\(\s*(\w+|\.\.\.)\s*\)[\s(]*"
     rb"(\d+|\w*(?i:has_include)\w*\(\s*\w+\s*\))[\s)]*$"
+)
+# A macro whose parameter is part of the name, or which is `__has_include` under another name.
+_PROBE_BY_MACRO = re.compile(
+    rb"define\s+\w+\([^)]*\b(\w+)\b[^)]*\).*(?i:has_include)\w*\s*\(\s*<[^>]*\b\1\b"
+    rb"|define\s+(?!\w*(?i:has_include))\w+\s+\w*(?i:has_include)\w*\s*$"
 )
 _NEVER_HEADERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/var/")
 
@@ -85,20 +90,19 @@ def compare(inputs: Inputs, disk: Disk) -> Difference:
 
 
 def _line_table_files(recipe: Recipe) -> set[str]:
+    """Those whose times ptxas has looked up, since its shim did not give it a fixed one."""
     kept = [name for name in os.listdir(recipe.scratch) if name.endswith(".ptx")]
     if not kept:
         raise Uncacheable
     texts = (read_bytes(f"{recipe.scratch}/{name}") for name in kept)
-    pattern = re.compile(rb'^\s*\.file\s+\d+\s+"([^"]*)"', re.MULTILINE)
+    pattern = re.compile(rb'^\s*\.file\s+\d+\s+"([^"]*)"(?!%s$)' % LINE_TABLE_STAMP.encode(), re.M)
     return {os.fsdecode(path) for text in texts for path in pattern.findall(text)}
 
 
-def _refuse_unrepeatable(text: bytes, lines: bytes) -> None:
-    suspect = any(word in text for word in (b"__TIME", b"__DATE", b".inc"))
-    if suspect and _UNREPEATABLE.search(without_comments(text)):
-        raise Uncacheable
-    for line in lines.splitlines() if _COMPUTED_PROBE.search(lines) else ():
-        if _COMPUTED_PROBE.search(line) and not _PROBE_WRAPPER.search(line):
+def _refuse_computed_probes(lines: bytes) -> None:
+    for line in lines.splitlines() if b"has_include" in lines.lower() else ():
+        computed = _COMPUTED_PROBE.search(line) and not _PROBE_WRAPPER.search(line)
+        if computed or _PROBE_BY_MACRO.search(line):
             raise Uncacheable
 
 
@@ -117,7 +121,7 @@ def _names_asked_for(recipe: Recipe, texts: Mapping[str, bytes], origins: Origin
     """Whatever looks like a header's name in a directive or a flag."""
     options = recipe.passes[-1]
     flags = os.fsencode("\n".join(value or name for name, value in options))
-    _refuse_unrepeatable(flags, flags)
+    _refuse_computed_probes(re.sub(rb"(?m)^([\w(,)]+)=", rb"define \1 ", flags))
     names = header_names(flags).union(_GENERATED_INCLUDES if recipe.toolkit else ())
     names.update(value or "" for name, value in options if name in PRE_INCLUDES)
     for path, text in texts.items():
@@ -128,7 +132,7 @@ def _names_asked_for(recipe: Recipe, texts: Mapping[str, bytes], origins: Origin
             folder = os.path.dirname(path)
             named = {f"{folder}/{name}" if name.startswith("../") else name for name in named}
         else:
-            _refuse_unrepeatable(text, lines)
+            _refuse_computed_probes(lines)
         names |= named
     return {name for name in names if not name.startswith((recipe.scratch, *_NEVER_HEADERS))}
 

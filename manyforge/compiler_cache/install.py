@@ -7,17 +7,26 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import manyforge
+from manyforge.accelerators.cuda.targets import target_of, wants_ptx
 from manyforge.compiler_cache.command import ANY_SOURCE_SUFFIXES
-from manyforge.compiler_cache.config import CONFIG_FILE, NESTED, SPECULATORS_FOLDER, Config
+from manyforge.compiler_cache.config import (
+    CALL_LOG_FILE,
+    CONFIG_FILE,
+    LINE_TABLE_STAMP,
+    NESTED,
+    SET_ASIDE,
+    SPECULATORS_FOLDER,
+    Config,
+)
 from manyforge.compiler_cache.locks import is_held
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++")
-_SET_ASIDE = "nvcc.manyforge-real"
 _ASK_PYTHON = (
     "import sys, sysconfig;"
     "print('%d.%d' % sys.version_info[:2], sys.abiflags, sysconfig.get_path('include'), sep='\\n')"
@@ -34,6 +43,10 @@ class ShimSettings:
     namespace: str  # if not empty, only entries made under this name are used
     slots: int  # compilers that may run at once on the whole machine
     spare_slots: int = 0  # more that its memory has room for
+    gpu_archs: tuple[str, ...] = ()
+    force_gpu_archs: bool = False
+    pretend_gpu: bool = False
+    secrets: tuple[str, ...] = ()  # no object that may hold one is stored
 
 
 def install_shims(settings: ShimSettings) -> dict[str, str]:
@@ -48,22 +61,39 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
         # Build systems use ccache unasked, and it returns stale objects from nvcc.
         "CCACHE_DISABLE": "1",
         "TORCH_NO_COMPILER_WRAPPER": "1",
+        "RUSTC_WRAPPER": str(folder / "note-rustc"),
     }
+    write_script(folder / "note-rustc", _rustc_script(settings.work))
+    for name in ("ar", "ranlib"):  # they date an archive's members unless told not to
+        if real := shutil.which(name):
+            write_script(folder / name, f'exec {shlex.quote(real)} -D "$@"\n')
     compilers = {f"{folder}/{one}": real for one in _HOST_COMPILERS if (real := shutil.which(one))}
     for variable in ("CC", "CXX"):
         if real := shutil.which(os.environ.get(variable, "")):
             variables[variable] = str(folder / variable / Path(real).name)
             compilers[variables[variable]] = real
     for shim, real in compilers.items():
-        _write_script(Path(shim), _host_script(settings.work, real))
+        write_script(Path(shim), _host_script(settings.work, real))
     (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
-    for nvcc in _nvcc_places():
-        real_nvcc = nvcc.with_name(_SET_ASIDE)
-        # Where the toolkit is read-only, builds just call the real one.
-        with suppress(OSError):
-            _move(nvcc, real_nvcc)
-            _write_script(nvcc, _launch_line(settings.work, "nvcc", str(real_nvcc)))
+    shim_toolkits(settings)
     return variables
+
+
+def shim_toolkits(settings: ShimSettings) -> None:
+    """Those that have no shims yet. A build requirement can bring one of its own."""
+    for folder in toolkit_folders(settings):
+        nvcc, ptxas = (f"{folder}/{name}{SET_ASIDE}" for name in ("nvcc", "ptxas"))
+        replace_program(folder / "nvcc", _launch_line(settings.work, "nvcc", nvcc))
+        replace_program(folder / "ptxas", _ptxas_script(ptxas))
+
+
+def replace_program(program: Path, script: str) -> None:
+    """Until `remove_shims`. Where the toolkit is read-only, builds just call the real one."""
+    real = program.with_name(program.name + SET_ASIDE)
+    if program.exists() and not os.path.lexists(real):
+        with suppress(OSError):
+            _move(program, real)
+            write_script(program, script)
 
 
 def remove_shims(settings: ShimSettings) -> None:
@@ -72,10 +102,10 @@ def remove_shims(settings: ShimSettings) -> None:
         if is_held(str(marker)):
             with suppress(ProcessLookupError):
                 os.killpg(int(marker.name), signal.SIGKILL)
-    for nvcc in _nvcc_places():
-        if os.path.lexists(real := nvcc.with_name(_SET_ASIDE)):
-            nvcc.unlink(missing_ok=True)
-            _move(real, nvcc)
+    for folder in toolkit_folders(settings):
+        for real in list(folder.glob(f"*{SET_ASIDE}")):
+            real.with_suffix("").unlink(missing_ok=True)
+            _move(real, real.with_suffix(""))
     shutil.rmtree(settings.work / "bin", ignore_errors=True)
 
 
@@ -97,16 +127,29 @@ def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
         slots=max(1, settings.slots),
         spare_slots=settings.spare_slots,
         compilers=compilers,
+        gpu_targets=_nvcc_names(settings.gpu_archs),
+        gpu_ptx=_nvcc_names(filter(wants_ptx, settings.gpu_archs)),
+        force_gpu_archs=settings.force_gpu_archs,
+        pretend_gpu=settings.pretend_gpu,
+        secrets=list(settings.secrets),
     )
 
 
-def _nvcc_places() -> set[Path]:
+def _nvcc_names(archs: Iterable[str]) -> list[str]:
+    return [str(target).replace(".", "") for target in sorted(set(map(target_of, archs)))]
+
+
+def toolkit_folders(settings: ShimSettings) -> set[Path]:
     """Build scripts call nvcc by its full path, so a shim on PATH would not do."""
-    folders = [f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin", *os.get_exec_path()]
+    folders: list[str | Path] = [
+        f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin",
+        *os.get_exec_path(),
+        *settings.python.parent.parent.glob("lib/python*/site-packages/nvidia/*/bin"),
+    ]
     return {
-        Path(folder).resolve() / "nvcc"
+        Path(folder).resolve()
         for folder in folders
-        if any(os.path.lexists(f"{folder}/{name}") for name in ("nvcc", _SET_ASIDE))
+        if any(os.path.lexists(f"{folder}/nvcc{end}") for end in ("", SET_ASIDE))
     }
 
 
@@ -131,6 +174,23 @@ def _host_script(work: Path, real: str) -> str:
     )
 
 
+def _ptxas_script(real: str) -> str:
+    """For a line table, ptxas looks up each file's modification time, unless the PTX gives one."""
+    stamp = shlex.quote(rf's/^\(\s*\.file\s.*"\)[^"]*$/\1{LINE_TABLE_STAMP}/')
+    return (
+        f'case "${{{NESTED}:+nested}} $* " in\n'
+        'nested*"line-info "* | nested*"lineinfo "* | nested*" -g "*)\n'
+        f'  for word; do case $word in *.ptx) sed -i {stamp} "$word" ;; esac; done ;;\n'
+        f'esac\nexec {shlex.quote(real)} "$@"\n'
+    )
+
+
+def _rustc_script(work: Path) -> str:
+    """Rust is not cached, but a build that compiled some has not just downloaded its wheel."""
+    log = shlex.quote(str(work / CALL_LOG_FILE))
+    return f"""case "$*" in *--emit*) echo '{{"rust": true}}' >>{log} ;; esac\nexec "$@"\n"""
+
+
 def _move(source: Path, target: Path) -> None:
     # fuse-overlayfs can leave a renamed symbolic link under both of its names.
     if source.is_symlink():
@@ -140,7 +200,7 @@ def _move(source: Path, target: Path) -> None:
         source.rename(target)
 
 
-def _write_script(path: Path, body: str) -> None:
+def write_script(path: Path, body: str) -> None:
     path.parent.mkdir(exist_ok=True)
     with path.open("x") as stream:  # never through a link, into the real compiler
         stream.write("#!/bin/sh\n" + body)

@@ -10,7 +10,7 @@ from manyforge.compiler_cache.digests import digest_of
 from manyforge.compiler_cache.locks import holding
 
 _TEMPORARY = (
-    r"(?<![^/])(?:tmp|\.mesonpy-|build-env-|pip-[a-z-]+-)[a-z0-9_]{8}(?=/|$|\.build-)"
+    r"(?<![^/])(?:tmp|\.mesonpy-|build-env-|pip-[a-z-]+-)[a-z0-9_]{8}(?=/| |$|\.build-)"
     r"|TryCompile-\w{6}"
 )
 
@@ -36,6 +36,10 @@ class Links:
         self._originals[link] = folder
         return link + path[end:]
 
+    def pattern(self, text: str) -> str:
+        """With `*` in place of each name that varies."""
+        return self._varying.sub("*", text)
+
     def original(self, text: str) -> str:
         """Undo `stable` in a path or a message."""
         for link in sorted(self._originals, key=len, reverse=True):
@@ -44,8 +48,7 @@ class Links:
 
     def _link_to(self, folder: str) -> str:
         target = os.path.realpath(folder)
-        pattern = self._varying.sub("*", folder)
-        name = "python" if target == self._python_include else digest_of(pattern)[:12]
+        name = "python" if target == self._python_include else digest_of(self.pattern(folder))[:12]
         with holding(f"{self._folder}/lock"):
             for number in count():
                 link = f"{self._folder}/{name}{number or ''}"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from manyforge.compiler_cache.call_log import COMPILING, note_doing
 from manyforge.compiler_cache.config import Config
 
 _POLL_SECONDS = 0.04
@@ -75,9 +76,11 @@ def slots(config: Config, wanted: int = 1, *, useful: int = 1) -> Iterator[int]:
     A spare slot is added if `useful` is more. It has memory but no core of its own, and pays off
     when a build's last file would leave the other cores idle.
     """
+    note_doing(config.work, "waiting for a compiler slot")
     with holding(f"{config.cache}/slots/queue"):
         while not (handles := _free_slots(config, wanted, range(config.slots))):
             time.sleep(_POLL_SECONDS)
+    note_doing(config.work, COMPILING)
     if len(handles) < useful:
         handles += _free_slots(config, 1, range(config.slots, config.slots + config.spare_slots))
     try:

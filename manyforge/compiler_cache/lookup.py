@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from manyforge.compiler_cache import locks, store
-from manyforge.compiler_cache.call_log import note
+from manyforge.compiler_cache.call_log import COMPILING, note, note_doing
 from manyforge.compiler_cache.command import Command, NotUnderstood
 from manyforge.compiler_cache.compile import (
     CompileResult,
@@ -54,7 +54,9 @@ class Lookup:
     def _result(self, while_waiting: Callable[[], bool]) -> CompileResult:
         disappointed = False
         while (hit := self._search.find()) is None:
+            note_doing(self._config.work, "waiting for another job's compile")
             with locks.holding(self._compile_lock(alone=disappointed), while_waiting):
+                note_doing(self._config.work, COMPILING)
                 if not self._search.has_news():
                     return self._compile(self._search.reason or self._why_new())
             disappointed = True

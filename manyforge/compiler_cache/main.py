@@ -8,57 +8,70 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from manyforge.compiler_cache import locks
 from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.command import (
-    ANY_SOURCE_SUFFIXES,
     FLAG_VARIABLES,
+    Call,
     Command,
     NotUnderstood,
     is_probe,
     read_command,
     read_options,
+    sources_in,
     spelled,
+    unexpanded_options,
 )
 from manyforge.compiler_cache.config import NESTED, Config, read_config
+from manyforge.compiler_cache.gpu_flags import for_the_job
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 # How GCC and nvcc say that one of their programs got SIGKILL.
 _KILLED = re.compile(
     r"Killed signal terminated|error: Killed \(program|^Killed$|died due to signal 9\b", re.M
 )
-_ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "--dryrun", "-dryrun", "-###"}
+_ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "-dryrun", "-###"}
 
 
 def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> NoReturn:
     name = called_as if family == "nvcc" else real
-    nested = NESTED in os.environ
+    if NESTED in os.environ:
+        _become(real, name, arguments)
     os.environ[NESTED] = "1"
-    probe = is_probe(arguments)
-    if nested:
-        _become(real, name, arguments)
-    words, command = list(arguments), None
-    with suppress(NotUnderstood, OSError):
-        options = read_options(family, arguments, os.environ)
-        words = spelled(options)
-        command = read_command(family, options, probe)
-    sources = [word for word in words if word.endswith(ANY_SOURCE_SUFFIXES)]
-    if not (command or sources) or not _ONLY_PREPROCESSES.isdisjoint(words):
-        _become(real, name, arguments)
-
     config = read_config(work)
-    flags = [*words, *(os.environ.get(one, "") for one in FLAG_VARIABLES if family == "nvcc")]
-    if not probe and (native := _NATIVE.findall(" ".join(flags))):
+    call = _read_call(family, real, name, arguments)
+    has_inputs = any(option.name in ("", "-") for option in call.options)
+    if family == "nvcc" and has_inputs:
+        options = for_the_job(config, call.options, call.probe)
+        call = call if options == call.options else call.with_options(options)
+    command = None
+    with suppress(NotUnderstood, OSError):
+        command = read_command(family, call.options, call.probe) if call.expanded else None
+    has_work = has_inputs if family == "nvcc" else command or sources_in(call.options)
+    if not has_work or _ONLY_PREPROCESSES & dict(call.options).keys():
+        _become(real, name, call.arguments)
+
+    flags = [os.environ.get(one, "") for one in FLAG_VARIABLES if family == "nvcc"]
+    if not call.probe and (native := _NATIVE.findall(" ".join([*spelled(call.options), *flags]))):
         note(work, native=native)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    outcome = _from_cache(config, real, name, command) if command else None
+    outcome = _from_cache(config, call, command) if command else None
     if outcome is None:
-        note(work, outcome="passed through", source=(sources or [""])[0], probe=probe)
-        outcome = _pass_through(config, real, [name, *arguments], words)
+        from manyforge.compiler_cache import uncached
+
+        outcome = uncached.run(config, call, may_split=command is None)
     status, messages = outcome
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL) or (status and _KILLED.search(messages)):
         note(work, killed=True)
     os._exit(status if status >= 0 else 128 - status)
+
+
+def _read_call(family: str, real: str, name: str, arguments: Sequence[str]) -> Call:
+    try:
+        options, expanded = read_options(family, arguments, os.environ), True
+    except (NotUnderstood, OSError):
+        options, expanded = unexpanded_options(family, arguments), False
+    shim = sys.orig_argv[: len(sys.orig_argv) - len(arguments)]
+    return Call(family, real, name, shim, list(arguments), options, expanded, is_probe(arguments))
 
 
 def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
@@ -67,17 +80,16 @@ def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
     os.execv(real, [name, *arguments])
 
 
-def _from_cache(config: Config, real: str, name: str, command: Command) -> tuple[int, str] | None:
+def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str] | None:
     # Imported late: links and version queries need none of this.
     from manyforge.compiler_cache.lookup import Lookup, deliver
     from manyforge.compiler_cache.recipe import Compiler
     from manyforge.compiler_cache.speculate import Speculator
 
-    compiler = Compiler(real, name, dict(os.environ))
+    compiler = Compiler(call.real, call.name, dict(os.environ))
     try:
-        result = Lookup(config, compiler, command).answer(
-            Speculator(config, compiler, command).step
-        )
+        speculator = Speculator(config, compiler, command)
+        result = Lookup(config, compiler, command).answer(speculator.step)
         deliver(command, result)
     except NotUnderstood:
         return None
@@ -85,17 +97,3 @@ def _from_cache(config: Config, real: str, name: str, command: Command) -> tuple
         print(f"manyforge: compiling without the cache, after {error!r}", file=sys.stderr)
         return None
     return result.status, result.stderr
-
-
-def _pass_through(
-    config: Config, real: str, argv: Sequence[str], words: Sequence[str]
-) -> tuple[int, str]:
-    import subprocess
-
-    asked = re.findall(r"(?:^| )(?:-t|--threads)[ =]?(\d+)(?= |$)", " ".join(words))
-    wanted = (int(asked[-1]) or config.slots) if asked else 1
-    with locks.slots(config, wanted):
-        done = subprocess.run(argv, executable=real, stderr=subprocess.PIPE, close_fds=False)
-    sys.stderr.buffer.write(done.stderr)
-    sys.stderr.flush()
-    return done.returncode, os.fsdecode(done.stderr)

@@ -23,13 +23,12 @@ from manyforge.compiler_cache.command import (
     refuse_unknown_to_gcc,
     spelled,
 )
-from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.config import SET_ASIDE, UNIT_HEADER, Config
 from manyforge.compiler_cache.digests import digest_of, program_digest
 from manyforge.compiler_cache.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
-FORMAT = 5
-UNIT_HEADER = "unit.h"
+FORMAT = 6
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
 _REFUSED_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG")
@@ -62,7 +61,7 @@ class Recipe(NamedTuple):
     passes: list[list[Option]]  # the host compiler's options for each run of the preprocessor
     toolkit: str | None
     debug: bool  # the object describes the types and files that went into it
-    line_info: bool  # it holds the modification times of files with device code
+    line_info: bool  # it has a table of the files with device code
 
     @property
     def output(self) -> str:
@@ -129,7 +128,9 @@ def _gcc_facts(config: Config, gcc: Compiler, options: Sequence[Option], source:
 
 
 def _program_digests(config: Config, programs: Sequence[str], env: Mapping[str, str]) -> object:
-    digests = [program_digest(_which(one, env) or "", config.cache) for one in programs]
+    paths = [_which(one, env) or "" for one in programs]
+    paths += [path + SET_ASIDE for path in paths if os.path.exists(path + SET_ASIDE)]
+    digests = [program_digest(path, config.cache) for path in paths]
     if None in digests:
         raise NotUnderstood
     return digests
@@ -189,15 +190,6 @@ def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, o
         debug=device_debug,
         line_info=line_info or device_debug,
     ), facts
-
-
-def unit_header(recipe: Recipe) -> str:
-    """nvcc names a file's private symbols after its first global, or else after its process id."""
-    name = f"manyforge_unit_{os.path.basename(recipe.scratch)}"
-    return (
-        f'extern "C" {{ __attribute__((visibility("hidden"))) char {name} = 0; }}\n'
-        f'#ifndef __CUDA_ARCH__\n__asm__(".weak {name}");\n#endif\n'
-    )
 
 
 def _added_flags(command: Command, unit: str, scratch: str) -> list[str]:

@@ -12,6 +12,9 @@ from manyforge.model.results import CompileStats
 class CompileSummary:
     stats: CompileStats
     calls: int  # those that had a source file, less the build system's probes
+    compiled_rust: bool
+    asked_for_gpu: bool
+    missing_modules: tuple[str, ...]  # that the project's scripts tried to import
     native_flags: tuple[str, ...]
     killed: bool
     mismatches: tuple[str, ...]  # sources whose stored object differs from a fresh compile
@@ -31,6 +34,9 @@ def summarize(work: Path) -> CompileSummary:
             reasons=dict(reasons.most_common()),
         ),
         calls=len(calls),
+        compiled_rust=any("rust" in note for note in notes),
+        asked_for_gpu=any("asked_for_gpu" in note for note in notes),
+        missing_modules=tuple(dict.fromkeys(one["missing"] for one in notes if "missing" in one)),
         native_flags=tuple(sorted({flag for note in notes for flag in note.get("native", ())})),
         killed=any(note.get("killed") for note in notes),
         mismatches=tuple(sorted({note["mismatch"] for note in notes if "mismatch" in note})),

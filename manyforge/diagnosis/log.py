@@ -2,12 +2,14 @@
 
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from textwrap import dedent
 
 from manyforge.diagnosis import errors
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.errors import Kind, Weight
+from manyforge.diagnosis.missing import hidden_module
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import Failure
 
@@ -72,10 +74,15 @@ class LogReader:
         """Whether a retry with fewer compilers may help. After a true error it would not."""
         return any(map(errors.OUT_OF_MEMORY.search, self._evidence()[0]))
 
-    def failure(self, cause: str, next_step: str = "") -> Failure:
+    def failure(
+        self, cause: str, next_step: str = "", missing_modules: Sequence[str] = ()
+    ) -> Failure:
+        """`missing_modules` are those that the project's scripts could not import."""
         lines, shown = self._evidence()
         excerpt = dedent("\n".join(map(_shortened, shown))).strip("\n")
         cure = cure_for(lines, self._build)
+        if cure is None and not self._settled:
+            cure = hidden_module("\n".join(lines), missing_modules, self._build)
         return Failure(cause=cause, next_step=cure or next_step, excerpt=excerpt)
 
     @property

@@ -57,6 +57,15 @@ def pypi_cuda(version: str, arch: str) -> str | None:
     return found.pypi if found else None
 
 
+def newest_for(cell: Cell) -> str | None:
+    """The newest torch that was published for the cell's Python, CUDA and processor."""
+    for version in sorted(_table().get(cell.platform.arch, {}), key=numbers, reverse=True):
+        found = release(version, cell.platform.arch)
+        if found and cell.python in found.pythons and cell.accelerator.version in found.cudas:
+            return str(version)
+    return None
+
+
 def torch_index_for(cell: Cell) -> str | None:
     """None where PyPI has that build."""
     if not cell.torch or cell.accelerator.version == pypi_cuda(cell.torch, cell.platform.arch):

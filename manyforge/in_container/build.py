@@ -1,13 +1,21 @@
 """One job's build, from the copied source to the finished file: `build WORK_FOLDER`."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from manyforge.compiler_cache.install import ShimSettings, install_shims, remove_shims
+from manyforge.accelerators.cuda import Cuda
+from manyforge.compiler_cache.config import CALL_LOG_FILE
+from manyforge.compiler_cache.install import (
+    ShimSettings,
+    install_shims,
+    remove_shims,
+    shim_toolkits,
+)
 from manyforge.compiler_cache.report import CompileSummary, summarize
 from manyforge.compiler_cache.transfer import export_used, import_entries
 from manyforge.errors import ForgeError
@@ -21,6 +29,8 @@ from manyforge.in_container.backend import (
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
+from manyforge.in_container.pretend_gpu import pretend_gpus
+from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
     OBJECTS_IN,
     OBJECTS_OUT,
@@ -32,6 +42,7 @@ from manyforge.in_container.request import (
 )
 from manyforge.in_container.toolchain import confirm_toolkit, confirm_torch
 from manyforge.in_container.variables import build_variables
+from manyforge.in_container.watcher import watching
 from manyforge.model.results import Failure
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.finish import finish_wheel
@@ -49,15 +60,21 @@ class BuildEnvironment:
 
 
 def _shim_settings(request: BuildRequest) -> ShimSettings:
+    spec = request.spec
+    nvccs_archs = spec.gpu_archs if isinstance(spec.image.toolkit, Cuda) else ()
     return ShimSettings(
         cache=Path(request.caches, "objects"),
         work=Path(request.work, "shim"),
         python=request.interpreter,
-        share_objects=request.spec.share_objects,
+        share_objects=spec.share_objects,
         verify_sharing=request.options.verify_sharing,
         namespace=request.options.namespace,
         slots=request.budget.compilers,
         spare_slots=request.budget.spare,
+        gpu_archs=nvccs_archs,
+        force_gpu_archs=spec.force_gpu_archs,
+        pretend_gpu=spec.pretend_gpu and bool(nvccs_archs),
+        secrets=tuple(os.environ[name] for name in spec.pass_env if name in os.environ),
     )
 
 
@@ -67,7 +84,11 @@ def build_environment(request: BuildRequest) -> Iterator[BuildEnvironment]:
     Virtualenv(request, build_variables(request, {})).create()
     settings = _shim_settings(request)
     try:
-        variables = build_variables(request, install_shims(settings))
+        own = install_shims(settings) | hook_variables(settings, request.project)
+        install_hooks(request.site_packages)
+        if settings.pretend_gpu:
+            own |= pretend_gpus(settings, request.spec.image.toolkit.version)
+        variables = build_variables(request, own)
         if (objects := Path(request.work, OBJECTS_IN)).exists():
             import_entries(settings, objects)
         yield BuildEnvironment(request, variables, Virtualenv(request, variables))
@@ -79,6 +100,7 @@ def prepare(building: BuildEnvironment) -> None:
     request = building.request
     own = ["pip", *request.spec.requires, *request.needed_wheels]
     building.environment.install([*own, *declared_requirements(building.folder)])
+    shim_toolkits(_shim_settings(request))
     if request.spec.before_all or request.spec.before_build:
         step("before-build")
     edit_source(request, building.variables)
@@ -89,6 +111,7 @@ def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, B
     building.environment.install(declared_requirements(folder))  # the edits may have changed them
     backend = Backend(folder, request, building.variables)
     building.environment.install(backend.requirements(kind))
+    shim_toolkits(_shim_settings(request))
     tools = confirm_toolkit(request.spec, building.variables)
     confirm_torch(request, building.variables)
     made = backend.build(kind, Path(request.work, "raw"))
@@ -128,7 +151,8 @@ def _warnings(
     for flag in summary.native_flags:
         yield f"the build passes {flag}, so the wheel may crash on other processors"
     wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
-    if not summary.calls and any(read_contents(wheel).libraries for wheel in wheels):
+    compiled = summary.calls or summary.compiled_rust
+    if not compiled and any(read_contents(wheel).libraries for wheel in wheels):
         yield (
             "the wheel holds native code, but no C, C++ or CUDA compiler ran; if the project "
             "downloads a released wheel, set its force-build variable in `env`"
@@ -149,6 +173,8 @@ def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome
         outcome,
         compiles=summary.stats,
         compiler_killed=summary.killed,
+        asked_for_gpu=summary.asked_for_gpu,
+        missing_modules=summary.missing_modules,
         warnings=tuple(_warnings(request, outcome, summary)),
     )
 
@@ -157,7 +183,8 @@ def main(work: str) -> None:
     request = read_request(work)
     try:
         step("environment")
-        with build_environment(request) as building:
+        call_log = _shim_settings(request).work / CALL_LOG_FILE
+        with build_environment(request) as building, watching(call_log, request.spec.gpu_archs):
             prepare(building)
             outcome = build(building)
     except ForgeError as error:

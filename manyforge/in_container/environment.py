@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,7 +15,7 @@ from manyforge.in_container.request import BuildRequest
 
 # Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
 _SMALLEST_LINKED = 4_000_000
-# `nvcc -lineinfo` writes the times of headers into objects.
+# Older than the source, so that no generated file looks out of date beside a package's header.
 _FILE_TIME = 1_000_000_000
 
 
@@ -59,12 +59,26 @@ class Virtualenv:
         wanted = [*self._torch(), *filter(self._is_not_torch, requirements)]
         if new := [one for one in dict.fromkeys(wanted) if one not in self._asked]:
             self._asked += new
-            self._uv("pip", "install", "--", *self._asked)
+            before = self._compiled_packages()
+            refresh = ["--refresh"] if self._request.options.namespace else []
+            self._uv("pip", "install", *refresh, "--", *self._asked)
+            # uv's cache does not know which toolkit, compiler and variables made a wheel.
+            if compiled := sorted(self._compiled_packages() - before):
+                again = [f"--reinstall-package={name}" for name in compiled]
+                self._uv(
+                    "pip", "install", "--no-cache", "--link-mode=copy", *again, "--", *self._asked
+                )
             _copy_small_files(self._request.environment, self._variables["UV_CACHE_DIR"])
 
     def versions(self) -> dict[str, str]:
         found = distributions(path=[str(self._request.site_packages)])
         return dict(sorted((canonicalize_name(one.name), one.version) for one in found))
+
+    def _compiled_packages(self) -> set[str]:
+        """Those with native code that uv has built from source, for this job or for another."""
+        marks = self._request.site_packages.glob("*.dist-info/uv_build.json")
+        built = [Distribution.at(mark.parent) for mark in marks]
+        return {one.name for one in built if "-none-any" not in (one.read_text("WHEEL") or "")}
 
     def _torch(self) -> list[str]:
         return [f"torch=={self._request.spec.cell.torch}"] if self._request.spec.cell.torch else []

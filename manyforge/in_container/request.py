@@ -16,6 +16,9 @@ OBJECTS_IN = "objects-in.tar"
 OBJECTS_OUT = "objects-out.tar"
 # A log line that starts so names the step that begins.
 STEP_MARK = "==> manyforge: "
+# These may follow a line that the build has not ended yet.
+NOTICE_MARK = "==> manyforge notes: "
+WAIT_MARK = "==> manyforge is: "  # what the step waits for; nothing, once it goes on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +33,7 @@ class Budget:
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     epoch: int
-    namespace: str = ""  # if set, only objects made in it are reused
+    namespace: str = ""  # if set, only objects made in it are reused, and indexes are read anew
     verify_sharing: bool = False
     via_sdist: bool = False  # build a wheel from the stage's sdist alone
     export_objects: bool = False
@@ -72,6 +75,8 @@ class BuildOutcome:
     files: tuple[str, ...] = ()  # in OUTPUT_FOLDER
     failure: Failure | None = None
     compiler_killed: bool = False
+    asked_for_gpu: bool = False  # and was told of pretended ones
+    missing_modules: tuple[str, ...] = ()  # that the project's scripts could not import
     warnings: tuple[str, ...] = ()
     compiles: CompileStats = CompileStats()  # noqa: RUF009
     tools: Mapping[str, str] = field(default_factory=dict)

@@ -50,6 +50,8 @@ class BuildSpec:
     before_all: tuple[str, ...] = ()
     before_build: tuple[str, ...] = ()
     gpu_archs: tuple[str, ...] = ()  # as "8.0", "9.0a", "9.0+PTX"
+    force_gpu_archs: bool = False
+    pretend_gpu: bool = True
     share_objects: bool = True
     version_file: str | None = None
     wheel: WheelSpec = WheelSpec()

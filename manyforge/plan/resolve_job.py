@@ -69,6 +69,8 @@ class _Parts:
             before_all=self._script(settings.before_all),
             before_build=self._script(settings.before_build),
             gpu_archs=self._gpu_archs,
+            force_gpu_archs=settings.force_gpu_archs,
+            pretend_gpu=settings.pretend_gpu,
             share_objects=settings.share_objects,
             version_file=version_file or None,
             wheel=WheelSpec(

@@ -1,23 +1,24 @@
 """Getting a job's files: from the job cache, or by building them."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from manyforge.diagnosis.cures import out_of_memory
 from manyforge.files import digest_of
 from manyforge.in_container.request import BuildOptions, BuildOutcome
 from manyforge.model.image import Image
 from manyforge.model.job import BuildSpec, Job
 from manyforge.model.results import Artifact, Failure, JobResult, Provenance
 from manyforge.run.context import RunContext
+from manyforge.run.gpu_verdict import lacking_archs, serves_without_gpu
 from manyforge.run.job_cache import build_inputs, rebuild_reason
 from manyforge.run.job_log import JobLog
 from manyforge.run.tasks import BuildTask, Dependency, TaskResult, wheels_of
 from manyforge.validation.job import passed_env
 
-_OUT_OF_MEMORY = Failure(
-    cause="a process of the build was killed, most likely for lack of memory, also on a second "
-    "try with fewer compilers",
-    next_step="lower --jobs, set MAX_JOBS and the project's nvcc threads to 1 in `env`, "
-    "or give the Docker daemon more memory",
+_OUT_OF_MEMORY = (
+    "a process of the build was killed, most likely for lack of memory, also on a second try with "
+    "fewer compilers"
 )
 
 
@@ -136,15 +137,40 @@ class BuildStep:
         outcome = replace(built.outcome, warnings=(*built.outcome.warnings, warning))
         return replace(built, outcome=outcome)
 
+    def _best_attempt(self, task: BuildTask) -> tuple[TaskResult, Failure | None]:
+        """A build that a pretended GPU misleads may be right without one."""
+        built = self._attempt(task)
+        failure = self._failure(built)
+        if not built.outcome.asked_for_gpu:
+            return built, failure
+        failure = failure or lacking_archs(self.job, self._files(built))
+        if failure is None or built.out_of_memory:
+            return built, failure
+        self.log.line(f"manyforge: {failure.cause}; trying again without the pretended GPU")
+        self.log.step("source")
+        plain = self._attempt(replace(task, spec=replace(task.spec, pretend_gpu=False)))
+        if plain.outcome.failure or not serves_without_gpu(
+            self.job, self._files(plain), has_kernels=bool(built.artifacts)
+        ):
+            return built, failure
+        self.log.notice(
+            "the build went wrong with a pretended GPU, and was repeated without one; "
+            "`pretend-gpu = false` saves the first try"
+        )
+        return plain, None
+
+    def _files(self, built: TaskResult) -> list[Path]:
+        return [self.run.store.path(artifact) for artifact in built.artifacts]
+
     def _build(self, image: Image, reason: str) -> BuildResult:
         self.log.step("source")
-        built = self._attempt(self._task(image))
+        built, failure = self._best_attempt(self._task(image))
         outcome = built.outcome
-        failure = self._failure(built)
         result = JobResult(
             job=self.job,
             status="failed" if failure else "built",
-            artifacts=built.artifacts,
+            artifacts=() if failure else built.artifacts,
+            rejected=built.artifacts if failure else (),
             failure=failure,
             warnings=tuple(map(self.run.masker.mask, outcome.warnings)),
             rebuild_reason=reason,
@@ -158,9 +184,11 @@ class BuildStep:
     def _failure(self, built: TaskResult) -> Failure | None:
         if (failure := built.outcome.failure) is None:
             return None
-        explained = self.log.explain(failure.cause, failure.next_step)
+        explained = self.log.explain(
+            failure.cause, failure.next_step, built.outcome.missing_modules
+        )
         if self._ran_out_of_memory(built):
-            return replace(_OUT_OF_MEMORY, excerpt=explained.excerpt)
+            return replace(explained, cause=_OUT_OF_MEMORY, next_step=out_of_memory("", self._spec))
         return explained
 
     def _provenance(self, image: Image, outcome: BuildOutcome) -> Provenance:

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Protocol, TextIO
 
 from manyforge.diagnosis.log import LogReader
 from manyforge.files import replacing
-from manyforge.in_container.request import STEP_MARK
+from manyforge.in_container.request import NOTICE_MARK, STEP_MARK, WAIT_MARK
 from manyforge.logs import Masker
 from manyforge.model.job import Job
 from manyforge.model.results import Failure, JobResult
@@ -47,12 +48,19 @@ class JobLog:
         self._file.write(text + "\n")
         if text.startswith(STEP_MARK):
             self._begin(text.removeprefix(STEP_MARK))
+        elif NOTICE_MARK in text:
+            self._observer.notice(f"{self._job.id}: {text.partition(NOTICE_MARK)[2]}")
+        elif WAIT_MARK in text and self._step:
+            self._observer.step(self._job.id, text.partition(WAIT_MARK)[2] or self._step[0])
         else:
             self._reader.feed(text)
             self._observer.line(self._job.id, text)
 
     def step(self, name: str) -> None:
         self.line(STEP_MARK + name)
+
+    def notice(self, message: str) -> None:
+        self.line(NOTICE_MARK + message)
 
     def queued(self) -> None:
         """Waiting for a turn is shown, but is no step: it is neither logged nor timed."""
@@ -79,9 +87,9 @@ class JobLog:
     def out_of_memory(self) -> bool:
         return bool(self._reader.out_of_memory)
 
-    def explain(self, cause: str, next_step: str) -> Failure:
+    def explain(self, cause: str, next_step: str, missing_modules: Sequence[str] = ()) -> Failure:
         """The failure, with the step's first real error and the setting that cures it."""
-        return self.masked(self._reader.failure(cause, next_step))
+        return self.masked(self._reader.failure(cause, next_step, missing_modules))
 
     def masked(self, failure: Failure) -> Failure:
         mask = self._masker.mask

@@ -126,6 +126,8 @@ class Options(Table):
     before_all: fields.ShellLines = key("Shell lines, run in every job ahead of before-build.")
     before_build: fields.ShellLines = key("Shell lines, run just before the build.")
     gpu_archs: fields.GpuArchs = key("GPU architectures to build for and to check, as 9.0+PTX.")
+    force_gpu_archs: fields.Switch = key("Whether gpu-archs replaces the project's own.", False)
+    pretend_gpu: fields.Switch = key("Whether a build that asks is told of GPUs.", True)
     share_objects: fields.Switch = key("Whether jobs may reuse each other's objects.", True)
     timeout: fields.Duration = key("A job's time limit, as 90m.", None)
 

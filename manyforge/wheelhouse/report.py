@@ -68,7 +68,9 @@ def _failure(job: JobRecord) -> Iterator[str]:
     if job.failure:
         yield text(job.failure.cause)
         yield job.failure.excerpt and block(job.failure.excerpt)
-        yield job.failure.next_step and f"Next: {text(job.failure.next_step)}"
+        advice, _, settings = job.failure.next_step.partition("\n")
+        yield advice and f"Next: {text(advice)}"
+        yield settings and block(settings)
     kept = [f"Rejected: {REJECTED}/{item.file}" for item in job.rejected]
     yield bullets([*kept, f"Log: {log_name(job.id)}"])
 

@@ -13,6 +13,8 @@ sys.path.append("/manyforge/lib")
 from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.compiler_cache.install import ShimSettings, install_shims, remove_shims
 from manyforge.compiler_cache.report import summarize
+from manyforge.in_container.pretend_gpu import pretend_gpus
+from manyforge.in_container.python_hooks import hook_variables, install_hooks
 
 EPOCH = 1_600_000_000
 WORK = Path("/manyforge/work")
@@ -43,6 +45,8 @@ def run(order):
         cache=Path(order["cache"]), work=WORK / "shim", python=ENV / "bin/python", **order["shim"]
     )
     variables = {**os.environ, **install_shims(settings)}
+    install_hooks(ENV / f"lib/python{version}/site-packages")
+    pretended = pretend_gpus(settings, "12.4") if settings.pretend_gpu else {}
     variables |= {
         "PATH": f"{ENV}/bin:{variables['PATH']}",
         "VIRTUAL_ENV": str(ENV),
@@ -50,6 +54,8 @@ def run(order):
         "UV_LINK_MODE": "symlink",
         "UV_LOCK_TIMEOUT": "3600",
         "SOURCE_DATE_EPOCH": str(EPOCH),
+        **pretended,
+        **hook_variables(settings, folder),
         "CACHE": order["cache"],
         "PYTHON_INCLUDE": str(base.parent.parent / f"include/python{version}"),
         "SITE": str(ENV / f"lib/python{version}/site-packages"),
@@ -65,7 +71,8 @@ def run(order):
         )
     finally:
         remove_shims(settings)
-    objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in folder.glob("*.o")}
+    made = [one for end in ("o", "so", "a", "cubin", "fatbin") for one in folder.glob(f"*.{end}")]
+    objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in made}
     summary = dataclasses.asdict(summarize(settings.work))
     notes = [note for note in read_call_log(str(settings.work)) if "outcome" in note]
     return {
@@ -73,6 +80,9 @@ def run(order):
         "output": done.stdout,
         "objects": objects,
         "notes": notes,
+        "other_targets": [
+            one for one in read_call_log(str(settings.work)) if "other_targets" in one
+        ],
         **summary,
     }
 

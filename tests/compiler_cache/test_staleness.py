@@ -158,8 +158,13 @@ CASES = {
         f"{NVCC} -ccbin=$PWD/g++", {**PLAIN, "g++": wrapper(1)}, {"g++": wrapper(2)}
     ),
     "program of the toolkit": Case(OWN_TOOLKIT, {**PLAIN, "level": "-O0"}, {"level": "-O3"}),
-    "source's time under -lineinfo": by_script(
-        f"{NVCC} -lineinfo", f"touch a.cu; {NVCC} -lineinfo"
+    "probe behind a comment that spans lines": Case(
+        GCC,
+        {"a.cpp": f'#if 0 /* or\n */ || __has_include("v.h")\n{TWO}#endif\n{DEFAULT}{HOST}'},
+        {"v.h": ""},
+    ),
+    "probe in a digraph": Case(
+        GCC, {"a.cpp": f'%:if __has_include("v.h")\n{TWO}#endif\n{DEFAULT}{HOST}'}, {"v.h": ""}
     ),
 }
 
@@ -176,6 +181,12 @@ def test_a_change_gives_another_object(lab, change):
 
 UNREPEATABLE = {
     "time": {"a.cpp": "const char* built = __TIME__;\n"},
+    "pasted date": {"a.cpp": "#define J(a, b) a##b\nconst char* built = J(__DA, TE__);\n"},
+    "time stamp": {"a.cpp": "const char* built = __TIMESTAMP__;\n"},
+    "raw include": {"a.cpp": 'asm(R"(.include "data")");\n', "data": ""},
+    "include in pieces": {"a.cpp": 'asm(".INC" "LUDE \\"data\\"");\n', "data": ""},
+    "probe with a parameter": {"a.cpp": "#define H(n) __has_include(<n.h>)\n#if H(v)\n#endif\n"},
+    "renamed probe": {"a.cpp": "#define H __has_include\n"},
     "incbin": {"a.cpp": 'asm(".incbin \\"data\\"");\n', "data": "1"},
     "computed probe": {"a.cpp": "#define S(x) #x\n#if __has_include(S(v.h))\nint x;\n#endif\n"},
 }

@@ -79,7 +79,7 @@ def test_an_error_that_the_build_long_outlived_is_not_blamed():
 def test_a_traceback_that_reports_a_failed_command_does_not_hide_why():
     log = "sh: line 1: cmake: command not found\n"
     log += traceback("subprocess.CalledProcessError: Command 'cmake' returned non-zero exit status")
-    assert failure_of(log + LATER).next_step == 'add "cmake" to `requires`'
+    assert failure_of(log + LATER).next_step.endswith('\n    requires = ["cmake"]')
 
 
 def test_a_chain_of_tracebacks_keeps_its_first_exception():
@@ -141,7 +141,7 @@ def test_following_the_cure_for_a_library_keeps_those_that_were_discovered(tmp_p
     files = PLAIN | {"a.cu": "#include <cudnn.h>"}
     discovered = first_job(tmp_path, files=files).cuda_libs
     cure = failure_of("ld: cannot find -lcufft", cuda_libs=discovered).next_step
-    assert first_job(tmp_path, cure.split("`")[-2], files).cuda_libs == ("cudnn", "cufft")
+    assert first_job(tmp_path, cure.splitlines()[-1], files).cuda_libs == ("cudnn", "cufft")
 
 
 @pytest.mark.parametrize(
@@ -157,6 +157,34 @@ def test_a_missing_part_of_a_package_is_not_taken_for_the_package(module, job, a
     assert advice in failure_of(log, **job).next_step
 
 
+@pytest.mark.parametrize(
+    ("error", "missing", "line"),
+    [
+        ("RuntimeError: PyTorch is required", ["torch", "ninja"], 'torch = "2.6"'),
+        ("NameError: name 'np' is not defined", ["numpy", "distro"], '["own", "numpy"]'),
+        ("SystemError: returned a result with an exception set", ["numpy"], '["own", "numpy"]'),
+        ("NameError: name 'typo' is not defined", ["ConfigParser"], "read the log"),
+        ("RuntimeError: set MY_SDK first", ["ninja"], "read the log"),
+    ],
+)
+def test_an_import_that_the_project_caught_is_named_if_it_explains_the_error(error, missing, line):
+    reader = read(traceback(error), requires=("own",))
+    assert reader.failure("failed", "read the log", missing).next_step.endswith(line)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "error: can't find Rust compiler",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'cargo'",
+        "  Caused by: Cargo metadata failed. Do you have cargo in your PATH?",
+        "/bin/sh: line 1: cargo: command not found",
+    ],
+)
+def test_a_missing_cargo_is_cured_by_rust(error):
+    assert failure_of(error, packages=("glog",)).next_step.endswith('packages = ["glog", "rust"]')
+
+
 def test_an_empty_architecture_is_explained():
     log = traceback("ValueError: Unknown CUDA arch () or GPU not supported")
     assert "`gpu-archs`" in failure_of(log).next_step
@@ -164,7 +192,7 @@ def test_an_empty_architecture_is_explained():
 
 def test_a_chosen_compiler_that_nvcc_refuses_gets_the_version_that_works():
     log = "crt/host_config.h:143:2: error: #error -- unsupported GNU version! gcc versions later"
-    assert 'set `gcc = "11"`' in failure_of(log, gcc="14").next_step
+    assert 'gcc = "11"' in failure_of(log, gcc="14").next_step
     assert "set `cuda`" in failure_of(log, gcc="14", cuda="cpu", toolkit=None).next_step
 
 

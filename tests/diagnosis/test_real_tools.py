@@ -129,7 +129,7 @@ BREAKAGES = {
         unset CMAKE_POLICY_VERSION_MINIMUM
         setup_py 'import subprocess' 'subprocess.run(["cmake", "."], check=True)'""",
         "Compatibility with CMake < 3.5",
-        '`requires = ["cmake<4"]`',
+        'requires = ["cmake<4"]',
     ),
     "uv resolution": Breakage("$UV pip install --no-index absent", "absent", "`requires`"),
     "pip resolution": Breakage("pip install --no-index absent", "absent", "`requires`"),

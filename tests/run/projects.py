@@ -120,6 +120,15 @@ def statuses(folder, output="wheelhouse"):
     return {name: job["status"] for name, job in jobs_of(folder, output).items()}
 
 
+def paste_advice(folder, job):
+    """As a user would: each line at the top of the settings, in place of any with its key."""
+    advice = jobs_of(folder)[job]["failure"]["next_step"].splitlines()[1:]
+    keys = {line.split()[0] for line in advice}
+    old = (folder / "manyforge.toml").read_text().splitlines()
+    kept = [line for line in old if line.partition(" ")[0] not in keys]
+    (folder / "manyforge.toml").write_text("\n".join([*advice, *kept, ""]))
+
+
 def log_of(folder, job="wheel_cp311"):
     path = folder / "wheelhouse/logs" / f"{job}.txt"
     return path.read_text() if path.exists() else ""

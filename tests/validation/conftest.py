@@ -19,6 +19,7 @@ class Index:
     folder: Path
     url: str
     asked: list
+    headers: dict
 
     def add(self, name, version="1.0", files=None, **options):
         options.setdefault("tag", "py3-none-any")
@@ -29,15 +30,21 @@ class Index:
 def index(tmp_path):
     """A package index on loopback: the server's folder listings are its pages."""
     folder, asked = tmp_path / "index", []
+    headers = {}
     folder.mkdir()
 
     class Handler(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            for name, value in headers.items():
+                self.send_header(name, value)
+            super().end_headers()
+
         def log_message(self, *arguments):
             asked.append(self.path)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield Index(folder, f"http://127.0.0.1:{server.server_port}/", asked)
+        yield Index(folder, f"http://127.0.0.1:{server.server_port}/", asked, headers)
         server.shutdown()
 
 

@@ -1,0 +1,83 @@
+"""A call that compiles several files, or compiles and links, as calls that make one object each."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from manyforge.compiler_cache.command import (
+    COMPILE_ONLY,
+    SOURCE_SUFFIXES,
+    NotUnderstood,
+    Option,
+    read_command,
+)
+
+_LINKER_INPUT = re.compile(r".*\.(o|a|so(\.\d+)*)")
+_DEPENDENCY_OPTIONS = {"-MD", "-MMD", "-MF", "-MT", "-MQ"}
+
+
+class Parts(NamedTuple):
+    compiles: list[list[Option]]
+    link: list[Option] | None
+
+
+def _object_name(source: str) -> str:
+    return os.path.splitext(os.path.basename(source))[0] + ".o"
+
+
+def _sources(family: str, options: Sequence[Option]) -> list[str]:
+    inputs = [value or "" for name, value in options if not name]
+    if family == "nvcc" and "-x" in dict(options):  # it applies to every input
+        return inputs
+    # A word that is neither may be the value of an option that we do not know.
+    others = [one for one in inputs if not one.endswith(SOURCE_SUFFIXES)]
+    if "-x" in dict(options) or not all(map(_LINKER_INPUT.fullmatch, others)):
+        raise NotUnderstood
+    return [one for one in inputs if one not in others]
+
+
+def _compiles_only(options: Sequence[Option], sources: Sequence[str]) -> Parts:
+    last = dict(options)
+    inputs = [value for name, value in options if not name]
+    if inputs != sources or last.keys() & {"-o", "-MF"}:
+        raise NotUnderstood
+    shared = [one for one in options if one.name not in ("", "-odir")]
+    outputs = [os.path.join(last.get("-odir") or "", _object_name(one)) for one in sources]
+    if len(set(outputs)) < len(outputs):
+        raise NotUnderstood
+    pairs = zip(sources, outputs, strict=True)
+    return Parts([[*shared, Option("", one), Option("-o", to)] for one, to in pairs], None)
+
+
+def _compiles_and_link(options: Sequence[Option], sources: Sequence[str], folder: str) -> Parts:
+    if dict(options).keys() & {*_DEPENDENCY_OPTIONS, "-dlto"}:
+        raise NotUnderstood
+    objects = {}
+    for number, source in enumerate(sources):
+        os.makedirs(f"{folder}/{number}", exist_ok=True)
+        objects[source] = f"{folder}/{number}/{_object_name(source)}"
+    shared = [one for one in options if one.name not in ("", "-o", "-lib", "-link")]
+    compiles = [
+        [*shared, Option("-c"), Option("", source), Option("-o", output)]
+        for source, output in objects.items()
+    ]
+    link = [
+        Option(name, value if name else objects.get(value or "", value))
+        for name, value in options
+        if name != "-x"
+    ]
+    return Parts(compiles, link)
+
+
+def split(family: str, options: Sequence[Option], folder: str) -> Parts:
+    """Objects that are only linked go to `folder`. Raises `NotUnderstood`."""
+    if not (sources := _sources(family, options)):
+        raise NotUnderstood
+    if COMPILE_ONLY & dict(options).keys():
+        parts = _compiles_only(options, sources)
+    else:
+        parts = _compiles_and_link(options, sources, folder)
+    for one in parts.compiles:
+        read_command(family, one, probe=False)
+    return parts

@@ -1,0 +1,45 @@
+"""Advice that ends in settings to paste."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from packaging.utils import canonicalize_name
+
+from manyforge.model.job import BuildSpec
+
+Value = str | bool | Sequence[str] | Mapping[str, str]
+
+
+def _toml(value: Value) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{name} = {_toml(text)}" for name, text in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def with_settings(advice: str, **settings: Value) -> str:
+    lines = (f"    {key.replace('_', '-')} = {_toml(value)}" for key, value in settings.items())
+    return "\n".join([f"{advice}. In the settings, add or replace:", *lines])
+
+
+def _package_name(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
+
+
+def _added(present: Sequence[str], new: Sequence[str]) -> list[str]:
+    """A pasted line replaces the key, so it must keep what the key has."""
+    replaced = set(map(_package_name, new))
+    return [*(one for one in present if _package_name(one) not in replaced), *new]
+
+
+def with_requires(advice: str, build: BuildSpec, *requirements: str) -> str:
+    return with_settings(advice, requires=_added(build.requires, requirements))
+
+
+def with_packages(advice: str, build: BuildSpec, *packages: str) -> str:
+    return with_settings(advice, packages=_added(build.image.packages, packages))
+
+
+def with_env(advice: str, build: BuildSpec, **variables: str) -> str:
+    return with_settings(advice, env={**build.env, **variables})

@@ -1,0 +1,192 @@
+"""The cures for something that a build lacks: a header, library, package, program or module."""
+
+import re
+import sys
+import tomllib
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from manyforge.accelerators import is_driver
+from manyforge.accelerators.cuda.libraries import (
+    CUDA_LIBS,
+    HEADERS_ONLY,
+    RUNTIME,
+    library_name,
+    library_of_header,
+    library_of_target,
+)
+from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
+from manyforge.diagnosis.advice import with_env, with_packages, with_requires, with_settings
+from manyforge.frameworks.torch_builds import newest_for
+from manyforge.model.job import BuildSpec
+
+NEEDS_CUDA = with_settings("this job has no CUDA toolkit: set `cuda`", cuda=DEFAULT_CUDA)
+_PROGRAMS_FROM_PYPI = frozenset({"cmake", "cython", "meson", "ninja", "swig"})
+_BINDINGS = ("pybind11", "nanobind", "numpy")
+_USUAL_MODULES = (*_BINDINGS, "torch", "Cython", "cffi", "setuptools_rust", "skbuild")
+# How a script goes on to fail after it has caught an ImportError, or asked `find_spec`.
+_AFTER_A_CAUGHT_IMPORT = re.compile(r"\b(Name|System|Import)Error\b|'NoneType' object|not NoneType")
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("packages.toml").read_text("utf-8"))
+
+
+def _from_conda(name: str, missing: str, build: BuildSpec, otherwise: str = "") -> str:
+    name = name.lower()
+    known = (one for one, names in _table()["conda-forge"].items() if name in (one, *names))
+    package = next(known, None)
+    advice = f"add the conda-forge package that has {missing} to `packages`"
+    if (package or name) in [re.split("[=<> ]", one)[0] for one in build.image.packages]:
+        return (
+            f"`packages` has {package or name}, but the build finds no {missing} in it{otherwise}"
+        )
+    guess = "" if package else f", which is probably {name}"
+    return with_packages(advice + guess + otherwise, build, package or name)
+
+
+def _needs_torch(build: BuildSpec) -> str:
+    version = newest_for(build.cell)
+    advice = "the build needs torch: set `torch` to the versions to build for"
+    return with_settings(advice, torch=version) if version else advice
+
+
+def _cuda_library(name: str, missing: str, build: BuildSpec) -> str:
+    if not build.image.toolkit.uses_gpu:
+        return NEEDS_CUDA
+    if name not in CUDA_LIBS:
+        return _from_conda(name, missing, build)
+    chosen = {spec.partition("=")[0] for spec in build.image.cuda_libs}
+    if name == RUNTIME or name in chosen:
+        return (
+            f"the image has {name}, so either the build does not look for {missing} in "
+            "$CUDA_HOME, or this version lacks it: see `toolkit`, and versions in `cuda-libs`"
+        )
+    why = f"{missing} comes with {name}"
+    if name + HEADERS_ONLY in chosen:
+        why = f"the image has only the headers of {name}"
+    # The key replaces what was discovered, so naming the missing library alone would lose that.
+    kept = (spec for spec in build.image.cuda_libs if spec.partition("=")[0] != name + HEADERS_ONLY)
+    return with_settings(f'{why}: add "{name}" to `cuda-libs`', cuda_libs=[*kept, name])
+
+
+def toolkit(_: str, build: BuildSpec) -> str:
+    return _cuda_library(RUNTIME, "nvcc", build)
+
+
+def header(name: str, build: BuildSpec) -> str:
+    if name.startswith(("torch/", "ATen/", "c10/")):
+        return (
+            "add torch's include folders to the build" if build.cell.torch else _needs_torch(build)
+        )
+    if cuda := library_of_header(name):
+        return _cuda_library(cuda, name, build)
+    if name == "Python.h":
+        return "give the compiler the include folder of the Python that runs the build"
+    first = re.split(r"[/.]", name.lstrip("./"))[0]
+    if first in _BINDINGS:
+        advice = f'add "{first}" to `requires`, and its include folder to the build'
+        return with_requires(advice, build, first)
+    return _from_conda(
+        first, name, build, "; if git ignores it in the project, add it to `include`"
+    )
+
+
+def library(name: str, build: BuildSpec) -> str:
+    stem = name.removesuffix("_static")
+    soname = f"lib{stem}.so"
+    if is_driver(soname) and stem != "nvidia-ml":
+        if not build.image.toolkit.uses_gpu:
+            return NEEDS_CUDA
+        folder = f"{build.image.toolkit.home}/lib64"
+        own = [build.env["LIBRARY_PATH"]] if "LIBRARY_PATH" in build.env else []
+        path = ":".join([*own, folder, f"{folder}/stubs"])
+        return with_env(
+            "link the driver's stub, in $CUDA_HOME/lib64/stubs", build, LIBRARY_PATH=path
+        )
+    if cuda := "nvml" if stem == "nvidia-ml" else library_name(soname):
+        return _cuda_library(cuda, soname, build)
+    return _from_conda(stem, soname, build)
+
+
+def cmake_target(name: str, build: BuildSpec) -> str:
+    return _cuda_library(library_of_target(name), f"CUDA::{name}", build)
+
+
+def package(spelled: str, build: BuildSpec) -> str:
+    name = spelled.lower()
+    if name in ("cuda", "cudatoolkit"):
+        return _cuda_library(RUNTIME, "the toolkit", build)
+    if name == "torch":
+        return (
+            "tell the build where torch is installed" if build.cell.torch else _needs_torch(build)
+        )
+    if cuda := library_name(f"lib{name}.so"):
+        return _cuda_library(cuda, spelled, build)
+    if name in _BINDINGS:
+        advice = f'have "{name}" in `requires`, and tell the build where it is installed'
+        return with_requires(advice, build, name)
+    if name.startswith("python"):
+        return "ask CMake for `Development.Module`, not `Development`: wheels link no libpython"
+    return _from_conda(name, spelled, build)
+
+
+def program(path: str, build: BuildSpec) -> str:
+    name = path.rpartition("/")[2].lower()
+    if name == "nvcc":
+        return toolkit(name, build)
+    if name == "nvidia-smi":
+        return gpu(name, build)
+    if name in ("apt", "apt-get", "dnf", "yum"):
+        return f"the image has no {name}: name conda-forge packages in `packages` instead"
+    if name in _PROGRAMS_FROM_PYPI:
+        return with_requires(f'add "{name}" to `requires`', build, name)
+    return _from_conda(name, f"the program {name}", build)
+
+
+def rust(_: str, build: BuildSpec) -> str:
+    return program("cargo", build)
+
+
+def gpu(_: str, build: BuildSpec) -> str:
+    if not build.image.toolkit.uses_gpu:
+        return NEEDS_CUDA
+    if not build.pretend_gpu:
+        return with_settings("the build asks for a GPU, and sees none", pretend_gpu=True)
+    return (
+        "the build uses a GPU, and a pretended one can only be asked what it is: have the project "
+        "read `gpu-archs` from CUDAARCHS or TORCH_CUDA_ARCH_LIST, or set its own variable in `env`"
+    )
+
+
+def module(dotted: str, build: BuildSpec) -> str:
+    name, _, inner = dotted.partition(".")
+    if name == "torch":
+        return (
+            f"this torch has no {dotted}: change `torch`"
+            if build.cell.torch
+            else _needs_torch(build)
+        )
+    if inner and name not in _table()["modules"]:  # Python names the first part that it cannot find
+        return f"the installed {name} lacks {dotted}: name a version that has it in `requires`"
+    distribution = _table()["modules"].get(name, name)
+    advice = (
+        f'add the package that has the module {name} ("{distribution}") to `requires`, '
+        "or to `[build-system] requires` in pyproject.toml"
+    )
+    return with_requires(advice, build, distribution)
+
+
+def hidden_module(error: str, modules: Sequence[str], build: BuildSpec) -> str | None:
+    """For a failure that follows from one of the failed imports `modules`, but does not show it."""
+    of_python = {name.lower() for name in sys.stdlib_module_names}  # Python 2's were capitalised
+    modules = [name for name in reversed(modules) if name.lower() not in of_python]
+    suspects = [name for name in modules if name.lower() in error.lower()]
+    if not suspects and _AFTER_A_CAUGHT_IMPORT.search(error):
+        suspects = [name for name in modules if name in _USUAL_MODULES] or modules
+    if not suspects:
+        return None
+    return f"the project could not import {suspects[0]}; {module(suspects[0], build)}"

@@ -1,0 +1,117 @@
+"""Loaded by every Python of a build. It runs on any version, and must not slow its start.
+
+It notes which modules the project's scripts miss, and answers their questions about GPUs.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType, ModuleType
+    from typing import Any
+
+
+def _note(name: str, value: object) -> None:
+    import json
+
+    with open(os.environ["MANYFORGE_CALL_LOG"], "a") as log:  # noqa: PTH123
+        log.write(json.dumps({name: value}) + "\n")
+
+
+def _importer(frame: FrameType | None) -> str:
+    """The file whose line asked for a module."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_import")):
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else ""
+
+
+class MissingModules:
+    """The last finder, so it is asked only for what no other has. A script may hide the error."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        file = _importer(sys._getframe(1))
+        project = os.environ["MANYFORGE_PROJECT_FOLDER"] + "/"
+        # setuptools runs setup.py as "<string>".
+        if path is None and (file in ("<string>", "setup.py") or file.startswith(project)):
+            _note("missing", name)
+
+
+def _torch_answers(gpus: list[dict[str, Any]]) -> dict[str, Callable[..., Any]]:
+    from types import SimpleNamespace
+
+    def properties(device: Any = None) -> Any:
+        text = "" if device is None else str(device).rpartition(":")[2]
+        return SimpleNamespace(**gpus[int(text) if text.isdigit() else 0])
+
+    def capability(device: Any = None) -> tuple[int, int]:
+        return properties(device).major, properties(device).minor
+
+    return {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "current_device": lambda: 0,
+        "init": lambda: None,
+        "set_device": lambda device: None,
+        "get_device_properties": properties,
+        "get_device_capability": capability,
+        "get_device_name": lambda device=None: properties(device).name,
+        "get_arch_list": lambda: ["sm_{major}{minor}".format(**gpu) for gpu in gpus],
+        "is_bf16_supported": lambda *_, **__: capability() >= (8, 0),
+    }
+
+
+def _answering(real: Callable[..., Any], answer: Callable[..., Any]) -> Callable[..., Any]:
+    import functools
+
+    @functools.wraps(real)
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        caller = sys._getframe(1)
+        # torch itself would go on to use the GPU, except where it chooses nvcc's flags.
+        in_torch = caller.f_globals.get("__name__", "").partition(".")[0] == "torch"
+        if in_torch and caller.f_code.co_name != "_get_cuda_arch_flags":
+            return real(*arguments, **keywords)
+        _note("asked_for_gpu", True)
+        return answer(*arguments, **keywords)
+
+    return function
+
+
+def _pretend_in(torch: ModuleType) -> None:
+    import json
+
+    cuda = getattr(torch, "cuda", None)
+    for name, answer in _torch_answers(json.loads(os.environ["MANYFORGE_GPUS"])).items():
+        if hasattr(cuda, name):
+            setattr(cuda, name, _answering(getattr(cuda, name), answer))
+
+
+class TorchWithGpus:
+    """The first finder. It changes torch once that has been imported."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != "torch":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_pretend(module: ModuleType) -> None:
+            execute(module)
+            _pretend_in(module)
+
+        spec.loader.exec_module = execute_and_pretend
+        return spec
+
+
+def install() -> None:
+    if "MANYFORGE_CALL_LOG" in os.environ:
+        sys.meta_path.append(MissingModules())
+        if "MANYFORGE_GPUS" in os.environ:
+            sys.meta_path.insert(0, TorchWithGpus())

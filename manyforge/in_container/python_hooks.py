@@ -1,0 +1,21 @@
+"""Putting `probes/build_hooks.py` into the build's environment."""
+
+import shutil
+from pathlib import Path
+
+from manyforge.compiler_cache.config import CALL_LOG_FILE
+from manyforge.compiler_cache.install import ShimSettings
+
+_MODULE = "_manyforge_build_hooks"
+
+
+def install_hooks(site_packages: Path) -> None:
+    shutil.copy(Path(__file__).parent / "probes/build_hooks.py", site_packages / f"{_MODULE}.py")
+    (site_packages / f"{_MODULE}.pth").write_text(f"import {_MODULE}; {_MODULE}.install()\n")
+
+
+def hook_variables(settings: ShimSettings, project: Path | str) -> dict[str, str]:
+    return {
+        "MANYFORGE_CALL_LOG": str(settings.work / CALL_LOG_FILE),
+        "MANYFORGE_PROJECT_FOLDER": str(project),
+    }

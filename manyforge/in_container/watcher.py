@@ -1,0 +1,79 @@
+"""Telling the user what the shims note while the build runs. Build tools hide their output."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from manyforge.compiler_cache.call_log import COMPILING
+from manyforge.in_container.request import NOTICE_MARK, WAIT_MARK
+
+_POLL_SECONDS = 0.5
+_SHORTEST_WAIT = 5  # seconds
+
+
+def other_targets_notice(file: str, targets: Sequence[str], archs: Sequence[str]) -> str:
+    named = ", ".join(f"sm_{one}" if one[0].isdigit() else one for one in targets)
+    return (
+        f"nvcc compiles {file} for {named or 'its default architecture'}, but `gpu-archs` is "
+        f"{', '.join(archs)}; to compile for those instead, set `force-gpu-archs = true`"
+    )
+
+
+class _Watcher:
+    def __init__(self, archs: Sequence[str]) -> None:
+        self._archs = archs
+        self._told_of_targets = False
+        self._doing: dict[int, tuple[str, float]] = {}  # by process: what, and since when
+        self._shown_wait = ""
+
+    def read(self, note: dict[str, Any]) -> None:
+        if "doing" in note:
+            self._doing[note["pid"]] = (note["doing"], time.monotonic())
+        elif "other_targets" in note and not self._told_of_targets:
+            self._told_of_targets = True
+            _say(
+                NOTICE_MARK + other_targets_notice(note["file"], note["other_targets"], self._archs)
+            )
+
+    def show_wait(self) -> None:
+        """The job waits if some of its compilers do, and none is at work."""
+        self._doing = {pid: it for pid, it in self._doing.items() if Path(f"/proc/{pid}").exists()}
+        long_ago = time.monotonic() - _SHORTEST_WAIT
+        waits = [what for what, since in self._doing.values() if since < long_ago]
+        at_work = any(what == COMPILING for what, _ in self._doing.values())
+        wait = "" if at_work or not waits else waits[0]
+        if wait != self._shown_wait:
+            self._shown_wait = wait
+            _say(WAIT_MARK + wait)
+
+
+def _say(line: str) -> None:
+    print(line + "\n", end="", flush=True)  # one write, among those of the build
+
+
+@contextmanager
+def watching(call_log: Path, archs: Sequence[str]) -> Iterator[None]:
+    ended, watcher = threading.Event(), _Watcher(archs)
+
+    def watch() -> None:
+        with call_log.open("rb") as stream:
+            rest, last_round = b"", False
+            while not last_round:
+                last_round = ended.wait(_POLL_SECONDS)
+                *lines, rest = (rest + stream.read()).split(b"\n")
+                for line in lines:
+                    watcher.read(json.loads(line))
+                watcher.show_wait()
+
+    call_log.touch()
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

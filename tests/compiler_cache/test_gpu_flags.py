@@ -1,0 +1,125 @@
+"""The job's architectures in nvcc's calls, and the answers to a build that asks for a GPU."""
+
+import pytest
+
+from manyforge.compiler_cache.call_log import read_call_log
+from manyforge.compiler_cache.command import read_options, spelled
+from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.gpu_flags import for_the_job
+
+JOBS = (
+    "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+    " -gencode arch=compute_90,code=compute_90"
+)
+KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
+
+
+@pytest.fixture
+def call(tmp_path):
+    def rewritten(line, *, probe=False, env=None, **changes):
+        usual = {"work": str(tmp_path), "gpu_targets": ["80", "90"], "gpu_ptx": ["90"]}
+        config = Config(**dict.fromkeys(Config._fields) | usual | changes)
+        options = read_options("nvcc", line.split(), env or {})
+        return " ".join(spelled(for_the_job(config, options, probe)))
+
+    return rewritten
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "",
+        "-arch=sm_35",
+        "--gpu-architecture compute_70 --gpu-code=sm_70,sm_75",
+        "--generate-code=arch=compute_75,code=[compute_75,sm_75] -arch sm_86",
+        "-arch all-major",
+    ],
+)
+def test_forcing_replaces_every_spelling(call, own, tmp_path):
+    assert call(f"-c a.cu {own}", force_gpu_archs=True) == f"-c a.cu {JOBS}"
+    assert call("-c a.cu", env={"NVCC_APPEND_FLAGS": own}, force_gpu_archs=True).endswith(JOBS)
+    assert read_call_log(str(tmp_path)) == []
+    call(f"-c a.cu {own}")
+    assert [note["file"] for note in read_call_log(str(tmp_path))] == ["a.cu"]
+
+
+def test_forcing_keeps_a_suffix_and_link_time_optimisation(call):
+    assert "code=sm_90a" in call("-c a.cu -arch=sm_90a", force_gpu_archs=True)
+    forced = call("-dc a.cu -dlto -arch=sm_70", force_gpu_archs=True)
+    assert "code=lto_80" in forced
+    assert "-dlto" not in forced
+
+
+def test_calls_for_one_architecture_and_probes_of_the_default_are_not_forced(call):
+    assert call("-ptx a.cu -arch sm_70", force_gpu_archs=True) == "-ptx a.cu -arch sm_70"
+    assert call("-v id.cu", probe=True, force_gpu_archs=True) == "-v id.cu"
+
+
+def test_native_means_the_jobs_architectures_unless_that_is_turned_off(call):
+    assert call("-c a.cu -arch=native", pretend_gpu=True) == f"-c a.cu {JOBS}"
+    assert call("-cubin a.cu -arch=native", pretend_gpu=True) == "-cubin a.cu -arch sm_80"
+    assert call("-c a.cu -arch=native") == "-c a.cu -arch native"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"-c a.cu {JOBS}", "-c a.cu -arch=sm_80 -gencode arch=compute_90a,code=sm_90a", "a.o -shared"],
+)
+def test_calls_that_agree_or_compile_nothing_are_not_noted(call, line, tmp_path):
+    call(line)
+    assert read_call_log(str(tmp_path)) == []
+
+
+NATIVE = """
+    cmake_minimum_required(VERSION 3.24)
+    set(CMAKE_CUDA_ARCHITECTURES native)
+    project(demo LANGUAGES CUDA)
+    add_library(k SHARED k.cu)
+"""
+DETECT = """
+    #include <cstdio>
+    int main() {
+        cudaDeviceProp p;
+        cudaGetDeviceProperties(&p, 1);
+        printf("%d.%d", p.major, p.minor);
+    }
+"""
+
+
+@pytest.mark.docker
+@pytest.mark.exhaustive
+def test_cmakes_native_gives_every_architecture_of_the_job(lab):
+    script = "cmake -GNinja -B build; ninja -C build; cuobjdump -lelf -lptx build/libk.so"
+    files = {"CMakeLists.txt": NATIVE, "k.cu": KERNEL}
+    job = lab.job(script, files, gpu_archs=["9.0+PTX", "8.0"], pretend_gpu=True)
+    for code in ("sm_80.cubin", "sm_90.cubin", "sm_90.ptx"):
+        assert code in job.output
+    assert (job.asked_for_gpu, job.other_targets) == (False, [])
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("nvidia-smi --query-gpu=compute_cap --format=csv,noheader", "8.0\n9.0\n"),
+        ("/usr/local/cuda/bin/__nvcc_device_query", "80,90"),
+        pytest.param("nvcc --run detect.cu", "9.0", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_programs_answer_from_the_job(lab, question, answer):
+    job = lab.job(question, {"detect.cu": DETECT}, gpu_archs=["9.0", "8.0"], pretend_gpu=True)
+    assert (job.output, job.asked_for_gpu) == (answer, True)
+
+
+@pytest.mark.docker
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("flags", ["-rdc=true -arch=sm_35", "-dlto -rdc=true -arch=sm_70"])
+def test_forced_device_code_links(lab, flags):
+    script = f"""
+        nvcc -c k.cu -Xcompiler -fPIC {flags}; nvcc -shared k.o -o k.so {flags}
+        cuobjdump -lelf k.so
+    """
+    job = lab.job(script, {"k.cu": KERNEL}, gpu_archs=["8.0", "9.0+PTX"], force_gpu_archs=True)
+    assert "sm_80.cubin" in job.output
+    assert "sm_90.cubin" in job.output
+    assert "sm_70" not in job.output
