@@ -20,7 +20,7 @@ VENDOR_FOLDERS = frozenset(
     ("3rdparty", "deps", "extern", "external", "third-party", "third_party", "thirdparty", "vendor")
 ) | frozenset(("3rd_party", "dependencies", "externals", "submodules", "subprojects", "vendored"))
 _SIDE_FOLDER = re.compile(
-    r"(?i)(\w+[_-]|unit|perf)?(tests?|testing|examples?|samples?|benchmarks?)"
+    r"(?i)(\w+[_-]|unit|perf)?(tests?|testing|examples?|samples?|benchmarks?|benchmarking)"
 )
 
 

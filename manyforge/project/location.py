@@ -39,10 +39,14 @@ def _declarations(builds: list[Build]) -> list[Fact[str]]:
 
 
 def _is_package(build: Build) -> bool:
+    """Not every setup.py builds one, and a template's pyproject.toml may not even be TOML."""
+    package = build.package
     try:
-        return build.package.declaration is not None
+        if package.scripts and not package.pyproject.keys() & {"build-system", "project"}:
+            return bool(re.search(r"setuptools|distutils|skbuild|\bsetup\(", package.script_text))
+        return package.declaration is not None
     except UsageError:
-        return False  # a template, perhaps
+        return False
 
 
 def _compiles(build: Build) -> bool:

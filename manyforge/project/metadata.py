@@ -130,9 +130,18 @@ class Package:
 
     @cached_property
     def cargo(self) -> dict[str, Any]:
-        path = self.path / self.cargo_manifest
+        return self.toml(self.cargo_manifest)
+
+    @cached_property
+    def cargo_workspace(self) -> str:
+        """The nearest manifest with a [workspace], from this folder; else the package's own."""
+        folder = posixpath.dirname(self.cargo_manifest)
+        above = (posixpath.join(folder, *[".."] * up, "Cargo.toml") for up in range(4))
+        return next((one for one in above if "workspace" in self.toml(one)), self.cargo_manifest)
+
+    def toml(self, name: str) -> dict[str, Any]:
         with suppress(UsageError):  # cargo reads a later TOML than we do
-            return read_toml(path) if self.file(self.cargo_manifest).text else {}
+            return read_toml(self.path / name) if self.file(name).text else {}
         return {}
 
     @cached_property

@@ -66,9 +66,9 @@ def _named_by_cargo(package: Package) -> Iterator[Fact[str]]:
     folder = posixpath.dirname(manifest.name)
     for found in _UPWARDS.finditer(manifest.text):
         yield manifest.fact_at(_joined(folder, found[1]) or ".", found.start())
-    if "workspace" not in package.cargo and "'workspace': True" in str(package.cargo):
-        for levels in range(1, 4):
-            yield manifest.fact(_joined(folder, *[".."] * levels) or ".", r"workspace\s*=")
+    if "'workspace': True" in str(package.cargo):
+        workspace = posixpath.dirname(package.from_root(package.cargo_workspace)) or "."
+        yield manifest.fact(workspace, r"workspace\s*=")
 
 
 def _path(script: Script, node: ast.AST, depth: int = 0) -> str | None:

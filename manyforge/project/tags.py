@@ -67,13 +67,17 @@ def _maturin(package: Package) -> Iterator[Fact[DeclaredTag]]:
     if settings.get("bindings") in ("cffi", "uniffi", "bin") and "pyo3" not in str(cargo):
         yield package.file("pyproject.toml").fact(DeclaredTag("py3-none"), "bindings")
     enabled = cargo_features(package)
-    pyo3 = (table_at(cargo, *up, "dependencies", "pyo3") for up in ((), ("workspace",)))
-    enabled += [f"pyo3/{name}" for table in pyo3 for name in as_list(table.get("features", []))]
+    pyo3 = table_at(cargo, "dependencies", "pyo3")
+    shared = table_at(package.toml(package.cargo_workspace), "workspace", "dependencies", "pyo3")
+    for table in (pyo3, shared) if pyo3.get("workspace") else (pyo3,):
+        enabled += [f"pyo3/{name}" for name in as_list(table.get("features", []))]
     if found := re.findall(r"pyo3/abi3(?:-py3(\d+))?", " ".join(enabled)):
         oldest = min((int(minor) for minor in found if minor), default=None)
         tag = DeclaredTag("abi3", f"3.{oldest}" if oldest else "", refuses_older=True)
-        file = "pyproject.toml" if "abi3" in str(settings) else package.cargo_manifest
-        yield package.file(file).fact(tag, "abi3")
+        files = map(
+            package.file, ("pyproject.toml", package.cargo_manifest, package.cargo_workspace)
+        )
+        yield from (file.fact(tag, "abi3") for file in files if "abi3" in file.text)
 
 
 def cargo_features(package: Package) -> list[str]:

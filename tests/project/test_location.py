@@ -17,6 +17,7 @@ STUB = {"setup.py": "from setuptools import setup\nsetup(name='demo-git', packag
         kinds.under("examples/plugin", kinds.setuptools())
         | kinds.under("extern/x", kinds.setuptools()),
         kinds.under("cli", STUB),
+        {"ci/setup.py": "run(['cmake', '..'])", "ci/k.cu": ""},
     ],
 )
 def test_the_package_is_found_below_the_top(tmp_path, top):

@@ -53,6 +53,13 @@ DECLARING = {
         "abi3",
         "Cargo.toml:7",
     ),
+    "a Cargo workspace": (
+        kinds.under("py", kinds.maturin())
+        | {"py/Cargo.toml": "[dependencies]\npyo3.workspace = true"}
+        | {"Cargo.toml": "[workspace.dependencies]\npyo3.features = ['abi3-py38']"},
+        "abi3",
+        "Cargo.toml:2",
+    ),
     "maturin cffi": (
         kinds.maturin("[tool.maturin]\nbindings = 'cffi'", pyo3=""),
         "py3-none",
