@@ -89,7 +89,7 @@ def _tell_guesses(plan: Plan) -> None:
         lines, place = guess_lines(guess), guess_place(guess)
         if guess.stops_run:
             raise UsageError(
-                f"{place}: {guess.reason}, so the wheel would hold no GPU code",
+                f"{place}: {guess.reason}: the wheel would hold no GPU code",
                 next_step='add this to manyforge.toml, or set cuda = "cpu":\n' + "\n".join(lines),
             )
         if "python" not in guess.settings:

@@ -13,8 +13,9 @@ from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
 from manyforge.plan.facts import Facts
 from manyforge.plan.guesses import StageGuesses
 from manyforge.plan.stages import ResolvedStage
+from manyforge.project.cmake import Options, read_commands
 from manyforge.project.fact import Fact
-from manyforge.project.switches import cuda_option
+from manyforge.project.switches import cuda_define, cuda_option
 
 # Any of these may turn CUDA on, or bring kernels, in a way that we cannot see.
 _MAY_HELP = ("before_all", "before_build", "pass_env", "include", "image", "ignore_checks")
@@ -30,6 +31,7 @@ def explained(
             yield from _cuda(stage, facts, its_jobs)
             yield from _other_keys(name, guesses, its_jobs)
             yield from _cuda_option(stage, guesses, its_jobs)
+            yield from _library_built_apart(stage, facts, its_jobs)
             yield from _later_pythons(stage, facts)
     yield from _unread_submodules(jobs, facts)
 
@@ -86,6 +88,36 @@ def _cuda_option(
         fails = option.is_certain and any(job.checks.needs_device_code for job in with_gpu)
         guess = found.guess(stage.name, settings, reason)
         yield replace(guess, applied=False, stops_run=fails and not guesses.says(*_MAY_HELP))
+
+
+def _library_built_apart(
+    stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]
+) -> Iterator[Guess]:
+    """A package that we found below the top may only wrap what the top's CMake has built."""
+    build, project = facts.guesses(stage.name).build, facts.project
+    uses_gpu = any(job.cell.accelerator.uses_gpu for job in jobs)
+    if (
+        not (facts.found_package and uses_gpu)
+        or build.kernels
+        or build.cmake
+        or build.package.cargo
+    ):
+        return
+    commands = read_commands(project.tree, ".")
+    if not (commands and project.build_of(".").compiles_kernels(also_outside=False)):
+        return
+    found = cuda_define(commands, Options(commands, {}))
+    define = f" -D{found.value.name}={found.value.value}" if found else ""
+    script = [
+        f"cmake -S . -B build -DCMAKE_BUILD_TYPE=Release{define}",
+        "cmake --build build && cmake --install build",
+    ]
+    settings = {"path": build.package.folder, "before-build": script}
+    if libraries := {one.value for one in (*build.cuda_libs, *project.build_of(".").cuda_libs)}:
+        settings["cuda-libs"] = sorted(libraries)
+    reason = f"the package in {build.package.folder} does not compile the kernels, but this does"
+    guess = (found or commands[0].place).guess(stage.name, settings, reason)
+    yield replace(guess, applied=False, stops_run=True)
 
 
 def _later_pythons(stage: ResolvedStage, facts: Facts) -> Iterator[Guess]:

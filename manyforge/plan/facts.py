@@ -24,13 +24,14 @@ class Facts:
         self._stages = stages
         self._flags = located.flags
         self._is_relocated = bool(located.guesses)
+        self.found_package = any("path" in guess.settings for guess in located.guesses)
         # Also the default Pythons that a guessed torch lacks, for `--only` to find their ids.
         self.keeps_every_cell = False
         self.guesses = cache(self._guesses)
         self._tables = [table for stage in stages.values() for table in stage.tables]
         self.project = Project(
             located.tree,
-            {table.path for table in self._tables},
+            {".", *(table.path for table in self._tables)},
             {path for table in self._tables for path in table.include},
         )
         self._python_ranges: dict[str, str] = {}

@@ -71,6 +71,8 @@ def _with_guesses(
 
 
 def _added(earlier: Any, value: Any) -> Any:
+    if earlier == value:
+        return value
     return earlier | value if isinstance(earlier, dict) else [*as_list(earlier), *as_list(value)]
 
 

@@ -15,7 +15,7 @@ from manyforge.project.fact import Fact, read_text
 from manyforge.project.metadata import Package
 from manyforge.project.reach import named_paths, reached
 from manyforge.project.sources import Sources
-from manyforge.project.switches import cmake_options, enables_cuda
+from manyforge.project.switches import cmake_options, cuda_gates
 from manyforge.project.tags import DeclaredTag, declared_tag
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
@@ -82,7 +82,8 @@ class Build:
         package = self.package
         if not self.kernels or _RUNS_NVCC.search(package.script_text):
             return None
-        if any(map(enables_cuda, self.cmake)) or "'cuda'" in package.meson.text.lower():
+        gates = cuda_gates(self.cmake, cmake_options(package, self.cmake))
+        if gates or "'cuda'" in package.meson.text.lower():
             return None
         if package.compiles_nothing:
             near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
@@ -93,7 +94,9 @@ class Build:
         if package.cargo:
             around = sorted({up for name in self.kernels for up in _folders_around(name)})
             return self._first(r"(?i)ptx|nvrtc", (f"{up}/build.rs" for up in around))
-        lists = [name for name in self.files if name.endswith(("CMakeLists.txt", ".cmake"))]
+        lists = [
+            one for one in self._files_of_package() if one.endswith(("CMakeLists.txt", ".cmake"))
+        ]
         if self.cmake and not self._first(_CMAKE_COMPILES, lists):
             return self._first(r"(?i)nvrtc", self._own_files)
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from manyforge.project.cmake import Command, Define, Options, is_true
 from manyforge.project.fact import Fact
+from manyforge.project.layout import is_side
 from manyforge.project.metadata import Package
 from manyforge.project.scripts import Script, called, text_of
 from manyforge.project.tags import cargo_features
@@ -24,6 +25,7 @@ _TURNS_OFF = re.compile(
 _NEGATED = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT|ONLY)_")
 _OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n"}
 _CUDA_OPTION = re.compile(r"(?i)(\w+[_-])?(cuda|(use|with|enable|build)[_-]gpu)")
+_OF_EXTRAS = re.compile(r"(?i)TEST|EXAMPLE|SAMPLE|BENCH|DOCS?\b|TORCH")
 _OTHER_WAYS = re.compile(r"(?i)nvcc|CUDAExtension|preset|toolchain")
 
 
@@ -112,7 +114,7 @@ def cuda_option(package: Package, commands: list[Command], said: str) -> Fact[Cu
     return next((one for one in found if one.value.name not in named), None)
 
 
-def enables_cuda(command: Command) -> bool:
+def _enables_cuda(command: Command) -> bool:
     """Whether CMake can compile kernels after it."""
     languages = command.name in ("project", "enable_language") or (
         command.name in ("set", "list") and "LANG" in " ".join(command.words[:2]).upper()
@@ -124,21 +126,32 @@ def enables_cuda(command: Command) -> bool:
     return command.name == "add_custom_command" and "nvcc" in " ".join(command.words).lower()
 
 
-def _in_cmake(package: Package, commands: list[Command], said: str) -> Iterator[Fact[CudaOption]]:
-    options = cmake_options(package, commands, said)
-    enabling = [options.leaving_out(one) for one in commands if enables_cuda(one)]
-    if enabling:
-        causes = enabling if all(enabling) else []
+def cuda_gates(commands: list[Command], options: Options) -> list[Fact[Define] | None]:
+    """For each command that lets CMake compile the project's kernels: what keeps it from that."""
+    own = (one for one in commands if _enables_cuda(one) and not is_side(one.place.file))
+    gates = map(options.leaving_out, own)
+    return [gate for gate in gates if not (gate and _OF_EXTRAS.search(gate.value.name))]
+
+
+def cuda_define(commands: list[Command], options: Options) -> Fact[Define] | None:
+    """The option that leaves CUDA off: by where it stands, else by its name."""
+    if gates := cuda_gates(commands, options):
+        causes = gates if all(gates) else []
     else:
         named = filter(_CUDA_OPTION.fullmatch, options.defaults)
         causes = [options.to_turn_on(name, options.defaults[name]) for name in named]
-    by_name = sorted(
-        filter(None, causes), key=lambda one: not _CUDA_OPTION.fullmatch(one.value.name)
+    found = list(filter(None, causes))
+    return next(
+        iter([one for one in found if _CUDA_OPTION.fullmatch(one.value.name)] or found), None
     )
-    for cause in by_name[:1]:
-        build_text = f"{package.script_text} {package.tool('scikit-build')}"
+
+
+def _in_cmake(package: Package, commands: list[Command], said: str) -> Iterator[Fact[CudaOption]]:
+    options = cmake_options(package, commands, said)
+    if cause := cuda_define(commands, options):
+        other_ways = _OTHER_WAYS.search(f"{package.script_text} {package.tool('scikit-build')}")
         is_declared = cause.value.name in options.defaults
-        certain = bool(enabling) and is_declared and not _OTHER_WAYS.search(build_text)
+        certain = bool(cuda_gates(commands, options)) and is_declared and not other_ways
         settings = _defining(package, cause.value)
         yield cause.showing(CudaOption("CMake option", cause.value.name, settings, certain))
 

@@ -159,6 +159,7 @@ def test_an_option_that_leaves_cuda_off_is_named_until_its_line_is_pasted(tmp_pa
         kinds.scikit_build_core(cmake=ENABLED.replace("if(DEMO_GPU)", "if(DEMO_GPU OR UNIX)")),
         kinds.scikit_build_core(cmake=f"{ENABLED}\nenable_language(CUDA)"),
         kinds.setuptools("run(['cmake', '.', '-DDEMO_GPU=ON'])") | {"CMakeLists.txt": ENABLED},
+        kinds.scikit_build_core(cmake=ENABLED.replace("DEMO_GPU", "BUILD_EXAMPLES")),
         kinds.meson_python(options="option('cuda', type: 'feature', value: 'auto')"),
         kinds.maturin(features="default = ['cuda']\ncuda = []"),
     ],
@@ -174,6 +175,14 @@ def test_a_run_that_cannot_give_gpu_code_stops_before_it_starts(tmp_path):
     assert tomllib.loads(caught.value.next_step.partition("\n")[2]) == tomllib.loads(line)
     (option,) = open_options(plan(tmp_path, "before-build = './configure'", files))
     assert not option.stops_run
+
+
+def test_a_package_that_only_wraps_a_library_gets_the_lines_that_build_it(tmp_path):
+    files = {"CMakeLists.txt": ENABLED, "src/k.cu": "", "python/setup.py": "setup(name='demo')"}
+    (stop,) = (one for one in plan(tmp_path, files=files).guesses if one.stops_run)
+    made = plan(tmp_path, "\n".join(guess_lines(stop)), files)
+    assert made.jobs[0].path == "python" and made.jobs[0].before_build[0].endswith("-DDEMO_GPU=ON")
+    assert not any(one.stops_run for one in made.guesses)
 
 
 def test_the_tests_and_samples_of_vendored_code_choose_nothing(tmp_path):
