@@ -100,11 +100,8 @@ class StageGuesses:
             return None, point.cuda
         point = replace(point, cuda=point.cuda or self._cuda)
         usual = self.torch.usual
-        torch = (
-            usual
-            if usual and (self._stage.settings.tag or not named)
-            else self.torch.for_point(point)
-        )
+        may_differ = named and not self._stage.settings.tag
+        torch = self.torch.for_point(point) if may_differ or not usual else usual
         if torch or point.cuda:
             return torch, point.cuda
         return self.torch.for_point(replace(point, cuda=DEFAULT_CUDA)), DEFAULT_CUDA
@@ -149,9 +146,8 @@ class StageGuesses:
         )
         if "{python}" in str(built_with) or any(keys != {"when"} for keys in by_python):
             return None
-        return (
-            None if self.says("tag") or stage.needs or not self.has_one_folder else self.build.tag
-        )
+        is_ours = self.has_one_folder and not (self.says("tag") or stage.needs)
+        return self.build.tag if is_ours else None
 
     def _tag_for(self, cell: Cell) -> str | None:
         if self.tag is None or (self.torch and cell.torch != self.torch.usual):

@@ -50,7 +50,7 @@ def plan_settings(
     check_size(stages.values())
     facts = Facts(located, stages)
     drafts, dropped = _draft(stages, flags, facts)
-    if not all(_matched(glob, drafts) for glob in selection.only):
+    if not all(_matched(selection.only, drafts).values()):
         facts.keeps_every_cell = True
         drafts, dropped = _draft(stages, flags, facts)
     for name in stages.keys() & skipped:
@@ -131,10 +131,16 @@ def _complete(
     return jobs
 
 
-def _matched(glob: str, drafts: Sequence[Draft]) -> set[str]:
-    pattern = glob.lower()
-    names = ((draft.id, name) for draft in drafts for name in (draft.id, *draft.other_ids))
-    return {own for own, name in names if name == pattern or fnmatchcase(name, pattern)}
+def _matched(globs: Sequence[str], drafts: Sequence[Draft]) -> dict[str, set[str]]:
+    """For each pattern, the ids of the jobs that it names."""
+    owners = {name: draft.id for draft in drafts for name in (draft.id, *draft.other_ids)}
+
+    def names(pattern: str) -> Iterable[str]:
+        return (
+            [pattern] if pattern in owners else (one for one in owners if fnmatchcase(one, pattern))
+        )
+
+    return {glob: {owners[name] for name in names(glob.lower())} for glob in globs}
 
 
 def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Draft]) -> set[str]:
@@ -142,8 +148,8 @@ def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Dr
     if not globs:
         return set(ids)
     matched: set[str] = set()
-    for glob in globs:
-        if not (found := _matched(glob, drafts)):
+    for glob, found in _matched(globs, drafts).items():
+        if not found:
             more = ", ..." if len(ids) > 5 else ""
             raise UsageError(
                 f'--only: "{glob}" matches no job; the ids are {", ".join(list(ids)[:5])}{more}',

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from manyforge.project.fact import Fact
 from manyforge.project.metadata import Package
@@ -17,6 +18,7 @@ _UPWARDS = re.compile(r"""["'](\.\.(?:/[^"'\n]*)?)["']""")
 _SAME_PATH = ("abspath", "realpath", "normpath", "resolve", "absolute", "str", "fspath")
 _JOINS = ("join", "pjoin", "joinpath", "Path", "PurePath")
 _DEEPEST = 20
+_LONGEST = 300
 
 
 def reached(package: Package) -> list[Fact[str]]:
@@ -71,6 +73,7 @@ def _named_by_cargo(package: Package) -> Iterator[Fact[str]]:
         yield manifest.fact(workspace, r"workspace\s*=")
 
 
+@lru_cache(maxsize=4096)  # names that are built from each other would be worked out over and over
 def _path(script: Script, node: ast.AST, depth: int = 0) -> str | None:
     """The path that an expression spells, from the folder that the build runs in."""
 
@@ -95,7 +98,7 @@ def _path(script: Script, node: ast.AST, depth: int = 0) -> str | None:
         case ast.JoinedStr([ast.FormattedValue(base), ast.Constant(str(rest))]):
             return _joined(inner(base), rest.lstrip("/"))
     text = text_of(node)
-    return text if text and len(text) < 300 and text.isprintable() else None
+    return text if text and len(text) < _LONGEST and text.isprintable() else None
 
 
 def _result(function: str, parts: list[str | None]) -> str | None:
@@ -107,7 +110,6 @@ def _result(function: str, parts: list[str | None]) -> str | None:
 
 
 def _joined(*parts: str | None) -> str | None:
-    known = [part for part in parts if part is not None]
-    return (
-        posixpath.normpath(posixpath.join(*known)) if known and len(known) == len(parts) else None
-    )
+    known = [part for part in parts if part is not None and len(part) < _LONGEST]
+    is_known = known and len(known) == len(parts)
+    return posixpath.normpath(posixpath.join(*known)) if is_known else None

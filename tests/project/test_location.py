@@ -100,6 +100,8 @@ def test_without_git_only_a_compiled_source_widens_the_copy(tmp_path):
 
 
 def test_a_mere_look_at_the_parent_does_not_widen_it(tmp_path):
-    files = kinds.setuptools("sys.path.append('..')\nopen('../missing.txt')")
+    files = kinds.setuptools(
+        "up = join(up, up, up, '..')\nsys.path.append('..')\nopen('../missing.txt')"
+    )
     commit_all(write_files(tmp_path, kinds.under("a", files)))
     assert plan(tmp_path / "a", files={}).root == "."
