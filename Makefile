@@ -11,7 +11,8 @@ demo: $(READY)
 test: lint tools
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not exhaustive"
 
-test-all: lint tools
+test-all: lint
+	$(BIN)/python tests/install_tools.py all
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 tools: $(READY)

@@ -1,6 +1,7 @@
-"""Put the programs that the tests need, and no wheel supplies, into `.tools`. Needs no root."""
+"""Put the programs that the tests need, and no wheel supplies, into `.tools`."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,14 @@ def install_registry():
         shutil.copy(Path(folder, "usr/bin/docker-registry"), TOOLS / "bin")
 
 
+def install_system_packages(*names):
+    """Those of `make test-all`, which have too many needs to be unpacked."""
+    if os.geteuid() or not shutil.which("apt-get"):
+        sys.exit(f"`make test-all` needs {', '.join(names)} on PATH; install your system's.")
+    subprocess.run(["apt-get", "-qq", "update"], check=True)
+    subprocess.run(["apt-get", "-qq", "install", "--no-install-recommends", *names], check=True)
+
+
 if __name__ == "__main__":
     if missing := [name for name in ("git", "gcc", "g++") if not shutil.which(name)]:
         sys.exit(f"The tests need {', '.join(missing)} on PATH; install your system's.")
@@ -41,3 +50,5 @@ if __name__ == "__main__":
         asyncio.run(install_from_conda_forge())
     if not shutil.which("docker-registry"):
         install_registry()
+    if sys.argv[1:] == ["all"] and not shutil.which("chromium"):
+        install_system_packages("chromium", "fonts-dejavu-core")

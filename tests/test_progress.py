@@ -1,9 +1,13 @@
 import json
+import re
 import time
 
 import pytest
 
 from manyforge.cli import progress
+from manyforge.cli.folding import folded
+from manyforge.model.results import JobResult
+from tests.helpers import make_job
 
 
 @pytest.fixture
@@ -33,3 +37,33 @@ def test_so_does_its_json_form(heartbeat):
     event = json.loads(heartbeat("json"))
     assert (event["event"], event["step"]) == ("heartbeat", "image")
     assert event["last_line"] == "adding GCC 11" and event["seconds"] >= 0
+
+
+def test_piped_text_has_a_line_for_a_jobs_start_and_one_for_its_end(capsys, tmp_path):
+    shown = progress.PlainProgress("console", verbose=False)
+    for step in ("image", "build", "check"):
+        shown.step("core", step)
+    shown.finished(JobResult(job=make_job("core"), status="built", seconds=2), tmp_path / "log")
+    lines = [line.partition(" ")[2] for line in capsys.readouterr().err.splitlines()]
+    assert lines == ["[core] started", "[core] built (2.0 s)"]
+
+
+def folded_in(engine, monkeypatch, tmp_path):
+    monkeypatch.setenv(engine, "true")
+    (tmp_path / "log").write_text("::error::no\n::endgroup::\n\x1b[0Ksection_end:1:a\r\x1b[0Kend\n")
+    return folded("core", tmp_path / "log")
+
+
+def test_on_github_a_log_is_a_group_in_which_no_command_counts(monkeypatch, tmp_path):
+    opening, stop, *log, resume, closing = folded_in("GITHUB_ACTIONS", monkeypatch, tmp_path)
+    assert (opening, closing, log[0]) == ("::group::core", "::endgroup::", "::error::no")
+    assert resume == f"::{stop.removeprefix('::stop-commands::')}::"
+
+
+def test_on_gitlab_it_is_a_collapsed_section_that_the_log_cannot_end(monkeypatch, tmp_path):
+    opening, *log, closing = folded_in("GITLAB_CI", monkeypatch, tmp_path)
+    name = re.fullmatch(
+        r"\x1b\[0Ksection_start:(\d+:\w+)\[collapsed=true\]\r\x1b\[0Kcore", opening
+    )[1]
+    assert closing == f"\x1b[0Ksection_end:{name}\r\x1b[0K"
+    assert all(line.isprintable() for line in log)

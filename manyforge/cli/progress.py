@@ -15,6 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 from structlog.typing import EventDict
 
+from manyforge.cli.folding import folded
 from manyforge.model.job import Plan
 from manyforge.model.results import JobResult
 from manyforge.wheelhouse.report import duration
@@ -56,7 +57,7 @@ def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
     if event["event"] == "heartbeat":
         said = f": {event['last_line']}" if event["last_line"] else ""
         details.append(f"({duration(event['seconds'])} into the job){said}")
-    elif "seconds" in event:
+    elif event.get("seconds"):
         details.append(f"({duration(event['seconds'])})")
     label = {"heartbeat": "still at ", "notice": "note: "}.get(event["event"], "")
     return f"{event['timestamp']} {job}{label}{' '.join(details)}"
@@ -79,13 +80,18 @@ class PlainProgress(_Progress):
     def __init__(self, log_format: str, verbose: bool) -> None:
         super().__init__(verbose)
         self._log = _logger(log_format)
+        self._as_text = log_format != "json"
 
     def notice(self, message: str) -> None:
         self._log.warning("notice", message=message)
 
     def step(self, job_id: str, name: str) -> None:
+        is_first = job_id not in self._active
         super().step(job_id, name)
-        self._log.info("step", job=job_id, step=name)
+        if self._verbose or not self._as_text:
+            self._log.info("step", job=job_id, step=name)
+        elif is_first:
+            self._log.info("step", job=job_id, step="started")
 
     def line(self, job_id: str, text: str) -> None:
         super().line(job_id, text)
@@ -97,6 +103,15 @@ class PlainProgress(_Progress):
         report = self._log.info if result.ok else self._log.error
         cause = {"message": f"- {result.failure.cause}"} if result.failure else {}
         report("finished", job=result.job.id, status=result.status, seconds=result.seconds, **cause)
+        if self._as_text and result.steps and (group := folded(f"The log of {result.job.id}", log)):
+            # One write, so that no other job's line lands inside it.
+            sys.stderr.write("".join(f"{line}\n" for line in group))
+
+    def _worth_a_heartbeat(self) -> list[tuple[str, _Activity]]:
+        """In text, one job speaks for all that are at its step."""
+        active = list(self._active.items())
+        by_step = {activity.step: (job_id, activity) for job_id, activity in reversed(active)}
+        return list(by_step.values()) if self._as_text else active
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -105,7 +120,7 @@ class PlainProgress(_Progress):
 
         def beat() -> None:
             while not stop.wait(HEARTBEAT_SECONDS):
-                for job_id, activity in list(self._active.items()):
+                for job_id, activity in self._worth_a_heartbeat():
                     self._log.info(
                         "heartbeat",
                         job=job_id,
@@ -146,7 +161,7 @@ class LiveProgress(_Progress):
             Text.assemble(
                 f"{result.job.id:{self._width}}  ",
                 (f"{result.status:12}  ", _STYLES.get(result.status, "yellow")),
-                f"{duration(result.seconds):>11}  ",
+                f"{duration(result.seconds) if result.seconds else '':>11}  ",
                 (result.failure.cause if result.failure else "", "red"),
             )
         )

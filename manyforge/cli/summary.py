@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from manyforge.cli.output import note
 from manyforge.model.results import JobResult
-from manyforge.wheelhouse.folder import REPORT, Wheelhouse
+from manyforge.wheelhouse.folder import PAGE, Wheelhouse
 from manyforge.wheelhouse.github import annotations
 from manyforge.wheelhouse.manifest import REJECTED
 from manyforge.wheelhouse.report import duration
@@ -51,7 +51,7 @@ def _totals(results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float
     if trials:
         on_gpu = any(trial.on_gpu for trial in trials)
         parts.append("ran on a GPU" if on_gpu else "loaded, not run on a GPU")
-    return f"{'; '.join(parts)}; see {wheelhouse.path / REPORT}"
+    return f"{'; '.join(parts)}; see {wheelhouse.path / PAGE}"
 
 
 def summarize(

@@ -34,6 +34,7 @@ MaxSize = Annotated[str | None, flag("max-size", "The largest wheel allowed, as 
 IndexUrl = Annotated[str | None, flag("index-url", "Use this index, not the usual one.", "URL")]
 ExtraIndexUrl = Annotated[Many, flag("extra-index-url", "Use this index as well.", "URL")]
 Pre = Annotated[bool, flag("pre", "Let a requirement choose a pre-release.")]
+Report = Annotated[Path | None, flag("report", "Write the results as a page, too.", "FILE")]
 SystemSitePackages = Annotated[
     bool,
     flag("system-site-packages", "With --engine local, see the packages of manyforge's Python."),
@@ -58,10 +59,11 @@ def command(
     engine: options.Engine = EngineName.docker,
     network: options.Network = None,
     system_site_packages: SystemSitePackages = False,
+    report: Report = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Install wheels into clean environments, check them and test them."""
-    from manyforge.cli.verdicts import announced, conclude
+    from manyforge.cli.verdicts import announced, conclude, record_in_wheelhouses, write_page
     from manyforge.engines.open import open_engine
     from manyforge.model.job import Plan, Selection
     from manyforge.model.results import Trial
@@ -119,6 +121,9 @@ def command(
             stream=note if verbose else None,
         )
         verdicts = [announced(verdict) for verdict in session.verdicts(subjects)]
+    record_in_wheelhouses(verdicts)
+    if report:
+        write_page(verdicts, report)
     conclude(verdicts, unfetched)
 
 

@@ -1,13 +1,20 @@
 """What `manyforge validate` prints: each verdict as it comes, then the table."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from manyforge.cli.output import note
 from manyforge.errors import ForgeError
-from manyforge.model.results import Trial
+from manyforge.files import sha256_of, write_whole
+from manyforge.model.cell import Cell
+from manyforge.model.results import Artifact, Failure, Trial
 from manyforge.validation.session import Verdict
+from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.github import annotations, append_summary
+from manyforge.wheelhouse.manifest import JobRecord, Manifest
+from manyforge.wheelhouse.page import report_page
 from manyforge.wheelhouse.report import trials_table
 
 
@@ -23,6 +30,48 @@ def announced(verdict: Verdict) -> Verdict:
         reason = f": {trial.reason}" if trial.reason else ""
         note(f"{file} on Python {trial.python}{sets}: {trial.status}{reason}")
     return verdict
+
+
+def record_in_wheelhouses(verdicts: Sequence[Verdict]) -> None:
+    """So that the report shows these trials, and `publish` warns of one that failed."""
+    by_folder: dict[Path, dict[Artifact, Sequence[Trial]]] = defaultdict(dict)
+    for verdict in verdicts:
+        if verdict.subject.recorded and verdict.trials:
+            by_folder[verdict.subject.file.parent][_artifact(verdict)] = verdict.trials
+    for folder, trials in by_folder.items():
+        try:
+            Wheelhouse(folder).add_trials(trials)
+        except (OSError, ForgeError) as error:  # it may well be a read-only copy
+            note(f"note: the results are not kept in {folder}: {error}")
+
+
+def write_page(verdicts: Sequence[Verdict], target: Path) -> None:
+    records = (_as_record(one, one.subject.spec.cell) for one in verdicts if one.subject.spec)
+    write_whole(target, report_page(Manifest(jobs=tuple(records)), None).encode())
+
+
+def _artifact(verdict: Verdict) -> Artifact:
+    return Artifact(
+        file=verdict.subject.file.name, sha256=sha256_of(verdict.subject.file), size=verdict.size
+    )
+
+
+def _as_record(verdict: Verdict, cell: Cell) -> JobRecord:
+    reasons = [f"{finding.message} [{finding.check}]" for finding in verdict.report.errors]
+    reasons += [trial.reason for trial in verdict.trials if trial.status == "failed"]
+    return JobRecord(
+        id=str(verdict.subject.file),
+        stage=cell.stage,
+        platform=cell.platform.tag,
+        python=cell.python,
+        cuda=cell.accelerator.version,
+        torch=cell.torch,
+        status="failed" if reasons else "built",
+        artifacts=(_artifact(verdict),),
+        failure=Failure(cause=reasons[0]) if reasons else None,
+        reports=(verdict.report,),
+        trials=verdict.trials,
+    )
 
 
 def conclude(verdicts: Sequence[Verdict], unfetched: Sequence[Trial]) -> None:

@@ -7,6 +7,8 @@ from typing import Literal
 from manyforge.model.job import Job
 
 Status = Literal["built", "cached", "failed", "blocked", "cancelled"]
+# In a timeline: before a job starts, and between its build and its validation.
+WAITING, QUEUED = "waiting", "queued"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,13 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MemberSize:
+    path: str
+    size: int  # as installed
+    device_code: Mapping[str, int] = field(default_factory=dict)  # bytes for "9.0" or "9.0 PTX"
+
+
+@dataclass(frozen=True, kw_only=True)
 class FileReport:
     """The outcome of the static checks of one file."""
 
@@ -32,6 +41,7 @@ class FileReport:
     gpu_archs: tuple[str, ...] = ()
     ptx_archs: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    largest: tuple[MemberSize, ...] = field(default=(), hash=False)
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -83,6 +93,13 @@ class Failure:
     excerpt: str = ""  # the first real error in the log
 
 
+@dataclass(frozen=True)
+class Span:
+    step: str
+    start: float  # seconds since 1970
+    seconds: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobOutcome:
     """What became of a job. Its fields are stored in the manifest."""
@@ -94,6 +111,8 @@ class JobOutcome:
     failure: Failure | None = None
     warnings: tuple[str, ...] = ()
     steps: Mapping[str, float] = field(default_factory=dict)  # seconds, in the order run
+    timeline: tuple[Span, ...] = ()  # the same steps by the clock, with the waits
+    saved_seconds: float = 0.0  # what the build of a cached job once took
     rebuild_reason: str = ""
     compiles: CompileStats = CompileStats()
     provenance: Provenance = Provenance()

@@ -29,6 +29,7 @@ class CachedBuild:
     warnings: tuple[str, ...]
     provenance: Provenance
     torch_cxx11_abi: bool | None
+    seconds: float = 0.0
 
     def files(self) -> tuple[Artifact, ...]:
         return (*self.artifacts, self.log)
@@ -100,6 +101,7 @@ class BuildStep:
             artifacts=cached.artifacts,
             warnings=cached.warnings,
             provenance=cached.provenance,
+            saved_seconds=cached.seconds,
         )
         return BuildResult(result, cached.torch_cxx11_abi)
 
@@ -211,6 +213,7 @@ class BuildStep:
             warnings=result.warnings,
             provenance=result.provenance,
             torch_cxx11_abi=built.outcome.torch_cxx11_abi,
+            seconds=round(sum(s for step, s in self.log.steps.items() if step != "image"), 2),
         )
         cache.put(self._key(inputs), entry, entry.files())
         cache.put_here(self._last_key(), inputs)

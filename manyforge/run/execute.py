@@ -3,6 +3,7 @@
 import secrets
 import signal
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -84,8 +85,10 @@ def _execute(
     wheelhouse: Wheelhouse,
     observer: Observer,
 ) -> RunResult:
+    began = time.time()
+
     def start(job: Job, needed: tuple[Dependency, ...]) -> JobFlow:
-        log = JobLog(job, wheelhouse.log_path(job.id), run.masker, observer)
+        log = JobLog(job, wheelhouse.log_path(job.id), run.masker, observer, began)
         return JobFlow(run, job, needed, log)
 
     def record(result: JobResult) -> JobResult:

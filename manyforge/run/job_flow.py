@@ -81,7 +81,8 @@ class JobFlow:
             result = self._failed(_as_forge_error(error, self._log))
         self._log.close(result.failure)
         steps = dict(self._log.steps)
-        self.result = replace(result, steps=steps, seconds=round(sum(steps.values()), 2))
+        seconds, timeline = round(sum(steps.values()), 2), tuple(self._log.timeline)
+        self.result = replace(result, steps=steps, seconds=seconds, timeline=timeline)
 
     def _failed(self, error: ForgeError) -> JobResult:
         self.exit_code = error.exit_code

@@ -13,7 +13,9 @@ from manyforge.files import replacing
 from manyforge.in_container.request import NOTICE_MARK, STEP_MARK, WAIT_MARK
 from manyforge.logs import Masker
 from manyforge.model.job import Job
-from manyforge.model.results import Failure, JobResult
+from manyforge.model.results import QUEUED, WAITING, Failure, JobResult, Span
+
+_SHORTEST_SPAN = 0.5  # seconds
 
 
 class Observer(Protocol):
@@ -29,9 +31,14 @@ class Observer(Protocol):
 
 
 class JobLog:
-    def __init__(self, job: Job, path: Path, masker: Masker, observer: Observer) -> None:
+    def __init__(
+        self, job: Job, path: Path, masker: Masker, observer: Observer, began: float
+    ) -> None:
+        """`began` is when the run did, by the clock."""
         self.path = path
         self.steps: dict[str, float] = {}
+        self.timeline: list[Span] = []
+        self._doing: tuple[str, float] | None = (WAITING, began)
         self._job = job
         self._masker = masker
         self._observer = observer
@@ -51,7 +58,7 @@ class JobLog:
         elif NOTICE_MARK in text:
             self._observer.notice(f"{self._job.id}: {text.partition(NOTICE_MARK)[2]}")
         elif WAIT_MARK in text and self._step:
-            self._observer.step(self._job.id, text.partition(WAIT_MARK)[2] or self._step[0])
+            self._show(text.partition(WAIT_MARK)[2] or self._step[0])
         else:
             self._reader.feed(text)
             self._observer.line(self._job.id, text)
@@ -64,7 +71,7 @@ class JobLog:
 
     def queued(self) -> None:
         """Waiting for a turn is shown, but is no step: it is neither logged nor timed."""
-        self._observer.step(self._job.id, "queued")
+        self._show(QUEUED)
 
     def replay(self, earlier: Path) -> None:
         """Show the log of the build whose result is being reused."""
@@ -75,6 +82,7 @@ class JobLog:
     def close(self, failure: Failure | None = None) -> None:
         """Stop the clock, and hold no file, until the next line comes."""
         self._stop_clock()
+        self._end_span()
         with suppress(OSError):  # a full disk may be the very failure
             if failure:
                 self.line(f"manyforge: error: {failure.cause}")
@@ -100,7 +108,24 @@ class JobLog:
         self._step = (name, time.monotonic())
         if name != "collect":  # an error that an earlier step survived is not the cause
             self._reader = LogReader(self._job.build)
+        self._show(name)
+
+    def _show(self, name: str) -> None:
+        self._end_span()
+        self._doing = (name, time.time())
         self._observer.step(self._job.id, name)
+
+    def _end_span(self) -> None:
+        if self._doing is None:
+            return
+        (name, start), now = self._doing, time.time()
+        self._doing = None
+        # A build may wait for a moment at each of a thousand files.
+        last = self.timeline[-1] if self.timeline else None
+        if last and last.step != WAITING and (last.step == name or now - start < _SHORTEST_SPAN):
+            self.timeline.pop()
+            name, start = last.step, last.start
+        self.timeline.append(Span(name, round(start, 2), round(now - start, 2)))
 
     def _stop_clock(self) -> None:
         if self._step:

@@ -48,6 +48,7 @@ class Scheduler:
         self._unstarted: dict[str, _Work] = {}
         self._ready: list[_Work] = []
         self._running = 0
+        self._why_stopped = "the run was interrupted"
         self._done: queue.SimpleQueue[tuple[_Work, BaseException | None]] = queue.SimpleQueue()
         self._flows: dict[str, JobFlow] = {}
         self._waiting: dict[str, JobResult] = {}  # finished, but for the verdict on their needs
@@ -77,13 +78,19 @@ class Scheduler:
                 raise crash
             self._advance(work)
             if self._fail_fast and not self._flows[work.job.id].result.ok:
+                self._why_stopped = f"--fail-fast stopped the run when {work.job.id} failed"
                 return
 
     def cancel_the_rest(self) -> None:
         for job in self._jobs.values():
             if job.id not in self.results:
                 finished = self._waiting.pop(job.id) if job.id in self._waiting else None
-                self._settle(finished or JobResult(job=job, status="cancelled"))
+                self._settle(finished or self._cancelled(job))
+
+    def _cancelled(self, job: Job) -> JobResult:
+        when = "before it ended" if job.id in self._flows else "before its turn"
+        failure = Failure(cause=f"{self._why_stopped}, {when}")
+        return JobResult(job=job, status="cancelled", failure=failure)
 
     def _release(self, job: Job) -> None:
         if job.id in self._unstarted and all(need in self._dependencies for need in job.needs):

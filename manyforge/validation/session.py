@@ -59,6 +59,7 @@ class Overrides:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    subject: Subject
     report: FileReport
     size: int
     trials: tuple[Trial, ...] = ()
@@ -101,7 +102,9 @@ class Session:
 
         trials = self._trials(subject, subject.spec, log) if subject.spec else ()
         size = subject.file.stat().st_size
-        return Verdict(report=report, size=size, trials=trials, output=tuple(output))
+        return Verdict(
+            subject=subject, report=report, size=size, trials=trials, output=tuple(output)
+        )
 
     def _trials(self, subject: Subject, spec: ValidationSpec, log: Log) -> tuple[Trial, ...]:
         if subject.file.suffix != ".whl":

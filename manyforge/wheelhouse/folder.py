@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.files import write_whole
 from manyforge.model.job import Job, Plan
-from manyforge.model.results import Artifact, JobResult
+from manyforge.model.results import Artifact, JobResult, Trial
 from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.wheelhouse.github import append_summary
 from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
@@ -22,13 +22,27 @@ from manyforge.wheelhouse.manifest import (
     is_plain_name,
     log_name,
     read_manifest,
+    write_manifest,
 )
-from manyforge.wheelhouse.records import Claims, record_of, unfinished
+from manyforge.wheelhouse.page import MARK, report_page
+from manyforge.wheelhouse.records import Claims, record_of, unfinished, with_later_trials
 from manyforge.wheelhouse.report import TITLE, report
 from manyforge.wheelhouse.staging import STATE, Staging, holds
 
-REPORT = "report.md"
-_OURS = (".gitignore", STATE, "*.whl", "*.tar.gz", MANIFEST, REPORT, LOGS, REJECTED, DISPLACED)
+REPORT, PAGE = "report.md", "report.html"
+_OPENINGS = {REPORT: TITLE, PAGE: MARK}  # by which ours are told from the user's files
+_OURS = (
+    ".gitignore",
+    STATE,
+    "*.whl",
+    "*.tar.gz",
+    MANIFEST,
+    REPORT,
+    PAGE,
+    LOGS,
+    REJECTED,
+    DISPLACED,
+)
 
 # Writing the manifest takes time in step with its length. A long one is therefore written for
 # several jobs together when they finish in a rush, as they do when all come from the cache.
@@ -81,8 +95,8 @@ class Wheelhouse:
             self._hide_from_git()
             (self.path / LOGS).mkdir(exist_ok=True)
             self._staging = Staging(self.path)
-            if self._has_our_report():
-                (self.path / REPORT).unlink()  # it speaks of results that are being replaced
+            for name in filter(self._is_our_report, _OPENINGS):
+                (self.path / name).unlink()  # it speaks of results that are being replaced
             self._ledger.expect(map(unfinished, jobs), map(unfinished, borrowed))
         self._written_at = time.monotonic()
 
@@ -124,16 +138,22 @@ class Wheelhouse:
             self._admit()
             with self._ledger.held():
                 manifest = self._ledger.manifest()
-                text = report(manifest)
-                if os.path.lexists(self.path / REPORT) and not self._has_our_report():
-                    self._ledger.displace(REPORT)
-                write_whole(self.path / REPORT, text.encode())
+                text = self._write_reports(manifest)
         finally:
             if self._staging:
                 self._staging.close()
         if summary:
             append_summary(text)
         return manifest
+
+    def add_trials(self, trials: Mapping[Artifact, Sequence[Trial]]) -> None:
+        """Keep what `manyforge validate` found for these files, and write the reports again."""
+        with self._ledger.held():
+            for job in list(self._ledger.jobs.values()):
+                new = [trial for item in job.artifacts for trial in trials.get(item, ())]
+                self._ledger.jobs[job.id] = with_later_trials(job, new)
+            write_manifest(self.path, self._ledger.manifest())
+            self._write_reports(self._ledger.manifest())
 
     def _is_due(self) -> bool:
         listed = len(self._ledger.jobs)
@@ -150,9 +170,17 @@ class Wheelhouse:
                 self._ledger.admit(arrivals)
             self._written_at = time.monotonic()
 
-    def _has_our_report(self) -> bool:
-        path = self.path / REPORT
-        return path.is_file() and path.read_bytes().startswith(TITLE.encode())
+    def _write_reports(self, manifest: Manifest) -> str:
+        texts = {REPORT: report(manifest), PAGE: report_page(manifest, self.path)}
+        for name, text in texts.items():
+            if os.path.lexists(self.path / name) and not self._is_our_report(name):
+                self._ledger.displace(name)
+            write_whole(self.path / name, text.encode())
+        return texts[REPORT]
+
+    def _is_our_report(self, name: str) -> bool:
+        path = self.path / name
+        return path.is_file() and path.read_bytes().startswith(_OPENINGS[name].encode())
 
     def _hide_from_git(self) -> None:
         if os.path.lexists(self.path / ".gitignore"):

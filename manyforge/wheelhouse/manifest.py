@@ -15,6 +15,7 @@ from manyforge.files import write_whole
 from manyforge.model.results import (
     Artifact,
     JobOutcome,
+    Trial,
 )
 from manyforge.plan.job_facts import JobFacts
 
@@ -29,6 +30,7 @@ Document = TypeVar("Document")
 @dataclass(frozen=True, kw_only=True)
 class JobRecord(JobOutcome, JobFacts):
     earlier: tuple[Artifact, ...] = ()  # of a past run; kept until this job has a new result
+    later_trials: tuple[Trial, ...] = ()  # of the last `manyforge validate` on each Python
 
     def files(self) -> dict[str, Artifact]:
         """All that is listed for this job, by its path in the wheelhouse."""
@@ -59,7 +61,9 @@ class Manifest:
             yield "these jobs may have been built from different sources"
         said = defaultdict(list)
         for job in self.jobs:
-            for warning in job.warnings:
+            failed = (one for one in job.later_trials if one.status == "failed")
+            later = (f"a later validation failed on Python {t.python}: {t.reason}" for t in failed)
+            for warning in dict.fromkeys((*job.warnings, *later)):
                 said[warning].append(job.id)
         yield from (f"{some_of(ids)}: {warning}" for warning, ids in said.items())
 

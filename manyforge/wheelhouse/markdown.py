@@ -3,22 +3,23 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from manyforge.wheelhouse.log_text import plain_text
+
 # An underscore inside a word starts no emphasis, and names are easier to search for without `\`.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
 
 
 def text(value: str) -> str:
     """One line, fit for a table's cell or a list's item."""
-    line = " ".join(_TERMINAL_CODES.sub("", value).split())
+    line = " ".join(plain_text(value).split())
     line = _SPECIAL.sub(r"\\\g<0>", line)
     return _LIST_NUMBER.sub(r"\1\\\2", line).translate(_ENTITIES)
 
 
 def block(value: str) -> str:
-    value = _TERMINAL_CODES.sub("", value)
+    value = plain_text(value)
     longest = max(map(len, re.findall("`+", value)), default=0)
     fence = "`" * max(3, longest + 1)
     return f"{fence}text\n{value.rstrip()}\n{fence}"

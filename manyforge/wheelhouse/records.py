@@ -1,11 +1,11 @@
 """From a job's result to its entry in the manifest, and what later becomes of an entry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from manyforge.logs import Masker
-from manyforge.model.results import Artifact, Failure, JobOutcome, JobResult
+from manyforge.model.results import Artifact, Failure, JobOutcome, JobResult, Trial
 from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord
 
@@ -75,6 +75,13 @@ def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:
 
 def with_warning(record: JobRecord, warning: str) -> JobRecord:
     return replace(record, warnings=tuple(dict.fromkeys((*record.warnings, warning))))
+
+
+def with_later_trials(record: JobRecord, trials: Sequence[Trial]) -> JobRecord:
+    """A Python that was not tried this time keeps its earlier result."""
+    new = [trial for trial in trials if trial.status != "not run"]
+    kept = (old for old in record.later_trials if all(old.python != one.python for one in new))
+    return replace(record, later_trials=(*kept, *_storable(new)))
 
 
 def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRecord:

@@ -82,25 +82,41 @@ def _wheels(jobs: Sequence[JobRecord]) -> str:
             sizes = {
                 item.file.rpartition("/")[2]: item.size for item in job.rejected + job.artifacts
             }
-            rows += _wheel_rows(job.trials, job.reports, sizes, "" if job.ok else "rejected; ")
+            rows += _wheel_rows(job.trials, job.reports, sizes, job)
     trials = [trial for job in jobs for trial in job.trials]
     return _with_notes(rows, trials, [report for job in jobs for report in job.reports])
 
 
 def _wheel_rows(
-    trials: Iterable[Trial], reports: Iterable[FileReport], sizes: Mapping[str, int], fate: str = ""
+    trials: Iterable[Trial],
+    reports: Iterable[FileReport],
+    sizes: Mapping[str, int],
+    job: JobRecord | None = None,
 ) -> Iterator[Row]:
+    fate = "rejected; " if job and not job.ok else ""
+    # A trial may have run with another CUDA, such as its torch's.
+    cuda = (job.toolkit or job.cuda) if job else ""
     tried = _by_file(trials)
     checked = {report.file: report for report in reports}
     for file in dict.fromkeys([*sizes, *tried]):
-        built = (_architectures(checked.get(file)), _size(sizes.get(file)))
+        built = (architectures(checked.get(file)), _size(sizes.get(file)))
         if file not in tried:
-            yield (file, "", "", "", "", *built, "", "", f"{fate}not validated")
+            python, torch = (job.tag or job.python, job.torch or "") if job else ("", "")
+            yield (file, python, cuda, torch, "", *built, "", "", f"{fate}not validated")
         for trial in tried.get(file, ()):
             python = trial.versions.get("python", trial.python)
-            versions = (trial.versions.get(name, "") for name in ("cuda", "torch", "cudnn"))
+            known = {**trial.versions, **({"cuda": cuda} if cuda else {})}
+            versions = (known.get(name, "") for name in ("cuda", "torch", "cudnn"))
             installed = _size(trial.installed_size)
-            yield (file, python, *versions, *built, installed, _ran(trial), fate + _outcome(trial))
+            yield (
+                file,
+                python,
+                *versions,
+                *built,
+                installed,
+                what_ran(trial),
+                fate + trial_outcome(trial),
+            )
 
 
 def _with_notes(rows: Iterable[Row], trials: Iterable[Trial], reports: Iterable[FileReport]) -> str:
@@ -132,23 +148,23 @@ def _sdist_outcome(job: JobRecord) -> str:
     tried = [trial for trial in job.trials if trial.status != "not run"]
     if not tried:
         return "checked; no wheel was built from it"
-    outcomes = (f"Python {trial.python} {_outcome(trial)}" for trial in tried)
+    outcomes = (f"Python {trial.python} {trial_outcome(trial)}" for trial in tried)
     return f"a wheel was built from it: {'; '.join(outcomes)}"
 
 
-def _architectures(checked: FileReport | None) -> str:
+def architectures(checked: FileReport | None) -> str:
     if checked is None:
         return ""
     return ", ".join([*checked.gpu_archs, *(f"{arch} PTX" for arch in checked.ptx_archs)])
 
 
-def _ran(trial: Trial) -> str:
+def what_ran(trial: Trial) -> str:
     return ", ".join(trial.ran) + (
         f" (with {', '.join(trial.test_with)})" if trial.test_with else ""
     )
 
 
-def _outcome(trial: Trial) -> str:
+def trial_outcome(trial: Trial) -> str:
     if trial.status != "passed":
         return ": ".join(filter(None, (trial.status, trial.reason)))
     if not trial.on_gpu:
@@ -175,12 +191,22 @@ def _system_libraries(tried: Mapping[str, Sequence[Trial]]) -> str:
 
 
 def _job_row(job: JobRecord) -> Row:
-    steps = ", ".join(f"{step} {duration(seconds)}" for step, seconds in job.steps.items())
     time = duration(job.seconds) if job.seconds else ""
-    return (job.id, job.status, time, steps, _compiles(job.compiles), job.rebuild_reason)
+    return (
+        job.id,
+        job.status,
+        time,
+        time_by_step(job),
+        compiler_calls(job.compiles),
+        job.rebuild_reason,
+    )
 
 
-def _compiles(stats: CompileStats) -> str:
+def time_by_step(job: JobRecord) -> str:
+    return ", ".join(f"{step} {duration(seconds)}" for step, seconds in job.steps.items())
+
+
+def compiler_calls(stats: CompileStats) -> str:
     reasons = ", ".join(f"{reason}: {count}" for reason, count in stats.reasons.items())
     counts = {
         "compiled" + (f" ({reasons})" if reasons else ""): stats.compiled,

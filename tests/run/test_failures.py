@@ -177,5 +177,7 @@ def test_fail_fast_cancels_the_other_jobs(tmp_path, usual_image):
         '[stage.a]\nbefore-build = "false"\n[stage.b]\npath = "b"\nbefore-build = "sleep 600"'
     )
     folder = project(tmp_path, PURE | under("b", PURE, plain="other"), settings)
-    run(folder, "--fail-fast", "--jobs", "2", expect=1)
+    done = run(folder, "--fail-fast", "--jobs", "2", expect=1)
     assert statuses(folder) == {"a_cp311": "failed", "b_cp311": "cancelled"}
+    assert "[b_cp311] cancelled - --fail-fast stopped the run when a_cp311 failed" in done.stderr
+    assert "(0.0 s)" not in done.stderr

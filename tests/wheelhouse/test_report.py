@@ -18,7 +18,7 @@ MARKUP = st.text("ab1 \n\\`*_[]()<>|~#&;!-+=.:$", min_size=1).filter(str.strip)
     "said",
     [
         "**Incomplete.** Jobs: 1 built, 1 cached, 1 failed, 1 cancelled.",
-        "| demo-1.0-py3-none-manylinux_2_28_x86_64.whl | 3.8.20 | 12.4.127 | 2.4.1 | 9.1.0 "
+        "| demo-1.0-py3-none-manylinux_2_28_x86_64.whl | 3.8.20 | 12.4 | 2.4.1 | 9.1.0 "
         "| 8.0, 9.0, 9.0 PTX | 1.5 MB | 4.2 MB | import demo, test (with numpy&lt;2) "
         "| passed: loaded, not run on a GPU |",
         "| import demo | passed: ran on a GPU (H100) |",

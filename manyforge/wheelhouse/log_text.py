@@ -1,0 +1,23 @@
+"""A build's output, made fit to be shown somewhere else."""
+
+import os
+import re
+from pathlib import Path
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
+_WIDEST = 400  # a compiler's command line can fill a screen
+
+
+def plain_text(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text)
+
+
+def last_lines(log: Path, count: int) -> list[str]:
+    """A job may have no log, and a link could lead to any file."""
+    if log.is_symlink() or not log.is_file():
+        return []
+    with log.open("rb") as stream:
+        start = stream.seek(max(0, stream.seek(0, os.SEEK_END) - count * 5000))
+        lines = plain_text(stream.read().decode(errors="replace")).splitlines()
+    whole = lines[1:] if start else lines
+    return [line if len(line) <= _WIDEST else f"{line[:_WIDEST]} ..." for line in whole[-count:]]

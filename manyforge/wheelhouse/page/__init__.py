@@ -1,0 +1,85 @@
+"""`report.html`: the manifest as one page that needs no network and no script."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+from rich.filesize import decimal
+
+from manyforge.model.versions import numbers
+from manyforge.wheelhouse import report
+from manyforge.wheelhouse.log_text import last_lines, plain_text
+from manyforge.wheelhouse.manifest import JobRecord, Manifest, log_name, shortened
+from manyforge.wheelhouse.page import sizes, timeline
+
+MARK = '<!DOCTYPE html>\n<meta name="generator" content="manyforge">'
+_MOST_FAILURES = 30
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """One stage: a row for each platform, CUDA and torch, and a column for each Python."""
+
+    stage: str
+    columns: list[str]
+    rows: dict[tuple[str, ...], dict[str, list[JobRecord]]]
+
+
+def report_page(manifest: Manifest, folder: Path | None) -> str:
+    """`folder` has the jobs' files and logs, and will hold the page."""
+    jobs = manifest.jobs
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain_text(value) if type(value) is str else value,
+    )
+    environment.filters |= {"duration": report.duration, "size": decimal, "href": quote}
+
+    def log_end(job: JobRecord, count: int) -> str:
+        return "\n".join(last_lines(folder / log_name(job.id), count)) if folder else ""
+
+    return MARK + environment.get_template("page.html").render(
+        jobs=jobs,
+        anchors={job.id: f"job-{place}" for place, job in enumerate(jobs)},
+        counts=Counter(job.status for job in jobs),
+        problems=shortened(manifest.incomplete()),
+        warnings=list(manifest.warnings()),
+        failures=_alike([job for job in jobs if job.status == "failed"])[:_MOST_FAILURES],
+        grids=_grids(jobs),
+        timeline=timeline.timeline_of(jobs),
+        savings=timeline.savings(jobs),
+        largest=sizes.largest_wheels(jobs),
+        bars=sizes.Bars(jobs),
+        in_wheelhouse=folder is not None,
+        log_end=log_end,
+        log_name=log_name,
+        words=report,
+    )
+
+
+def _alike(failed: Sequence[JobRecord]) -> list[list[JobRecord]]:
+    """One fault usually fails every Python in the same way."""
+    groups = defaultdict(list)
+    for job in failed:
+        groups[job.failure and (job.failure.excerpt or job.failure.cause)].append(job)
+    return list(groups.values())
+
+
+def _grids(jobs: Sequence[JobRecord]) -> list[_Grid]:
+    grids: dict[str, _Grid] = {}
+    for job in jobs:
+        grid = grids.setdefault(job.stage, _Grid(job.stage, [], {}))
+        column = "sdist" if job.build == "sdist" else job.tag or job.python
+        if column not in grid.columns:
+            grid.columns.append(column)
+            grid.columns.sort(key=lambda one: (numbers(one), one))
+        cuda = f"CUDA {job.cuda}" if job.cell.accelerator.uses_gpu else "CPU"
+        row = (job.cell.platform.label, cuda, f"torch {job.torch}" if job.torch else "")
+        grid.rows.setdefault(row, {}).setdefault(column, []).append(job)
+    return list(grids.values())
