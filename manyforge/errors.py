@@ -1,5 +1,6 @@
 """Errors that the user can act on. The command line prints them, once, without a traceback."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -37,3 +38,9 @@ class SandboxLost(UnfitEnvironment):
 
 class Cancelled(Exception):
     """The engine was closed: the run is ending."""
+
+
+def some_of(names: Sequence[str], shown: int = 5) -> str:
+    """For a message: `a, b and 7 more`."""
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf_layout import ElfLayout, read_layout, table
+from manyforge.binaries.start_code import ModeSetter, mode_setters
 
 # By e_machine and byte order, under their names in platform tags.
 _PROCESSORS = {
@@ -29,11 +30,27 @@ _ET_EXEC, _ET_DYN = 2, 3
 _PT_DYNAMIC, _PT_INTERP, _PT_STACK, _PT_PROPERTY = 2, 3, 0x6474E551, 0x6474E553
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 14, 15, 29
 _GNU_HASH, _VERSYM, _FLAGS_1, _VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFE
+_RELA, _RELASZ, _INIT_ARRAY, _INIT_ARRAYSZ = 7, 8, 25, 27
+_RELATIVE = (8, 1027)  # the relocation's number on x86-64 and on aarch64
 _SHT_DYNSYM = 11
 _DF_1_PIE = 0x08000000
 _WEAK = 2  # as a symbol's binding, and as a version's flag
 _MAX_ROWS = 0x8000  # of the dynamic section and of the version table
+_MAX_RELOCATIONS = 5_000_000
 _MAX_NAME_BYTES = 64 << 20
+# A library that defines one of these holds a copy of that run-time library.
+RUNTIME_SYMBOLS = {
+    "malloc": "the C library's allocator",
+    "_Znwm": "the C++ run-time library",
+    "_ZNSt8ios_base4InitC1Ev": "the C++ run-time library",
+    "__cxa_throw": "the C++ run-time library",
+    "_Unwind_RaiseException": "libgcc",
+    "GOMP_parallel": "OpenMP",
+    "__kmpc_fork_call": "OpenMP",
+    "cudaMalloc": "the CUDA runtime",
+    "Py_Initialize": "Python",
+}
+_NOTED_EXPORTS = (b"Py", b"_Py", *(f"{name}\0".encode() for name in RUNTIME_SYMBOLS))
 
 
 class Import(NamedTuple):
@@ -58,6 +75,9 @@ class Elf:
     version_needs: tuple[VersionNeed, ...] = ()
     imports: tuple[Import, ...] = ()
     python_exports: tuple[str, ...] = ()  # defined symbols that start with Py or _Py
+    runtime_exports: tuple[str, ...] = ()  # of RUNTIME_SYMBOLS
+    mode_setters: tuple[ModeSetter, ...] = ()
+    loader: str | None = None  # of a program that is linked dynamically
     stack: Literal["executable", "protected", "unstated"] = "unstated"
     x86_level: int = 1  # as in x86-64-v3
 
@@ -98,6 +118,9 @@ def read_elf(file: BoundedReader) -> Elf:
     elf = Elf(processor=processor, kind="program", x86_level=_x86_level(layout))
     if stack := layout.segment(_PT_STACK):
         elf = replace(elf, stack="executable" if stack.flags & 1 else "protected")
+    if loader := layout.segment(_PT_INTERP):
+        name = layout.file.read(loader.offset, min(loader.size, 4096), "the loader's name")
+        elf = replace(elf, loader=name.partition(b"\0")[0].decode(errors="replace"))
     if dynamic is None:
         if layout.type == _ET_DYN:
             raise BadBinary("the dynamic section is missing")
@@ -135,7 +158,8 @@ def _with_linkage(elf: Elf, layout: ElfLayout, rows: list[tuple[int, ...]]) -> E
                 f"the version table names {need.library}, which is not a needed library"
             )
     imports, exports = _symbols(layout, tags, strings, {i: need.version for i, need, _ in needs})
-    started = layout.segment(_PT_INTERP) is not None and _SONAME not in tags and not exports
+    python_exports = tuple(name for name in exports if name.startswith(("Py", "_Py")))
+    started = elf.loader is not None and _SONAME not in tags and not python_exports
     is_program = layout.type == _ET_EXEC or tags.get(_FLAGS_1, 0) & _DF_1_PIE or started
 
     def search_path(tag: int) -> tuple[str, ...]:
@@ -151,8 +175,26 @@ def _with_linkage(elf: Elf, layout: ElfLayout, rows: list[tuple[int, ...]]) -> E
         runpath=search_path(_RUNPATH),
         version_needs=tuple(need for _, need, flags in needs if not flags & _WEAK),
         imports=imports,
-        python_exports=exports,
+        python_exports=python_exports,
+        runtime_exports=tuple(name for name in RUNTIME_SYMBOLS if name in exports),
+        mode_setters=tuple(mode_setters(layout, _constructors(layout, tags))),
     )
+
+
+def _constructors(layout: ElfLayout, tags: Mapping[int, int]) -> list[int]:
+    """The addresses of the functions that run when the file is loaded."""
+    what, start, size = "the constructors", tags.get(_INIT_ARRAY), tags.get(_INIT_ARRAYSZ, 0)
+    if not (layout.wide and start and size):
+        return []
+    count = min(size // 8, _MAX_ROWS)
+    found = [row[0] for row in table(layout.at(start, what), layout.order + "Q", 0, count, what)]
+    if not all(found) and _RELA in tags:  # some linkers write them only into the relocations
+        length = min(tags.get(_RELASZ, 0) // 24, _MAX_RELOCATIONS) * 24
+        rows = struct.iter_unpack(
+            layout.order + "QQQ", layout.at(tags[_RELA], what).read(0, length, what)
+        )
+        found += [to for at, kind, to in rows if start <= at < start + size and kind in _RELATIVE]
+    return [address for address in dict.fromkeys(found) if address and layout.maps(address)]
 
 
 def _version_needs(
@@ -193,7 +235,7 @@ def _symbols(
             index = struct.unpack_from(layout.order + "H", indexes, number * 2)[0] if indexes else 0
             version = versions.get(index & 0x7FFF, "")
             imports.append(Import(strings[name], version, info >> 4 == _WEAK))
-        elif section and strings.data.startswith((b"Py", b"_Py"), name):
+        elif section and strings.data.startswith(_NOTED_EXPORTS, name):
             exports.append(strings[name])
     return tuple(imports), tuple(exports)
 

@@ -46,13 +46,17 @@ class ElfLayout(NamedTuple):
     def segment(self, type: int) -> Segment | None:
         return next((segment for segment in self.segments if segment.type == type), None)
 
+    def maps(self, address: int) -> Segment | None:
+        loads = (one for one in self.segments if one.type == PT_LOAD)
+        return next((one for one in loads if 0 <= address - one.address < one.size), None)
+
     def at(self, address: int, what: str) -> BoundedReader:
         """The file from where it is mapped to `address` on."""
-        for load in self.segments:
-            if load.type == PT_LOAD and load.address <= address < load.address + load.size:
-                offset = load.offset + address - load.address
-                return self.file.part(offset, self.file.size - offset, what)
-        raise BadBinary(f"{what} is in no load segment")
+        load = self.maps(address)
+        if load is None:
+            raise BadBinary(f"{what} is in no load segment")
+        offset = load.offset + address - load.address
+        return self.file.part(offset, self.file.size - offset, what)
 
     def sections_named(self, name: str) -> list[BoundedReader]:
         if not 0 < self.names_index < len(self.sections):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from manyforge.accelerators import is_driver, is_vendor_library
 from manyforge.binaries.elf import Elf
 from manyforge.checks.linux import strictest_policy
-from manyforge.checks.siblings import sibling_libraries
+from manyforge.checks.siblings import sibling_files
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.frameworks import FRAMEWORKS, framework_of
 from manyforge.model.expected import Expected
@@ -24,7 +24,7 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
     policy = strictest_policy(subject) or policy_of(Platform().tag)
     inside = {posixpath.basename(path) for path in subject.members}
     inside.update(elf.soname for elf in subject.loadable.values() if elf.soname)
-    inside.update(sibling_libraries(expected))
+    inside.update(map(posixpath.basename, sibling_files(expected)))
     imported = _loaded_by_import(subject.loadable)
     has_requirements = bool(required(subject.requires_dist) or expected.siblings)
     for path, elf in subject.loadable.items():

@@ -3,10 +3,9 @@
 import re
 
 from manyforge.checks.subject import Faults, Subject, error
+from manyforge.errors import some_of
 from manyforge.model.expected import Expected
 from manyforge.wheels.python_api import python_imports, untrue_python_tags
-
-_SHOWN = 5
 
 
 def python_tag(subject: Subject, _expected: Expected) -> Faults:
@@ -34,12 +33,12 @@ def stable_abi(subject: Subject, _expected: Expected) -> Faults:
     added_in = _stable_symbols()
     for path, symbols in python_imports(subject.binaries).items():
         if unstable := [symbol for symbol in symbols if symbol not in added_in]:
-            yield error(path, f"is tagged abi3, but uses {_some(unstable)} from outside that ABI")
+            yield error(path, f"is tagged abi3, but uses {some_of(unstable)} from outside that ABI")
         if newer := [symbol for symbol in symbols if added_in.get(symbol, 0) > oldest]:
             since = max(added_in[symbol] for symbol in newer)
             yield error(
                 path,
-                f"is tagged for Python 3.{oldest} and later, but uses {_some(newer)},"
+                f"is tagged for Python 3.{oldest} and later, but uses {some_of(newer)},"
                 f" for which the stable ABI must be that of 3.{since}",
             )
 
@@ -51,8 +50,3 @@ def _stable_symbols() -> dict[str, int]:
 
     functions = {symbol.name: one.added.minor for symbol, one in abi3info.FUNCTIONS.items()}
     return functions | {symbol.name: one.added.minor for symbol, one in abi3info.DATAS.items()}
-
-
-def _some(symbols: list[str]) -> str:
-    more = f" and {len(symbols) - _SHOWN} more" if len(symbols) > _SHOWN else ""
-    return ", ".join(symbols[:_SHOWN]) + more

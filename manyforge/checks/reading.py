@@ -20,15 +20,25 @@ from manyforge.wheels import archive
 from manyforge.wheels.archive import BadArchive, bad_archive, spooled
 from manyforge.wheels.dist_info import hash_text, parse_record
 from manyforge.wheels.names import parse_wheel_name
+from manyforge.wheels.stand_ins import is_link_stub, what_stands_in
+from manyforge.wheels.wheel import data_scheme
 
 STRONG_HASHES = frozenset(
     {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
 )
-_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL)|(\./)?[^/]+/PKG-INFO")
+_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL|entry_points\.txt)|(\./)?[^/]+/PKG-INFO")
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]{1,300})[">]', re.MULTILINE)
 _MAX_TEXT = 16 << 20
+_MAX_SOURCES = 256 << 20  # together
+_LARGEST_STUB = 4 << 20
+_DATA_DESCRIPTOR, _END_RECORD = 0x08, 22
 _STATIC_LIBRARY = b"!<arch>\n"
+_OTHER_BINARIES = {
+    "Windows": re.compile(rb"MZ.{62,1024}?PE\0\0", re.DOTALL),
+    "macOS": re.compile(rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0[\1-\x10]"),
+    "WebAssembly": re.compile(rb"\0asm"),
+}
 
 
 def read_subject(path: Path, *, hashed: bool = True) -> Subject:
@@ -57,23 +67,42 @@ def _read_zip(path: Path, subject: Subject, hashed: bool) -> None:
     with archive.open_zip(path) as opened:
         entries = {}
         for entry in archive.files_of(opened):
-            is_link = stat.S_ISLNK(entry.external_attr >> 16)
-            _list(
-                subject,
-                entry.filename,
-                ArchiveMember(entry.file_size, entry.compress_size, is_link),
+            mode = entry.external_attr >> 16
+            member = ArchiveMember(
+                size=entry.file_size,
+                packed=entry.compress_size,
+                is_link=stat.S_ISLNK(mode),
+                is_executable=bool(mode & 0o111),
+                crc=entry.CRC,
             )
+            _list(subject, entry.filename, member)
             entries[entry.filename] = entry
+        subject.zip_oddities.update(_oddities(path, opened))
         # Members that share their data could make a small file unpack for hours.
         if sum(entry.compress_size for entry in entries.values()) > subject.size:
             raise bad_archive("its members overlap, or are longer than the file")
         if hashed and (record := entries.pop(f"{subject.dist_info}/RECORD", None)):
             _read_record(subject, opened, record)
-        for member, entry in entries.items():
+        for name, entry in entries.items():
             try:
-                _read_member(subject, member, archive.chunks_of(opened, entry))
+                _read_member(subject, name, archive.chunks_of(opened, entry))
             except BadArchive as problem:
-                subject.damage.append(error(member, problem.cause))
+                subject.damage.append(error(name, problem.cause))
+
+
+def _oddities(path: Path, opened: zipfile.ZipFile) -> Iterator[str]:
+    for entry in opened.infolist():
+        if entry.flag_bits & _DATA_DESCRIPTOR:
+            yield "data descriptors, as streaming zip writers leave them"
+        if entry.comment:
+            yield "comments on members"
+        if re.search(r"[\0-\x1f\x7f]", entry.orig_filename):
+            yield "control characters in names"
+    with path.open("rb") as stream:
+        start = stream.read(2)
+        stream.seek(max(0, path.stat().st_size - _END_RECORD - len(opened.comment)))
+        if (start, stream.read(4)) != (b"PK", b"PK\5\6"):
+            yield "other data before or after it"
 
 
 def _read_record(subject: Subject, opened: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
@@ -89,7 +118,8 @@ def _read_tar(path: Path, subject: Subject) -> None:
         unpacked += entry.size
         archive.require_limits(path.name, count, unpacked)
         if not entry.isdir():
-            _list(subject, entry.name, ArchiveMember(entry.size, is_link=not entry.isfile()))
+            facts = (not entry.isfile(), bool(entry.mode & 0o111))
+            _list(subject, entry.name, ArchiveMember(entry.size, None, *facts))
         if entry.isfile():
             _read_member(subject, entry.name, chunks)
 
@@ -132,22 +162,39 @@ def _read_member(subject: Subject, member: str, chunks: Iterator[bytes]) -> None
             chunks = _hashing(subject, member, algorithm, chunks)
     head = next(chunks, b"")
     content = chain([head], chunks)
-    is_small = subject.members[member].size <= _MAX_TEXT
     if head.startswith((elf_layout.MAGIC, fatbin.MAGIC, _STATIC_LIBRARY)):
         with spooled(content) as stream:
             _read_binary(subject, member, BoundedReader.whole(stream))
-    elif _METADATA.fullmatch(member):
+    elif kind := next((kind for kind, start in _OTHER_BINARIES.items() if start.match(head)), None):
+        subject.unread[member] = kind
+    elif not subject.members[member].is_link:
+        _read_text(subject, member, head, content)
+    deque(content, maxlen=0)  # the checksums are verified at the end
+
+
+def _read_text(subject: Subject, member: str, head: bytes, content: Iterable[bytes]) -> None:
+    facts = subject.members[member]
+    is_small = facts.size <= _MAX_TEXT
+    if clause := what_stands_in(member, head):
+        subject.stand_ins[member] = clause
+    is_command = data_scheme(member) == "scripts"
+    if head.startswith(b"#!") and (is_command or (facts.is_executable and member[-3:] != ".py")):
+        subject.first_lines[member] = head.partition(b"\n")[0]
+    if _METADATA.fullmatch(member):
         if not is_small:
             raise bad_archive(f"{member} is too large for metadata")
         subject.texts[member] = b"".join(content)
-    elif subject.kind != "wheel" and is_small and _SOURCE.fullmatch(member):
+    elif is_small and _SOURCE.fullmatch(member):
         subject.includes[member] = [
             Include(header.decode(errors="replace"), mark == b'"')
             for mark, header in _INCLUDE.findall(b"".join(content))
         ]
     elif member.endswith(".ptx") and (ptx := fatbin.read_ptx(head)):
         subject.fatbins[member] = Counter([ptx])
-    deque(content, maxlen=0)  # the checksums are verified at the end
+    elif subject.kind == "wheel" and (member.endswith(".py") or head.startswith(b"#!python")):
+        subject.source_bytes += facts.size
+        if is_small and subject.source_bytes <= _MAX_SOURCES:
+            subject.sources[member] = b"".join(content)
 
 
 def _hashing(
@@ -171,6 +218,9 @@ def _read_binary(subject: Subject, member: str, file: BoundedReader) -> None:
     except BadBinary as problem:
         subject.bad_binaries[member] = str(problem)
         return None
+    is_small_library = elf.kind == "library" and file.size <= _LARGEST_STUB
+    if is_small_library and "/stubs/" not in f"/{member}" and is_link_stub(file.head(file.size)):
+        subject.stand_ins[member] = "is the toolkit's stub, which is only for linking against"
     if elf.kind != "device":
         subject.binaries[member] = elf
     return _read_device_code(subject, member, fatbin.fatbins_in_elf(file))

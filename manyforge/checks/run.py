@@ -5,10 +5,22 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from manyforge.accelerators.cuda.targets import Target
-from manyforge.checks import cuda, identity, libraries, linux, python_tags, torch_build
+from manyforge.checks import (
+    contents,
+    cuda,
+    identity,
+    imports,
+    libraries,
+    linux,
+    process,
+    python_tags,
+    torch_build,
+)
+from manyforge.checks.left_out import left_out_files
+from manyforge.checks.pypi import pypi
 from manyforge.checks.reading import read_subject
 from manyforge.checks.sdist import sdist_headers
-from manyforge.checks.siblings import siblings
+from manyforge.checks.siblings import overlap, siblings
 from manyforge.checks.subject import Faults, Subject
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.expected import Expected
@@ -23,6 +35,8 @@ _OF_ANY_FILE: tuple[Check, ...] = (
     identity.metadata,
     identity.size,
     sdist_headers,
+    contents.stand_ins,
+    pypi,
 )
 _OF_BUILT_FILES: tuple[Check, ...] = (
     identity.wheel_tags,
@@ -43,7 +57,17 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     cuda.cuda_label,
     torch_build.torch_requirement,
     torch_build.torch_abi,
+    contents.empty_wheel,
+    contents.programs,
+    contents.duplicate_libraries,
+    contents.stray_files,
+    imports.entry_points,
+    imports.own_imports,
+    left_out_files,
+    process.arithmetic_mode,
+    process.runtime_symbols,
     siblings,
+    overlap,
 )
 
 

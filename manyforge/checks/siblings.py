@@ -1,38 +1,60 @@
-"""The check that wheels which are installed together accept each other."""
+"""Checks that wheels which are installed together accept each other, and share no file."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 from manyforge.binaries.elf import has_library_name
-from manyforge.checks.subject import Faults, Subject, error, warning
+from manyforge.checks.subject import Faults, Fingerprint, Subject, error, warning
+from manyforge.errors import some_of
 from manyforge.model.expected import Expected
 from manyforge.wheels.archive import BadArchive
+from manyforge.wheels.dist_info import COMMAND_GROUPS, parse_entry_points
 from manyforge.wheels.names import WheelName
+from manyforge.wheels.policy import processor_of
 from manyforge.wheels.requirements import requirements_on
-from manyforge.wheels.wheel import open_wheel
+from manyforge.wheels.wheel import PREFIX, install_path, open_wheel
+
+# By the path once installed. A command is told by the function that it calls.
+_Installed = Mapping[str, Fingerprint | str]
 
 
 @dataclass(frozen=True)
 class _Sibling:
     name: WheelName
     requires_dist: tuple[str, ...]
-    libraries: frozenset[str]  # file names
+    files: _Installed
+
+    @property
+    def libraries(self) -> set[str]:
+        return set(map(posixpath.basename, filter(has_library_name, self.files)))
+
+
+def _commands(entry_points: bytes) -> dict[str, str]:
+    with suppress(BadArchive):  # `entry-points` reports it
+        entries = parse_entry_points(entry_points)
+        return {f"{PREFIX}/bin/{e.name}": e.value for e in entries if e.group in COMMAND_GROUPS}
+    return {}
 
 
 def _read(path: Path) -> _Sibling:
     with open_wheel(path) as wheel:
-        libraries = frozenset(map(posixpath.basename, filter(has_library_name, wheel.members)))
-        return _Sibling(wheel.name, wheel.headers("METADATA").all("Requires-Dist"), libraries)
+        files = {install_path(name): (e.file_size, e.CRC) for name, e in wheel.members.items()}
+        requires_dist = wheel.headers("METADATA").all("Requires-Dist")
+        return _Sibling(wheel.name, requires_dist, {**files, **_commands(wheel.entry_points())})
 
 
-def sibling_libraries(expected: Expected) -> Iterator[str]:
-    for path in expected.siblings:
-        try:
-            yield from _read(path).libraries
-        except BadArchive:
-            continue  # the check below reports it
+def _readable(paths: Sequence[Path]) -> Iterator[_Sibling]:
+    for path in paths:
+        with suppress(BadArchive):  # `siblings` reports it
+            yield _read(path)
+
+
+def sibling_files(expected: Expected) -> set[str]:
+    return {path for sibling in _readable(expected.siblings) for path in sibling.files}
 
 
 def siblings(subject: Subject, expected: Expected) -> Faults:
@@ -64,3 +86,69 @@ def _refusals(requires_dist: tuple[str, ...], wheel: WheelName) -> list[str]:
     # Requirements with markers are alternatives, of which one has to fit.
     has_alternative = any(one.marker and one not in refusing for one in requirements)
     return [str(one) for one in refusing if not (one.marker and has_alternative)]
+
+
+def overlap(subject: Subject, expected: Expected) -> Faults:
+    if subject.name is None:
+        return
+    own: dict[str, Fingerprint | str] = {}
+    for member, facts in subject.members.items():
+        if own.setdefault(install_path(member), facts.fingerprint) != facts.fingerprint:
+            yield error(member, "is installed over another file of this wheel")
+    for path, target in _commands(subject.entry_points).items():
+        if own.setdefault(path, target) != target:
+            yield error(_shown(path), "is both a script and an entry point")
+    yield from _with_siblings(own, list(_others(subject.name, expected.siblings)))
+    for other in _others(subject.name, expected.released_with):
+        # They may be alternatives, of which users install one.
+        if paths := _clashes(own, other.files):
+            more = f", as are {len(paths) - 1} more" if paths[1:] else ""
+            yield warning(
+                _shown(paths[0]),
+                f"is another file in {other.name}{more}, so the two cannot be installed together",
+            )
+
+
+def _others(name: WheelName, paths: Sequence[Path]) -> Iterator[_Sibling]:
+    """Of other projects, and with a tag for the same system."""
+    for other in _readable([path for path in paths if not path.name.startswith(f"{name.name}-")]):
+        systems = [set(map(processor_of, one.platforms)) for one in (name, other.name)]
+        goes_with = "any" in (*name.platforms, *other.name.platforms) or systems[0] & systems[1]
+        if goes_with and not other.name.is_of(name):
+            yield other
+
+
+def _with_siblings(own: _Installed, others: Sequence[_Sibling]) -> Faults:
+    for other in others:
+        for path in _clashes(own, other.files):
+            yield error(_shown(path), f"is another file in {other.name}; the last installed wins")
+        yield from _waste(own, other)
+    for first, second in combinations(others, 2):
+        if not first.name.is_of(second.name):
+            for path in _clashes(first.files, second.files):
+                yield error(_shown(path), f"differs between {first.name} and {second.name}")
+
+
+def _clashes(one: _Installed, other: _Installed) -> list[str]:
+    differing = {path for path in one.keys() & other.keys() if one[path] != other[path]}
+    return sorted(differing | (one.keys() & _folders(other)) | (other.keys() & _folders(one)))
+
+
+def _folders(files: _Installed) -> set[str]:
+    return set(map(posixpath.dirname, files))
+
+
+def _waste(own: _Installed, other: _Sibling) -> Faults:
+    # A namespace in the style of pkgutil has the same __init__.py in each wheel.
+    same = [p for p in own if own[p] == other.files.get(p) and not p.endswith("/__init__.py")]
+    if same:
+        names = some_of(list(map(_shown, same)))
+        yield warning("", f"shares {names} with {other.name}; uninstalling one breaks the other")
+    theirs = {facts: path for path, facts in other.files.items() if has_library_name(path)}
+    for path, facts in own.items():
+        if has_library_name(path) and theirs.get(facts, path) != path:
+            yield warning(path, f"is a copy of {theirs[facts]} in {other.name}")
+
+
+def _shown(path: str) -> str:
+    return path.removeprefix(f"{PREFIX}/")

@@ -33,10 +33,19 @@ def warning(path: str, message: str) -> Fault:
     return Fault("warning", path, message)
 
 
+Fingerprint = tuple[int, int | None]  # size and CRC
+
+
 class ArchiveMember(NamedTuple):
     size: int
     packed: int | None = None  # a tar file does not tell
     is_link: bool = False
+    is_executable: bool = False
+    crc: int | None = None
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return self.size, self.crc
 
 
 class Include(NamedTuple):
@@ -63,6 +72,12 @@ class Subject:
     fatbins: dict[str, Counter[Fatbin]] = field(default_factory=dict)
     bad_fatbins: dict[str, str] = field(default_factory=dict)
     includes: dict[str, list[Include]] = field(default_factory=dict)
+    sources: dict[str, bytes] = field(default_factory=dict)  # a wheel's Python files
+    source_bytes: int = 0
+    first_lines: dict[str, bytes] = field(default_factory=dict)  # of scripts that can be run
+    stand_ins: dict[str, str] = field(default_factory=dict)  # a clause that says what it is
+    unread: dict[str, str] = field(default_factory=dict)  # binaries: of which kind
+    zip_oddities: set[str] = field(default_factory=set)  # what installers take and PyPI does not
 
     @property
     def is_whole(self) -> bool:
@@ -83,6 +98,10 @@ class Subject:
     def requires_dist(self) -> tuple[str, ...]:
         metadata = self.headers("METADATA")
         return metadata.all("Requires-Dist") if metadata else ()
+
+    @property
+    def entry_points(self) -> bytes:
+        return self.texts.get(f"{self.dist_info}/entry_points.txt", b"")
 
     @property
     def label(self) -> str:

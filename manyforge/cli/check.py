@@ -1,7 +1,7 @@
 """`manyforge check`: static checks of wheels, sdists and archives of libraries."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +33,7 @@ def command(
     ignore: Annotated[
         options.Many, options.flag("ignore", "Leave out this check.", "CHECK")
     ] = None,
+    pypi: Annotated[bool, options.flag("pypi", "Fail what PyPI would refuse.")] = False,
 ) -> None:
     """Find what would break the install, import or upload of a file. Needs no Docker."""
     from manyforge.accelerators.cuda.targets import parse_arch
@@ -46,12 +47,13 @@ def command(
         needs_device_code=bool(archs),
         max_size=None if max_size is None else parsed("--max-size", parse_size, max_size),
         ignore=options.split_commas(ignore),
+        for_pypi=pypi,
     )
     require_check_names(expected.ignore)
     require_files(files)
-    reports = []
+    reports, wheels = [], tuple(file for file in files if file.suffix == ".whl")
     for file in files:
-        reports.append(check_file(file, expected))
+        reports.append(check_file(file, replace(expected, released_with=wheels)))
         if format is options.TextOrJson.text:
             print("\n".join(_lines(reports[-1])), flush=True)
     if format is options.TextOrJson.json:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.accelerators.cuda.targets import target_of
 from manyforge.accelerators.cuda.toolkits import describe
 from manyforge.diagnosis import missing
@@ -11,7 +12,7 @@ from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
 
-Cure = Callable[[str, BuildSpec], str]  # given what the error names
+Cure = Callable[[str, BuildSpec], str | None]  # given what the error names
 
 # Later versions' own headers include fewer others, such as <cstdint> and <algorithm>.
 _LENIENT_GCC = "12"
@@ -27,7 +28,8 @@ def cure_for(lines: Sequence[str], build: BuildSpec) -> str | None:
         for text in texts:
             if found := pattern.search(text):
                 named = next(filter(None, found.groups()), "")
-                return cure if isinstance(cure, str) else cure(named, build)
+                if advice := cure if isinstance(cure, str) else cure(named, build):
+                    return advice
     return None
 
 
@@ -144,6 +146,27 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     ),
     (r"(?:cannot find|unable to find library) -l:?(?:lib)?([\w+-]+)", missing.library),
     (r"lib([\w+-]+)\.so[\d.]*: cannot open shared object file", missing.library),
+    (r"(?:No rule to make target|ninja: error:) '\S*/lib([\w-]+_static)\.a", missing.library),
+    (
+        r"Unresolved extern function|nvlink +error +: Undefined reference",
+        "device code uses a function of another file: compile all with -rdc=true "
+        "(CUDA_SEPARABLE_COMPILATION in CMake) and link them with nvcc, or move it into a header",
+    ),
+    (
+        r"kernel launch from __device__ or __global__ functions requires separate compilation",
+        "a kernel launches a kernel: compile with -rdc=true, and link -lcudadevrt",
+    ),
+    (r"undefined (?:reference to [`'\u2018]|symbol: )(\w+)", lambda name, _: advice_for_symbol(name)),
+    (
+        r"can not be used when making a shared object|recompile with -fPIC",
+        "an object is not position-independent: compile it with -fPIC (for nvcc, -Xcompiler "
+        "-fPIC; in CMake, POSITION_INDEPENDENT_CODE)",
+    ),
+    (
+        r"relocation truncated to fit|relocation \w+ out of range",
+        "the library is over 2 GB: name fewer `gpu-archs`, pass -Xfatbin -compress-all to nvcc, "
+        "or link CUDA's libraries dynamically",
+    ),
     (r'links to:? (?:target )?"?CUDA::(\w+)', missing.cmake_target),
     (
         r"can't find Rust compiler|Cargo, the Rust package manager, is not|Rust not found"

@@ -16,6 +16,8 @@ from manyforge.accelerators.cuda.libraries import (
     library_name,
     library_of_header,
     library_of_target,
+    static_library,
+    STATIC_LIBS,
 )
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.diagnosis.advice import with_env, with_packages, with_requires, with_settings
@@ -24,6 +26,7 @@ from manyforge.model.job import BuildSpec
 
 NEEDS_CUDA = with_settings("this job has no CUDA toolkit: set `cuda`", cuda=DEFAULT_CUDA)
 _PROGRAMS_FROM_PYPI = frozenset({"cmake", "cython", "meson", "ninja", "swig"})
+_OF_THE_TOOLKIT = ("cudart_static", "cudadevrt", "culibos", "nvptxcompiler_static")
 _BINDINGS = ("pybind11", "nanobind", "numpy")
 _USUAL_MODULES = (*_BINDINGS, "torch", "Cython", "cffi", "setuptools_rust", "skbuild")
 # How a script goes on to fail after it has caught an ImportError, or asked `find_spec`.
@@ -57,7 +60,7 @@ def _needs_torch(build: BuildSpec) -> str:
 def _cuda_library(name: str, missing: str, build: BuildSpec) -> str:
     if not build.image.toolkit.uses_gpu:
         return NEEDS_CUDA
-    if name not in CUDA_LIBS:
+    if name not in CUDA_LIBS and name not in STATIC_LIBS:
         return _from_conda(name, missing, build)
     chosen = {spec.partition("=")[0] for spec in build.image.cuda_libs}
     if name == RUNTIME or name in chosen:
@@ -96,7 +99,15 @@ def header(name: str, build: BuildSpec) -> str:
 
 
 def library(name: str, build: BuildSpec) -> str:
+    if static := static_library(name):
+        return _cuda_library(static, f"lib{name}.a", build)
+    if name in _OF_THE_TOOLKIT:
+        return _cuda_library(RUNTIME, f"lib{name}.a", build)
+    if name == "nvToolsExt" and "nvtx" in build.image.cuda_libs:
+        return "CUDA 12.9 and later have no libnvToolsExt: use <nvtx3/nvToolsExt.h>, and no library"
     stem = name.removesuffix("_static")
+    if stem != name and library_name(f"lib{stem}.so"):
+        return f"conda-forge has no static {stem}: link -l{stem}, or use an `image` that has it"
     soname = f"lib{stem}.so"
     if is_driver(soname) and stem != "nvidia-ml":
         if not build.image.toolkit.uses_gpu:
@@ -113,7 +124,7 @@ def library(name: str, build: BuildSpec) -> str:
 
 
 def cmake_target(name: str, build: BuildSpec) -> str:
-    return _cuda_library(library_of_target(name), f"CUDA::{name}", build)
+    return _cuda_library(static_library(name) or library_of_target(name), f"CUDA::{name}", build)
 
 
 def package(spelled: str, build: BuildSpec) -> str:

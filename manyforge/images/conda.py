@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -75,7 +76,7 @@ class Catalogue:
     def choose(self, request: PackageRequest) -> tuple[Package, ...]:
         try:
             wanted = [self._parse(spec, request) for spec in request.specs]
-            packages = self._solve(request.specs, request.constraints)
+            packages = self._first_solution(request)
             if request.old_cxx_runtime:
                 packages = self._with_old_cxx_runtime(request, wanted, packages)
         except SolverError as error:
@@ -98,6 +99,15 @@ class Catalogue:
                 raise self._unreachable(error) from error
             write_whole(path, content)
         return path
+
+    def _first_solution(self, request: PackageRequest) -> list[Package]:
+        try:
+            return self._solve(request.specs, request.constraints)
+        except SolverError:
+            for specs in request.otherwise:
+                with suppress(SolverError):
+                    return self._solve(specs, request.constraints)
+            raise
 
     def _with_old_cxx_runtime(
         self, request: PackageRequest, wanted: Sequence[str], newest: list[Package]

@@ -150,6 +150,12 @@ def _warnings(
 ) -> Iterator[str]:
     for flag in summary.native_flags:
         yield f"the build passes {flag}, so the wheel may crash on other processors"
+    toolkit = request.spec.image.toolkit.version
+    if (static := outcome.tools.get("cuda-static", toolkit)) != toolkit:
+        yield (
+            f"conda-forge has no static libraries for CUDA {toolkit}, so those of {static} were "
+            f"linked; PTX from them needs a driver for CUDA {static}"
+        )
     wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
     compiled = summary.calls or summary.compiled_rust
     if not compiled and any(read_contents(wheel).libraries for wheel in wheels):

@@ -22,7 +22,12 @@ def run(
     argv: Argv, env: Variables, *, what: str, next_step: str, folder: Path | str | None = None
 ) -> None:
     print("+", shlex.join(map(str, argv)), flush=True)
-    if status := subprocess.call(argv, env=env, cwd=folder):
+    try:
+        status = subprocess.call(argv, env=env, cwd=folder)
+    except OSError as error:
+        cause = f"{what} could not start: {error.filename}: {error.strerror}"
+        raise ForgeError(cause, next_step=next_step) from error
+    if status:
         raise ForgeError(f"{what} failed with exit status {status}", next_step=next_step)
 
 

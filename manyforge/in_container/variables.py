@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from manyforge.in_container.request import BuildRequest
+from manyforge.in_container.user_variables import with_env
 
 _FIRST_ZIP_TIME = 315_532_800  # some back ends fail on an earlier one
 
@@ -36,7 +37,7 @@ def _pip_cache(request: BuildRequest) -> Path:
 def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str, str]:
     parallel = str(request.budget.parallel)
     search_path = shims.get("PATH", os.environ["PATH"])
-    return {
+    variables = {
         **os.environ,
         **shims,
         **_for_toolkit(request),
@@ -54,5 +55,11 @@ def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str
         "UV_CACHE_DIR": str(Path(request.caches, "downloads/uv")),
         "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
         "UV_LINK_MODE": "copy",
-        **request.spec.env,
     }
+    chosen = with_env(variables, request.spec.env)
+    if "PATH" in request.spec.env:
+        # Otherwise `/usr/local/cuda/bin:$PATH` would put the real nvcc ahead of its shim.
+        of_the_image = os.environ["PATH"].split(os.pathsep)
+        folders = sorted(chosen["PATH"].split(os.pathsep), key=of_the_image.__contains__)
+        chosen["PATH"] = os.pathsep.join(folders)
+    return chosen

@@ -26,3 +26,6 @@ class Expected:
     torch_cxx11_abi: bool | None = None
     outside_libraries: tuple[str, ...] = ()  # what users supply, as in `repair-exclude`
     siblings: tuple[Path, ...] = ()  # the wheels that are installed with it
+    released_with: tuple[Path, ...] = ()  # other wheels, which may be
+    source_files: tuple[str, ...] = ()  # what it was built from
+    for_pypi: bool = False

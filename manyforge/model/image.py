@@ -50,6 +50,7 @@ class PackageRequest:
 
     name: str
     specs: tuple[str, ...]
+    otherwise: tuple[tuple[str, ...], ...] = ()  # to try in turn where `specs` cannot be had
     constraints: tuple[str, ...] = ()
     only: tuple[str, ...] = ()  # take just these from the solution
     without: tuple[str, ...] = ()

@@ -17,6 +17,10 @@ from manyforge.model.image import ImageSpec
 # What `{project}` stands for. Compilers see it, so it is the same in every job.
 PROJECT_FOLDER = "/project"
 
+# Checks whose faults the repair mends, and those that validation also looks for.
+MENDED = ("arithmetic-mode", "duplicate-libraries", "programs")
+TRIED = ("arithmetic-mode", "entry-points", "overlap", "programs")
+
 BuildKind = Literal["wheel", "sdist"]
 WheelTag = Literal["py3-none", "abi3"]
 
@@ -33,6 +37,8 @@ class WheelSpec:
     dependencies: tuple[str, ...] = ()
     torch_is_guessed: bool = False  # then the wheel requires torch only as far as it uses it
     tag_is_optional: bool = False  # a guess, and the wheel need serve only the Python that builds
+    is_needed: bool = False  # another stage builds against it
+    leave_unmended: tuple[str, ...] = ()  # those of MENDED that are ignored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +98,7 @@ class ValidationSpec:
     gpu_archs: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     timeout: float | None = None
+    leave_untried: tuple[str, ...] = ()  # ignored checks; only those of TRIED matter
     tests: Tests = field(default_factory=Tests)
     other_tests: Mapping[str, Tests] = field(default_factory=dict)  # by Python, from overrides
 

@@ -76,6 +76,9 @@ class Facts:
         # With `path` set by hand, a package that shares sources may be the one for the CPU.
         return self.project.build_of(folder).compiles_kernels(also_outside=self._is_relocated)
 
+    def is_needed(self, stage: str) -> bool:
+        return any(stage in table.needs for table in self._tables)
+
     def default_pythons(self, stage: str) -> tuple[str, ...]:
         for choices in (USUAL_PYTHONS, LATER_PYTHONS):
             if found := self.allowed_pythons(stage, choices):

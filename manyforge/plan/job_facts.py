@@ -70,6 +70,7 @@ class JobFacts:
     def validation(self) -> ValidationSpec:
         """Without the project's tests, which are not stored."""
         return ValidationSpec(
+            leave_untried=self.ignore_checks,
             cell=self.cell,
             pythons=self.pythons or (self.python,),
             runtime=RuntimeNeeds(

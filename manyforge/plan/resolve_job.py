@@ -11,7 +11,16 @@ from manyforge.model.accelerator import Accelerator
 from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.image import ImageSpec
-from manyforge.model.job import BuildSpec, Job, RuntimeNeeds, Tests, ValidationSpec, WheelSpec
+from manyforge.model.job import (
+    MENDED,
+    TRIED,
+    BuildSpec,
+    Job,
+    RuntimeNeeds,
+    Tests,
+    ValidationSpec,
+    WheelSpec,
+)
 from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
@@ -82,6 +91,8 @@ class _Parts:
                 dependencies=tuple(map(self._dependency, settings.dependencies)),
                 torch_is_guessed=self._torch_is_guessed,
                 tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag) and not serves_many,
+                is_needed=self.facts.is_needed(self.cell.stage),
+                leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
             ),
         )
 
@@ -99,6 +110,7 @@ class _Parts:
             torch=None if open_torch else self.cell.torch,
             torch_stable_abi=None if open_torch else build.wheel.torch_stable_abi,
             outside_libraries=build.wheel.repair_exclude,
+            for_pypi=self.settings.pypi,
         )
 
     def validation(self, build: BuildSpec, served: dict[str, Stage]) -> ValidationSpec:
@@ -118,6 +130,7 @@ class _Parts:
             gpu_archs=build.gpu_archs,
             pass_env=build.pass_env,
             timeout=self.settings.timeout,
+            leave_untried=tuple(name for name in TRIED if name in self.settings.ignore_checks),
             tests=self._tests(self.settings),
             other_tests={python: self._tests(its) for python, its in overridden.items()},
         )

@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.accelerators.cuda.libraries import RUNTIME, library_of_header, library_of_target
+from manyforge.accelerators.cuda.libraries import RUNTIME, library_of_header, library_of_target, static_libraries_in
 from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, read_text
 from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS, is_side
 from manyforge.source.git import GitError, checkout_around
@@ -22,7 +22,8 @@ _PACKAGING = ("pyproject.toml", "setup.py")
 _CYTHON = (".pyx", ".pxd", ".pxi")
 _CMAKE = ("CMakeLists.txt", ".cmake")
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
-_READ = _CUDA + _CYTHON + _CMAKE + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
+_LINKING = ("setup.py", "Makefile", "meson.build", "manyforge.toml")
+_READ = _CUDA + _CYTHON + _CMAKE + _LINKING + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
 
 _INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,300})')
 _EXTERN = re.compile(rb"""cdef extern from ["']<?([^>"'\n]{1,300})""")
@@ -222,7 +223,10 @@ def _read_uses(path: str) -> Uses:
         targets = {
             library_of_target(name): name for name in map(os.fsdecode, _TARGET.findall(data))
         }
+        targets |= static_libraries_in(os.fsdecode(data))
         return Uses(targets | ({RUNTIME: "CUDA"} if _CMAKE_CUDA.search(data) else {}))
+    if path.endswith(_LINKING):
+        return Uses(static_libraries_in(os.fsdecode(re.sub(rb"#.*", b"", data))))
     pattern = _EXTERN if path.endswith(_CYTHON) else _INCLUDE
     headers = map(os.fsdecode, pattern.findall(b"\n" + data.removeprefix(b"\xef\xbb\xbf")))
     owners = {header: library_of_header(header) for header in headers}

@@ -24,10 +24,14 @@ def _report(
 ) -> FileReport:
     siblings = wheels_of(needed)
     expected = replace(made.result.job.checks, torch_cxx11_abi=made.torch_cxx11_abi)
-    key = digest_of("check", product_digest(), file, expected, siblings)
+    key = digest_of("check", product_digest(), file, expected, siblings, run.source.snapshot.digest)
     if not run.options.rebuild and (kept := run.cache.get_here(key, FileReport)):
         return kept
-    expected = replace(expected, siblings=tuple(map(run.store.path, siblings)))
+    expected = replace(
+        expected,
+        siblings=tuple(map(run.store.path, siblings)),
+        source_files=tuple(run.source.snapshot.members),
+    )
     report = check_file(run.store.path(file), expected)
     run.cache.put_here(key, report)
     return report

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
-from manyforge.accelerators.cuda.libraries import CUDA_LIBS, HEADERS_ONLY
+from manyforge.accelerators.cuda.libraries import CUDA_LIBS, HEADERS_ONLY, STATIC, STATIC_LIBS
 from manyforge.accelerators.cuda.targets import parse_arch
 from manyforge.model.accelerator import CPU
 from manyforge.model.expected import CudaRuntime
@@ -114,8 +114,12 @@ def _gcc(version: str) -> str:
 def _cuda_library(spec: str) -> str:
     name, equals, version = (part.strip() for part in spec.lower().partition("="))
     name, version = name.replace("_", "-"), version.removeprefix("=").strip().removesuffix(".*")
-    if name.removesuffix(HEADERS_ONLY) not in CUDA_LIBS:
-        raise ValueError(f'"{spec}" is not a CUDA library; {suggestion(name, CUDA_LIBS)}')
+    if name in STATIC_LIBS and equals:
+        raise ValueError(f'"{spec}" takes no version: it has that of the toolkit')
+    if name.removesuffix(HEADERS_ONLY) not in CUDA_LIBS and name not in STATIC_LIBS:
+        raise ValueError(
+            f'"{spec}" is not a CUDA library; {suggestion(name, STATIC_LIBS if STATIC in name else CUDA_LIBS)}'
+        )
     if equals and not re.fullmatch(r"[0-9]+(\.[0-9]+)*", version):
         raise ValueError(f'"{spec}" must give its version as in "cudnn=8" or "cudnn=9.1"')
     return name + equals + version

@@ -139,6 +139,7 @@ class Options(Table):
     torch_stable_abi: fields.Switch = key("The wheel uses only torch's stable ABI.", False)
 
     max_size: fields.Size = key("The largest wheel allowed, as 850MB.", DEFAULT_MAX_SIZE)
+    pypi: fields.Switch = key("The files are bound for PyPI, so its rules are errors.", False)
     ignore_checks: fields.CheckNames = key("Checks whose findings are ignored.")
     test: fields.ShellLines = key("The test command, run against the installed wheel.")
     test_requires: fields.Requirements = key("The test's requirements, from PyPI.")

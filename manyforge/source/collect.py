@@ -45,6 +45,8 @@ class Collector:
     leave_out: tuple[str, ...]  # real paths, each ending in a slash
     members: dict[str, Member] = field(default_factory=dict)
     repositories: list[Repository] = field(default_factory=list)
+    _compiled: dict[str, str] = field(default_factory=dict)  # untracked: name -> path
+    _doubtful_folders: set[Path] = field(default_factory=set)
 
     def add_folder(self, folder: Path, prefix: str, git: Git | None) -> None:
         """Add what git tracks or would track there; without git, all but leftovers."""
@@ -112,6 +114,19 @@ class Collector:
                     self.add_file(f"{real}{path}", member)
         return bool(matches)
 
+    def settle_leftovers(self) -> list[str]:
+        """Add the compiled files that cannot be leftovers. Name what stays behind in doubt."""
+        built = leftovers.may_be_built_from(self.members, self._compiled)
+        for name in self._compiled.keys() - built:
+            self.add_file(self._compiled[name], name)
+        origins = [str(member.origin) for member in self.members.values()]
+        folders = (
+            f"{folder.parent.name}/{folder.name}/"
+            for folder in self._doubtful_folders
+            if not any(origin.startswith(f"{folder}/") for origin in origins)
+        )
+        return sorted([*(name for name in built if name not in self.members), *folders])
+
     def is_left_out(self, path: str) -> bool:
         return f"{path}/".startswith(self.leave_out)
 
@@ -130,11 +145,17 @@ class Collector:
                 if not entry.is_dir(follow_symlinks=False):
                     yield folder + entry.name
                 elif not (
-                    leftovers.is_leftover_folder(Path(entry.path), root)
+                    self._is_leftover_folder(Path(entry.path), root)
                     if tidy
                     else leftovers.is_wheelhouse(Path(entry.path))
                 ):
                     pending.append(f"{folder}{entry.name}/")
+
+    def _is_leftover_folder(self, folder: Path, project: Path) -> bool:
+        is_leftover = leftovers.is_leftover_folder(folder, project)
+        if is_leftover and leftovers.may_be_package_data(folder):
+            self._doubtful_folders.add(folder)
+        return is_leftover
 
     def _drop_links(self, name: str) -> None:
         for place in (name, *parents_of(name)):
@@ -151,7 +172,7 @@ class Collector:
         def is_leftover(inner: str) -> bool:
             if not inner or inner in with_tracked:
                 return False
-            return is_leftover(inner.rpartition("/")[0]) or leftovers.is_leftover_folder(
+            return is_leftover(inner.rpartition("/")[0]) or self._is_leftover_folder(
                 folder / inner, folder
             )
 
@@ -162,7 +183,12 @@ class Collector:
             if not name:  # git lists a repository inside this one as a folder
                 if not self.is_left_out(f"{folder}/{inner}"):
                     self.add_folder(folder / inner, prefix + path, checkout_at(folder / inner))
-            elif not (own_output and leftovers.is_wheelhouse_file(path)):
+            elif leftovers.is_compiled(name):
+                self._compiled[prefix + path] = f"{folder}/{path}"
+            elif not (
+                (own_output and leftovers.is_wheelhouse_file(path))
+                or leftovers.is_log(f"{folder}/{path}", prefix + path)
+            ):
                 self.add_file(f"{folder}/{path}", prefix + path)
 
     def _add_submodules(

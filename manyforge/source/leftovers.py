@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 _TOOL_FOLDERS = frozenset(
@@ -11,11 +13,13 @@ _TOOL_FOLDERS = frozenset(
 )
 _MARKS_OF_TOOLS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "meson-private"})
 _BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt", "meson.build")
-# Extension modules are among these; `libname.so` is not, as it may be a vendor's library.
 _OUTPUT_FILE = re.compile(
-    r"\.git|CMakeCache\.txt|\.DS_Store|.*\.(py[cod]|o)|(?!lib).*\.so|.*\.(cpython-[^.]+|abi3)\.so",
-    re.DOTALL,
+    r"\.git|CMakeCache\.txt|\.DS_Store|.*\.py[co]|.*\.cpython-[^.]+\.so", re.DOTALL
 )
+# A build may have left these, or a vendor made them. `libname.so` is taken for a vendor's.
+_COMPILED_FILE = re.compile(r".*\.(o|pyd|abi3\.so)|(?!lib).*\.so", re.DOTALL)
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".s", ".S", ".pyx", ".rs", ".f90")
+_LOG_AT_TOP = re.compile(r"[^/]*\.log|nohup\.out|slurm-[\d_]+\.out")
 _WHEELHOUSE_FILE = re.compile(
     r"manifest\.json|report\.md|(logs|rejected)/.*|[^/]*\.(whl|tar\.gz)|\.manyforge.*"
 )
@@ -23,6 +27,38 @@ _WHEELHOUSE_FILE = re.compile(
 
 def is_leftover_file(name: str) -> bool:
     return _OUTPUT_FILE.fullmatch(name) is not None
+
+
+def is_compiled(name: str) -> bool:
+    return _COMPILED_FILE.fullmatch(name) is not None
+
+
+def may_be_built_from(sources: Iterable[str], compiled: Iterable[str]) -> list[str]:
+    """Those of `compiled` that a build of these sources could have left."""
+    stems = {_stem(name) for name in sources if name.endswith(_SOURCE_SUFFIXES)}
+    return [name for name in compiled if (_stem(name) in stems if name.endswith(".o") else stems)]
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].partition(".")[0]
+
+
+def is_log(path: str, name: str) -> bool:
+    """Whether it is a log by its name in the project, or this run's output goes into it."""
+    try:
+        return bool(_LOG_AT_TOP.fullmatch(name)) or _identity(path) in _own_output()
+    except OSError:
+        return False
+
+
+@cache
+def _own_output() -> set[tuple[int, int]]:
+    return {_identity(descriptor) for descriptor in (1, 2)}
+
+
+def _identity(file: str | int) -> tuple[int, int]:
+    found = os.stat(file)  # noqa: PTH116 (it also takes a descriptor)
+    return found.st_dev, found.st_ino
 
 
 def is_leftover_folder(folder: Path, project: Path) -> bool:
@@ -41,6 +77,13 @@ def is_leftover_folder(folder: Path, project: Path) -> bool:
         if beside == project or any((beside / name).exists() for name in _BUILD_FILES):
             return True
     return "manifest.json" in names and is_wheelhouse(folder)
+
+
+def may_be_package_data(folder: Path) -> bool:
+    """Of a folder that looks like a leftover."""
+    is_a_tools = folder.name in _TOOL_FOLDERS or folder.name.endswith(".egg-info")
+    is_a_builds = any((folder.parent / name).exists() for name in _BUILD_FILES)
+    return (folder.parent / "__init__.py").exists() and not (is_a_tools or is_a_builds)
 
 
 def is_wheelhouse(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from manyforge.files import replacing
 # git's own modes, which is all that a clone keeps.
 FILE, PROGRAM, LINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o040000
 _CHUNK = 1 << 20
+# `tee` may be adding to such a file. It is packed up to where the digest ends.
+_MAY_BE_A_LOG = re.compile(r"(.*/)?[^./]*|.*\.(log|out|err|txt|jsonl?)(\.\d+)?", re.DOTALL)
 
 
 class Member(NamedTuple):
@@ -86,7 +89,8 @@ def _add_file(archive: tarfile.TarFile, info: tarfile.TarInfo, member: Member) -
     with _open(member.origin) as stream:
         reader = _HashingReader(stream, member.origin)
         archive.addfile(info, reader)
-        if stream.read(1) or reader.digest.hexdigest() != member.content:
+        has_grown = stream.read(1) and not _MAY_BE_A_LOG.fullmatch(info.name)
+        if has_grown or reader.digest.hexdigest() != member.content:
             raise _changed(member.origin)
 
 

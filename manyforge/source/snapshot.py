@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from manyforge.client_files import cache_folder
-from manyforge.errors import UsageError
+from manyforge.errors import UsageError, some_of
 from manyforge.files import disk_full, is_disk_full
 from manyforge.source.collect import Collector
 from manyforge.source.git import GITLINK, Repository, checkout_around, top_of
@@ -19,7 +19,9 @@ from manyforge.source.gitdir import git_members
 from manyforge.source.links import settle_links
 from manyforge.source.members import Member, write_tar
 from manyforge.source.times import file_times
+from manyforge.source.members import FILE, PROGRAM, Member, write_tar
 from manyforge.source.versions import version_warnings
+from manyforge.wheels.stand_ins import LFS_POINTER_SIZES, is_lfs_pointer
 
 # 2 January 1980: the first day that a zip file can record in every time zone.
 EARLIEST_EPOCH = 315_619_200
@@ -89,8 +91,9 @@ def take_snapshot(
             if not collector.add_included(pattern, checkout):
                 warnings.append(f"`include` has '{pattern}', which matches nothing in {checkout}")
         warnings += settle_links(collector, tree, git)
+        warnings += _left_behind(collector.settle_leftovers())
         members, repositories = collector.members, collector.repositories
-        warnings += version_warnings(members, repositories)
+        warnings += version_warnings(members, repositories) + _pointers(members)
 
         own = next((each.history for each in repositories if not each.prefix), None)
         epoch = min(max(EARLIEST_EPOCH, (own and own.time) or 0), _LATEST_EPOCH)
@@ -124,6 +127,27 @@ def _unread_repository(tree: Path) -> list[str]:
         f"{top} has a `.git`, but {why}: the build gets the folder's files, also ignored ones, "
         "and no commit, tags or missing submodules"
     ]
+
+
+def _left_behind(names: Sequence[str]) -> list[str]:
+    message = (
+        f"the build does not get what looks left over from another: {some_of(names)}; "
+        "name in `include` what is ready-made, and delete the rest or have git ignore it"
+    )
+    return [message] if names else []
+
+
+def _pointers(members: Mapping[str, Member]) -> list[str]:
+    """A build can embed such a file, where no check of the wheel would find it."""
+    names = [
+        name
+        for name, member in sorted(members.items())
+        if member.mode in (FILE, PROGRAM)
+        and member.size in LFS_POINTER_SIZES
+        and is_lfs_pointer(Path(str(member.origin)).read_bytes())
+    ]
+    message = f"the checkout has Git LFS pointers for {some_of(names)}: run `git lfs pull`"
+    return [message] if names else []
 
 
 def _chosen_epoch() -> int | None:

@@ -1,6 +1,7 @@
 """What a trial needs to know of one wheel: whom it serves, what to import and what to load."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -16,12 +17,14 @@ from manyforge.model.versions import python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
 from manyforge.wheels.policy import processor_of
 from manyforge.wheels.requirements import required
+from manyforge.wheels.wheel import is_test_data
 
 # Packed by accident in many wheels, and never imported by their users.
 _STRAYS = frozenset(
     {"benchmark", "benchmarks", "build", "conftest", "doc", "docs", "example", "examples"}
     | {"scripts", "setup", "test", "tests", "third_party"}
 )
+_EXTRA = re.compile(r"""extra *== *["']([\w.-]+)""")
 _DEEPEST_PACKAGE = 3  # as in vendor/product/plugin; what lies deeper in bare folders is data
 
 
@@ -96,6 +99,26 @@ class WheelFacts:
 
     def top_level(self) -> set[str]:
         return {name.partition(".")[0] for name in self.contents.top_level} - _STRAYS
+
+    def commands(self) -> dict[str, str]:
+        """Those that need no extra by their own word: `module:function`, or a script's path."""
+        entries = (one for one in self.contents.commands if one.function and not one.has_extras)
+        scripts = {PurePosixPath(path).name: path for path in self.contents.scripts}
+        return scripts | {one.name: f"{one.module}:{one.function}" for one in entries}
+
+    def extras(self) -> list[str]:
+        """Those that bring something, the smallest first."""
+        markers = (line.partition(";")[2] for line in self.contents.requires_dist)
+        counts = Counter(name for marker in markers for name in _EXTRA.findall(marker))
+        return sorted(counts, key=counts.__getitem__)
+
+    def programs(self, arch: str) -> dict[str, str]:
+        """The loader of each."""
+        return {
+            path: str(elf.loader)
+            for path, elf in self.contents.programs.items()
+            if elf.processor == arch and "musl" not in str(elf.loader) and not is_test_data(path)
+        }
 
     def libraries(self) -> list[LibraryToLoad]:
         linked_by = defaultdict(list)

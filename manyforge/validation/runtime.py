@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from manyforge.accelerators import is_driver
-from manyforge.accelerators.cuda.libraries import library_name
+from manyforge.accelerators.cuda.libraries import STATIC, library_name
 from manyforge.frameworks import Framework, framework_of, frameworks_named
 from manyforge.model.accelerator import NO_ACCELERATOR
 from manyforge.model.image import ImageSpec
@@ -19,7 +19,7 @@ from manyforge.wheels.policy import policy_of
 from manyforge.wheels.requirements import required
 
 _DRIVER = "libcuda.so.1"
-_HEADERS_ONLY = ("-headers", "profiler-api", "nvml")
+_BUILD_ONLY = ("-headers", "profiler-api", "nvml", "-static")
 # In every image. Naming them would only give equal images different names.
 _EVERYWHERE = re.compile(
     r"ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|nsl|anl|resolv|gcc_s|stdc\+\+|z)\.so\.\d+"
@@ -101,9 +101,7 @@ def _image(
         platform=spec.cell.platform,
         pythons=with_usual_pythons(spec.pythons),
         toolkit=next((one.toolkit for one in stages if one.toolkit.uses_gpu), NO_ACCELERATOR),
-        cuda_libs=tuple(
-            sorted(n for n in named if not n.partition("=")[0].endswith(_HEADERS_ONLY))
-        ),
+        cuda_libs=tuple(sorted(n for n in named if _is_opened(n.partition("=")[0], named))),
         packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),
         libraries=tuple(sorted(libraries)),
     )
@@ -127,3 +125,8 @@ def _installed(
             yield framework, []
         elif from_stage:
             yield framework, from_stage
+
+
+def _is_opened(name: str, cuda_libs: set[str]) -> bool:
+    """Whether a wheel may open that library without linking it."""
+    return not name.endswith(_BUILD_ONLY) and name + STATIC not in cuda_libs

@@ -115,7 +115,7 @@ class Session:
             pythons = tuple(filter(wheel.serves, spec.pythons)) or spec.pythons[:1]
             return validate_wheels(
                 self.engine,
-                replace(spec, pythons=pythons),
+                replace(spec, pythons=pythons, leave_untried=subject.checks.ignore),
                 [subject.file],
                 name=subject.name,
                 needed=[(other.runtime, files) for other, files in subject.needed],

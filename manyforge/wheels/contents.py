@@ -2,7 +2,7 @@
 
 import posixpath
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,9 +11,10 @@ from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import Elf, has_library_name, read_elf
 from manyforge.binaries.elf_layout import MAGIC
 from manyforge.wheels.archive import bad_archive, chunks_of, spooled
+from manyforge.wheels.dist_info import COMMAND_GROUPS, EntryPoint, parse_entry_points
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.python_api import is_extension
-from manyforge.wheels.wheel import Wheel, install_path, open_wheel
+from manyforge.wheels.wheel import Wheel, data_scheme, install_path, open_wheel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +35,22 @@ class WheelContents:
     libraries: tuple[WheelLibrary, ...]
     outside_libraries: tuple[str, ...]  # needed and not in the wheel, the system's included
     installed_size: int
+    commands: tuple[EntryPoint, ...]
+    scripts: tuple[str, ...]  # in Python, as installed
+    programs: Mapping[str, Elf]  # those that are linked dynamically
 
 
 def read_contents(wheel: Path) -> WheelContents:
     with open_wheel(wheel) as opened:
         metadata = opened.headers("METADATA")
         found = {install_path(name): _elf(opened, entry) for name, entry in opened.members.items()}
+        entries = parse_entry_points(opened.entry_points())
+        scripts = [
+            install_path(name)
+            for name, entry in opened.members.items()
+            if data_scheme(name) == "scripts"
+            and next(chunks_of(opened.archive, entry), b"").startswith(b"#!python")
+        ]
     binaries = {path: elf for path, elf in found.items() if elf and elf.is_loadable}
     libraries = tuple(
         WheelLibrary(
@@ -60,6 +71,11 @@ def read_contents(wheel: Path) -> WheelContents:
         libraries=libraries,
         outside_libraries=tuple(sorted(needed - inside)),
         installed_size=sum(entry.file_size for entry in opened.members.values()),
+        commands=tuple(entry for entry in entries if entry.group in COMMAND_GROUPS),
+        scripts=tuple(scripts),
+        programs={
+            path: elf for path, elf in binaries.items() if elf.kind == "program" and elf.loader
+        },
     )
 
 

@@ -1,18 +1,21 @@
-"""The files of a dist-info folder: RECORD, and those of `Name: value` lines."""
+"""The files of a dist-info folder: RECORD, entry points, and those of `Name: value` lines."""
 
 import base64
+import configparser
 import csv
 import hashlib
 import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 from manyforge.wheels.archive import CHUNK, bad_archive
 
 # RECORD cannot hold its own hash, nor those of its signatures.
 UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+COMMAND_GROUPS = ("console_scripts", "gui_scripts")
+_TARGET = re.compile(r"([\w.]+)\s*(?::\s*([\w.]+)\s*)?(\[.*\])?")
 _FIELD = re.compile(r"[^\r\n]+(?:\r?\n[ \t][^\r\n]*)*(?:\r\n|\n|\r|\Z)")
 
 
@@ -94,3 +97,28 @@ def format_record(rows: Mapping[str, Recorded], own_path: str) -> bytes:
     writer.writerows((path, row.hash, row.size) for path, row in rows.items())
     writer.writerow((own_path, "", ""))
     return text.getvalue().encode()
+
+
+class EntryPoint(NamedTuple):
+    group: str
+    name: str
+    value: str
+    module: str | None  # None: the value names none
+    function: str | None
+    has_extras: bool
+
+
+def parse_entry_points(data: bytes) -> list[EntryPoint]:
+    parser = configparser.ConfigParser(delimiters=("=",), interpolation=None, strict=False)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string(data.decode())
+    except (UnicodeDecodeError, configparser.Error) as error:
+        raise bad_archive(f"entry_points.txt cannot be read: {error}") from error
+    entries = []
+    for group in parser.sections():
+        for name, value in parser[group].items():
+            found = _TARGET.fullmatch(value)
+            module, function, extras = found.groups() if found else (None, None, None)
+            entries.append(EntryPoint(group, name, value, module, function, bool(extras)))
+    return entries

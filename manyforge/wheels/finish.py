@@ -18,6 +18,7 @@ from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
 from manyforge.wheels.linkage import Linkage
+from manyforge.wheels.mending import mended_scripts, spare_copies
 from manyforge.wheels.names import WheelName, labelled
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import untrue_python_tags
@@ -58,6 +59,10 @@ def finish_wheel(
         scratch = Path(folder).resolve()
         hashes, binaries = _unpack_binaries(built, scratch)
         name = _final_name(built, spec, {member: one.elf for member, one in binaries.items()})
+        spare = _spare(built, spec, hashes, binaries)
+        for member in sorted(spare):
+            log(f"leaving out {member}: it is a copy, and nothing asks for that name")
+            del binaries[member]
         requires: Sequence[str] = built.headers("METADATA").all("Requires-Dist")
         if spec.wheel.dependencies:
             requires = with_dependencies(requires, spec.wheel.dependencies)
@@ -70,19 +75,34 @@ def finish_wheel(
             linkage=Linkage(spec, policy, needed_wheels, site_packages),
             policy=policy,
             pythons=_may_install(name),
+            keep_arithmetic="arithmetic-mode" in spec.wheel.leave_unmended,
             scratch=scratch,
             log=log,
         ).run()
         if repaired.from_vendor:
             requires = with_vendor_packages(requires, repaired.from_vendor, cell.accelerator)
+        scripts = (
+            {} if "programs" in spec.wheel.leave_unmended else mended_scripts(built, scratch, log)
+        )
         changes = Changes(
             name=name,
             hashes=hashes,
-            files=repaired.files,
+            files={**scripts, **repaired.files},
+            dropped=spare,
+            programs={member for member, one in binaries.items() if one.elf.kind == "program"},
             requires_dist=tuple(requires),
             epoch=epoch,
         )
         return rewrite(built, output, changes)
+
+
+def _spare(
+    wheel: Wheel, spec: BuildSpec, hashes: Mapping[str, Recorded], binaries: Mapping[str, Binary]
+) -> set[str]:
+    if "duplicate-libraries" in spec.wheel.leave_unmended:
+        return set()
+    elves = {member: one.elf for member, one in binaries.items()}
+    return spare_copies(wheel, hashes, elves, is_needed=spec.wheel.is_needed)
 
 
 def _may_install(name: WheelName) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import product
 
 from packaging.tags import Tag
-from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from manyforge.errors import UsageError
@@ -59,6 +59,10 @@ class WheelName:
     def stem(self) -> str:
         """What the dist-info and data folders are called."""
         return f"{self.name}-{self.version}"
+
+    def is_of(self, other: "WheelName") -> bool:
+        """Whether both belong to one project, and so are never installed together."""
+        return canonicalize_name(self.name) == canonicalize_name(other.name)
 
     @property
     def label(self) -> str:

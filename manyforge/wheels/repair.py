@@ -10,12 +10,14 @@ from pathlib import Path
 from manyforge.binaries.bounded_reader import BadBinary
 from manyforge.binaries.elf import Elf, read_elf_file
 from manyforge.binaries.elf_layout import MAGIC
+from manyforge.binaries.start_code import switch_off
 from manyforge.errors import ForgeError
 from manyforge.logs import Log
 from manyforge.wheels.graft import companions, graft, libs_folder, run_tool
 from manyforge.wheels.linkage import Graft, Inside, Linkage, Outside
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import Policy
+from manyforge.wheels.programs import is_usual_loader, usual_loader
 from manyforge.wheels.python_api import is_libpython
 from manyforge.wheels.wheel import entries_to, expand, install_path, is_portable
 
@@ -52,6 +54,7 @@ class Repair:
         linkage: Linkage,
         policy: Policy,
         pythons: Sequence[str],
+        keep_arithmetic: bool,
         scratch: Path,
         log: Log,
     ) -> None:
@@ -59,6 +62,7 @@ class Repair:
         self._linkage = linkage
         self._policy = policy
         self._pythons = pythons
+        self._keep_arithmetic = keep_arithmetic
         self._scratch = scratch
         self._log = log
         self._binaries = dict(binaries)
@@ -73,6 +77,7 @@ class Repair:
             self._graft()
         for member in list(self._binaries):
             self._relink(member)
+            self._mend_start(member)
         from_vendor = (one.name for one in self._survey.outside.values() if one.from_vendor)
         return Repaired(self._changed, frozenset(from_vendor))
 
@@ -196,6 +201,20 @@ class Repair:
             # Unlike RUNPATH, RPATH also serves the libraries' own needs, and LD_LIBRARY_PATH
             # cannot put another CUDA ahead of it.
             self._patch(member, ["--force-rpath", "--set-rpath", ":".join(wanted)])
+
+    def _mend_start(self, member: str) -> None:
+        binary = self._binaries[member]
+        if binary.elf.kind == "program":
+            usual = usual_loader(binary.elf.processor)
+            if usual and binary.elf.loader and not is_usual_loader(binary.elf.loader):
+                self._patch(member, ["--set-interpreter", usual])
+        elif not self._keep_arithmetic:
+            for setter in binary.elf.mode_setters:
+                self._log(
+                    f"switching off the code in {member} that makes a process {setter.effect}"
+                )
+                switch_off(setter, binary.file, binary.elf.processor)
+                self._changed[member] = binary.file
 
     def _patch(self, member: str, options: list[str]) -> None:
         if options:

@@ -1,5 +1,6 @@
 """The requirements that a wheel gets from its build: its torch, and its toolkit's libraries."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -73,10 +74,21 @@ def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[s
 def with_vendor_packages(
     lines: Sequence[str], sonames: Iterable[str], accelerator: Accelerator
 ) -> tuple[str, ...]:
-    """Add the packages that hold these libraries, unless the project names them itself."""
-    added = {
-        library.package: library.package + library.versions
-        for library in map(accelerator.library, sorted(sonames))
-        if library and not requirements_on(library.package, lines)
-    }
-    return (*lines, *sorted(added.values()))
+    """Add the packages that hold these libraries, in the versions that do.
+
+    A requirement of the project's own stands, and is narrowed only where it has no upper bound.
+    """
+    wanted: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
+    for library in filter(None, map(accelerator.library, sonames)):
+        wanted[library.package] &= library.versions
+    added = (
+        package + ",".join(sorted(map(str, versions), reverse=True))
+        for package, versions in wanted.items()
+        if not (own := requirements_on(package, lines))
+        or (versions and not any(_is_bounded(one.specifier) for one in own))
+    )
+    return (*lines, *sorted(added))
+
+
+def _is_bounded(specifier: SpecifierSet) -> bool:
+    return any(one.operator in ("==", "===", "~=", "<", "<=") for one in specifier)

@@ -4,7 +4,7 @@ import io
 import stat
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class Changes:
     name: WheelName
     hashes: Mapping[str, Recorded]  # of the members that stay as they are
     files: Mapping[str, Path] = field(default_factory=dict)  # members to replace or to add
+    dropped: Collection[str] = ()
+    programs: Collection[str] = ()  # members to mark as executable
     requires_dist: tuple[str, ...] | None = None
     epoch: int | None = None  # given, it fixes the order, times and modes of the members
 
@@ -100,7 +102,7 @@ def _new_wheel_file(wheel: Wheel, name: WheelName) -> Headers:
 
 def _in_order(wheel: Wheel, changes: Changes) -> list[str]:
     # A signature of the old RECORD would be false, so it goes with it.
-    dropped = {f"{wheel.dist_info}/{file}" for file in UNHASHED}
+    dropped = {*changes.dropped, *(f"{wheel.dist_info}/{file}" for file in UNHASHED)}
     members = [member for member in {**wheel.members, **changes.files} if member not in dropped]
     if changes.epoch is not None:
         members.sort()
@@ -118,7 +120,7 @@ def _stamp(wheel: Wheel, member: str, changes: Changes) -> Stamp:
     mode = _mode(entry) if entry else changes.files[member].stat().st_mode
     if entry and changes.epoch is None:
         return Stamp(name, entry.date_time, mode << 16)
-    usual = stat.S_IFREG | (0o755 if mode & 0o111 else 0o644)
+    usual = stat.S_IFREG | (0o755 if mode & 0o111 or member in changes.programs else 0o644)
     return Stamp(name, _zip_time(changes.epoch or 0), usual << 16)
 
 

@@ -39,6 +39,10 @@ class Wheel:
             raise bad_archive(f"{self.path.name} has no {self.dist_info}/{file}")
         return read_small(self.archive, entry)
 
+    def entry_points(self) -> bytes:
+        has_any = f"{self.dist_info}/entry_points.txt" in self.members
+        return self.read("entry_points.txt") if has_any else b""
+
     def headers(self, file: str) -> Headers:
         return Headers.parse(self.read(file))
 
@@ -100,3 +104,8 @@ def entries_to(folder: str, file: str, pythons: Sequence[str]) -> list[str]:
         way = posixpath.relpath(f"{site}/{folder}", f"{site}/{posixpath.dirname(file)}")
         entries.append("$ORIGIN" if way == "." else f"$ORIGIN/{way}")
     return entries
+
+
+def is_test_data(path: str) -> bool:
+    """Tests hold broken files on purpose."""
+    return bool(re.search(r"(^|/)_?(tests?|testing|test_?data|fixtures)/", path))

@@ -4,7 +4,7 @@ from manyforge.checks.run import check_file
 from manyforge.model.expected import Expected
 from tests.wheels.making import make_wheel
 
-_OF_THE_WHEEL = ("name", "version", "tag", "requires")
+_OF_THE_WHEEL = ("name", "version", "tag", "requires", "fields")
 
 
 @pytest.fixture

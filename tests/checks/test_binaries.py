@@ -157,7 +157,7 @@ def test_a_bundled_driver_or_framework_also_under_another_name(found):
         "torch/lib/libtorch_cpu.so": stub("libtorch_cpu.so"),
     }
     only(
-        found(files),
+        found(files, ignore=("duplicate-libraries",)),
         "error bundled-driver demo.libs/libcuda-",
         "error bundled-framework demo.libs/libtorch_cuda-",
         "error bundled-framework demo/renamed.so: is part of torch",

@@ -40,7 +40,7 @@ def test_a_data_folder_that_missed_the_label(found):
 
 
 def test_a_requirement_that_pip_refuses(found):
-    only(found({}, requires=["torch>=2.5+cu124"]), "error metadata .* is not valid")
+    only(found({}, requires=["torch>=2.5+cu124"]), "error metadata .* is not valid", "warning pypi")
 
 
 def test_a_data_folder_that_no_installer_knows(found):
@@ -212,7 +212,9 @@ def test_an_sdist_must_hold_the_projects_headers(found, tmp_path):
 
 def test_an_sdist_must_be_what_its_name_says(found, tmp_path):
     only(
-        found(make_tar(tmp_path / "demo-2.0.tar.gz", PKG_INFO)), "error metadata demo-1.0/PKG-INFO"
+        found(make_tar(tmp_path / "demo-2.0.tar.gz", PKG_INFO)),
+        "error metadata demo-1.0/PKG-INFO",
+        "warning pypi",
     )
     bare = make_tar(tmp_path / "demo-1.0.tar.gz", {"demo-1.0/setup.py": b""})
     only(found(bare, is_sdist=True), "error metadata : has no PKG-INFO")

@@ -1,11 +1,13 @@
 import os
+import subprocess
+import sys
 import tarfile
 
 import pytest
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.source.snapshot import take_snapshot
-from tests.helpers import commit_all, git, write_files
+from tests.helpers import REPOSITORY, commit_all, git, write_files
 from tests.source.packing import names_in, snapshot_of, tar_of, unpacked
 
 TRACKED = {"setup.py", "lib/core.cu", ".gitignore"}
@@ -199,3 +201,51 @@ def test_a_tracked_folder_replaced_by_a_link_has_nothing_packed_beneath_it(proje
     (project / "lib").rename(project / "moved")
     (project / "lib").symlink_to("moved")
     assert names_in(project) == {"setup.py", ".gitignore", "lib", "moved/core.cu"}
+
+
+def test_a_compiled_file_that_no_source_could_give_is_kept(tmp_path):
+    files = {"demo/__init__.py": "", "demo/kernels/gemm.o": "", "demo/plugin.so": ""}
+    snapshot = snapshot_of(write_files(tmp_path / "plain", files))
+    assert (set(snapshot.members), snapshot.warnings) == (set(files), ())
+
+
+def test_what_stays_behind_in_doubt_is_named_until_it_is_included(project):
+    doubtful = ["lib/core.cu.o", "lib/ops.so", "lib/template/pyvenv.cfg"]
+    write_files(project, dict.fromkeys([*doubtful, "lib/__init__.py", "lib/vendor.o"], ""))
+    snapshot = snapshot_of(project)
+    assert set(snapshot.members) == TRACKED | {"lib/__init__.py", "lib/vendor.o"}
+    (warning,) = snapshot.warnings
+    assert "lib/core.cu.o, lib/ops.so, lib/template/; name in `include`" in warning
+    snapshot = snapshot_of(project, include=doubtful)
+    assert (set(doubtful) - set(snapshot.members), snapshot.warnings) == (set(), ())
+
+
+def test_a_pointer_of_git_lfs_is_named(project):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'1' * 64}\nsize 12345\n"
+    write_files(project, {"lib/table.bin": pointer, "about.md": f"Such as\n{pointer}"})
+    assert snapshot_of(project).warnings == (
+        "the checkout has Git LFS pointers for lib/table.bin: run `git lfs pull`",
+    )
+
+
+def test_logs_and_the_runs_own_output_are_no_source(project):
+    write_files(project, {"build.log": "", "nohup.out": "", "lib/sample.log": ""})
+    code = (
+        "import sys, pathlib; from tests.source.packing import names_in;"
+        "print(*names_in(pathlib.Path(sys.argv[1])))"
+    )
+    with (project / "lib/said").open("w") as output:
+        subprocess.run([sys.executable, "-c", code, project], stdout=output, cwd=REPOSITORY)
+    assert set((project / "lib/said").read_text().split()) == TRACKED | {"lib/sample.log"}
+
+
+def test_a_log_that_grows_is_packed_as_it_was_and_a_source_is_not(tmp_path):
+    folder = write_files(tmp_path / "plain", {"logs/run.txt": "one\n", "core.cu": "one\n"})
+    with take_snapshot(folder) as snapshot:
+        (folder / "logs/run.txt").write_text("one\ntwo\n")
+        snapshot.pack(tmp_path / "source.tar")
+        with tarfile.open(tmp_path / "source.tar") as archive:
+            assert archive.extractfile("logs/run.txt").read() == b"one\n"
+        (folder / "core.cu").write_text("one\ntwo\n")
+        with pytest.raises(ForgeError, match=r"core\.cu' changed"):
+            snapshot.pack(tmp_path / "source.tar")

@@ -14,6 +14,7 @@ TOOLS = Path(sys.executable).parent
 ANSWER = "int answer(void) { return 42; }"
 USES_ANSWER = "int answer(void); int twice(void) { return 2 * answer(); }"
 EXTENSION = "void *PyModuleDef_Init(void *); void *PyInit_ext(void) { return PyModuleDef_Init(0); }"
+FLUSH = "__builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);"
 
 
 @cache
@@ -58,7 +59,14 @@ def record_line(path, content):
 
 
 def make_wheel(
-    folder, files=None, *, name="demo", version="1.0", tag=f"py3-none-{PLATFORM}", requires=()
+    folder,
+    files=None,
+    *,
+    name="demo",
+    version="1.0",
+    tag=f"py3-none-{PLATFORM}",
+    requires=(),
+    fields=(),
 ):
     info = f"{name}-{version}.dist-info"
     pythons, abi, platforms = tag.split("-")
@@ -69,6 +77,7 @@ def make_wheel(
         f"{info}/METADATA": (
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
             + "".join(f"Requires-Dist: {line}\n" for line in requires)
+            + "".join(f"{line}\n" for line in fields)
             + "\nVersion: a line of the description\n"
         ).encode(),
         f"{info}/WHEEL": (
@@ -86,7 +95,8 @@ def write_zip(path, members):
     with zipfile.ZipFile(path, "w") as archive:
         for member, content in members.items():
             entry = zipfile.ZipInfo(member, (2020, 2, 3, 4, 5, 6))
-            entry.external_attr = (0o100755 if "/scripts/" in member else 0o100644) << 16
+            is_program = "/scripts/" in member or "/bin/" in member
+            entry.external_attr = (0o100755 if is_program else 0o100644) << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED, 1)
     return path
 
@@ -104,3 +114,9 @@ def altered(wheel, changes):
 
 def renamed(wheel, name):
     return wheel.rename(wheel.with_name(name))
+
+
+def fast_math(*flags):
+    """A library as GCC 12 links it with -ffast-math, whichever GCC this is."""
+    start_up = subprocess.check_output(["gcc", "-print-file-name=crtfastmath.o"], text=True)
+    return compiled(ANSWER, "-xnone", start_up.strip(), *flags)

@@ -24,6 +24,7 @@ from tests.wheels.making import (
     altered,
     calling,
     compiled,
+    fast_math,
     make_wheel,
     members_of,
     needing,
@@ -406,3 +407,56 @@ def test_dependencies_add_and_replace_but_leave_extras(finish):
     wheel = finish({"demo/a.py": b""}, requires=own, dependencies=("numpy>=1", "numpy>=2", "cupy"))
     metadata = members_of(wheel)["demo-1.0.dist-info/METADATA"].decode()
     assert re.findall("Requires-Dist: (.*)", metadata) == [*own[2:], "numpy>=2", "cupy"]
+
+
+def in_a_process(wheel, folder, code):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    argv = [sys.executable, "-c", f"import ctypes, sys; {code}"]
+    return subprocess.check_output(argv, cwd=folder, text=True).strip()
+
+
+def test_fast_math_no_longer_changes_the_process_unless_that_is_wanted(finish, tmp_path):
+    files = {"demo/libx.so": fast_math("-Wl,-rpath,/build")}
+    code = "print(ctypes.CDLL('demo/libx.so').answer(), sys.float_info.min / 2 > 0)"
+    assert in_a_process(finish(files), tmp_path / "mended", code) == "42 True"
+    kept = finish(files, leave_unmended=("arithmetic-mode",))
+    assert in_a_process(kept, tmp_path / "kept", code) == "42 False"
+
+
+@pytest.mark.parametrize(
+    ("more", "settings", "kept"),
+    [
+        ({}, {}, [".1"]),
+        ({"demo/x.h": b""}, {}, ["", ".1"]),
+        ({"demo/load.py": b"import ctypes"}, {}, ["", ".1"]),
+        ({}, {"is_needed": True}, ["", ".1"]),
+        ({"demo/x.cmake": b"lib/libx.so.1.2"}, {}, ["", ".1", ".1.2"]),
+    ],
+)
+def test_of_a_librarys_copies_those_stay_that_can_be_asked_for(
+    finish, tmp_path, more, settings, kept
+):
+    copies = {f"demo/lib/libx.so{end}": stub("libx.so.1") for end in ("", ".1", ".1.2")}
+    wheel = finish({**copies, **more, "demo/libuser.so": needing("libx.so.1")}, **settings)
+    assert [name.partition(".so")[2] for name in members_of(wheel) if name in copies] == kept
+    assert (
+        in_a_process(wheel, tmp_path / "x", "print(ctypes.CDLL('demo/libuser.so').twice())") == "84"
+    )
+
+
+def test_programs_and_scripts_can_start_elsewhere(finish):
+    flags = ("-pie", "-nostdlib", "-Wl,--dynamic-linker=/opt/conda/lib/ld.so")
+    wheel = finish(
+        {
+            "demo/tool": compiled("void _start(void) {}", *flags),
+            "demo-1.0.data/scripts/a": b"#!/work/env/bin/python3.11\nprint()\n",
+            "demo-1.0.data/scripts/b": b"#!/opt/tools/bin/bash -e\r\necho\r\n",
+        }
+    )
+    members = members_of(wheel)
+    assert members["demo-1.0.data/scripts/a"] == b"#!python\nprint()\n"
+    assert members["demo-1.0.data/scripts/b"] == b"#!/bin/bash -e\necho\n"
+    assert b"/lib64/ld-linux-x86-64.so.2" in members["demo/tool"]
+    with zipfile.ZipFile(wheel) as archive:
+        assert archive.getinfo("demo/tool").external_attr >> 16 == 0o100755

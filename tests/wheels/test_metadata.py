@@ -83,3 +83,22 @@ def test_a_glibc_version_without_a_policy_of_its_own_is_still_the_ceiling():
 
 def test_the_libraries_that_cures_send_to_cuda_libs_are_those_that_it_takes():
     assert LIBRARIES.keys() - CUDA_LIBS == {"nvfatbin", "cusparselt", "nvshmem", "cutensor"}
+
+
+@pytest.mark.parametrize(
+    ("cuda", "sonames", "own", "added"),
+    [
+        ("12.4", ["libnvToolsExt.so.1"], [], "nvidia-nvtx-cu12<12.9"),
+        ("12.9", ["libnvtx3interop.so.1"], [], "nvidia-nvtx-cu12>=12.9"),
+        ("11.8", ["libcupti.so.11.8"], [], "nvidia-cuda-cupti-cu11==11.8.*"),
+        ("13.0", ["libnvrtc-builtins.so.13.0"], [], "nvidia-cuda-nvrtc==13.0.*"),
+        (
+            "12.4",
+            ["libnvrtc-builtins.so.12.4", "libnvrtc.so.12"],
+            ["nvidia-cuda-nvrtc-cu12"],
+            "nvidia-cuda-nvrtc-cu12>=12.4,==12.4.*,<13",
+        ),
+    ],
+)
+def test_a_requirement_admits_only_the_releases_that_hold_the_soname(cuda, sonames, own, added):
+    assert with_vendor_packages(own, sonames, Cuda(cuda)) == (*own, added)

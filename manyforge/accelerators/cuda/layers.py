@@ -7,6 +7,8 @@ from typing import Literal
 from manyforge.accelerators.cuda.libraries import (
     CUDA_LIBS,
     HEADERS_ONLY,
+    STATIC,
+    STATIC_LIBS,
     cuda_major_of,
     library_name,
 )
@@ -14,6 +16,7 @@ from manyforge.accelerators.cuda.toolkits import OLDEST_INSTALLABLE_MAJOR, is_in
 from manyforge.errors import UsageError
 from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
 from manyforge.model.sonames import soname_number
+from manyforge.model.versions import numbers
 
 CUDA_HOME = "/usr/local/cuda"
 Part = Literal["all", "headers", "runtime"]
@@ -53,6 +56,8 @@ class Wanted:
 def parse_library(text: str) -> Wanted:
     """`cudnn=8`, `cublas-headers`."""
     full = text.replace("<", "=").replace(">", "=").replace("!", "=").partition("=")[0].strip()
+    if full in STATIC_LIBS:  # the archives come in a layer of their own
+        return Wanted(name=full.removesuffix(STATIC), part="all")
     name = full.removesuffix(HEADERS_ONLY)
     if name not in CUDA_LIBS:
         raise UsageError(
@@ -128,6 +133,10 @@ def build_layers(toolkit: str, spec: ImageSpec, base: BaseContents) -> Iterator[
         yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(base.toolkit,))
     wanted = wanted_libraries(spec.cuda_libs, runtime=False)
     yield from _library_layers([one for one in wanted if one.name not in base.cuda_libs], toolkit)
+    static = [one.removesuffix(STATIC) for one in spec.cuda_libs if one in STATIC_LIBS]
+    names = [one.name for one in wanted_libraries(static, runtime=False)]
+    if (lacking := [one for one in names if one not in base.cuda_libs]) and is_installable(toolkit):
+        yield _static_layer(lacking, toolkit, spec)
 
 
 def runtime_layers(toolkit: str | None, spec: ImageSpec) -> Iterator[Layer]:
@@ -181,6 +190,37 @@ def _library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
             arguments=tuple(f"{each.part}:{each.request(toolkit).name}" for each in group),
             requests=tuple(each.request(toolkit) for each in group),
         )
+
+
+def _static_layer(names: Sequence[str], toolkit: str, spec: ImageSpec) -> Layer:
+    """conda-forge lacks the archives of some versions; those of the next one then serve."""
+    packages = [CUDA_LIBS[name].conda[0] + STATIC for name in names]
+    # These two call the PTX compiler, which must be of their own version.
+    compiler = [f"cuda-nvcc-dev_{spec.platform.conda_subdir}"] * bool(
+        {"nvrtc", "nvjitlink"} & {*names}
+    )
+    major, minor = numbers(toolkit)[:2]
+    first, *later = (
+        (*packages, *compiler, f"cuda-version={major}.{one}") for one in range(minor, minor + 10)
+    )
+    request = PackageRequest(
+        name="cuda-static",
+        specs=first,
+        otherwise=tuple(later),
+        only=(
+            *packages,
+            *compiler,
+            f"libnvptxcompiler-dev_{spec.platform.conda_subdir}",
+            "cuda-version",
+        ),
+        setting="cuda-libs",
+    )
+    return Layer(
+        title=", ".join(name + STATIC for name in names),
+        recipe="cuda-static-libraries.sh",
+        arguments=(request.name,),
+        requests=(request,),
+    )
 
 
 def _linked(sonames: tuple[str, ...]) -> Iterator[str]:

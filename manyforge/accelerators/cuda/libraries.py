@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
@@ -14,6 +14,9 @@ from manyforge.model.versions import numbers
 
 RUNTIME = "cudart"
 HEADERS_ONLY = "-headers"
+STATIC = "-static"
+_OF_ONE_MINOR = re.compile(r"lib(?:nvrtc-builtins|cupti)\.so\.(\d\d\.\d+)")
+_STATIC_NAME = re.compile(r"(?<!\w)(?:-l|lib)?([a-zA-Z][\w-]{0,40}?)_static(?:_nocallback)?\b")
 _DRIVER = re.compile(r"cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[a-z0-9-]+")
 
 
@@ -24,6 +27,7 @@ class CudaLibrary:
     name: str
     sonames: str
     numbering: str
+    versions: Mapping[str, str]
     package: str
     folder: str
     separate: bool
@@ -33,6 +37,7 @@ class CudaLibrary:
     targets: str
     conda: tuple[str, ...]
     conda_dev: tuple[str, ...]
+    static: bool
     needs: tuple[str, ...]
     large: bool
 
@@ -46,6 +51,7 @@ def _library(name: str, row: dict[str, Any]) -> CudaLibrary:
         name=name,
         sonames=pattern("sonames"),
         numbering=row.get("numbering", "own"),
+        versions=row.get("versions", {}),
         package=row.get("package", f"nvidia-{pypi}"),
         folder=row.get("folder", f"nvidia/{pypi.replace('-', '_')}/lib"),
         separate=row.get("separate", False),
@@ -55,6 +61,7 @@ def _library(name: str, row: dict[str, Any]) -> CudaLibrary:
         targets=pattern("targets"),
         conda=conda,
         conda_dev=tuple(row.get("conda-dev", f"{conda[0]}-dev" if conda else "").split()),
+        static=row.get("static", False),
         needs=tuple(row.get("needs", "").split()),
         large=row.get("large", False),
     )
@@ -64,6 +71,7 @@ _TABLE = tomllib.loads(files(__package__).joinpath("libraries.toml").read_text("
 LIBRARIES = {name: _library(name, row) for name, row in _TABLE.items()}
 # Those that `cuda-libs` takes.
 CUDA_LIBS = {name: library for name, library in LIBRARIES.items() if library.header}
+STATIC_LIBS = tuple(name + STATIC for name, library in LIBRARIES.items() if library.static)
 
 
 @lru_cache(maxsize=4096)
@@ -90,6 +98,24 @@ def library_of_target(target: str) -> str:
     return library.name if library else RUNTIME
 
 
+def static_library(name: str) -> str | None:
+    """`cublasLt_static` -> `cublas-static`."""
+    found = _STATIC_NAME.fullmatch(name)
+    library = _owner("targets", found[1]) or _owner("sonames", found[1]) if found else None
+    return library.name + STATIC if library and library.static else None
+
+
+def static_libraries_in(text: str) -> dict[str, str]:
+    """The `cuda-libs` whose archives a build file links, each with the word that shows it."""
+    return {
+        library: found[0]
+        for found in (_STATIC_NAME.finditer(text) if "_static" in text else ())
+        # Beside the shared library's name it is an option, which is seldom on.
+        if (library := static_library(found[0]))
+        and not re.search(rf"(?:::|-l|[\s\"'(]){found[1]}(?![\w.-])", text)
+    }
+
+
 def cuda_major_of(soname: str) -> int | None:
     """CUDA's major version, for the libraries whose soname tells it."""
     library, number = _owner("sonames", soname_stem(soname)), soname_number(soname)
@@ -105,8 +131,10 @@ def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
     library, number = _owner("sonames", soname_stem(soname)), soname_number(soname)
     if library is None:
         return None
-    major, versions = numbers(cuda)[0], ""
-    if library.numbering == "cuda":
+    major, versions = numbers(cuda)[0], library.versions.get(soname_stem(soname), "")
+    if minor := _OF_ONE_MINOR.fullmatch(soname):
+        versions = f"=={minor[1]}.*"
+    elif library.numbering == "cuda":
         versions = f">={cuda},<{major + 1}"
     elif library.numbering == "own" and number is not None:
         versions = f">={number},<{number + 1}"

@@ -4,6 +4,7 @@ import ctypes
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from manyforge.accelerators.cuda.targets import target_of
 from manyforge.errors import ForgeError
@@ -29,6 +30,8 @@ def confirm_nvcc(
         if not versions:
             _confirm_archs(toolkit, archs, (ask([nvcc, "--list-gpu-code"]) or "").split())
         versions["nvcc"] = found[2]
+    if (static := Path(variables.get("CUDA_HOME", ""), "static-version.txt")).is_file():
+        versions["cuda-static"] = static.read_text().strip()
     return versions
 
 

@@ -5,15 +5,20 @@ Asks one question of the interpreter that runs it. An answer is written only if 
 
 from __future__ import annotations
 
+import ast
 import ctypes
 import importlib
 import importlib.machinery
 import importlib.util
 import json
 import os
+import platform
 import sys
 import sysconfig
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +49,39 @@ def _import_frameworks(frameworks: list[str]) -> list[str]:
     return present
 
 
-def imports(frameworks: list[str], modules: list[str], on_gpu: bool) -> dict[str, Any]:
+def _arithmetic_mode() -> tuple[int, ...]:
+    """The processor's control bits for rounding, precision, traps and subnormal numbers."""
+    if sys.platform != "linux":
+        return ()
+    words = (ctypes.c_uint32 * 16)()
+    ctypes.CDLL("libm.so.6").fegetenv(words)
+    known = {"x86_64": (words[0] & 0xF3F, words[7] & 0xFFC0), "aarch64": (words[0],)}
+    return known.get(platform.machine(), ())
+
+
+def _watch_arithmetic(first: Sequence[str]) -> Callable[[], dict[str, Any]]:
+    """Import `first`, and undo what that does. The result tells whether the mode has changed."""
+    if first:
+        libm, usual = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 16)()
+        libm.fegetenv(usual)
+        for name in first:
+            with suppress(Exception):
+                importlib.import_module(name)
+        libm.fesetenv(usual)
+    mode, modules = _arithmetic_mode(), set(sys.modules)
+
+    def change() -> dict[str, Any]:
+        new = [name for name in sys.modules if name not in modules]
+        return {} if _arithmetic_mode() == mode else {"arithmetic_changed_among": new}
+
+    return change
+
+
+def imports(
+    frameworks: list[str], modules: list[str], on_gpu: bool, first: Sequence[str] = ()
+) -> dict[str, Any]:
     imported = _import_frameworks(frameworks)
+    arithmetic_change = _watch_arithmetic(first)
     origins = {}
     for name in modules:
         # Asked first, since a module may put another object in its own place.
@@ -53,6 +89,7 @@ def imports(frameworks: list[str], modules: list[str], on_gpu: bool) -> dict[str
         importlib.import_module(name)
         origins[name] = spec.origin if spec else None
     answer = {"frameworks": imported, "origins": origins, "versions": _loaded_versions()}
+    answer.update(arithmetic_change())
     torch = sys.modules.get("torch")
     if torch:
         cuda = torch.version.cuda
@@ -62,10 +99,16 @@ def imports(frameworks: list[str], modules: list[str], on_gpu: bool) -> dict[str
 
 
 def load(
-    path: str, module: str | None, frameworks: list[str], packages: list[str], users: list[str]
+    path: str,
+    module: str | None,
+    frameworks: list[str],
+    packages: list[str],
+    users: list[str],
+    first: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Load one library, after the frameworks, packages and libraries that are named."""
     _import_frameworks(frameworks)
+    arithmetic_change = _watch_arithmetic(first)
     for name in packages:
         importlib.import_module(name)
     for user in users:
@@ -74,7 +117,37 @@ def load(
     if module and _is_importable(path, module):
         importlib.import_module(module)
     ctypes.CDLL(path)
-    return {"versions": _loaded_versions()}
+    return {"versions": _loaded_versions(), **arithmetic_change()}
+
+
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    """A module that runs when it is imported has started, whatever it makes of its arguments."""
+    sys.argv.append("--help")
+    try:
+        yield
+    except SystemExit as end:
+        if isinstance(end.code, str) or end.code == 1:
+            raise
+
+
+def command(target: str) -> dict[str, Any]:
+    module, _, function = target.partition(":")
+    with _as_a_command():
+        if not callable(attrgetter(function)(importlib.import_module(module))):
+            raise TypeError(f"{target} is not a function")
+    return {}
+
+
+def script(target: str) -> dict[str, Any]:
+    """Run only the imports with which it starts."""
+    tree = ast.parse(Path(target).read_bytes(), target)
+    body = tree.body[ast.get_docstring(tree) is not None :]
+    tree.body = list(takewhile(lambda node: isinstance(node, (ast.Import, ast.ImportFrom)), body))
+    sys.path.insert(0, str(Path(target).parent))
+    with _as_a_command():
+        exec(compile(tree, target, "exec"), {})
+    return {}
 
 
 def _is_importable(path: str, module: str) -> bool:
@@ -115,5 +188,7 @@ def _loaded_versions() -> dict[str, str]:
 if __name__ == "__main__":
     question, arguments, answer_file = sys.argv[1:]
     del sys.argv[1:]  # some packages read the command line on import
-    questions: dict[str, Any] = {f.__name__: f for f in (interpreter, imports, load)}
+    questions: dict[str, Any] = {
+        f.__name__: f for f in (interpreter, imports, load, command, script)
+    }
     Path(answer_file).write_text(json.dumps(questions[question](**json.loads(arguments))))

@@ -15,10 +15,12 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from manyforge.frameworks.torch_builds import index_address
 from manyforge.in_container.validation.commands import PROBES, Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.request import TrialRequest
+from manyforge.wheels.dist_info import parse_record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +138,20 @@ class TrialEnvironment:
             for folder in folders
             for info in Path(folder).glob("*.dist-info")
         }
+
+    def clashes(self, wheels: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """The files of the first wheel that a package other than these has with other content."""
+        names = [canonicalize_name(wheel.partition("-")[0]) for wheel in wheels]
+        records = {
+            canonicalize_name(file.parent.name.partition("-")[0]): parse_record(file.read_bytes())
+            for file in self.site_packages.glob("*.dist-info/RECORD")
+        }
+        own = records.get(names[0], {})
+        for name in sorted(records.keys() - set(names)):
+            for path in sorted(own.keys() & records[name].keys()):
+                # The parts of a namespace word their __init__.py differently.
+                if own[path].hash != records[name][path].hash and "/__init__." not in path:
+                    yield path, name
 
     def pin(self, names: Sequence[str]) -> None:
         shutil.copyfile(PROBES / "validate_pin.py", self.site_packages / "_manyforge_pin.py")

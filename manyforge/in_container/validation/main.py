@@ -86,6 +86,8 @@ def _trials(
             plain.install_requirements,
             plain.import_modules,
             plain.load_libraries,
+            plain.link_programs,
+            partial(plain.load_commands, fresh),
         )
         if loaded.status != "passed":
             return [loaded]

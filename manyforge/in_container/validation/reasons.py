@@ -5,6 +5,7 @@ import signal
 
 from manyforge.accelerators import is_driver
 from manyforge.accelerators.cuda.libraries import CUDA_LIBS, library_name
+from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.frameworks import framework_of
 from manyforge.in_container.validation.commands import Outcome
 from manyforge.in_container.validation.request import TrialRequest
@@ -20,12 +21,34 @@ _NO_SOLUTION = re.compile(
     r"No solution found|No matching distribution found|ResolutionImpossible|conflicting dependenc"
 )
 _UNREACHABLE = re.compile(r"Retrying \(Retry|Could not fetch URL|could not be queried")
+_NO_GPU = re.compile(
+    r"(?i)no (NVIDIA driver|CUDA.{0,9} (GPU|device)|GPU)|CUDA (is not available|driver)"
+    r"|CUDA_ERROR_|cudaError|active drivers|NVML"
+)
 _LONGEST = 600
 
 
 def missing_library(outcome: Outcome) -> str | None:
     found = _MISSING_LIBRARY.findall(outcome.output)
     return found[-1] if found else None  # earlier ones were often tried and forgiven
+
+
+def missing_module(outcome: Outcome) -> str | None:
+    found = _MISSING_MODULE.search(_fatal_error(outcome))
+    return found[1] if found else None
+
+
+def wants_a_gpu(outcome: Outcome) -> bool:
+    return bool(_NO_GPU.search(_fatal_error(outcome)))
+
+
+def as_load_failure(listing: Outcome) -> Outcome:
+    """The loader's list of a program's libraries, put as it words a failure to load."""
+    if found := re.search(r"(\S+) => not found", listing.output):
+        return Outcome(1, f"{found[1]}: cannot open shared object file\n")
+    if found := re.search(r"undefined symbol: \S+|\S+: version \S+ not found", listing.output):
+        return Outcome(1, f"error: {found[0]}\n")
+    return Outcome(0, "") if listing.ok else listing
 
 
 def cannot_be_solved(outcome: Outcome) -> bool:
@@ -74,8 +97,11 @@ def load_error(outcome: Outcome, request: TrialRequest) -> str:
     error = _fatal_error(outcome)
     if module := _MISSING_MODULE.search(error):
         return f"{error}; put {module[1]} into the wheel, or declare the requirement that has it"
-    if "undefined symbol" in error:
-        return f"{error}; link the library that defines it, in the version that users will have"
+    if symbol := re.search(r"undefined symbol: (\w+)", error):
+        usual = "link the library that defines it, in the version that users will have"
+        return f"{error}; {advice_for_symbol(symbol[1]) or usual}"
+    if (old := re.search(r"([^/\s]+): version \S+ not found", error)) and library_name(old[1]):
+        return f"{error}; that {old[1]} is older than the one of the build: require a later one"
     return error
 
 
@@ -85,6 +111,12 @@ def error_in_test(outcome: Outcome, request: TrialRequest) -> str:
         return f"{error}; {_library_advice(library, request)}"
     if "no kernel image is available" in outcome.output:
         return f"{error}; the wheel has no code for this GPU: add its architecture to `gpu-archs`"
+    if symbol := re.search(r"undefined symbol: (\w+)", error):
+        return "; ".join(filter(None, (error, advice_for_symbol(symbol[1]))))
+    if builtins := re.search(r"failed to open (libnvrtc-builtins[\w.]*\d)", outcome.output):
+        return f"{error}; NVRTC opens {builtins[1]} by name: keep that file beside libnvrtc"
+    if "the provided PTX was compiled with an unsupported toolchain" in outcome.output:
+        return f"{error}; the driver is too old for the wheel's PTX: add this GPU to `gpu-archs`"
     if _MISSING_MODULE.search(error) or "command not found" in error:
         return f"{error}; add what only the tests need to `test-requires`"
     return error

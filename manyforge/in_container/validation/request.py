@@ -52,6 +52,9 @@ class TrialSetup:
     modules: Mapping[str, str]  # what to import, and the file that must answer
     needed_modules: Sequence[str]
     libraries: Sequence[LibraryToLoad]
+    programs: Mapping[str, str]  # the loader of each
+    commands: Mapping[str, str]  # `module:function`, or a script's path, by name
+    extras: Sequence[str]
     own_names: Sequence[str]  # top-level names that tests must take from these wheels
     links_driver: bool
     test: str | None

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from manyforge.accelerators import is_driver
 from manyforge.in_container.commands import strict_script
+from manyforge.in_container.user_variables import with_env
 from manyforge.in_container.validation import reasons
 from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.environment import (
@@ -22,8 +24,10 @@ from manyforge.in_container.validation.environment import (
 )
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
 from manyforge.model.accelerator import CPU
+from manyforge.wheels.wheel import PREFIX
 
 _MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
+_ONLY_LINK = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
 
 
 class Stop(Exception):
@@ -64,11 +68,9 @@ class Attempt:
 
     def install_requirements(self) -> None:
         if self.setup.has_requirements or self.setup.undeclared or self._torch_pin:
-            indexes = index_variables(
-                self.request.indexes.index_url, self.request.indexes.extra_index_urls
-            )
-            outcome = self.environment.install(self._requirements(), indexes)
+            outcome = self.environment.install(self._requirements(), self._indexes)
             self._installed("cannot install the wheel's requirements", outcome)
+            self._confirm_own_files()
 
     def install_for_tests(self, test_with: Sequence[str] = ()) -> None:
         """Solved together with the wheels and their torch, so that neither is replaced."""
@@ -85,12 +87,13 @@ class Attempt:
     def import_modules(self) -> None:
         modules = list(self.setup.modules)
         print(f"import {', '.join(modules) or 'nothing: the wheel has no module'}")
-        outcome = self._probe(
+        outcome = self._probe_arithmetic(
             "imports", frameworks=self.request.frameworks, modules=modules, on_gpu=self._has_gpu
         )
         if not outcome.ok:
             self._rule_out_frameworks()
         self._loaded(f"cannot import {', '.join(modules or self.request.frameworks)}", outcome)
+        self._confirm_arithmetic(f"importing {', '.join(modules)}", outcome)
         self._confirm_origins(outcome.answer["origins"])
         self._note_versions(outcome.answer["versions"])
         if torch := outcome.answer.get("torch"):
@@ -105,9 +108,40 @@ class Attempt:
         for library, outcome in zip(libraries, outcomes, strict=True):
             print(f"load {library.path}")
             self._loaded(f"cannot load {library.path}", outcome)
+            self._confirm_arithmetic(f"loading {library.path}", outcome)
             self.versions |= outcome.answer["versions"]
         if libraries:
             self._did(f"load {len(libraries)} librar{'y' if len(libraries) == 1 else 'ies'}")
+
+    def link_programs(self) -> None:
+        """Have the loader find each program's libraries and symbols, and stop before it runs."""
+        programs = {} if "programs" in self.spec.leave_untried else self.setup.programs
+        site = self.environment.site_packages
+        own_folders = sorted({str((site / one.path).parent) for one in self.setup.libraries})
+        for path, loader in programs.items():
+            print(f"link {path}")
+            outcome = self._link([loader, site / path], [])
+            if not outcome.ok and not path.startswith(PREFIX):
+                # Python code starts it, and may give it a library path.
+                outcome = self._link([loader, site / path], own_folders)
+            self._loaded(f"the program {path.removeprefix(f'{PREFIX}/')} cannot start", outcome)
+        if programs:
+            self._did(f"link {len(programs)} program{'s' * (len(programs) > 1)}")
+
+    def load_commands(self, fresh: Callable[[], AbstractContextManager["Attempt"]]) -> None:
+        """Import what each command imports. `fresh` gives an environment to try an extra in."""
+        commands = {} if "entry-points" in self.spec.leave_untried else self.setup.commands
+        by_target = {target: self._load_command(target) for target in set(commands.values())}
+        failed = {name: by_target[to] for name, to in commands.items() if not by_target[to].ok}
+        for name, outcome in failed.items():
+            if not self._has_gpu and reasons.wants_a_gpu(outcome):
+                self._did(f"not the command {name}, which needs a GPU")
+            elif extra := self._extra_for(commands[name], outcome, fresh):
+                self._did(f"not the command {name}, which needs the extra {extra}")
+            else:
+                self._loaded(f"the command {name} cannot start", outcome)
+        if loaded := len(commands) - len(failed):
+            self._did(f"load {loaded} command{'s' * (loaded > 1)}")
 
     def test(self) -> None:
         command = self.setup.test
@@ -123,6 +157,11 @@ class Attempt:
         self._did("test")
         if not outcome.ok:
             raise Stop(f"the test failed: {reasons.error_in_test(outcome, self.request)}")
+
+    @property
+    def _indexes(self) -> dict[str, str]:
+        indexes = self.request.indexes
+        return index_variables(indexes.index_url, indexes.extra_index_urls)
 
     @property
     def _torch_pin(self) -> list[str]:
@@ -169,7 +208,7 @@ class Attempt:
         variables = clean_variables(keep_library_path=own_libraries)
         if self.request.cuda_home:
             variables["CUDA_HOME"] = self.request.cuda_home
-        variables |= settings
+        variables = with_env(variables, settings)
         root = self.environment.root
         variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
         variables["PATH"] = f"{root}/bin:{variables.get('PATH', os.defpath)}"
@@ -195,17 +234,76 @@ class Attempt:
             lambda: probe(python, question, self._variables({}), Path.cwd(), **arguments)
         )
 
+    def _probe_arithmetic(self, question: str, **arguments: Any) -> Outcome:
+        """If the mode changes, ask again with other projects' modules imported beforehand."""
+        outcome = self._probe(question, **arguments)
+        loaded = outcome.answer.get("arithmetic_changed_among", ())
+        others = [name for name in loaded if name.partition(".")[0] not in self.setup.own_names]
+        return self._probe(question, **arguments, first=others) if others else outcome
+
+    def _confirm_arithmetic(self, what: str, outcome: Outcome) -> None:
+        is_changed = "arithmetic_changed_among" in outcome.answer
+        if is_changed and "arithmetic-mode" not in self.spec.leave_untried:
+            raise Stop(
+                f"{what} changes the floating-point mode of the whole process, as by flushing "
+                "subnormal numbers to zero; do not link with -ffast-math, and set the mode only "
+                'around your own work, or put "arithmetic-mode" in `ignore-checks`'
+            )
+
+    def _link(self, argv: Sequence[str | Path], folders: Sequence[str]) -> Outcome:
+        def link() -> Outcome:
+            variables = self._variables({}) | _ONLY_LINK
+            search = [*folders, *filter(None, [variables.get("LD_LIBRARY_PATH")])]
+            variables["LD_LIBRARY_PATH"] = ":".join(search)
+            return reasons.as_load_failure(run(argv, variables, Path.cwd(), echo=False))
+
+        return self._with_driver(link)
+
+    def _load_command(self, target: str) -> Outcome:
+        print(f"load the command in {target}")
+        is_script = target.startswith(PREFIX)
+        where = str(self.environment.site_packages / target) if is_script else target
+        return self._probe("script" if is_script else "command", target=where)
+
+    def _extra_for(
+        self, target: str, outcome: Outcome, fresh: Callable[[], AbstractContextManager["Attempt"]]
+    ) -> str | None:
+        """The extra with which the command starts."""
+        if (reasons.missing_module(outcome) or "").partition(".")[0] in self.setup.own_names:
+            return None
+        for extra in self.setup.extras:
+            print(f"Trying the command with the extra {extra}")
+            with fresh() as other:
+                other.install()
+                installed = other.environment.install(other._requirements([extra]), self._indexes)
+                if installed.ok and other._load_command(target).ok:
+                    return extra
+        return None
+
+    def _confirm_own_files(self) -> None:
+        if "overlap" in self.spec.leave_untried:
+            return
+        wheels = [Path(wheel).name for wheel in (self.setup.wheel, *self.setup.needed)]
+        for path, other in self.environment.clashes(wheels):
+            if path.partition("/")[0] in self.setup.own_names or ".so" in path:
+                raise Stop(
+                    f"the requirement {other} installs another {path} over the wheel's; "
+                    "keep that file in one package only"
+                )
+
     def _load(self, library: LibraryToLoad) -> Outcome:
         """Alone if it can be; else after what a user's `import` would have loaded before it."""
         site = self.environment.site_packages
         target = {"path": str(site / library.path), "module": library.module}
-        alone = self._probe("load", **target, frameworks=[], packages=[], users=[])
+        alone = self._probe_arithmetic("load", **target, frameworks=[], packages=[], users=[])
         if alone.ok:
             return alone
         packages = [*self.setup.needed_modules, *self.setup.modules]
         users = [str(site / user) for user in library.users]
         frameworks = self.request.frameworks
-        return self._probe("load", **target, frameworks=frameworks, packages=packages, users=users)
+        return self._probe_arithmetic(
+            "load", **target, frameworks=frameworks, packages=packages, users=users
+        )
 
     def _confirm_origins(self, origins: Mapping[str, str | None]) -> None:
         site = self.environment.site_packages.resolve()
