@@ -156,7 +156,10 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         r"kernel launch from __device__ or __global__ functions requires separate compilation",
         "a kernel launches a kernel: compile with -rdc=true, and link -lcudadevrt",
     ),
-    (r"undefined (?:reference to [`'\u2018]|symbol: )(\w+)", lambda name, _: advice_for_symbol(name)),
+    (
+        r"undefined (?:reference to [`'\u2018]|symbol: )(\w+)",
+        lambda name, _: advice_for_symbol(name),
+    ),
     (
         r"can not be used when making a shared object|recompile with -fPIC",
         "an object is not position-independent: compile it with -fPIC (for nvcc, -Xcompiler "

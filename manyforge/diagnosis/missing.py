@@ -13,11 +13,11 @@ from manyforge.accelerators.cuda.libraries import (
     CUDA_LIBS,
     HEADERS_ONLY,
     RUNTIME,
+    STATIC_LIBS,
     library_name,
     library_of_header,
     library_of_target,
     static_library,
-    STATIC_LIBS,
 )
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.diagnosis.advice import with_env, with_packages, with_requires, with_settings

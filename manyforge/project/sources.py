@@ -10,7 +10,12 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.accelerators.cuda.libraries import RUNTIME, library_of_header, library_of_target, static_libraries_in
+from manyforge.accelerators.cuda.libraries import (
+    RUNTIME,
+    library_of_header,
+    library_of_target,
+    static_libraries_in,
+)
 from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, read_text
 from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS, is_side
 from manyforge.source.git import GitError, checkout_around

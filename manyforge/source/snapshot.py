@@ -17,9 +17,8 @@ from manyforge.source.collect import Collector
 from manyforge.source.git import GITLINK, Repository, checkout_around, top_of
 from manyforge.source.gitdir import git_members
 from manyforge.source.links import settle_links
-from manyforge.source.members import Member, write_tar
-from manyforge.source.times import file_times
 from manyforge.source.members import FILE, PROGRAM, Member, write_tar
+from manyforge.source.times import file_times
 from manyforge.source.versions import version_warnings
 from manyforge.wheels.stand_ins import LFS_POINTER_SIZES, is_lfs_pointer
 
