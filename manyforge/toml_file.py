@@ -40,6 +40,27 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
     return read_toml(path) if path.is_file() else {}
 
 
+def build_system(pyproject: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The table [build-system] of the pyproject.toml in `folder`, refused as pip would."""
+    table = pyproject.get("build-system", {})
+    place = f"{folder / 'pyproject.toml'}: [build-system]"
+    if not isinstance(table, dict):
+        raise UsageError(f"{place} is not a table", next_step="write its header in single brackets")
+    for key in ("requires", "backend-path"):
+        value = table.get(key, [])
+        if not (isinstance(value, list) and all(isinstance(one, str) for one in value)):
+            example = json.dumps([value if isinstance(value, str) else "..."])
+            raise UsageError(
+                f"{place} {key} is not a list of texts", next_step=f"write {key} = {example}"
+            )
+    if not isinstance(table.get("build-backend", ""), str):
+        raise UsageError(
+            f"{place} build-backend is not a text",
+            next_step='write it as in build-backend = "setuptools.build_meta"',
+        )
+    return table
+
+
 def table_at(document: object, *names: str) -> dict[str, Any]:
     """The table under those names; empty where there is none."""
     for name in names:

@@ -17,7 +17,7 @@ from manyforge.client_files import cache_folder
 from manyforge.daemon.access import HostAccess
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.files import sha256_of, write_whole
-from manyforge.model.image import PackageRequest
+from manyforge.model.image import PackageRequest, RequestWithFallbacks
 from manyforge.model.platform import Platform
 
 CHANNEL = "conda-forge"
@@ -104,7 +104,7 @@ class Catalogue:
         try:
             return self._solve(request.specs, request.constraints)
         except SolverError:
-            for specs in request.otherwise:
+            for specs in request.otherwise if isinstance(request, RequestWithFallbacks) else ():
                 with suppress(SolverError):
                     return self._solve(specs, request.constraints)
             raise

@@ -14,7 +14,7 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, Unsuppor
 from manyforge.errors import ForgeError
 from manyforge.in_container.commands import Variables
 from manyforge.in_container.request import BuildRequest
-from manyforge.toml_file import read_pyproject, table_at
+from manyforge.toml_file import build_system, read_pyproject
 
 Kind = Literal["wheel", "sdist"]
 _BARE_SETUP_PY = {
@@ -40,7 +40,7 @@ def normalise_sdist(sdist: Path, output: Path, epoch: int) -> Path:
 
 
 def _build_system(folder: Path) -> dict[str, Any]:
-    return _BARE_SETUP_PY | table_at(read_pyproject(folder), "build-system")
+    return _BARE_SETUP_PY | build_system(read_pyproject(folder), folder)
 
 
 def declared_requirements(folder: Path) -> list[str]:

@@ -50,12 +50,16 @@ class PackageRequest:
 
     name: str
     specs: tuple[str, ...]
-    otherwise: tuple[tuple[str, ...], ...] = ()  # to try in turn where `specs` cannot be had
     constraints: tuple[str, ...] = ()
     only: tuple[str, ...] = ()  # take just these from the solution
     without: tuple[str, ...] = ()
     old_cxx_runtime: bool = False  # prefer builds that the baseline's libstdc++ can load
     setting: str = ""  # the key that the user changes when this cannot be had
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestWithFallbacks(PackageRequest):
+    otherwise: tuple[tuple[str, ...], ...]  # to try in turn where `specs` cannot be had
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from manyforge.project.cmake import Command, read_commands
 from manyforge.project.fact import Fact, read_text
 from manyforge.project.metadata import Package
 from manyforge.project.reach import named_paths, reached
-from manyforge.project.sources import Sources
+from manyforge.project.sources import LINKING, Sources
 from manyforge.project.switches import cmake_options, cuda_gates
 from manyforge.project.tags import DeclaredTag, declared_tag
 
@@ -44,7 +44,8 @@ class Build:
 
     @cached_property
     def _own_files(self) -> list[str]:
-        return [name for name in self.files if self._sources.is_own(name, self.package.folder)]
+        compiled = (name for name in self.files if not name.endswith(LINKING))
+        return [name for name in compiled if self._sources.is_own(name, self.package.folder)]
 
     def _is_inside(self, name: str) -> bool:
         return self.package.folder == "." or name.startswith(f"{self.package.folder}/")

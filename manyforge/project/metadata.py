@@ -19,7 +19,7 @@ from manyforge.project.cmake import Command, read_commands
 from manyforge.project.fact import Fact, TextFile, read_text
 from manyforge.project.scripts import Script, called, read_scripts, text_of
 from manyforge.settings.fields import as_list
-from manyforge.toml_file import read_pyproject, read_toml, table_at
+from manyforge.toml_file import build_system, read_pyproject, read_toml, table_at
 from manyforge.wheels.requirements import parse_requirement
 
 # Arguments of setup() with which it may compile something.
@@ -54,7 +54,9 @@ class Package:
 
     @cached_property
     def pyproject(self) -> dict[str, Any]:
-        return read_pyproject(self.path)
+        document = read_pyproject(self.path)
+        build_system(document, self.path)
+        return document
 
     def tool(self, *names: str) -> dict[str, Any]:
         return table_at(self.pyproject, "tool", *names)

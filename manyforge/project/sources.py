@@ -27,8 +27,8 @@ _PACKAGING = ("pyproject.toml", "setup.py")
 _CYTHON = (".pyx", ".pxd", ".pxi")
 _CMAKE = ("CMakeLists.txt", ".cmake")
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
-_LINKING = ("setup.py", "Makefile", "meson.build", "manyforge.toml")
-_READ = _CUDA + _CYTHON + _CMAKE + _LINKING + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
+LINKING = ("setup.py", "Makefile", "meson.build", "manyforge.toml")  # they only name libraries
+_READ = _CUDA + _CYTHON + _CMAKE + LINKING + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
 
 _INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,300})')
 _EXTERN = re.compile(rb"""cdef extern from ["']<?([^>"'\n]{1,300})""")
@@ -230,7 +230,7 @@ def _read_uses(path: str) -> Uses:
         }
         targets |= static_libraries_in(os.fsdecode(data))
         return Uses(targets | ({RUNTIME: "CUDA"} if _CMAKE_CUDA.search(data) else {}))
-    if path.endswith(_LINKING):
+    if path.endswith(LINKING):
         return Uses(static_libraries_in(os.fsdecode(re.sub(rb"#.*", b"", data))))
     pattern = _EXTERN if path.endswith(_CYTHON) else _INCLUDE
     headers = map(os.fsdecode, pattern.findall(b"\n" + data.removeprefix(b"\xef\xbb\xbf")))

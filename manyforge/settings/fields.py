@@ -117,9 +117,8 @@ def _cuda_library(spec: str) -> str:
     if name in STATIC_LIBS and equals:
         raise ValueError(f'"{spec}" takes no version: it has that of the toolkit')
     if name.removesuffix(HEADERS_ONLY) not in CUDA_LIBS and name not in STATIC_LIBS:
-        raise ValueError(
-            f'"{spec}" is not a CUDA library; {suggestion(name, STATIC_LIBS if STATIC in name else CUDA_LIBS)}'
-        )
+        known = STATIC_LIBS if STATIC in name else CUDA_LIBS
+        raise ValueError(f'"{spec}" is not a CUDA library; {suggestion(name, known)}')
     if equals and not re.fullmatch(r"[0-9]+(\.[0-9]+)*", version):
         raise ValueError(f'"{spec}" must give its version as in "cudnn=8" or "cudnn=9.1"')
     return name + equals + version

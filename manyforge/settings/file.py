@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from manyforge.errors import UsageError
 from manyforge.logs import Masker
 from manyforge.model.job import Selection
+from manyforge.settings import misplaced
 from manyforge.settings.model import Settings
-from manyforge.toml_file import read_toml
+from manyforge.toml_file import read_pyproject, read_toml
 
 SETTINGS_FILE = "manyforge.toml"
 MOST_PROBLEMS_SHOWN = 10
@@ -59,11 +60,24 @@ def read_settings(project: Path, config: Path | None) -> tuple[Settings, tuple[s
     """The settings, empty where there are none, and notices about them."""
     check_project(project)
     sources = [_own_file(config)] if config else _find_sources(project)
+    notices = [] if config else _misplaced_in_pyproject(project)
     if not sources:
-        return Settings.model_validate({}), ()
+        return Settings.model_validate({}), tuple(notices)
     used, *unused = sources
-    notices = (f"The settings in {other.path} are not used: {used.path} is." for other in unused)
-    return validate(used.table, str(used.path)), tuple(notices)
+    notices += (f"The settings in {other.path} are not used: {used.path} is." for other in unused)
+    try:
+        settings = validate(used.table, str(used.path))
+    except UsageError as error:
+        # A key that has slipped under [env] is often no valid variable, which says little.
+        slips = (f"{used.path}: {slip}\n       " for slip in misplaced.in_settings(used.table))
+        raise UsageError("".join([*slips, error.cause]), next_step=error.next_step) from None
+    notices += (f"In {used.path}, {slip}." for slip in misplaced.in_settings(used.table))
+    return settings, tuple(notices)
+
+
+def _misplaced_in_pyproject(project: Path) -> list[str]:
+    slips = misplaced.in_pyproject(read_pyproject(project))
+    return [f"In {project / 'pyproject.toml'}, {slip}." for slip in slips]
 
 
 def validate(table: object, origin: str) -> Settings:

@@ -72,6 +72,8 @@ class Table(BaseModel):
 def _unknown_key(name: str, clean: str, known: list[str]) -> str:
     if clean in map(key_of, Settings.model_fields):
         return f'"{name}" cannot be set in this table; move it above the table\'s header'
+    if clean in ("tool", "manyforge"):
+        return f'in manyforge.toml the settings stand at the top: take out the header with "{name}"'
     nearest = difflib.get_close_matches(_OTHER_NAMES.get(clean, clean[:100]), known, n=1)
     return f'unknown key "{name}"' + (f'; did you mean "{nearest[0]}"?' if nearest else "")
 

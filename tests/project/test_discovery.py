@@ -131,7 +131,7 @@ def test_libraries_come_from_each_stage_and_the_headers_that_it_reaches(tmp_path
         "lib/jax/a.cpp": '#include "../../core/api.h"\n#include <lib/trace.h>\n#include <nccl.h>',
     }
     found = jobs(tmp_path, files=files)
-    assert found["common"].cuda_libs == ("cublas", "cufft", "nvrtc", "nvtx")
+    assert found["common"].cuda_libs == ("cublas", "cufft", "cufft-static", "nvrtc", "nvtx")
     assert found["jax"].cuda_libs == ("nccl", "nvrtc", "nvtx")
     assert (found["common"].has_cuda_sources, found["jax"].has_cuda_sources) == (True, False)
 
@@ -207,3 +207,24 @@ def test_headers_name_their_library():
         "mine/nccl.h": None,
     }
     assert {header: library_of_header(header) for header in owners} == owners
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "found"),
+    [
+        ("CMakeLists.txt", "link(a nvrtc-builtins_static cudart_static)", ("nvrtc-static",)),
+        ("setup.py", 'libraries = ["cublasLt_static", "own_static"]', ("cublas-static",)),
+        (
+            "Makefile",
+            "LIBS = -lcurand_static $(CUDA)/libcufft_static.a",
+            ("cufft-static", "curand-static"),
+        ),
+        (
+            "CMakeLists.txt",
+            "if(S)\nlink(CUDA::cublas_static)\nelse()\nlink(CUDA::cublas)",
+            ("cublas",),
+        ),
+    ],
+)
+def test_static_archives_are_found_unless_they_are_an_option(tmp_path, name, text, found):
+    assert first_job(tmp_path, files=PLAIN | {name: text}).cuda_libs == found

@@ -14,7 +14,14 @@ from manyforge.accelerators.cuda.libraries import (
 )
 from manyforge.accelerators.cuda.toolkits import OLDEST_INSTALLABLE_MAJOR, is_installable
 from manyforge.errors import UsageError
-from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
+from manyforge.model.image import (
+    GCC_RUNTIME,
+    BaseContents,
+    ImageSpec,
+    Layer,
+    PackageRequest,
+    RequestWithFallbacks,
+)
 from manyforge.model.sonames import soname_number
 from manyforge.model.versions import numbers
 
@@ -203,7 +210,7 @@ def _static_layer(names: Sequence[str], toolkit: str, spec: ImageSpec) -> Layer:
     first, *later = (
         (*packages, *compiler, f"cuda-version={major}.{one}") for one in range(minor, minor + 10)
     )
-    request = PackageRequest(
+    request = RequestWithFallbacks(
         name="cuda-static",
         specs=first,
         otherwise=tuple(later),

@@ -17,7 +17,7 @@ _CAUSES = (
     (
         r"__cudaRegisterLinkedBinary|__fatbinwrap",
         "objects that were compiled with -rdc=true or -dc were not device-linked: link them with "
-        "nvcc, or set CUDA_RESOLVE_DEVICE_SYMBOLS in CMake, or `dlink=True` in torch's CUDAExtension",
+        "nvcc, or set CUDA_RESOLVE_DEVICE_SYMBOLS in CMake, or torch's `dlink=True`",
     ),
     (
         r"__nvJitLink\w+_(\d+)_(\d+)",
