@@ -109,6 +109,16 @@ def overlap(subject: Subject, expected: Expected) -> Faults:
             )
 
 
+def clashing_files(one: Path, other: Path) -> list[str]:
+    """What two wheels of different projects both install, with other content."""
+    return [
+        _shown(path)
+        for first in _readable([one])
+        for second in _others(first.name, [other])
+        for path in _clashes(first.files, second.files)
+    ]
+
+
 def _others(name: WheelName, paths: Sequence[Path]) -> Iterator[_Sibling]:
     """Of other projects, and with a tag for the same system."""
     for other in _readable([path for path in paths if not path.name.startswith(f"{name.name}-")]):

@@ -22,6 +22,7 @@ from manyforge.run.job_cache import JobCache
 from manyforge.run.job_flow import JobFlow
 from manyforge.run.job_log import JobLog, Observer
 from manyforge.run.machine_runner import MachineRunner
+from manyforge.run.overlaps import Overlaps
 from manyforge.run.scheduler import Scheduler
 from manyforge.run.store import Store
 from manyforge.run.tasks import Dependency, Runner
@@ -85,7 +86,7 @@ def _execute(
     wheelhouse: Wheelhouse,
     observer: Observer,
 ) -> RunResult:
-    began = time.time()
+    began, overlaps = time.time(), Overlaps(plan, run.store.path)
 
     def start(job: Job, needed: tuple[Dependency, ...]) -> JobFlow:
         log = JobLog(job, wheelhouse.log_path(job.id), run.masker, observer, began)
@@ -95,7 +96,8 @@ def _execute(
         files = {one.sha256: run.store.path(one) for one in result.artifacts + result.rejected}
         if files:  # whoever publishes them later has not seen the start of this run
             early = (*run.source.snapshot.warnings, *preflight.unset_variables([result.job]))
-            result = replace(result, warnings=(*map(run.masker.mask, early), *result.warnings))
+            warnings = (*map(run.masker.mask, early), *result.warnings, *overlaps.warnings(result))
+            result = replace(result, warnings=warnings)
         result = wheelhouse.record(result, files)
         observer.finished(result, wheelhouse.log_path(result.job.id))
         return result
