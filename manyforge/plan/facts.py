@@ -50,7 +50,11 @@ class Facts:
             table.toolkit or table.gpu_archs or table.cuda_libs
             for table in (*self._tables, self._flags)
         )
-        return DEFAULT_CUDA if axes or keys or self.project.sources.use_of_cuda else CPU
+        if axes or keys or self.project.sources.use_of_cuda:
+            return DEFAULT_CUDA
+        builds = (self.project.build_of(stage.settings.path) for stage in stages)
+        for_torch = any(one.finds_torch_with_cmake and one.use_of_torch for one in builds)
+        return DEFAULT_CUDA if for_torch else CPU
 
     def _guesses(self, name: str) -> StageGuesses:
         stage = self._stages[name]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from manyforge.accelerators.cuda.libraries import with_implied
 from manyforge.errors import UsageError
-from manyforge.frameworks import frameworks_in, frameworks_named, torch_builds
+from manyforge.frameworks import TORCH, frameworks_in, frameworks_named, torch_builds
 from manyforge.model.accelerator import Accelerator
 from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
@@ -200,7 +200,10 @@ class _Parts:
         libraries = settings.cuda_libs if said else [one.value for one in build.cuda_libs]
         compiles = settings.build == "wheel" or settings.test_sdist or self.cell.torch
         frameworks = frameworks_named(self._frameworks if compiles else ())
-        return with_implied(libraries, (name for one in frameworks for name in one.cuda_libs))
+        implied = [name for one in frameworks for name in one.cuda_libs]
+        if TORCH in frameworks and build.finds_torch_with_cmake:
+            implied.append("nvrtc")
+        return with_implied(libraries, implied)
 
     def _cuda_runtime(self) -> CudaRuntime:
         chosen = self.settings.cuda_runtime

@@ -19,6 +19,7 @@ from manyforge.project.switches import cmake_options, cuda_gates
 from manyforge.project.tags import DeclaredTag, declared_tag
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_CMAKE_FILES = ("CMakeLists.txt", ".cmake")
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10)/")
 _PYTHON_HEADER = re.compile(r"Python\.h|(pybind11|nanobind|boost/python)\b|torch/extension\.h")
 _ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
@@ -95,9 +96,7 @@ class Build:
         if package.cargo:
             around = sorted({up for name in self.kernels for up in _folders_around(name)})
             return self._first(r"(?i)ptx|nvrtc", (f"{up}/build.rs" for up in around))
-        lists = [
-            one for one in self._files_of_package() if one.endswith(("CMakeLists.txt", ".cmake"))
-        ]
+        lists = [one for one in self._files_of_package() if one.endswith(_CMAKE_FILES)]
         if self.cmake and not self._first(_CMAKE_COMPILES, lists):
             return self._first(r"(?i)nvrtc", self._own_files)
         return None
@@ -136,6 +135,12 @@ class Build:
     def includes_torch(self) -> bool:
         asks = _ASKS_TORCH.search(self.package.script_text)
         return bool(asks or self._sources.including(_TORCH_HEADER, self.files))
+
+    @cached_property
+    def finds_torch_with_cmake(self) -> bool:
+        """torch's CMake files want a toolkit and link NVRTC, whatever the project itself uses."""
+        lists = (name for name in self.files if name.endswith(_CMAKE_FILES))
+        return bool(self._first(r"(?im)^\s*find_package\s*\(\s*Torch\b", lists))
 
     def _torch_in_scripts(self) -> Iterator[Fact[object]]:
         for script in self.package.scripts:

@@ -130,6 +130,13 @@ def test_an_extension_without_cuda_stays_on_the_cpu_with_pypis_torch(tmp_path):
     assert (job.torch, job.cuda, job.torch_index) == (newest_known(), "cpu", None)
 
 
+def test_torchs_cmake_files_get_the_toolkit_and_the_library_that_they_want(tmp_path):
+    files = kinds.scikit_build_core(cmake="project(demo CXX)\nfind_package(Torch REQUIRED)")
+    del files["k.cu"]
+    job = first_job(tmp_path, files=files)
+    assert job.cuda == pypi_cuda(newest_known(), "x86_64") and "nvrtc" in job.cuda_libs
+
+
 def test_only_an_extension_takes_cudas_libraries_from_torch(tmp_path):
     tool = kinds.scikit_build_core() | {"pyproject.toml": kinds.pyproject("x", "torch")}
     assert first_job(tmp_path / "a", files=EXTENSION).cuda_runtime == "torch"

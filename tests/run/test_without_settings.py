@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers import commit_all, write_files
-from tests.run.projects import MODULE_C, ONE_CELL, jobs_of, member, run
+from tests.run.projects import KERNEL, MODULE_C, ONE_CELL, jobs_of, member, run
 
 pytestmark = pytest.mark.docker
 
@@ -61,3 +61,38 @@ def test_maturin_gets_a_rust_toolchain(tmp_path):
     run(commit_all(write_files(tmp_path, RUST | settings)))
     assert jobs_of(tmp_path)["wheel_cp312"]["tag"] == "py3-none"
     assert list(tmp_path.glob("wheelhouse/tiny-1.0-py3-none-manylinux_2_28_*.whl"))
+
+
+TORCH_CMAKE = {
+    "pyproject.toml": """
+        [build-system]
+        requires = ["scikit-build-core", "torch==2.11.*"]
+        build-backend = "scikit_build_core.build"
+        [project]
+        name = "tiny"
+        version = "1.0"
+        dependencies = ["torch>=2.0"]
+        [tool.scikit-build]
+        wheel.py-api = "py3"
+    """,
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.25)
+        project(tiny LANGUAGES CXX CUDA)
+        find_package(Torch REQUIRED)
+        add_library(ops SHARED ops.cpp kernel.cu)
+        target_link_libraries(ops PRIVATE ${TORCH_LIBRARIES})
+        install(TARGETS ops DESTINATION tiny)
+    """,
+    "ops.cpp": '#include <c10/util/Exception.h>\nvoid check(int n) { TORCH_CHECK(n, "none"); }\n',
+    "kernel.cu": KERNEL,
+    "tiny/__init__.py": "",
+}
+
+
+@pytest.mark.exhaustive
+def test_a_pinned_torch_is_found_by_cmake_and_required_by_the_wheel(tmp_path):
+    run(commit_all(write_files(tmp_path, TORCH_CMAKE)), "--python", "3.12", "--gpu-archs", "9.0")
+    job = jobs_of(tmp_path)["wheel_cp312"]
+    assert (job["torch"], job["cuda"]) == ("2.11", "13.0")
+    (wheel,) = tmp_path.glob("wheelhouse/tiny-1.0-py3-none-*.whl")
+    assert b"Requires-Dist: torch==2.11.*,>=2.0" in member(wheel, "METADATA")
