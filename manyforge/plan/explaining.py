@@ -65,6 +65,8 @@ def _other_keys(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Itera
         yield guesses.tag.guess(stage, {"tag": guesses.tag.value.tag}, "one wheel for many Pythons")
     for need in guesses.requires:
         yield need.guess(stage, {"requires": [need.value]}, "needed, and not declared")
+    if guesses.numpy:
+        yield guesses.numpy.guess(stage, {"dependencies": ["numpy"]}, "loaded, and not declared")
     if guesses.rust:
         yield guesses.rust.guess(stage, {"packages": [guesses.rust.value]}, "the build runs cargo")
     for found in guesses.variables:

@@ -121,6 +121,16 @@ class StageGuesses:
         return [one for one in needed if _name_of(one.value) not in said]
 
     @cached_property
+    def numpy(self) -> Fact[None] | None:
+        """Only if the build has NumPy, or else it cannot be compiling that file."""
+        declared = [str(one.value) for one in self.build.package.build_requires]
+        lines = (*declared, *self._stage.settings.requires, *(one.value for one in self.requires))
+        has_numpy = any(_name_of(line).endswith("numpy") for line in lines)
+        said = (one.dependencies for one in self._tables if "dependencies" in one.said())
+        is_settled = any(not lines or "numpy" in str(lines).lower() for lines in said)
+        return self.build.undeclared_numpy if has_numpy and not is_settled else None
+
+    @cached_property
     def rust(self) -> Fact[str] | None:
         packages = [re.split(r"\W", name)[0] for table in self._tables for name in table.packages]
         has_own = "rust" in packages or re.search("rustup|cargo", self.settings_text)
@@ -168,6 +178,7 @@ class StageGuesses:
         uses_gpu = cell.accelerator.uses_gpu
         changes: dict[str, Any] = {
             "requires": tuple(one.value for one in self.requires),
+            "dependencies": ("numpy",) if self.numpy else (),
             "packages": (self.rust.value,) if self.rust else (),
             "env": {one.name: one.value for one in variables if uses_gpu or not one.is_for_cuda},
             "tag": self._tag_for(cell) if settings.build == "wheel" else None,

@@ -21,6 +21,7 @@ from manyforge.project.tags import DeclaredTag, declared_tag
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake")
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10)/")
+_NUMPY_HEADER = re.compile(r"numpy/(nd)?arrayobject\.h")
 _PYTHON_HEADER = re.compile(r"Python\.h|(pybind11|nanobind|boost/python)\b|torch/extension\.h")
 _ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
 _RUNS_NVCC = re.compile(r"(?i)nvcc|CUDA_?Extension")
@@ -118,6 +119,19 @@ class Build:
             inside = list(filter(self._is_inside, self._own_files))
             return None if self._sources.including(_PYTHON_HEADER, inside) else found
         return found
+
+    @cached_property
+    def undeclared_numpy(self) -> Fact[None] | None:
+        """A module that uses NumPy's C API imports NumPy as it loads."""
+        package = self.package
+        declared = {canonicalize_name(one.value.name) for one in package.dependencies}
+        if "numpy" in declared or not package.shows_all_dependencies or package.compiles_nothing:
+            return None
+        own = self._files_of_package()
+        for name, header in self._sources.including(_NUMPY_HEADER, own).items():
+            return self._sources.fact(None, name, header)
+        cython = (name for name in own if name.endswith(".pyx"))
+        return self._first(r"(?m)^(cimport numpy|from numpy cimport)\b", cython)
 
     @cached_property
     def torch_requirements(self) -> list[Fact[Requirement]]:

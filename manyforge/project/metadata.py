@@ -205,6 +205,24 @@ class Package:
                 found += _requirements(list(filter(None, lines)), script.file)
         return found
 
+    @cached_property
+    def shows_all_dependencies(self) -> bool:
+        """Whether `dependencies` misses none that a script or a back end works out."""
+        if self.tool("poetry", "dependencies"):
+            return False
+        if project := table_at(self.pyproject, "project"):
+            return "dependencies" not in as_list(project.get("dynamic", []))
+        if not self.scripts or "install_requires" in self.file("setup.cfg").text:
+            return False
+        script = self.scripts[0]
+        calls = (
+            one for one in script.nodes if isinstance(one, ast.Call) and called(one) == "setup"
+        )
+        arguments = [argument for call in calls for argument in call.keywords]
+        lists = [one.value for one in arguments if one.arg == "install_requires"]
+        literal = all(isinstance(one, ast.List) and all(map(text_of, one.elts)) for one in lists)
+        return bool(arguments) and literal and all(one.arg for one in arguments)
+
 
 def _requirements(lines: object, file: TextFile) -> Iterator[Fact[Requirement]]:
     for line in map(str, as_list(lines)):

@@ -43,6 +43,24 @@ def test_a_requirement_that_is_declared_or_set_is_not_guessed(tmp_path):
     assert first_job(tmp_path, "", files | declared).requires == ()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "source", "added"),
+    [
+        ("install_requires=['rich']", {"a.cpp": "#include <numpy/arrayobject.h>"}, ("numpy",)),
+        ("", {"a.pyx": "cimport numpy as np"}, ("numpy",)),
+        ("install_requires=['numpy<2']", {"a.pyx": "cimport numpy"}, ()),
+        ("install_requires=read('requirements.txt')", {"a.pyx": "cimport numpy"}, ()),
+        ("**more", {"a.pyx": "cimport numpy"}, ()),
+        ("", {"tests/a.pyx": "cimport numpy"}, ()),
+    ],
+)
+def test_a_module_that_loads_numpy_gets_to_require_it(tmp_path, arguments, source, added):
+    files = kinds.setuptools("import numpy", arguments) | source
+    assert first_job(tmp_path, files=files).dependencies == added
+    assert first_job(tmp_path, "dependencies = []", files).dependencies == ()
+    assert first_job(tmp_path, "dependencies = 'six'", files).dependencies == ("six", *added)
+
+
 def test_scikit_build_gets_what_its_cmake_asks_for(tmp_path):
     files = kinds.scikit_build(kinds.CUDA_CMAKE + "find_package(pybind11 CONFIG REQUIRED)")
     assert first_job(tmp_path, files=files).requires == ("scikit-build", "pybind11")
