@@ -20,17 +20,28 @@ async def install_from_conda_forge():
     await rattler.install(records, TOOLS, show_progress=False)
 
 
-def install_registry():
-    """Unpacked rather than installed: Debian's package would start a service."""
+def unpack_from_debian(target, *names, non_free=False):
+    """Unpacked rather than installed, so that no service starts and the system stays as it is."""
     if not shutil.which("apt-get"):
-        sys.exit("The tests need the program docker-registry on PATH; install your system's.")
-    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(f"The tests need Debian's {', '.join(names)}, and there is no apt-get.")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as sources:
         Path(folder, "partial").mkdir()
         apt = ["apt-get", "-qq", f"-oDir::State::Lists={folder}", f"-oDir::Cache={folder}"]
         apt.append("-oAPT::Sandbox::User=root")
-        for action in (["update"], ["download", "docker-registry"]):
+        if non_free:
+            usual = Path("/etc/apt/sources.list.d/debian.sources").read_text()
+            wider = usual.replace("Components: main", "Components: non-free main")
+            Path(sources, "debian.sources").write_text(wider)
+            apt.append(f"-oDir::Etc::SourceParts={sources}")
+        for action in (["update"], ["download", *names]):
             subprocess.run([*apt, *action], cwd=folder, check=True)
-        subprocess.run(["dpkg", "-x", *Path(folder).glob("*.deb"), folder], check=True)
+        for package in Path(folder).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", package, target], check=True)
+
+
+def install_registry():
+    with tempfile.TemporaryDirectory() as folder:
+        unpack_from_debian(folder, "docker-registry")
         (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(folder, "usr/bin/docker-registry"), TOOLS / "bin")
 

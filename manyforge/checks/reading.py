@@ -227,8 +227,14 @@ def _read_binary(subject: Subject, member: str, file: BoundedReader) -> None:
 
 
 def _read_device_code(subject: Subject, member: str, fatbins: Iterable[fatbin.Fatbin]) -> None:
+    found: Counter[fatbin.Fatbin] = Counter()
+    sizes: Counter[str] = Counter()
     try:
-        if found := Counter(fatbins):
-            subject.fatbins[member] = found
+        for one in fatbins:
+            found[one] += 1
+            sizes.update({} if one.is_empty else one.sizes)
     except BadBinary as problem:
         subject.bad_fatbins[member] = str(problem)
+        return
+    if found:
+        subject.fatbins[member], subject.device_bytes[member] = found, sizes

@@ -1,6 +1,7 @@
 """Running the checks: all of them on a file, or those of tags on a wheel that gets new ones."""
 
 import difflib
+import heapq
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -24,11 +25,12 @@ from manyforge.checks.siblings import overlap, siblings
 from manyforge.checks.subject import Faults, Subject
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.expected import Expected
-from manyforge.model.results import FileReport, Finding
+from manyforge.model.results import FileReport, Finding, MemberSize
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.rewrite import Retag
 
 Check = Callable[[Subject, Expected], Faults]
+_LARGEST_LISTED = 6
 
 _OF_ANY_FILE: tuple[Check, ...] = (
     identity.archive,
@@ -103,6 +105,19 @@ def check_file(path: Path, expected: Expected) -> FileReport:
         gpu_archs=_sorted(target for fatbin in fatbins for target in fatbin.cubins),
         ptx_archs=_sorted(target for fatbin in fatbins for target in fatbin.ptx),
         findings=tuple(findings_of(wanted, subject, expected)),
+        largest=() if is_source else _largest(subject),
+    )
+
+
+def _largest(subject: Subject) -> tuple[MemberSize, ...]:
+    sizes = {name: member.size for name, member in subject.members.items() if member.size}
+    return tuple(
+        MemberSize(
+            path=_printable(name),
+            size=sizes[name],
+            device_code=dict(subject.device_bytes.get(name, {})),
+        )
+        for name in heapq.nlargest(_LARGEST_LISTED, sizes, key=sizes.__getitem__)
     )
 
 

@@ -70,6 +70,7 @@ class Subject:
     binaries: dict[str, Elf] = field(default_factory=dict)  # for a processor, not for a GPU
     bad_binaries: dict[str, str] = field(default_factory=dict)
     fatbins: dict[str, Counter[Fatbin]] = field(default_factory=dict)
+    device_bytes: dict[str, Counter[str]] = field(default_factory=dict)  # by architecture
     bad_fatbins: dict[str, str] = field(default_factory=dict)
     includes: dict[str, list[Include]] = field(default_factory=dict)
     sources: dict[str, bytes] = field(default_factory=dict)  # a wheel's Python files

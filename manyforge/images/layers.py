@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from manyforge.accelerators import VENDORS
 from manyforge.images.conda import OLDEST_GLIBC
 from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
-from manyforge.model.versions import USUAL_PYTHONS, python_tag
+from manyforge.model.platform import BASELINES, Platform
+from manyforge.model.versions import USUAL_PYTHONS, numbers, python_tag
 
 # Interpreters load the image's own C++ runtime, which a newer one beside them would hide.
 _NOT_FOR_PYTHONS = (*GCC_RUNTIME, "ld_impl_linux-64", "ld_impl_linux-aarch64", "tzdata")
@@ -47,7 +48,7 @@ def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:
     usual = [python for python in USUAL_PYTHONS if python in missing]
     middle = _build_layers(spec, contents) if spec.kind == "build" else _runtime_layers(spec)
     return [
-        *([] if "base.sh" in contents.parts else [_base_layer()]),
+        *([] if "base.sh" in contents.parts else [_base_layer(spec.platform)]),
         *([_python_layer(usual)] if usual else []),
         *middle,
         *([_packages_layer(spec)] if spec.packages else []),
@@ -55,12 +56,13 @@ def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:
     ]
 
 
-def _base_layer() -> Layer:
+def _base_layer(platform: Platform) -> Layer:
+    gcc = BASELINES[platform.glibc]
     runtime = ("libgcc-ng", "libstdcxx-ng")
     requests = (
         PackageRequest(name="system", specs=(*_SYSTEM, "tzdata")),
         PackageRequest(
-            name="cxx-runtime", specs=tuple(f"{name}=8" for name in runtime), only=runtime
+            name="cxx-runtime", specs=tuple(f"{name}={gcc}" for name in runtime), only=runtime
         ),
         PackageRequest(
             name="tool-python",
@@ -116,7 +118,8 @@ def _build_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
 
 def _gcc_layer(spec: ImageSpec, glibc: str) -> Layer:
     version, platform = spec.gcc or spec.toolkit.default_gcc, spec.platform.conda_subdir
-    sysroot = f"sysroot_{platform}={glibc if glibc == OLDEST_GLIBC else spec.platform.glibc}"
+    fitting = next(one for one in (OLDEST_GLIBC, *BASELINES) if numbers(one) >= numbers(glibc))
+    sysroot = f"sysroot_{platform}={fitting}"
     requests = (
         PackageRequest(
             name="gcc",

@@ -73,8 +73,13 @@ class Accelerator(Protocol):
 
     @property
     def is_installable(self) -> bool:
-        """Whether conda-forge has it. Any other must come with the user's base image."""
+        """Whether conda-forge has it. Any other must come with a base image."""
         return True
+
+    @property
+    def vendor_image(self) -> str | None:
+        """The default base of a version that is not installable, as Docker Hub names it."""
+        return None
 
     def notices(self) -> Iterable[str]:
         return ()

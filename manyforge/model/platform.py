@@ -4,8 +4,8 @@ import platform
 import re
 from dataclasses import dataclass
 
-# The glibc of each manylinux baseline on offer. The first is the default.
-BASELINES = ("2.28",)
+# Each manylinux baseline on offer: its glibc, and the GCC whose C++ runtime it promises.
+BASELINES = {"2.28": "8", "2.34": "11"}
 # Each processor, and what Docker and macOS call it.
 PROCESSORS = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -15,7 +15,7 @@ _TAG = re.compile(r"(?P<system>[^_]*)(?:_(?P<glibc>\d+_\d+))?_?(?P<arch>.*)", re
 @dataclass(frozen=True, order=True)
 class Platform:
     arch: str = "x86_64"
-    glibc: str = BASELINES[0]
+    glibc: str = "2.28"
     system: str = "manylinux"
 
     @classmethod

@@ -78,7 +78,13 @@ def about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
             f"conda-forge has no nvcc before CUDA {OLDEST_INSTALLABLE_MAJOR}."
         )
     for job in jobs:
-        yield from job.build.image.toolkit.notices()
+        image = job.build.image
+        yield from image.toolkit.notices()
+        if image.base and image.base == image.toolkit.vendor_image:
+            yield (
+                f"CUDA {image.toolkit.version} comes from the image {image.base} on Docker Hub, "
+                "under its vendor's licence; `image-mirror` names another registry."
+            )
         if (torch := job.cell.torch) and torch_builds.is_newer_than_table(torch):
             yield (
                 f"torch {torch} is newer than manyforge's table, which ends at "

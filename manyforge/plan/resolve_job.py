@@ -1,5 +1,6 @@
 """From a draft to a job: defaults applied, placeholders filled in, the impossible refused."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -178,8 +179,11 @@ class _Parts:
         if settings.gcc and (refusal := toolkit.gcc_refusal(settings.gcc)):
             remedy = f"lower `gcc`, or leave it out to get GCC {toolkit.default_gcc}"
             raise self._refusal(refusal, remedy)
+        vendors = toolkit.vendor_image and posixpath.join(
+            settings.image_mirror, toolkit.vendor_image
+        )
         try:
-            base = image_name(self._filled("image", settings.image)) or None
+            base = image_name(self._filled("image", settings.image)) or vendors
         except ValueError as error:
             raise self._refusal(f"image: {error}", "correct `image`") from None
         return ImageSpec(

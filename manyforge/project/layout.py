@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.frameworks import FRAMEWORKS, Framework
-from manyforge.model.platform import Platform
+from manyforge.model.platform import PLATFORMS
 from manyforge.project.metadata import is_project
 
 LONE_STAGE = "wheel"
@@ -33,7 +33,7 @@ def is_side(path: str) -> bool:
 def _binding_keys(framework: Framework) -> dict[str, Any]:
     if framework.ships_as_sdist:
         return {"build": "sdist", "requires": framework.build_requires}
-    platforms = tuple(Platform(arch).tag for arch in framework.processors)
+    platforms = tuple(one.tag for one in PLATFORMS if one.arch in framework.processors)
     return {"platform": platforms, "needs": (CORE_STAGE,), "requires": framework.build_requires}
 
 

@@ -118,7 +118,8 @@ class Options(Table):
     gcc: fields.Gcc = key("The GCC version.", "")
     cuda_libs: fields.CudaLibraries = key("CUDA libraries for the image, as cublas or cudnn=8.")
     packages: fields.Packages = key("More conda-forge packages for the build image.")
-    image: fields.ImageName = key("A base image with glibc 2.28 or older.", "")
+    image: fields.ImageName = key("A base image whose glibc is no newer than the platform's.", "")
+    image_mirror: fields.ImageName = key("A mirror of Docker Hub, for vendors' images.", "")
 
     requires: fields.Requirements = key("More build requirements.")
     torch_index: fields.IndexUrl = key("The index of torch builds that PyPI lacks.", "")

@@ -91,7 +91,7 @@ def parse_platform(text: str) -> str:
     for platform in PLATFORMS:
         if processor_named(name.removeprefix(f"{platform.baseline}_")) == platform.arch:
             return platform.tag
-    tags = " and ".join(platform.tag for platform in PLATFORMS)
+    tags = ", ".join(platform.tag for platform in PLATFORMS)
     raise ValueError(f'"{text}" is not one of the platforms {tags}')
 
 

@@ -15,7 +15,7 @@ from packaging.version import Version
 from manyforge.in_container.validation.request import LibraryToLoad
 from manyforge.model.versions import python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
-from manyforge.wheels.policy import processor_of
+from manyforge.wheels.policy import policy_of, processor_of
 from manyforge.wheels.requirements import required
 from manyforge.wheels.wheel import is_test_data
 
@@ -63,6 +63,10 @@ class WheelFacts:
             platform == "any" or (processor_of(platform) == arch and "musl" not in platform)
             for platform in self.contents.name.platforms
         )
+
+    def least_glibc(self) -> tuple[int, ...]:
+        policies = map(policy_of, self.contents.name.platforms)
+        return 2, min(policy.glibc_minor if policy else 0 for policy in policies)
 
     def serves(self, python: str) -> bool:
         major, minor = map(int, python.rstrip("t").split("."))

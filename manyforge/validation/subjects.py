@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -16,8 +17,8 @@ from manyforge.model.accelerator import CPU
 from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.job import RuntimeNeeds, ValidationSpec, with_needs
-from manyforge.model.platform import PLATFORMS, this_platform
-from manyforge.model.versions import USUAL_PYTHONS
+from manyforge.model.platform import PLATFORMS, Platform, this_platform
+from manyforge.model.versions import USUAL_PYTHONS, numbers
 from manyforge.validation.facts import WheelFacts, outside_libraries, wheel_facts
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 
@@ -140,7 +141,6 @@ def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Validation
     outside = outside_libraries([wheel], beside)
     frameworks = tuple(sorted(set(filter(None, map(framework_of, outside)))))
     accelerator = accelerator_of(_cuda(wheel, outside_libraries([wheel, *beside], ())))
-    platforms = (one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(one.arch))
     own = {
         f"3.{found[1]}" + ("t" if tag.abi.endswith("t") else "")
         for tag in wheel.tags
@@ -150,7 +150,7 @@ def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Validation
     return ValidationSpec(
         cell=Cell(
             stage=wheel.name,
-            platform=next(platforms, this_platform()),
+            platform=_oldest_platform(wheel, beside),
             python=(pythons or USUAL_PYTHONS)[0],
             accelerator=accelerator,
         ),
@@ -159,6 +159,14 @@ def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Validation
         frameworks=frameworks,
         built_with=tuple(FRAMEWORKS[name].distributions[0] for name in frameworks),
     )
+
+
+def _oldest_platform(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Platform:
+    offered = [one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(one.arch)]
+    offered.sort(key=lambda one: one.arch != this_platform().arch)
+    needed = max(one.least_glibc() for one in (wheel, *beside))
+    new_enough = (one for one in offered if numbers(one.glibc) >= needed)
+    return next(chain(new_enough, offered), this_platform())
 
 
 def _cuda(wheel: WheelFacts, outside: set[str]) -> str:

@@ -102,3 +102,10 @@ def test_a_label_that_static_linking_leaves_unknown(built, found):
 
 def test_device_code_alone_fits_any_platform(built, found):
     only(found(built["a.cubin"], tag="py3-none-any"))
+
+
+def test_a_librarys_size_is_split_by_architecture(built, tmp_path):
+    (library, *_) = check_file(make_wheel(tmp_path, built["ptx.so"]), Expected()).largest
+    assert (library.path, library.size) == ("demo/ptx.so", len(built["ptx.so"]["demo/ptx.so"]))
+    assert set(library.device_code) == {"8.0", "8.0 PTX"}
+    assert 0 < library.device_code["8.0 PTX"] < library.device_code["8.0"] < library.size

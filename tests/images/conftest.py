@@ -2,7 +2,7 @@ import socket
 import subprocess
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -10,10 +10,13 @@ from docker.errors import NotFound
 
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
-from manyforge.images.archives import image_archive
+from manyforge.images import base_rootfs
+from manyforge.images.archives import TarEntry, image_archive
+from manyforge.images.conda import Catalogue
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.prune import prune
+from manyforge.model.platform import Platform
 
 
 @pytest.fixture(scope="session")
@@ -58,6 +61,22 @@ def own_images(daemon):
                 prune(daemon.api, patterns=[name])
             else:
                 daemon.api.remove_image(name)
+
+
+@pytest.fixture(scope="session")
+def small_system(daemon):
+    """Files of an image that knows nothing of manyforge: glibc, bash and coreutils in /usr."""
+    catalogue = Catalogue(host_access(), Platform(daemon.arch))
+    shell = [
+        replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
+        for entry in base_rootfs.shell_entries(catalogue)
+    ]
+    files = [
+        *base_rootfs.glibc_entries(catalogue),
+        *shell,
+        TarEntry("usr/bin/sh", link="bash"),
+    ]
+    return [entry for entry in files if not entry.path.startswith("opt/")]
 
 
 @dataclass(frozen=True)

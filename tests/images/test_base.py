@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -12,30 +11,12 @@ from manyforge.errors import UsageError
 from manyforge.images import base_rootfs
 from manyforge.images.archives import TarEntry, tar_of
 from manyforge.images.base import Bases
-from manyforge.images.conda import Catalogue
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.registry import Registries
 from manyforge.model.image import ImageSpec
-from manyforge.model.platform import Platform
 
 pytestmark = pytest.mark.docker
-
-
-@pytest.fixture(scope="module")
-def small_system(daemon):
-    """Files of an image that knows nothing of manyforge: glibc, bash and coreutils in /usr."""
-    catalogue = Catalogue(host_access(), Platform(daemon.arch))
-    shell = [
-        replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
-        for entry in base_rootfs.shell_entries(catalogue)
-    ]
-    files = [
-        *base_rootfs.glibc_entries(catalogue),
-        *shell,
-        TarEntry("usr/bin/sh", link="bash"),
-    ]
-    return [entry for entry in files if not entry.path.startswith("opt/")]
 
 
 def unique(repository="base-for-a-test"):

@@ -72,6 +72,10 @@ class Cuda:
     def is_installable(self) -> bool:
         return toolkits.is_installable(self.version)
 
+    @property
+    def vendor_image(self) -> str | None:
+        return toolkits.vendor_image(self.version)
+
     def notices(self) -> Iterator[str]:
         if not toolkits.describe(self.version).known:
             yield (

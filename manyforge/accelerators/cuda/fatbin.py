@@ -1,8 +1,9 @@
 """The GPU code in a file. NVIDIA does not document these layouts; listing needs no unpacking."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from manyforge.accelerators.cuda.targets import Target
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
@@ -26,6 +27,7 @@ class Fatbin:
     cubins: frozenset[Target] = frozenset()
     ptx: frozenset[Target] = frozenset()
     is_empty: bool = False  # nvcc's link step adds one, for its default architecture
+    sizes: Counter[str] = field(default_factory=Counter, compare=False)  # for "9.0", "9.0 PTX"
 
     def runs_on(self, gpu: Target) -> bool:
         return any(cubin.runs_on(gpu) for cubin in self.cubins) or self.has_ptx_for(gpu)
@@ -78,6 +80,7 @@ def _skip_padding(section: BoundedReader, offset: int) -> int:
 
 def _read_entries(entries: BoundedReader) -> Fatbin:
     targets: dict[int, set[Target]] = {_CUBIN: set(), _PTX: set()}
+    sizes: Counter[str] = Counter()
     offset, is_empty = 0, True
     while offset < entries.size:
         kind, header_size, size, number, flags = entries.unpack(_ENTRY, offset, "a fatbin's entry")
@@ -86,10 +89,12 @@ def _read_entries(entries: BoundedReader) -> Fatbin:
         payload = entries.part(offset + header_size, size, "a fatbin's entry")
         if kind in targets:
             suffix = next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
-            targets[kind].add(_target(number, suffix))
+            target = _target(number, suffix)
+            targets[kind].add(target)
+            sizes[f"{target} PTX" if kind == _PTX else str(target)] += size
             is_empty = is_empty and kind == _CUBIN and _is_empty_cubin(payload)
         offset += header_size + size
-    return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty)
+    return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty, sizes)
 
 
 def _is_empty_cubin(cubin: BoundedReader) -> bool:

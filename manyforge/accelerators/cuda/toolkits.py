@@ -45,8 +45,13 @@ def describe(toolkit: str) -> Toolkit:
 
 
 def is_installable(toolkit: str) -> bool:
-    """Whether conda-forge has it. Any other must come with the user's base image."""
+    """Whether conda-forge has it. Any other must come with a base image."""
     return numbers(toolkit)[0] >= OLDEST_INSTALLABLE_MAJOR
+
+
+def vendor_image(toolkit: str) -> str | None:
+    images: dict[str, str] = _table()["images"]
+    return images.get(toolkit)
 
 
 def accepts_arch(toolkit: str, arch: str) -> bool:
