@@ -1,5 +1,7 @@
 """The scheduled workflows that `init --ci` writes."""
 
+import textwrap
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -10,15 +12,18 @@ from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
 
 _USUAL_STAGE = "build"
+_RELEASE_JOBS = {"github": "github-release.yml", "pypi": "github-pypi.yml"}
 
 
-def workflow(kind: Literal["github", "gitlab"], project: Path) -> tuple[Path, str]:
+def workflow(
+    kind: Literal["github", "gitlab"], project: Path, release_to: Collection[str] = ()
+) -> tuple[Path, str]:
     """Where the workflow belongs, which is at the top of the project's repository, and its text."""
     project = project.resolve()
     top = next((path for path in (project, *project.parents) if (path / ".git").exists()), project)
     folder = "." if project == top else f"./{project.relative_to(top)}"
     if kind == "github":
-        return top / ".github/workflows/wheels.yml", _github(folder)
+        return top / ".github/workflows/wheels.yml", _github(folder, release_to)
     main = top / ".gitlab-ci.yml"
     taken = main.exists() and b"manyforge plan" not in main.read_bytes()
     stage = _stage_in(main) if taken else _USUAL_STAGE
@@ -43,7 +48,7 @@ def _stage_in(pipeline: Path) -> str:
     return stages[0] if stages and _USUAL_STAGE not in stages else _USUAL_STAGE
 
 
-def _github(folder: str) -> str:
+def _github(folder: str, release_to: Collection[str]) -> str:
     if "${{" in folder:
         raise UsageError(
             f"GitHub would read the folder name {folder!r} as an expression",
@@ -62,8 +67,14 @@ def _github(folder: str) -> str:
         )
         for index, name in enumerate(names)
     )
-    return render(
+    releases = [
+        render(template, set_up=set_up, release=render("release.sh"))
+        for place, template in _RELEASE_JOBS.items()
+        if place in release_to
+    ]
+    usual = render(
         "github.yml",
+        triggers="workflow_dispatch:" + '\npush:\n  tags: ["v*"]' * bool(releases),
         install=quoted(requirement()),
         project=quoted(folder),
         set_up=set_up,
@@ -71,3 +82,4 @@ def _github(folder: str) -> str:
         waves="\n".join(waves),
         all_waves=", ".join(names),
     )
+    return "\n".join([usual, *(textwrap.indent(jobs, "  ") for jobs in releases)])

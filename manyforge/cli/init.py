@@ -16,9 +16,18 @@ class Ci(StrEnum):
     gitlab = "gitlab"
 
 
+class Release(StrEnum):
+    github = "github"
+    pypi = "pypi"
+
+
 def command(
     project: options.Project = Path(),
     ci: Annotated[Ci | None, options.flag("ci", "Also write a scheduled workflow.")] = None,
+    release_to: Annotated[
+        list[Release] | None,
+        options.flag("release-to", "With --ci github: where a tag's wheels are released."),
+    ] = None,
     force: Annotated[bool, options.flag("force", "Replace a file that exists.")] = False,
 ) -> None:
     """Write the discovered settings as a commented manyforge.toml."""
@@ -29,6 +38,8 @@ def command(
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
     from manyforge.settings.writing import printable
 
+    if release_to and ci is not Ci.github:
+        raise UsageError("--release-to adds jobs to GitHub's workflow", next_step="add --ci github")
     check_project(project)
     existing = settings_place(project)
     files: dict[Path, str] = {}
@@ -45,7 +56,7 @@ def command(
         target = next(iter(settings_files(project)), project / SETTINGS_FILE)
         files[target], left_behind = starter_settings(project, carried), carried.left_behind
     if ci:
-        path, text = workflow(ci.value, project)
+        path, text = workflow(ci.value, project, release_to or ())
         files[path] = text
         if os.path.lexists(path) and not force:
             raise UsageError(f"{path} exists already", next_step="add --force to replace it")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from manyforge.cli.options import flag
+from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
     from manyforge.publish.publisher import PublishResult
@@ -50,6 +51,13 @@ def command(
     endpoint_url: Annotated[
         str | None, flag("endpoint-url", "An S3 server other than AWS.", "URL")
     ] = None,
+    files_url: Annotated[
+        str | None,
+        flag("files-url", "Link to the files at this address, and upload none.", "TEMPLATE"),
+    ] = None,
+    for_pypi: Annotated[
+        bool, flag("for-pypi", "Write no index: copy the files, if PyPI would take them all.")
+    ] = False,
 ) -> None:
     """Add a wheelhouse to an index in a folder or on S3.
 
@@ -58,12 +66,20 @@ def command(
     from manyforge.cli.transfer_progress import TransferProgress
     from manyforge.publish.publisher import PublishRequest, publish
 
+    if for_pypi:
+        if "://" in destination or layout or folder_template or files_url or acl:
+            raise UsageError(
+                "--for-pypi fills a folder, and writes no index",
+                next_step="name a folder as the destination, and leave out the flags of an index",
+            )
+        return _gather(wheelhouse, Path(destination), partial=partial, dry_run=dry_run)
     request = PublishRequest(
         wheelhouse=wheelhouse,
         destination=destination,
         layout=layout.value if layout else None,
         folder_template=folder_template,
         base_url=base_url,
+        files_url=files_url,
         acl=acl,
         endpoint_url=endpoint_url,
         dry_run=dry_run,
@@ -72,7 +88,16 @@ def command(
     )
     with TransferProgress() as progress:
         outcome = publish(request, progress)
-    _print_outcome(outcome, dry_run)
+    return _print_outcome(outcome, dry_run)
+
+
+def _gather(wheelhouse: Path, folder: Path, *, partial: bool, dry_run: bool) -> None:
+    from manyforge.cli.transfer_progress import TransferProgress
+    from manyforge.publish.for_pypi import gather_for_pypi
+
+    with TransferProgress() as progress:
+        files = gather_for_pypi(wheelhouse, folder, progress, partial=partial, dry_run=dry_run)
+    print(*files, sep="\n")
 
 
 def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
@@ -81,7 +106,8 @@ def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
     from manyforge.publish.landing import offers
 
     groups = {
-        "would upload" if dry_run else "uploaded": outcome.uploaded,
+        "would upload" if dry_run else "uploaded": [e for e in outcome.uploaded if not e.url],
+        "would link to" if dry_run else "linked to": [e for e in outcome.uploaded if e.url],
         "already there": outcome.present,
         "would adopt" if dry_run else "adopted": outcome.adopted,
     }
@@ -89,7 +115,7 @@ def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
         if entries:
             print(f"{verb}: {len(entries)} ({decimal(sum(entry.size for entry in entries))})")
         for entry in entries:
-            print(f"  {entry.key}")
+            print(f"  {entry.url or entry.key}")
     if outcome.unlisted:
         print(f"gone, {'would no longer be' if dry_run else 'no longer'} listed:")
         print("\n".join(f"  {key}" for key in outcome.unlisted))

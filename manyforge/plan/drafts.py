@@ -10,6 +10,7 @@ from manyforge.model.platform import Platform, this_platform
 from manyforge.model.versions import numbers, python_tag
 from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import CellSettings, cells_of, default_cuda
+from manyforge.plan.pairing import Built, one_toolkit_each
 from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import Settings, Stage
 
@@ -39,14 +40,12 @@ def draft_stage(
     if stage.absent:
         return [], [LeftOut(stage=stage.name, reason=stage.absent)]
     cell_settings = CellSettings(stage, flags, facts)
-    groups: dict[object, list[tuple[Cell, Stage]]] = {}
-    left_out = []
-    for cell in cells_of(stage, facts):
-        settings = cell_settings.of(cell)
-        if isinstance(settings, LeftOut):
-            left_out.append(settings)
-        else:
-            groups.setdefault(_shared_by(cell, settings), []).append((cell, settings))
+    outcomes = [cell_settings.of(cell) for cell in cells_of(stage, facts)]
+    built, twins = one_toolkit_each(one for one in outcomes if not isinstance(one, LeftOut))
+    left_out = [one for one in outcomes if isinstance(one, LeftOut)] + twins
+    groups: dict[object, list[Built]] = {}
+    for cell, settings in built:
+        groups.setdefault(_shared_by(cell, settings), []).append((cell, settings))
     name = _namer(stage, facts)
     drafts = []
     for group in groups.values():

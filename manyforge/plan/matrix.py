@@ -13,6 +13,7 @@ from manyforge.model.job import LeftOut
 from manyforge.model.platform import Platform
 from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.plan.facts import Facts
+from manyforge.plan.pairing import Built, paired
 from manyforge.plan.stages import ResolvedStage
 from manyforge.plan.torch_choice import Point
 from manyforge.settings.model import Selector, Settings, Stage
@@ -85,14 +86,16 @@ class CellSettings:
         self._facts = facts
         self._known: dict[tuple[int, ...], Stage] = {}
 
-    def of(self, cell: Cell) -> Stage | LeftOut:
+    def of(self, cell: Cell) -> Built | LeftOut:
         overrides = self._stage.settings.override
         applying = tuple(place for place, one in enumerate(overrides) if selects(one.when, cell))
         if applying not in self._known:
             self._known[applying] = self._merge(applying)
         settings = self._facts.guesses(cell.stage).refined(self._known[applying], cell)
-        reason = self._refusal(cell, settings)
-        return LeftOut(stage=cell.stage, reason=reason, cell=cell) if reason else settings
+        built = paired(cell, settings)
+        rule = next((one for one in settings.exclude if selects(one, cell)), None)
+        reason = f"excluded: {describe(rule)}" if rule else self._refusal(*built)
+        return LeftOut(stage=cell.stage, reason=reason, cell=cell) if reason else built
 
     def _merge(self, applying: tuple[int, ...]) -> Stage:
         settings, own_archs = self._stage.settings, self._stage.has_own_archs
@@ -108,8 +111,6 @@ class CellSettings:
         return settings.refined(changes)
 
     def _refusal(self, cell: Cell, settings: Stage) -> str | None:
-        if rule := next((one for one in settings.exclude if selects(one, cell)), None):
-            return f"excluded: {describe(rule)}"
         if reason := _missing_torch(cell, settings) or self._facts.refusal_of(
             cell.stage, cell.python
         ):

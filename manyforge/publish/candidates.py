@@ -13,14 +13,14 @@ from pathlib import Path
 from packaging.metadata import parse_email
 from rich.filesize import decimal
 
-from manyforge.errors import ForgeError
+from manyforge.errors import ForgeError, some_of
 from manyforge.files import sha256_of
 from manyforge.model.job import with_needs
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
-from manyforge.wheelhouse.manifest import JobRecord, Manifest, some_of
+from manyforge.wheelhouse.manifest import JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive, bad_archive, open_zip, reading
 from manyforge.wheels.names import parse_name
 from manyforge.wheels.wheel import open_wheel

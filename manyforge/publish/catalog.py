@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Collection, Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator, model_validator
 
 from manyforge.errors import UsageError
 from manyforge.plan.job_facts import JobFacts
@@ -17,6 +17,8 @@ from manyforge.wheels.names import FileName, parse_name
 
 CATALOG = "manyforge-index.json"
 FORMAT = 1
+# Stored apart from `files`, where a release that knows no links would drop them as gone.
+_LINKED = "linked"
 
 LayoutName = Literal["simple", "flat"]
 DEFAULT_FOLDER_TEMPLATE = "torch-{torch_version}_{cuda}"
@@ -43,6 +45,7 @@ class IndexedFile(_Stored):
     torch: str | None = None  # the version to install, with its label where it has one
     torch_index: str | None = None
     needs: tuple[str, ...] = ()  # pins of the wheels that it was validated with
+    url: str | None = None  # where it is, if not at its key
     adopted: bool = False
     removed: bool = False  # the file is gone; the entry stays so that its page is emptied
 
@@ -99,6 +102,14 @@ class Catalog(_Stored):
     settings: IndexSettings = IndexSettings()
     files: tuple[IndexedFile, ...] = ()  # oldest first
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_linked(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or not isinstance(stored.get(_LINKED), list):
+            return stored
+        rest = {name: value for name, value in stored.items() if name != _LINKED}
+        return rest | {"files": [*stored[_LINKED], *stored.get("files", ())]}
+
     @property
     def listed(self) -> list[IndexedFile]:
         return [entry for entry in self.files if not entry.removed]
@@ -115,9 +126,16 @@ class Catalog(_Stored):
             **self.model_dump(exclude={"files", "settings"}),
             "settings": self.settings.model_dump(exclude_none=True),
         }
-        # A line for each file keeps an index that lives in git easy to compare.
-        lines = ",\n".join(entry.model_dump_json(exclude_defaults=True) for entry in self.files)
-        return f'{json.dumps(head)[:-1]}, "files": [\n{lines}\n]}}\n'.encode()
+        lists = _lines("files", [entry for entry in self.files if not entry.url])
+        if links := [entry for entry in self.files if entry.url]:
+            lists += f", {_lines(_LINKED, links)}"
+        return f"{json.dumps(head)[:-1]}, {lists}}}\n".encode()
+
+
+def _lines(name: str, entries: Iterable[IndexedFile]) -> str:
+    """A line for each file keeps an index that lives in git easy to compare."""
+    lines = ",\n".join(entry.model_dump_json(exclude_defaults=True) for entry in entries)
+    return f'"{name}": [\n{lines}\n]'
 
 
 def _updated(old: IndexedFile, new: IndexedFile) -> IndexedFile:

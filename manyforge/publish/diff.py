@@ -38,7 +38,8 @@ def diff(
     # The catalog was read first, so whatever it lists was there before this listing began.
     sizes = storage.sizes()
     known = {entry.key: entry for entry in catalog.listed}
-    held = {entry.key: entry for entry in _held(catalog, known, sizes)}
+    links = {key: entry for key, entry in known.items() if entry.url and key not in sizes}
+    held = {entry.key: entry for entry in _held(catalog, known, sizes)} | links
     namesakes: dict[FileName, list[IndexedFile]] = defaultdict(list)
     for entry in held.values():
         namesakes[entry.name].append(entry)
@@ -60,7 +61,8 @@ def diff(
             "nothing was uploaded, as these are published with other bytes", clashes, NEW_VERSION
         )
 
-    found_at = {candidate.entry.key: other.key for candidate, other in pairs}
+    # A file that is only linked to counts as new: it is uploaded, or gets a new address.
+    found_at = {ours.entry.key: theirs.key for ours, theirs in pairs if theirs.key not in links}
     present = [
         candidate if key in held else candidate.at(found_at[key])
         for candidate in candidates
@@ -77,7 +79,7 @@ def diff(
         present=[one for one in present if one.entry.key not in restored],
         restored=list(restored.values()),
         strays=strays,
-        gone=[key for key in known if key not in sizes],
+        gone=[key for key in known if key not in sizes and key not in links],
         sizes=sizes,
     )
 
@@ -111,7 +113,9 @@ def _with_other_bytes(
 ) -> list[tuple[Candidate, IndexedFile]]:
     def differs(pair: tuple[Candidate, IndexedFile], _progress: object) -> bool:
         ours, theirs = pair[0].entry, pair[1]
-        return ours.size != theirs.size or ours.sha256 != storage.sha256(theirs.key)
+        if ours.size != theirs.size:
+            return True
+        return ours.sha256 != (theirs.sha256 if theirs.url else storage.sha256(theirs.key))
 
     verdicts = each("comparing", differs, pairs, watcher)
     return list(compress(pairs, verdicts))

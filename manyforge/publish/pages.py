@@ -62,7 +62,9 @@ def _link(entry: IndexedFile, folder: str) -> str:
     inside = entry.key.startswith(folder)
     path = entry.key.removeprefix(folder) if inside else "../" * folder.count("/") + entry.key
     # `quote` writes a plus sign as %2B; S3 would read a bare one as a space.
-    attributes = {"href": quote(path) + (f"#sha256={entry.sha256}" if entry.sha256 else "")}
+    attributes = {"href": entry.url or quote(path)}
+    if entry.sha256:
+        attributes["href"] += f"#sha256={entry.sha256}"
     if entry.requires_python:
         attributes["data-requires-python"] = entry.requires_python
     if entry.metadata_sha256:

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from manyforge.errors import ForgeError, UsageError
@@ -26,6 +26,12 @@ from manyforge.publish.catalog import (
 )
 from manyforge.publish.diff import NEW_VERSION, Diff, diff, doubts
 from manyforge.publish.landing import Index
+from manyforge.publish.links import (
+    linked,
+    refuse_shared_addresses,
+    require_template,
+    warn_of_dead_links,
+)
 from manyforge.publish.parallel import Watcher, each
 from manyforge.publish.update import (
     all_pages,
@@ -50,6 +56,7 @@ class PublishRequest:
     layout: LayoutName | None = None
     folder_template: str | None = None
     base_url: str | None = None
+    files_url: str | None = None  # a template: the files are there, and are not uploaded
     acl: str | None = None
     endpoint_url: str | None = None
     dry_run: bool = False
@@ -88,6 +95,10 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
         )
 
     found = diff(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
+    if request.files_url:
+        found = replace(found, new=[linked(one, request.files_url) for one in found.new])
+        refuse_shared_addresses(before, found.entries)
+        warn_of_dead_links(found.entries, watcher)
     known = {entry.key: entry for entry in before.listed}
     # A published file that has changed is read even then, or a damaged one would be offered.
     unread = [e for e in found.strays if request.quick_adopt and e.key not in known]
@@ -104,7 +115,7 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
     if request.dry_run:
         catalog = catalog.merged([*strays, *found.entries], set(found.gone))
     else:
-        _upload(storage, found.new, watcher)
+        _upload(storage, [one for one in found.new if not one.entry.url], watcher)
         _restore(storage, found.restored, watcher)
         _complete(storage, before, found, watcher)
         strays = unread + _adopt(storage, to_read, known, watcher)
@@ -128,6 +139,8 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
 
 
 def _given_settings(request: PublishRequest) -> dict[str, str]:
+    if request.files_url is not None:
+        require_template(request.files_url)
     url = request.base_url
     if url and not (
         url.isprintable() and re.fullmatch(r"(https?://[^/@?#\s]+|file://)(/[^?#\s]*)?", url)

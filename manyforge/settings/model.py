@@ -115,6 +115,7 @@ class Options(Table):
     include: fields.Paths = key("Files that git ignores but the build needs.")
 
     toolkit: fields.Toolkit = key("The toolkit to compile with, if not the cell's CUDA.", "")
+    nearest_cuda: fields.Switch = key("Pair each cuda with the nearest build of torch.", False)
     gcc: fields.Gcc = key("The GCC version.", "")
     cuda_libs: fields.CudaLibraries = key("CUDA libraries for the image, as cublas or cudnn=8.")
     packages: fields.Packages = key("More conda-forge packages for the build image.")

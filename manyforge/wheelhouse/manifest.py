@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from manyforge.errors import UsageError
+from manyforge.errors import UsageError, some_of
 from manyforge.files import write_whole
 from manyforge.model.results import (
     Artifact,
@@ -91,11 +91,6 @@ class Manifest:
             if len({job.provenance.source for job in jobs.values()}) > 1:
                 versions = " and ".join(f"{version} (job {j.id})" for version, j in jobs.items())
                 yield f"{name} is there as {versions}, built from different sources"
-
-
-def some_of(ids: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(ids) - most} more" if len(ids) > most else ""
-    return ", ".join(ids[:most]) + more
 
 
 def _built_from(jobs: Sequence[JobRecord]) -> str:

@@ -53,6 +53,7 @@ class GitHub:
         machine.env |= {"RUNNER_TEMP": str(machine.home)} | {k: str(v) for k, v in files.items()}
         known = {f"matrix.{key}": value for key, value in (entry or {}).items()}
         known |= {f"vars.{name}": value for name, value in self.variables.items()}
+        known["github.ref_name"] = self.variables.get("TAG")
         known["runner.temp"] = machine.home
         known["matrix.needed && 'needed' || 'final'"] = (
             "needed" if known.get("matrix.needed") else "final"

@@ -22,7 +22,7 @@ ARGUMENTS = ["--env", f"NOTE={ODD}\n", "--only", "paddle*", "--cuda", "12.4"]
 
 @pytest.mark.slow
 def test_the_github_workflow_passes_actionlint(tmp_path):
-    (tmp_path / "wheels.yml").write_text(workflow("github", tmp_path)[1])
+    (tmp_path / "wheels.yml").write_text(workflow("github", tmp_path, ("github", "pypi"))[1])
     done = subprocess.run(
         ["actionlint", "wheels.yml"], cwd=tmp_path, capture_output=True, text=True
     )

@@ -8,6 +8,8 @@ from urllib.parse import unquote_plus
 
 import pytest
 from uv import find_uv_bin
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.shared_data import SharedDataMiddleware
 
 from tests.publish.helpers import FolderPlace, cell, plain, wheel
 from tests.storage.s3_server import serving
@@ -100,3 +102,11 @@ def test_straight_from_a_bucket_or_a_folder(place, wheelhouse, install, installe
     place.publish(wheelhouse, layout=layout, acl="public-read" if place.endpoint_url else None)
     older = place.page("index.html").commands[installer][1]
     assert install(older) == ["My_Pkg-1.0+pt25cu124", "helper-1.0", "torch-2.5.1"]
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_with_the_files_on_another_server(folder, wheelhouse, install, installer):
+    with serving(SharedDataMiddleware(NotFound(), {"/v1.0": str(wheelhouse)})) as address:
+        folder.publish(wheelhouse, files_url=address + "/v{version}/{file}")
+        assert not folder.warnings
+        assert_each_variant_installs(folder, installer, install)

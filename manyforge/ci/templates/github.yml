@@ -10,7 +10,7 @@ name: wheels
 on:
   schedule:
     - cron: "17 2 * * *"
-  workflow_dispatch:
+  @triggers@
 
 permissions:
   contents: read
@@ -84,6 +84,24 @@ jobs:
           path: ${{ runner.temp }}/manyforge/wheelhouse
           compression-level: 0
           overwrite: true
+
+  # Signed proof of which commit and workflow made each file: `gh attestation verify FILE`.
+  # Outside GitHub Enterprise, only public repositories have it.
+  attest:
+    needs: merge
+    if: >-
+      ${{ !cancelled() && needs.merge.result == 'success'
+      && github.event.repository.visibility == 'public' }}
+    runs-on: ubuntu-24.04
+    permissions: { contents: read, id-token: write, attestations: write }
+    steps:
+      - uses: actions/download-artifact@v8
+        with: { name: wheelhouse, path: wheelhouse }
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-path: |
+            wheelhouse/*.whl
+            wheelhouse/*.tar.gz
 
   publish:
     needs: merge

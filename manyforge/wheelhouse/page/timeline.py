@@ -4,8 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from manyforge.errors import some_of
 from manyforge.model.results import QUEUED, WAITING, Span
-from manyforge.wheelhouse.manifest import JobRecord, some_of
+from manyforge.wheelhouse.manifest import JobRecord
 from manyforge.wheelhouse.report import duration
 
 # The colour of each step. Any other belongs to preparing the build.

@@ -1,0 +1,22 @@
+# The files go to the tag's release, and an index of them to whl/ on the branch gh-pages.
+# Once, in Settings > Pages, choose that branch as the source.
+release:
+  needs: merge
+  if: ${{ !cancelled() && needs.merge.result == 'success' && github.ref_type == 'tag' }}
+  runs-on: ubuntu-24.04
+  concurrency: wheel-index
+  permissions: { contents: write, pages: write }
+  env:
+    TAG: ${{ github.ref_name }}
+  steps:
+    - uses: actions/checkout@v5
+    @set_up@
+    - uses: actions/download-artifact@v8
+      with:
+        name: wheelhouse
+        path: ${{ runner.temp }}/manyforge/wheelhouse
+    - name: Upload the files, and add them to the index
+      env:
+        GH_TOKEN: ${{ github.token }}
+      run: |
+        @release@
