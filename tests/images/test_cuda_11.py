@@ -56,9 +56,18 @@ def debians_toolkit():
 
 
 @pytest.fixture(scope="module")
-def mirror(daemon, registry, small_system):
+def gcc_runtime(engine, usual_image):
+    """nvcc needs it, and every real base has it."""
+    with engine.sandbox(usual_image, name="gcc-runtime") as sandbox:
+        copy = sandbox.work / "copy"
+        assert sandbox.run(["cp", "-L", "/usr/lib64/libgcc_s.so.1", str(copy)], log=print) == 0
+        return TarEntry("usr/lib64/libgcc_s.so.1", sandbox.read(copy))
+
+
+@pytest.fixture(scope="module")
+def mirror(daemon, registry, small_system, gcc_runtime):
     name = f"{registry.address}/hub/nvidia/cuda:11.8.0-devel-ubi8"
-    root = base_rootfs.root_archive([*small_system, *debians_toolkit()])
+    root = base_rootfs.root_archive([*small_system, gcc_runtime, *debians_toolkit()])
     list(daemon.api.load_image(image_archive(name, root, daemon.arch)))
     Registries(daemon, lambda: None).push(name, log=print)
     daemon.api.remove_image(name)

@@ -9,7 +9,7 @@ import pytest
 
 from manyforge.engines.docker.engine import DockerEngine
 from manyforge.errors import UsageError
-from manyforge.images import layers
+from manyforge.images import layer_plan
 from manyforge.images.archives import TarEntry, tar_of
 from manyforge.images.description import DESCRIPTION_LABEL
 from manyforge.images.layer_plan import plan_layers
@@ -29,7 +29,7 @@ DESCRIPTION = {"format": 1, "name": "", "id": "", "tool_python": "/p", "pythons"
 def small_images(daemon, own_images, monkeypatch):
     """One layer, and two images on it. The first has the name of the image for `SPEC`."""
     token, api = secrets.token_hex(8), daemon.api
-    monkeypatch.setattr(layers, "recipe_text", lambda _name: token.encode())
+    monkeypatch.setattr(layer_plan, "recipe_text", lambda _name: token.encode())
     root = tar_of([TarEntry("shared", secrets.token_bytes(100_000))])
     layer = own_images.load(f"manyforge-layer:{token}", root)
     names = [plan_layers(SPEC).name, f"manyforge-build:test-{token}"]

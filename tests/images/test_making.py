@@ -8,7 +8,7 @@ import pytest
 
 from manyforge.daemon.labels import owner_labels
 from manyforge.errors import Cancelled, UnfitEnvironment
-from manyforge.images import layer_builder, layers
+from manyforge.images import layer_builder, layer_plan
 from manyforge.images.layer_plan import plan_layers
 from manyforge.images.maker import ImageMaker
 from manyforge.model.image import ImageSpec
@@ -22,11 +22,11 @@ SPEC = ImageSpec(kind="runtime")
 def ending_with(engine, monkeypatch, own_images):
     """Adds a line to the last recipe, which gives an image that nobody has made."""
     engine.image(SPEC, print)
-    original = layers.recipe_text
+    original = layer_plan.recipe_text
 
     def add(line):
         added = f"{line} # {secrets.token_hex()}\n".encode()
-        for module in (layers, layer_builder):
+        for module in (layer_plan, layer_builder):
             monkeypatch.setattr(
                 module, "recipe_text", lambda name: original(name) + added * (name == "finish.sh")
             )
