@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from manyforge.accelerators.cuda import Cuda
@@ -29,6 +30,7 @@ from manyforge.in_container.backend import (
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
+from manyforge.in_container.link_maps import mapping_variables, static_libraries
 from manyforge.in_container.pretend_gpu import pretend_gpus
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
@@ -85,6 +87,7 @@ def build_environment(request: BuildRequest) -> Iterator[BuildEnvironment]:
     settings = _shim_settings(request)
     try:
         own = install_shims(settings) | hook_variables(settings, request.project)
+        own |= mapping_variables(request)
         install_hooks(request.site_packages)
         if settings.pretend_gpu:
             own |= pretend_gpus(settings, request.spec.image.toolkit.version)
@@ -141,6 +144,7 @@ def build(building: BuildEnvironment) -> BuildOutcome:
         site_packages=request.site_packages,
         epoch=request.options.epoch,
         log=print,
+        linked_into=partial(static_libraries, request),
     )
     return replace(outcome, files=(wheel.name,))
 

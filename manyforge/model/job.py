@@ -38,6 +38,7 @@ class WheelSpec:
     torch_is_guessed: bool = False  # then the wheel requires torch only as far as it uses it
     tag_is_optional: bool = False  # a guess, and the wheel need serve only the Python that builds
     is_needed: bool = False  # another stage builds against it
+    sbom: bool = False
     leave_unmended: tuple[str, ...] = ()  # those of MENDED that are ignored
 
 

@@ -93,6 +93,7 @@ class _Parts:
                 torch_is_guessed=self._torch_is_guessed,
                 tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag) and not serves_many,
                 is_needed=self.facts.is_needed(self.cell.stage),
+                sbom=settings.sbom,
                 leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
             ),
         )

@@ -141,6 +141,7 @@ class Options(Table):
     cuda_runtime: fields.Runtime = key("Where the wheel finds CUDA's libraries.", None)
     repair_exclude: fields.Sonames = key("More libraries to leave out of the repair.")
     torch_stable_abi: fields.Switch = key("The wheel uses only torch's stable ABI.", False)
+    sbom: fields.Switch = key("List what was bundled or linked statically, in the wheel.", False)
 
     max_size: fields.Size = key("The largest wheel allowed, as 850MB.", DEFAULT_MAX_SIZE)
     pypi: fields.Switch = key("The files are bound for PyPI, so its rules are errors.", False)

@@ -1,7 +1,7 @@
 """From the wheel that a back end built to the one that is released."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -25,6 +25,7 @@ from manyforge.wheels.python_api import untrue_python_tags
 from manyforge.wheels.repair import Binary, Repair
 from manyforge.wheels.requirements import with_dependencies, with_vendor_packages
 from manyforge.wheels.rewrite import Changes, rewrite, true_name
+from manyforge.wheels.sbom import SBOM_FILE, sbom_text
 from manyforge.wheels.torch_use import with_its_torch
 from manyforge.wheels.wheel import Wheel, open_wheel
 
@@ -46,8 +47,12 @@ def finish_wheel(
     site_packages: Path,
     epoch: int,
     log: Log,
+    linked_into: Callable[[Collection[str]], Iterable[Path]] = lambda _members: (),
 ) -> Path:
-    """Tag, label and repair `wheel` into the folder `output`. Equal inputs give equal bytes."""
+    """Tag, label and repair `wheel` into the folder `output`. Equal inputs give equal bytes.
+
+    `linked_into` gives the static libraries that went into some members.
+    """
     cell = spec.cell
     policy = policy_of(cell.platform.tag)
     if policy is None:
@@ -84,10 +89,16 @@ def finish_wheel(
         scripts = (
             {} if "programs" in spec.wheel.leave_unmended else mended_scripts(built, scratch, log)
         )
+        files = {**scripts, **repaired.files}
+        if spec.wheel.sbom:
+            sbom = files[f"{built.dist_info}/{SBOM_FILE}"] = scratch / "sbom"
+            sbom.write_bytes(
+                sbom_text(name, bundled=repaired.bundled, static=linked_into(binaries))
+            )
         changes = Changes(
             name=name,
             hashes=hashes,
-            files={**scripts, **repaired.files},
+            files=files,
             dropped=spare,
             programs={member for member, one in binaries.items() if one.elf.kind == "program"},
             requires_dist=tuple(requires),

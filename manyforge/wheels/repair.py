@@ -32,6 +32,7 @@ class Binary:
 class Repaired:
     files: Mapping[str, Path]  # the members that changed or are new
     from_vendor: frozenset[str]  # sonames that the vendor's packages must supply
+    bundled: Sequence[Path]  # where the copied libraries came from
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Survey:
     grafted_into: list[str] = field(default_factory=list)
     outside: dict[str, Outside] = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
+    bundled: list[Path] = field(default_factory=list)
     has_companions: bool = False
 
 
@@ -79,7 +81,7 @@ class Repair:
             self._relink(member)
             self._mend_start(member)
         from_vendor = (one.name for one in self._survey.outside.values() if one.from_vendor)
-        return Repaired(self._changed, frozenset(from_vendor))
+        return Repaired(self._changed, frozenset(from_vendor), self._survey.bundled)
 
     def _take_survey(self) -> None:
         waiting = deque((member, binary.elf) for member, binary in self._binaries.items())
@@ -110,9 +112,11 @@ class Repair:
         if needed in self._survey.grafts:
             return []
         self._survey.grafts[needed] = file
+        self._survey.bundled.append(file)
         brought = [(str(file), _read(file, str(file)))]
         for companion in companions(needed, file):
             self._survey.has_companions = True
+            self._survey.bundled.append(companion)
             member = f"{libs_folder(self._name)}/{companion.name}"
             self._put(member, Path(shutil.copy(companion, self._scratch)))
             brought.append((member, self._binaries[member].elf))
