@@ -18,7 +18,7 @@ _CUDA_NAME = re.compile(r"_cu(?:da)?(?P<major>[1-2]\d)[\dx]?(_|\Z)")
 _Code = Mapping[str, Counter[Fatbin]]
 
 
-def _own_code(subject: Subject) -> _Code:
+def own_code(subject: Subject) -> _Code:
     """The device code that does something, less that of NVIDIA's bundled libraries."""
     code = {
         path: Counter({fatbin: count for fatbin, count in fatbins.items() if not fatbin.is_empty})
@@ -46,7 +46,7 @@ def device_code(subject: Subject, expected: Expected) -> Faults:
 
 
 def gpu_archs(subject: Subject, expected: Expected) -> Faults:
-    code = _own_code(subject)
+    code = own_code(subject)
     for arch in dict.fromkeys(expected.gpu_archs) if code else ():
         yield from _promise(code, arch)
 

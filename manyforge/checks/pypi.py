@@ -51,6 +51,8 @@ def _of_the_file(subject: Subject, expected: Expected) -> Iterator[str]:
         is_told = platform.startswith("linux_") and not expected.for_pypi
         if not _PLATFORM.fullmatch(platform) and not is_told:
             yield f"it does not know the platform {platform}"
+    if subject.name and subject.name.variant and expected.for_pypi:
+        yield "it takes no variant wheels"
     # One who sets `max-size` knows the project's limit, and a labelled file is for another index.
     limit = _USUAL_LIMIT if expected.max_size in (None, DEFAULT_MAX_SIZE) else _HIGHEST_LIMIT
     if subject.size > limit and (expected.for_pypi or not subject.label):

@@ -26,7 +26,9 @@ from manyforge.wheels.wheel import data_scheme
 STRONG_HASHES = frozenset(
     {"sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
 )
-_METADATA = re.compile(r"[^/]+\.dist-info/(METADATA|WHEEL|entry_points\.txt)|(\./)?[^/]+/PKG-INFO")
+_METADATA = re.compile(
+    r"[^/]+\.dist-info/(METADATA|WHEEL|entry_points\.txt|variant\.json)|(\./)?[^/]+/PKG-INFO"
+)
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]{1,300})[">]', re.MULTILINE)
 _MAX_TEXT = 16 << 20

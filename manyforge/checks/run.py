@@ -23,6 +23,7 @@ from manyforge.checks.reading import read_subject
 from manyforge.checks.sdist import sdist_headers
 from manyforge.checks.siblings import overlap, siblings
 from manyforge.checks.subject import Faults, Subject
+from manyforge.checks.variant import wheel_variant
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.expected import Expected
 from manyforge.model.results import FileReport, Finding, MemberSize
@@ -43,6 +44,7 @@ _OF_ANY_FILE: tuple[Check, ...] = (
 _OF_BUILT_FILES: tuple[Check, ...] = (
     identity.wheel_tags,
     identity.record,
+    wheel_variant,
     python_tags.python_tag,
     python_tags.stable_abi,
     linux.platform_tag,

@@ -27,13 +27,13 @@ def command(
     ],
     layout: Annotated[
         LayoutChoice | None,
-        flag("layout", "simple (default): an index for each variant; flat: pages for pip -f."),
+        flag("layout", "simple (default): an index for each channel; flat: pages for pip -f."),
     ] = None,
     folder_template: Annotated[
         str | None,
         flag(
             "folder-template",
-            "A variant's folder in the flat layout; torch-{torch_version}_{cuda} by default.",
+            "A channel's folder in the flat layout; torch-{torch_version}_{cuda} by default.",
             "TEMPLATE",
         ),
     ] = None,

@@ -34,6 +34,7 @@ MaxSize = Annotated[str | None, flag("max-size", "The largest wheel allowed, as 
 IndexUrl = Annotated[str | None, flag("index-url", "Use this index, not the usual one.", "URL")]
 ExtraIndexUrl = Annotated[Many, flag("extra-index-url", "Use this index as well.", "URL")]
 Pre = Annotated[bool, flag("pre", "Let a requirement choose a pre-release.")]
+Variants = Annotated[bool, flag("wheel-variants", "Try the variant wheels that uv chooses.")]
 Report = Annotated[Path | None, flag("report", "Write the results as a page, too.", "FILE")]
 SystemSitePackages = Annotated[
     bool,
@@ -55,6 +56,7 @@ def command(
     index_url: IndexUrl = None,
     extra_index_url: ExtraIndexUrl = None,
     pre: Pre = False,
+    wheel_variants: Variants = False,
     gpu: options.Gpu = GpuUse.auto,
     engine: options.Engine = EngineName.docker,
     network: options.Network = None,
@@ -106,6 +108,8 @@ def command(
                 pythons=overrides.pythons,
                 pre=pre,
                 indexes=indexes,
+                wheel_variants=wheel_variants,
+                gpu=wheel_variants and gpu is not GpuUse.off and runner.has_gpu(),
             )
             note("Downloading the release")
             log = note if verbose else lambda _: None

@@ -92,7 +92,7 @@ class Bases:
         if status:
             raise UsageError(
                 f"the image {name!r} cannot be a base: {inspection or f'bash ended with {status}'}",
-                next_step="set `image` to one with bash, coreutils and a glibc that `platform` allows",
+                next_step="set `image` to one with bash, coreutils and an old enough glibc",
             )
         write_whole(kept, inspection.encode())
         return inspection

@@ -1,4 +1,4 @@
-"""Which static libraries each link took code from. Only the linker knows, so it is asked for maps."""
+"""Which static libraries each link took code from, as the linker's maps tell."""
 
 import re
 import shlex

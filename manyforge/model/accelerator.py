@@ -1,8 +1,8 @@
 """All that the other folders ask of a kind of GPU. Each kind has a folder in `accelerators`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from manyforge.model.image import BaseContents, ImageSpec, Layer
@@ -129,6 +129,10 @@ class Accelerator(Protocol):
 
     def library(self, soname: str) -> VendorLibrary | None:
         return None
+
+    def variant_properties(self, code: Collection[Any]) -> dict[str, dict[str, list[str]]]:
+        """What a wheel that it compiled, and that holds this device code, asks of a machine."""
+        return {}
 
     # Validation
 

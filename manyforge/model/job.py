@@ -140,6 +140,7 @@ class Job:
     validation: ValidationSpec
     has_cuda_sources: bool = False  # in the stage's own folder
     test_sdist: bool = False  # also build and try a wheel from the sdist alone
+    wheel_variants: bool = False
     timeout: float | None = None  # seconds for the build
 
     @property

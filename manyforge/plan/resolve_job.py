@@ -48,6 +48,7 @@ def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discove
         validation=parts.validation(build, served),
         has_cuda_sources=has_cuda_sources,
         test_sdist=settings.test_sdist,
+        wheel_variants=settings.wheel_variants,
         timeout=settings.timeout,
     )
 
@@ -270,7 +271,14 @@ class _Parts:
         if self.settings.build == "sdist":
             return ""  # one serves every variant
         said = "local_version" in self.settings.model_fields_set
-        template = self.settings.local_version if said or not self.cell.torch else TORCH_LABEL
+        usual = TORCH_LABEL if self.cell.torch else "{cuda}" * self.settings.wheel_variants
+        template = self.settings.local_version if said else usual
+        if self.settings.wheel_variants and re.search(r"\{cuda_\w+\}", template):
+            raise self._refusal(
+                f'with wheel-variants, local-version "{template}" would give each CUDA a version '
+                "of its own, so that the installer has nothing to choose from",
+                "name CUDA in it as {cuda}",
+            )
         filled = self._filled("local-version", template).strip().removeprefix("+")
         parts = re.split(r"[._;-]", filled.lower()) if filled else []
         if not all(re.fullmatch(r"[a-z0-9]{1,100}", part) for part in parts):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.metadata import parse_email
+from pydantic import BaseModel, ValidationError
 from rich.filesize import decimal
 
 from manyforge.errors import ForgeError, some_of
@@ -22,27 +23,51 @@ from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive, bad_archive, open_zip, reading
-from manyforge.wheels.names import parse_name
+from manyforge.wheels.names import parse_name, split_variant
+from manyforge.wheels.variants import VARIANT_FILE, Properties
 from manyforge.wheels.wheel import open_wheel
 
 _MAX_PKG_INFO = 16_000_000
+
+
+class _Described(BaseModel):
+    variants: dict[str, Properties]
 
 
 @dataclass(frozen=True)
 class Metadata:
     requires_python: str | None = None
     text: bytes | None = None  # to serve beside a wheel; an sdist's may change when it is built
+    properties: Properties | None = None  # of a variant wheel
 
     @property
     def sha256(self) -> str | None:
         return None if self.text is None else hashlib.sha256(self.text).hexdigest()
+
+    def added_to(self, entry: IndexedFile) -> IndexedFile:
+        return entry.changed(
+            requires_python=self.requires_python,
+            metadata_sha256=self.sha256,
+            properties=self.properties,
+        )
 
 
 def read_metadata(path: Path) -> Metadata:
     """Raise BadArchive if the archive is broken or holds none."""
     is_wheel = path.name.endswith(".whl")
     text = _wheel_metadata(path) if is_wheel else _sdist_metadata(path)
-    return Metadata(parse_email(text)[0].get("requires_python"), text if is_wheel else None)
+    requires_python = parse_email(text)[0].get("requires_python")
+    return Metadata(requires_python, text if is_wheel else None, _properties(path))
+
+
+def _properties(path: Path) -> Properties | None:
+    if not (label := split_variant(path.name)[1]):
+        return None
+    with open_wheel(path) as wheel:
+        try:
+            return _Described.model_validate_json(wheel.read(VARIANT_FILE)).variants[label]
+        except (ValidationError, KeyError):
+            raise bad_archive(f"{path.name} does not describe its variant {label}") from None
 
 
 def require_whole(path: Path) -> None:
@@ -149,8 +174,7 @@ def verified(
 
 
 def _candidate(wheelhouse: Path, entry: IndexedFile, metadata: Metadata) -> Candidate:
-    entry = entry.changed(requires_python=metadata.requires_python, metadata_sha256=metadata.sha256)
-    return Candidate(wheelhouse / entry.file, entry, metadata.text)
+    return Candidate(wheelhouse / entry.file, metadata.added_to(entry), metadata.text)
 
 
 def _inspect(path: Path, item: Artifact, ceiling: int) -> Metadata | str:
@@ -172,21 +196,26 @@ def _inspect(path: Path, item: Artifact, ceiling: int) -> Metadata | str:
 def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[IndexedFile]:
     by_id = {job.id: job for job in jobs}
     own = {job.id: [_entry(job, item, settings) for item in job.artifacts] for job in jobs}
+
+    def needed_by(entry: IndexedFile, job: JobRecord) -> Iterator[IndexedFile]:
+        """A variant wheel goes with its needs' variant wheels, where they have some."""
+        for id in with_needs(job.needs, by_id):
+            kind = [one for one in own[id] if bool(one.name.variant) == bool(entry.name.variant)]
+            yield from kind or own[id]
+
     entries: dict[str, IndexedFile] = {}
     for job in jobs:
-        needed = [
-            entry for id in with_needs(job.needs, by_id) for entry in own[id] if entry.name.tags
-        ]
         for entry in own[job.id]:
-            entry = entry.changed(needs=tuple(sorted({other.pin for other in needed})))
+            pins = {other.pin for other in needed_by(entry, job) if other.name.tags}
+            entry = entry.changed(needs=tuple(sorted(pins)))
             first = entries.setdefault(entry.key, entry)
             if (first.torch, first.cuda) != (entry.torch, entry.cuda):
                 # A pure wheel that several cells gave is tied to none of them.
                 entries[entry.key] = first.changed(cuda=None, torch=None, torch_index=None)
     for job in jobs:
-        # A variant's index must be enough to install it, whatever label its needs carry.
+        # A folder must be enough to install its wheels, whatever label their needs carry.
         for entry in (entry for entry in own[job.id] if entry.name.tags):
-            for key in (other.key for id in with_needs(job.needs, by_id) for other in own[id]):
+            for key in (other.key for other in needed_by(entry, job)):
                 if entries[key].variants and entry.variants:
                     entries[key] = entries[key].also_where(entry)
     return list(entries.values())
@@ -203,6 +232,8 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
     entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=variants)
     if not name.tags:
         return entry
+    if name.variant:
+        return entry.changed(torch=job.torch)
     # A login, even a masked one, has no place on a public page.
     index = job.torch_index and re.sub(r"(?<=://)[^/]*@", "", job.torch_index)
     return entry.changed(cuda=job.cuda, torch=_torch_version(job), torch_index=index)

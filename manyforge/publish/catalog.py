@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable
+from itertools import starmap
 from typing import Any, Literal
 
 from packaging.version import InvalidVersion, Version
@@ -14,11 +15,13 @@ from manyforge.plan.placeholders import fill
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import parse_document
 from manyforge.wheels.names import FileName, parse_name
+from manyforge.wheels.variants import Properties
 
 CATALOG = "manyforge-index.json"
 FORMAT = 1
-# Stored apart from `files`, where a release that knows no links would drop them as gone.
-_LINKED = "linked"
+# Stored apart from `files`, where an older release would drop or refuse them.
+_APART = _LINKED, _VARIANT_WHEELS = "linked", "variant_wheels"
+VARIANTS_FOLDER = "variants"
 
 LayoutName = Literal["simple", "flat"]
 DEFAULT_FOLDER_TEMPLATE = "torch-{torch_version}_{cuda}"
@@ -46,6 +49,7 @@ class IndexedFile(_Stored):
     torch_index: str | None = None
     needs: tuple[str, ...] = ()  # pins of the wheels that it was validated with
     url: str | None = None  # where it is, if not at its key
+    properties: Properties | None = None  # of a variant wheel
     adopted: bool = False
     removed: bool = False  # the file is gone; the entry stays so that its page is emptied
 
@@ -104,11 +108,14 @@ class Catalog(_Stored):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_linked(cls, stored: Any) -> Any:
-        if not isinstance(stored, dict) or not isinstance(stored.get(_LINKED), list):
+    def _with_those_apart(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or not any(name in stored for name in _APART):
             return stored
-        rest = {name: value for name, value in stored.items() if name != _LINKED}
-        return rest | {"files": [*stored[_LINKED], *stored.get("files", ())]}
+        lists = TypeAdapter(list[list[Any]]).validate_python(
+            [stored.get(name, []) for name in (*_APART, "files")]
+        )
+        rest = {name: value for name, value in stored.items() if name not in _APART}
+        return rest | {"files": [entry for entries in lists for entry in entries]}
 
     @property
     def listed(self) -> list[IndexedFile]:
@@ -126,9 +133,11 @@ class Catalog(_Stored):
             **self.model_dump(exclude={"files", "settings"}),
             "settings": self.settings.model_dump(exclude_none=True),
         }
-        lists = _lines("files", [entry for entry in self.files if not entry.url])
-        if links := [entry for entry in self.files if entry.url]:
-            lists += f", {_lines(_LINKED, links)}"
+        groups: dict[str, list[IndexedFile]] = {"files": []}
+        for entry in self.files:
+            place = _VARIANT_WHEELS if entry.name.variant else _LINKED if entry.url else "files"
+            groups.setdefault(place, []).append(entry)
+        lists = ", ".join(starmap(_lines, groups.items()))
         return f"{json.dumps(head)[:-1]}, {lists}}}\n".encode()
 
 
@@ -144,7 +153,7 @@ def _updated(old: IndexedFile, new: IndexedFile) -> IndexedFile:
     if new.sha256 is None and new.size == old.size:
         return old
     # Adoption learns what is in a file, but only its publisher knew what it was built for.
-    content = {"size", "sha256", "requires_python", "metadata_sha256"}
+    content = {"size", "sha256", "requires_python", "metadata_sha256", "properties"}
     return old.changed(**new.model_dump(include=content))
 
 
@@ -189,13 +198,15 @@ def place(
     if settings.layout == "flat" and name.tags and (job.torch or "{torch" not in template):
         variant = _folder(template, job)
     shared = SHARED[settings.layout]
-    folder = variant or shared
+    folder = VARIANTS_FOLDER if name.variant else variant or shared
     key = f"{folder}/{file}" if settings.layout == "flat" else f"{folder}/{name.project}/{file}"
     return key, () if folder == shared else (folder,)
 
 
 def variants_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[str, ...]:
     """The variant of a file of which nothing is known but its key."""
+    if name.variant:
+        return (VARIANTS_FOLDER,)
     folder = key.rpartition("/")[0]
     label = name.version.local or ""
     if layout == "simple":

@@ -121,6 +121,22 @@ def _with_other_bytes(
     return list(compress(pairs, verdicts))
 
 
+def refuse_unlike_variants(catalog: Catalog, ours: Sequence[IndexedFile]) -> None:
+    """A version describes each label once, for all of its Pythons."""
+    first: dict[tuple[str, str], IndexedFile] = {}
+    unlike = [
+        f"{entry.file} and {other.file}"
+        for entry in (*catalog.listed, *ours)
+        if entry.properties is not None
+        and (other := first.setdefault((entry.pin, entry.name.variant), entry)).properties
+        != entry.properties
+        and entry in ours
+    ]
+    if unlike:
+        cause = "nothing was uploaded, as these are one variant with different properties"
+        refuse(cause, unlike, "build them with the same `gpu-archs`, or as a new version")
+
+
 def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
     """What would mislead an installer on the pages that list our files."""
     releases: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
@@ -130,7 +146,9 @@ def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
         labels: dict[str, set[str]] = defaultdict(set)
         shared: dict[FileName, IndexedFile] = {}
         for entry in releases[release]:
-            for variant in entry.variants if entry.name.version.local else ():
+            for variant in (
+                entry.variants if entry.name.version.local and not entry.name.variant else ()
+            ):
                 labels[variant].add(f"+{entry.name.version.local}")
             first = entry if entry.variants else shared.setdefault(entry.name, entry)
             if (first.size, first.sha256) != (entry.size, entry.sha256):
@@ -138,6 +156,6 @@ def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
         for variant, found in labels.items():
             if len(found) > 1:
                 yield (
-                    f"{variant} mixes variants of {' '.join(release)} ({', '.join(sorted(found))}):"
+                    f"{variant} mixes labels of {' '.join(release)} ({', '.join(sorted(found))}):"
                     " without a pinned label, installers take the one that sorts last"
                 )

@@ -47,6 +47,8 @@ class Offer:
     def commands(self, index: Index, installer: Installer) -> list[str]:
         entry = self.entry
         install = ["pip", "install"] if installer == "pip" else ["uv", "pip", "install"]
+        if entry.name.variant:  # pip knows none
+            installer, install = "uv", ["uv", "pip", "install", "--preview-features=wheel-variants"]
         torch = [f"torch=={entry.torch}"] if entry.torch else []
         source = [
             "--extra-index-url" if index.layout == "simple" else "--find-links",
@@ -125,7 +127,7 @@ def _numbers(text: str) -> list[int]:
 def _section(variant: str, found: Sequence[Offer], index: Index) -> str:
     purposes = {_built_for(offer) for offer in found}
     purpose = purposes.pop() if len(purposes) == 1 else ""
-    fallback = "Without a variant" if variant == SHARED[index.layout] else variant
+    fallback = "Without a label" if variant == SHARED[index.layout] else variant
     link = f'<a href="{index.page_of(variant)}">{escape(variant)}</a>'
     body = "\n".join(_offer(offer, index, say_purpose=not purpose) for offer in found)
     return (
@@ -162,7 +164,8 @@ def _built_for(offer: Offer) -> str:
     entry = offer.entry
     torch = entry.torch and f"torch {entry.torch.partition('+')[0]}"
     cuda = entry.cuda and ("CPU only" if entry.cuda == CPU else f"CUDA {entry.cuda}")
-    return ", ".join(filter(None, (torch, cuda)))
+    chosen = entry.name.variant and "uv chooses for your GPU"
+    return ", ".join(filter(None, (torch, cuda, chosen)))
 
 
 def _pythons(offer: Offer, tags: Iterable[Tag]) -> str:

@@ -5,21 +5,35 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from urllib.parse import quote
 
-from manyforge.publish.catalog import SHARED, Catalog, IndexedFile
+from manyforge.publish.catalog import SHARED, VARIANTS_FOLDER, Catalog, IndexedFile
 from manyforge.wheels.names import FileName
+from manyforge.wheels.variants import Properties, variants_text
 
 # Tells our pages from other people's, in every release.
 MARK = '<meta name="generator" content="manyforge">'
+VARIANT_LIST = "-variants.json"
 
 
 def installer_pages(catalog: Catalog) -> dict[str, str]:
     layout = catalog.settings.layout
     pages_of = _simple_pages if layout == "simple" else _flat_pages
-    return {
+    described = _variant_lists(catalog.listed)
+    return {key: variants_text(variants) for key, variants in described.items()} | {
         key: page
         for variant, entries in _by_variant(catalog.files, SHARED[layout]).items()
         for key, page in pages_of(variant, entries)
     }
+
+
+def _variant_lists(entries: Iterable[IndexedFile]) -> dict[str, dict[str, Properties]]:
+    """By key. Installers choose from one file for each version, which names all its variants."""
+    lists: dict[str, dict[str, Properties]] = defaultdict(dict)
+    for entry in entries:
+        if entry.properties is not None:
+            name = entry.name
+            file = f"{name.project.replace('-', '_')}-{name.version}{VARIANT_LIST}"
+            lists[f"{VARIANTS_FOLDER}/{file}"][name.variant] = entry.properties
+    return lists
 
 
 def _by_variant(entries: Sequence[IndexedFile], shared: str) -> Mapping[str, list[IndexedFile]]:
@@ -56,13 +70,19 @@ def _links(entries: Sequence[IndexedFile], folder: str) -> Iterator[str]:
             files.setdefault(entry.name, entry)
     for entry in sorted(files.values(), key=lambda e: (e.name.project, e.name.version, e.file)):
         yield _link(entry, folder)
+    for key in sorted(_variant_lists(files.values())):
+        # It changes as cells arrive, so its link has no hash.
+        yield f'<a href="{_relative(key, folder)}">{escape(key.rpartition("/")[2])}</a>'
+
+
+def _relative(key: str, folder: str) -> str:
+    """`quote` writes a plus sign as %2B; S3 would read a bare one as a space."""
+    inside = key.startswith(folder)
+    return quote(key.removeprefix(folder) if inside else "../" * folder.count("/") + key)
 
 
 def _link(entry: IndexedFile, folder: str) -> str:
-    inside = entry.key.startswith(folder)
-    path = entry.key.removeprefix(folder) if inside else "../" * folder.count("/") + entry.key
-    # `quote` writes a plus sign as %2B; S3 would read a bare one as a space.
-    attributes = {"href": entry.url or quote(path)}
+    attributes = {"href": entry.url or _relative(entry.key, folder)}
     if entry.sha256:
         attributes["href"] += f"#sha256={entry.sha256}"
     if entry.requires_python:

@@ -24,7 +24,7 @@ from manyforge.publish.catalog import (
     LayoutName,
     read_catalog,
 )
-from manyforge.publish.diff import NEW_VERSION, Diff, diff, doubts
+from manyforge.publish.diff import NEW_VERSION, Diff, diff, doubts, refuse_unlike_variants
 from manyforge.publish.landing import Index
 from manyforge.publish.links import (
     linked,
@@ -99,6 +99,7 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
         found = replace(found, new=[linked(one, request.files_url) for one in found.new])
         refuse_shared_addresses(before, found.entries)
         warn_of_dead_links(found.entries, watcher)
+    refuse_unlike_variants(before, found.entries)
     known = {entry.key: entry for entry in before.listed}
     # A published file that has changed is read even then, or a damaged one would be offered.
     unread = [e for e in found.strays if request.quick_adopt and e.key not in known]
@@ -265,11 +266,8 @@ def _adopt(
                 metadata = Metadata()
             if metadata.text is not None:
                 storage.write(entry.metadata_key, metadata.text)
-            return entry.changed(
-                size=copy.stat().st_size,
-                sha256=sha256_of(copy),
-                requires_python=metadata.requires_python,
-                metadata_sha256=metadata.sha256,
+            return metadata.added_to(
+                entry.changed(size=copy.stat().st_size, sha256=sha256_of(copy))
             )
 
     read_ones = each("adopting", read, strays, watcher, size=sum(entry.size for entry in strays))

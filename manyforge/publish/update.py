@@ -1,5 +1,6 @@
 """Change the catalog, then the pages, so that publishers at work together lose nothing."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import groupby
 from typing import TypeVar
@@ -16,7 +17,7 @@ from manyforge.publish.catalog import (
     read_catalog,
 )
 from manyforge.publish.landing import Index, landing_page
-from manyforge.publish.pages import MARK, installer_pages
+from manyforge.publish.pages import MARK, VARIANT_LIST, installer_pages
 from manyforge.publish.parallel import Watcher, each
 from manyforge.storage.protocol import Storage, Versioned
 
@@ -131,12 +132,14 @@ def _swap_pages(
 ) -> bool:
     def swap(key: str, _progress: object) -> bool:
         old = stale[key]
-        if old and _is_foreign(old.data):
+        if old and _is_foreign(old.data) and not key.endswith(VARIANT_LIST):
             storage.write(key + REPLACED_SUFFIX, old.data)
             watcher.warn(f"replacing the page {key}; the old one is kept as {key}{REPLACED_SUFFIX}")
         return storage.swap(key, pages[key], old.version if old else None)
 
     def height(key: str) -> int:
+        if key.endswith(VARIANT_LIST):
+            return -sys.maxsize
         return 1 if key in ("", *LANDING_PAGES) else -key.count("/")
 
     # A page goes up only after the pages that it links to.

@@ -12,6 +12,7 @@ from manyforge.run.build_step import BuildStep
 from manyforge.run.context import RunContext
 from manyforge.run.job_log import JobLog
 from manyforge.run.tasks import Dependency, only_wheels
+from manyforge.run.variant_step import with_variant_wheels
 
 
 def _as_forge_error(error: OSError, log: JobLog) -> ForgeError:
@@ -48,6 +49,7 @@ class JobFlow:
         made = BuildStep(self._run, self.result.job, self._needed, self._log).obtain()
         if not made.result.ok:
             return made.result
+        made = replace(made, result=with_variant_wheels(self._run, made.result))
         return verdict_steps.check(self._run, made, self._needed, self._log)
 
     def _validate(self) -> JobResult:

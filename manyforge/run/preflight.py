@@ -10,7 +10,7 @@ from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.model.job import Job, Plan
 from manyforge.run.context import RunOptions
 from manyforge.run.store import Store
-from manyforge.run.tasks import Dependency, Runner, only_wheels
+from manyforge.run.tasks import Dependency, Runner
 from manyforge.wheelhouse.folder import Wheelhouse
 
 LOW_SPACE = 5_000_000_000
@@ -52,9 +52,7 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
                 f"and {wheelhouse.path} does not hold its result",
                 next_step="let that stage run, or name the wheelhouse that has it with --output",
             )
-        dependencies[job.id] = Dependency(
-            job, only_wheels(tuple(store.add_copy(at) for _, at in found))
-        )
+        dependencies[job.id] = Dependency.on(job, (store.add_copy(at) for _, at in found))
     return dependencies
 
 

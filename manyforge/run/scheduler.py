@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from manyforge.model.job import Job, with_needs
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_flow import JobFlow
-from manyforge.run.tasks import Dependency, only_wheels
+from manyforge.run.tasks import Dependency
 from manyforge.run.verdict_steps import rejected
 
 _BUILD, _VALIDATE = range(2)
@@ -117,7 +117,7 @@ class Scheduler:
     def _advance(self, work: _Work) -> None:
         job, flow = work.job, self._flows[work.job.id]
         if work.phase == _BUILD and flow.result.ok:
-            self._dependencies[job.id] = Dependency(job, only_wheels(flow.result.artifacts))
+            self._dependencies[job.id] = Dependency.on(job, flow.result.artifacts)
             for dependent in self._dependents[job.id]:
                 self._release(dependent)
             if flow.needs_validation:

@@ -1,6 +1,6 @@
 """The work that a runner is given. It names files by digest and knows nothing of the client."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from manyforge.model.image import Image
 from manyforge.model.job import BuildSpec, Job, RuntimeNeeds, ValidationSpec
 from manyforge.model.results import Artifact, Trial
 from manyforge.validation.job import GpuUse
+from manyforge.wheels.names import split_variant
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class Dependency:
 
     job: Job
     wheels: tuple[Artifact, ...]
+
+    @classmethod
+    def on(cls, job: Job, files: Iterable[Artifact]) -> "Dependency":
+        """A variant wheel is a copy of an ordinary one, and so is left out."""
+        wheels = only_wheels(tuple(files))
+        return cls(job, tuple(wheel for wheel in wheels if not split_variant(wheel.file)[1]))
 
 
 def wheels_of(dependencies: tuple[Dependency, ...]) -> tuple[Artifact, ...]:

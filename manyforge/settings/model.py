@@ -136,6 +136,7 @@ class Options(Table):
     timeout: fields.Duration = key("A job's time limit, as 90m.", None)
 
     local_version: fields.Text = key("The version's label, as {cuda}; empty for none.", "")
+    wheel_variants: fields.Switch = key("Also write each wheel as a variant wheel.", False)
     version_file: fields.File = key("A file whose __version__ gets the label too.", "")
     dependencies: fields.Dependencies = key("Requirements to add to the wheel, or to replace.")
     cuda_runtime: fields.Runtime = key("Where the wheel finds CUDA's libraries.", None)

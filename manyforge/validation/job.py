@@ -27,6 +27,7 @@ from manyforge.validation.runtime import (
     system_packages,
     undeclared_requirements,
 )
+from manyforge.wheels.names import split_variant
 
 GpuUse = Literal["auto", "require", "off"]
 
@@ -186,9 +187,11 @@ class _Validation:
             answer = json.loads(sandbox.read(result))
         if answer["gpu_problem"] and self.gpu == "require":
             raise _no_gpu(answer["gpu_problem"])
+        files = {str(_place_of(wheel, sandbox)): wheel.path.name for wheel in self.wheels}
+        rows = (row | {"file": files[row["file"]]} for row in answer["trials"])
         return [
             Trial(**{**row, "test_with": tuple(row["test_with"]), "ran": tuple(row["ran"])})
-            for row in answer["trials"]
+            for row in rows
         ]
 
     def _request(
@@ -246,7 +249,9 @@ class _Validation:
 
 
 def _place_of(wheel: WheelFacts, sandbox: Sandbox) -> PurePosixPath:
-    return sandbox.work / "wheels" / wheel.path.name
+    """A variant wheel gets an ordinary name, so that it installs whatever the machine has."""
+    name, variant = split_variant(wheel.path.name)
+    return sandbox.work / "wheels" / variant / name
 
 
 def _own_packages() -> dict[str, list[str]]:

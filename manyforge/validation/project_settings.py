@@ -95,7 +95,10 @@ def _with_facts(spec: ValidationSpec, job: Job, wheel: Path) -> ValidationSpec:
 
 
 def _has_label(wheel: Path, job: Job) -> bool:
-    return parse_wheel_name(wheel.name).label.endswith(job.build.wheel.local_version)
+    name, label = parse_wheel_name(wheel.name), job.build.wheel.local_version
+    if name.variant:  # then its cell's accelerator is named there, and not in the label
+        label = label.replace(job.cell.accelerator.label, "").strip(".")
+    return name.label.endswith(label)
 
 
 def _nearest(cell: Cell, stage: str | None, wheel: Path, plan: Plan) -> Job | None:

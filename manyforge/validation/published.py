@@ -1,6 +1,7 @@
 """A published release as files: the wheels that pip chooses for each Python."""
 
 import json
+import os
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,9 +20,12 @@ from manyforge.model.image import Image, ImageSpec
 from manyforge.model.platform import Platform
 from manyforge.model.results import Trial
 from manyforge.model.versions import USUAL_PYTHONS, with_usual_pythons
+from manyforge.validation.chosen_files import download_chosen
 from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.subjects import Subject, subject_beside
 from manyforge.wheels.archive import BadArchive
+
+_FORCING = "NV_VARIANT_PROVIDER_FORCE_"  # these make uv choose as for another machine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,8 @@ class Release:
     pythons: tuple[str, ...]  # empty: the usual ones, as far as it has wheels for them
     pre: bool
     indexes: IndexOptions
+    wheel_variants: bool = False  # then uv chooses, and not pip
+    gpu: bool = False  # whether uv may see one
 
 
 class _Unavailable(Exception):
@@ -49,7 +55,7 @@ def fetch_release(
     image = engine.image(spec, log)
     served: dict[tuple[WheelFacts, tuple[WheelFacts, ...]], list[str]] = defaultdict(list)
     trials = []
-    with engine.sandbox(image, name="validate-download") as sandbox:
+    with engine.sandbox(image, name="validate-download", gpu=release.gpu) as sandbox:
         fetcher = _Fetcher(sandbox, image, release, folder, lambda line: log(masker.mask(line)))
         for python in pythons:
             try:
@@ -105,15 +111,20 @@ class _Fetcher:
             pre=self.release.pre,
             indexes=self.release.indexes,
             downloads=str(sandbox.caches / "downloads"),
+            wheel_variants=self.release.wheel_variants,
         )
         asked, result = sandbox.work / "request.pickle", sandbox.work / "fetched.json"
         sandbox.put(pickle.dumps(request), asked)
         command = sandbox.module_command("validation.fetch", str(asked), str(result))
-        if status := sandbox.run(command, log=self.log):
+        forced = {name: value for name, value in os.environ.items() if name.startswith(_FORCING)}
+        if status := sandbox.run(command, log=self.log, env=forced):
             raise ForgeError(
                 f"the download ended with status {status}", next_step="run again with --verbose"
             )
         answer = json.loads(sandbox.read(result))
+        if "chosen" in answer:
+            urls = self.release.indexes.urls
+            return [_facts(download_chosen(one, urls, self.folder)) for one in answer["chosen"]]
         if "files" not in answer:
             raise _Unavailable(answer["status"], answer["reason"])
         return [self._copied_out(PurePosixPath(file)) for file in answer["files"]]
@@ -121,10 +132,14 @@ class _Fetcher:
     def _copied_out(self, file: PurePosixPath) -> WheelFacts:
         if not (self.folder / file.name).exists():
             self.sandbox.get(file, self.folder / file.name)
-        try:
-            return wheel_facts(self.folder / file.name)
-        except BadArchive as error:
-            raise _Unavailable("failed", f"{file.name}: {error.cause}") from error
+        return _facts(self.folder / file.name)
+
+
+def _facts(wheel: Path) -> WheelFacts:
+    try:
+        return wheel_facts(wheel)
+    except BadArchive as error:
+        raise _Unavailable("failed", f"{wheel.name}: {error.cause}") from error
 
 
 def _siblings_of(wheel: WheelFacts) -> Iterator[Requirement]:

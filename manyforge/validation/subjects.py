@@ -18,9 +18,12 @@ from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.job import RuntimeNeeds, ValidationSpec, with_needs
 from manyforge.model.platform import PLATFORMS, Platform, this_platform
+from manyforge.model.results import Artifact
 from manyforge.model.versions import USUAL_PYTHONS, numbers
 from manyforge.validation.facts import WheelFacts, outside_libraries, wheel_facts
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
+from manyforge.wheels.names import split_variant
+from manyforge.wheels.variants import NULL_VARIANT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,7 @@ def _must_exist(file: Path) -> Path:
 def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRecord]) -> Subject:
     records = {other.id: other for other in listed.values()}
     needed = tuple(
-        (other.validation, tuple(_must_exist(file.parent / item.file) for item in other.artifacts))
+        (other.validation, tuple(_must_exist(file.parent / item.file) for item in _ordinary(other)))
         for other in (records[id] for id in with_needs(record.needs, records))
     )
     # A framework that the wheel does not declare is installed in the version that built it.
@@ -94,6 +97,10 @@ def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRe
     return Subject(
         file=file, name=record.id, checks=record.checks, spec=spec, recorded=True, needed=needed
     )
+
+
+def _ordinary(record: JobRecord) -> list[Artifact]:
+    return [item for item in record.artifacts if not split_variant(item.file)[1]]
 
 
 def _readable(files: Sequence[Path]) -> Iterator[WheelFacts]:
@@ -170,7 +177,8 @@ def _oldest_platform(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Platfor
 
 
 def _cuda(wheel: WheelFacts, outside: set[str]) -> str:
-    label = wheel.label
+    variant = wheel.contents.name.variant
+    label = f"{wheel.label} {CPU if variant == NULL_VARIANT else variant}"
     if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
         return f"{found[1]}.{found[2]}"
     if CPU in label and not any(map(library_name, outside)):

@@ -1,7 +1,7 @@
 """Versions with their labels, and the file names of wheels and sdists."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 
@@ -15,6 +15,8 @@ from manyforge.wheels.archive import BadArchive
 _TAG = re.compile(r"\w+(\.\w+)*", re.ASCII)
 # `packaging` lets any character into a tag.
 _FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*\.(whl|tar\.gz)", re.ASCII)
+# A build tag starts with a digit, and a Python tag does not.
+_VARIANT_NAME = re.compile(r"([^-]+-[^-]+(?:-\d[^-]*)?-[^\d-][^-]*-[^-]+-[^-]+)-([0-9a-z._]+)\.whl")
 
 
 def parse_version(text: str) -> Version | None:
@@ -50,10 +52,11 @@ class WheelName:
     pythons: tuple[str, ...]
     abis: tuple[str, ...]
     platforms: tuple[str, ...]
+    variant: str = ""
 
     def __str__(self) -> str:
         tags = (".".join(part) for part in (self.pythons, self.abis, self.platforms))
-        return "-".join(filter(None, (self.stem, self.build, *tags))) + ".whl"
+        return "-".join(filter(None, (self.stem, self.build, *tags, self.variant))) + ".whl"
 
     @property
     def stem(self) -> str:
@@ -81,19 +84,32 @@ class FileName:
     version: Version
     build: BuildTag = ()
     tags: frozenset[Tag] = frozenset()  # none: an sdist
+    variant: str = ""
+
+
+def split_variant(file: str) -> tuple[str, str]:
+    """The name of the ordinary wheel, and the variant's label if there is one."""
+    found = _VARIANT_NAME.fullmatch(file)
+    return (f"{found[1]}.whl", found[2]) if found else (file, "")
 
 
 @cache
 def parse_name(file: str) -> FileName | None:
     parse = parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename
+    ordinary, variant = split_variant(file)
     try:
-        return FileName(*parse(file)) if _FILE_NAME.fullmatch(file) else None
+        return (
+            replace(FileName(*parse(ordinary)), variant=variant)
+            if _FILE_NAME.fullmatch(file)
+            else None
+        )
     except ValueError:
         return None
 
 
 def parse_wheel_name(file: str) -> WheelName:
-    parts = file.removesuffix(".whl").split("-")
+    ordinary, variant = split_variant(file)
+    parts = ordinary.removesuffix(".whl").split("-")
     if not (file.endswith(".whl") and parse_name(file) and all(map(_TAG.fullmatch, parts[-3:]))):
         raise BadArchive(
             f'"{file}" is not the name of a wheel',
@@ -108,6 +124,7 @@ def parse_wheel_name(file: str) -> WheelName:
         pythons=pythons,
         abis=abis,
         platforms=platforms,
+        variant=variant,
     )
 
 

@@ -158,10 +158,15 @@ def new_name(path: Path, retag: Retag) -> WheelName:
     )
 
 
-def write_as(path: Path, name: WheelName, folder: Path) -> Path:
-    """Write the wheel under `name`. Whether the name is true is for the caller to know."""
+def write_as(
+    path: Path, name: WheelName, folder: Path, *, added: Mapping[str, Path] | None = None
+) -> Path:
+    """Whether `name` is true is for the caller to know. `added` goes into the dist-info."""
     with open_wheel(path) as wheel:
-        return rewrite(wheel, folder, Changes(name=name, hashes=_recorded_hashes(wheel)))
+        files = {f"{wheel.dist_info}/{file}": source for file, source in (added or {}).items()}
+        return rewrite(
+            wheel, folder, Changes(name=name, hashes=_recorded_hashes(wheel), files=files)
+        )
 
 
 def _recorded_hashes(wheel: Wheel) -> dict[str, Recorded]:

@@ -102,5 +102,5 @@ def test_a_page_that_mixes_variants_is_warned_of(folder, house):
     cells = house(cell("2.9.0", "12.8"), cell("2.10.0", "12.8"))
     folder.publish(cells, layout="flat", folder_template="{cuda}")
     [warning] = folder.warnings
-    assert "cu128 mixes variants of demo 1.0 (+pt210cu128, +pt29cu128)" in warning
+    assert "cu128 mixes labels of demo 1.0 (+pt210cu128, +pt29cu128)" in warning
     assert len(folder.page("index.html").commands["pip"]) == 2

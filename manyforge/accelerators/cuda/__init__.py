@@ -1,10 +1,12 @@
 """NVIDIA's CUDA."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.accelerators.cuda import layers, libraries, machine, toolkits
+from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
+from manyforge.accelerators.cuda.variant import nvidia_features
 from manyforge.errors import UsageError
 from manyforge.model.accelerator import Accelerator, Ask, VendorLibrary
 from manyforge.model.image import BaseContents, ImageSpec, Layer
@@ -116,6 +118,9 @@ class Cuda:
 
     def library(self, soname: str) -> VendorLibrary | None:
         return libraries.on_pypi(soname, self.version)
+
+    def variant_properties(self, code: Collection[Fatbin]) -> dict[str, dict[str, list[str]]]:
+        return {"nvidia": nvidia_features(self.version, code)}
 
     def find_gpu(self) -> str:
         return machine.gpu_for(self.version)

@@ -16,6 +16,7 @@ _ENTRY, _ENTRY_SIZE = "<H2xLQ12xL8xQ", 48
 _EM_CUDA = 190
 _PTX, _CUBIN = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
+_ZSTD = 0x8000
 _SMALL_CUBIN = 4096
 _PTX_TARGET = re.compile(rb"^\.target\s+sm_([1-9]\d\d?)([af]?)\b", re.MULTILINE)
 
@@ -27,6 +28,7 @@ class Fatbin:
     cubins: frozenset[Target] = frozenset()
     ptx: frozenset[Target] = frozenset()
     is_empty: bool = False  # nvcc's link step adds one, for its default architecture
+    uses_zstd: bool = False
     sizes: Counter[str] = field(default_factory=Counter, compare=False)  # for "9.0", "9.0 PTX"
 
     def runs_on(self, gpu: Target) -> bool:
@@ -81,7 +83,7 @@ def _skip_padding(section: BoundedReader, offset: int) -> int:
 def _read_entries(entries: BoundedReader) -> Fatbin:
     targets: dict[int, set[Target]] = {_CUBIN: set(), _PTX: set()}
     sizes: Counter[str] = Counter()
-    offset, is_empty = 0, True
+    offset, is_empty, uses_zstd = 0, True, False
     while offset < entries.size:
         kind, header_size, size, number, flags = entries.unpack(_ENTRY, offset, "a fatbin's entry")
         if header_size < _ENTRY_SIZE:
@@ -92,9 +94,10 @@ def _read_entries(entries: BoundedReader) -> Fatbin:
             target = _target(number, suffix)
             targets[kind].add(target)
             sizes[f"{target} PTX" if kind == _PTX else str(target)] += size
+            uses_zstd = uses_zstd or bool(flags & _ZSTD)
             is_empty = is_empty and kind == _CUBIN and _is_empty_cubin(payload)
         offset += header_size + size
-    return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty, sizes)
+    return Fatbin(frozenset(targets[_CUBIN]), frozenset(targets[_PTX]), is_empty, uses_zstd, sizes)
 
 
 def _is_empty_cubin(cubin: BoundedReader) -> bool:

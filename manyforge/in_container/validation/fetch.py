@@ -15,6 +15,7 @@ from manyforge.in_container.validation.environment import (
     pip_variables,
 )
 from manyforge.in_container.validation.request import DownloadRequest
+from manyforge.in_container.validation.variant_choice import choose
 
 
 def fetch(request: DownloadRequest) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def fetch(request: DownloadRequest) -> dict[str, Any]:
     pip = [interpreter.executable, "-I", interpreter.pip, "download", "--dest", str(folder)]
     flags = ["--no-deps", "--only-binary=:all:", *(["--pre"] if request.pre else [])]
     indexes = index_variables(request.indexes.index_url, request.indexes.extra_index_urls)
+    if request.wheel_variants:
+        return choose(request, interpreter, indexes)
     variables = pip_variables(request.downloads) | indexes
     outcome = run([*pip, *flags, *request.requirements], variables, Path.cwd())
     if outcome.ok:

@@ -53,7 +53,7 @@ def _fresh_attempt(
 
 
 def _trial(attempt: Attempt, *steps: Callable[[], None], test_with: Sequence[str] = ()) -> Trial:
-    trial = Trial(file=Path(attempt.setup.wheel).name, python=attempt.setup.python, status="passed")
+    trial = Trial(file=attempt.setup.wheel, python=attempt.setup.python, status="passed")
     try:
         for step in steps:
             step()
@@ -77,7 +77,7 @@ def _trials(
     interpreter = find_interpreter(setup.interpreter, scratch)
     if interpreter is None:
         reason = f"{setup.interpreter} does not start"
-        return [Trial(file=file, python=setup.python, status="not run", reason=reason)]
+        return [Trial(file=setup.wheel, python=setup.python, status="not run", reason=reason)]
     fresh = partial(_fresh_attempt, request, setup, interpreter, scratch, gpu)
     with fresh() as plain:
         loaded = _trial(

@@ -90,3 +90,4 @@ class DownloadRequest:
     pre: bool
     indexes: IndexOptions
     downloads: str
+    wheel_variants: bool = False
