@@ -36,5 +36,16 @@ class BoundedReader(NamedTuple):
     def head(self, size: int) -> bytes:
         return self.read(0, min(size, self.size), "the start")
 
+    def skip_zeros(self, offset: int) -> int:
+        """Where the padding that starts at `offset` ends."""
+        step = 16
+        while block := self.read(offset, min(step, self.size - offset), "the padding"):
+            rest = block.lstrip(b"\0")
+            offset += len(block) - len(rest)
+            if rest:
+                break
+            step = 1 << 16
+        return offset
+
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))

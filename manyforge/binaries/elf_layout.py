@@ -6,6 +6,7 @@ imports this, so it keeps to modules that load quickly.
 """
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
@@ -141,3 +142,16 @@ def _sections(
 ) -> tuple[Section, ...]:
     row = order + ("LL16xQQL20x" if wide else "LL8xLLL12x")
     return tuple(Section(*row) for row in table(file, row, at, count, "the table of sections"))
+
+
+def objects_in(library: BoundedReader) -> Iterator[BoundedReader]:
+    """The ELF files of a static library."""
+    what, offset, header_size = "an object of the library", 8, 60
+    while offset + header_size <= library.size:
+        size = library.unpack("48x10s", offset, what)[0].strip()
+        if not size.isdigit():
+            raise BadBinary(f"{what} has a damaged header")
+        member = library.part(offset + header_size, int(size), what)
+        if member.head(len(MAGIC)) == MAGIC:
+            yield member
+        offset += header_size + member.size + member.size % 2

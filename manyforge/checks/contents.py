@@ -43,7 +43,8 @@ def programs(subject: Subject, _expected: Expected) -> Faults:
             yield error(path, f"is started by {elf.loader}, which only the build machine has")
         if not subject.members[path].is_executable:
             yield warning(path, "is a program, but is not marked as executable")
-    for path, line in subject.first_lines.items():
+    is_for_windows = subject.name and subject.name.platforms[0].startswith("win")
+    for path, line in () if is_for_windows else subject.first_lines.items():
         if problem := script_problem(line):
             yield (error if data_scheme(path) == "scripts" else warning)(path, problem)
 

@@ -8,12 +8,16 @@ from collections.abc import Callable, Mapping
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.libraries import cuda_major_of, library_name
 from manyforge.accelerators.cuda.targets import Target, target_of, wants_ptx
+from manyforge.binaries.elf import Elf
+from manyforge.checks import gpu_targets
+from manyforge.checks.formats.foreign import ForeignBinary
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.model.accelerator import CPU
 from manyforge.model.expected import Expected
 
 _CUDA_LABEL = re.compile(r"cu(?:da)?(?P<major>[1-2]\d|[7-9])")
 _CUDA_NAME = re.compile(r"_cu(?:da)?(?P<major>[1-2]\d)[\dx]?(_|\Z)")
+_DLL = re.compile(r"(cudart|cublas|cublasLt|nvrtc)64_(\d\d)\w*\.dll")
 
 _Code = Mapping[str, Counter[Fatbin]]
 
@@ -40,15 +44,16 @@ def fatbin_structure(subject: Subject, _expected: Expected) -> Faults:
 
 def device_code(subject: Subject, expected: Expected) -> Faults:
     # A .cu file of host code alone still leaves a fatbin, so an empty one counts here.
-    has_any = not all(map(_is_bundled_cuda, subject.fatbins))
+    has_any = subject.targets or not all(map(_is_bundled_cuda, subject.fatbins))
     if expected.needs_device_code and subject.is_whole and not has_any:
         yield error("", "holds no GPU code: the build has left out its CUDA sources")
 
 
 def gpu_archs(subject: Subject, expected: Expected) -> Faults:
     code = own_code(subject)
-    for arch in dict.fromkeys(expected.gpu_archs) if code else ():
-        yield from _promise(code, arch)
+    for arch in dict.fromkeys(expected.gpu_archs) if code or subject.targets else ():
+        gpu = gpu_targets.named_target(arch)
+        yield from gpu_targets.promise(subject, gpu) if gpu else _promise(code, arch)
 
 
 def _promise(code: _Code, arch: str) -> Faults:
@@ -89,11 +94,13 @@ def _listed(targets: set[Target]) -> str:
 def cuda_label(subject: Subject, expected: Expected) -> Faults:
     if subject.name is None:
         return
+    binaries: list[tuple[str, Elf | ForeignBinary]]
+    binaries = [*subject.loadable.items(), *subject.foreign.items()]
     linked = {
         needed: (path, major)
-        for path, elf in subject.loadable.items()
-        for needed in elf.needed
-        if (major := cuda_major_of(needed))
+        for path, binary in binaries
+        for needed in binary.needed
+        if (major := cuda_major_of(_DLL.sub(r"lib\1.so.\2", needed)))
     }
     majors = {major for _, major in linked.values()}
     for claimed, claim in _claims(subject.name.name, subject.label, expected).items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from manyforge.accelerators import is_driver, is_vendor_library
 from manyforge.binaries.elf import Elf
+from manyforge.checks import other_systems
 from manyforge.checks.linux import strictest_policy
 from manyforge.checks.siblings import sibling_files
 from manyforge.checks.subject import Faults, Subject, error, warning
@@ -21,6 +22,7 @@ from manyforge.wheels.wheel import expand, install_path, is_portable
 def needed_libraries(subject: Subject, expected: Expected) -> Faults:
     if not subject.is_listed:
         return
+    yield from other_systems.missing_libraries(subject, expected)
     policy = strictest_policy(subject) or policy_of(Platform().tag)
     inside = {posixpath.basename(path) for path in subject.members}
     inside.update(elf.soname for elf in subject.loadable.values() if elf.soname)

@@ -1,6 +1,7 @@
 """Checks that the binaries load on every Linux that the platform tag promises."""
 
 from manyforge.binaries.elf import has_library_name
+from manyforge.checks import other_systems
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.model.expected import Expected
 from manyforge.wheels.policy import Policy, policy_of, processor_of
@@ -24,6 +25,7 @@ def platform_tag(subject: Subject, expected: Expected) -> Faults:
     for platform in platforms:
         if platform.startswith("linux_"):
             yield warning("", f"{platform} promises nothing of the system, and PyPI refuses it")
+        yield from other_systems.wrong_platform(subject, platform)
         processor = processor_of(platform)
         has_right_one = any(elf.processor == processor for elf in subject.binaries.values())
         for path, elf in subject.binaries.items():

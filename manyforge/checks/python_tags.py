@@ -2,6 +2,7 @@
 
 import re
 
+from manyforge.checks import other_systems
 from manyforge.checks.subject import Faults, Subject, error
 from manyforge.errors import some_of
 from manyforge.model.expected import Expected
@@ -16,6 +17,7 @@ def python_tag(subject: Subject, _expected: Expected) -> Faults:
         yield error("", f"no Python installs {'.'.join(name.pythons)}-{'.'.join(name.abis)}")
     for path, reason in untrue_python_tags(name, subject.binaries):
         yield error(path, reason)
+    yield from other_systems.wrong_python(subject)
 
 
 def _go_together(python: str, abi: str) -> bool:

@@ -12,15 +12,14 @@ from itertools import chain
 from pathlib import Path
 
 from manyforge.accelerators.cuda import fatbin
-from manyforge.binaries import elf_layout
-from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
-from manyforge.binaries.elf import read_elf
+from manyforge.binaries.bounded_reader import BoundedReader
+from manyforge.checks.binaries import reader_for
 from manyforge.checks.subject import ArchiveMember, Include, Subject, error
 from manyforge.wheels import archive
 from manyforge.wheels.archive import BadArchive, bad_archive, spooled
 from manyforge.wheels.dist_info import hash_text, parse_record
 from manyforge.wheels.names import parse_wheel_name
-from manyforge.wheels.stand_ins import is_link_stub, what_stands_in
+from manyforge.wheels.stand_ins import what_stands_in
 from manyforge.wheels.wheel import data_scheme
 
 STRONG_HASHES = frozenset(
@@ -33,14 +32,7 @@ _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]{1,300})[">]', re.MULTILINE)
 _MAX_TEXT = 16 << 20
 _MAX_SOURCES = 256 << 20  # together
-_LARGEST_STUB = 4 << 20
 _DATA_DESCRIPTOR, _END_RECORD = 0x08, 22
-_STATIC_LIBRARY = b"!<arch>\n"
-_OTHER_BINARIES = {
-    "Windows": re.compile(rb"MZ.{62,1024}?PE\0\0", re.DOTALL),
-    "macOS": re.compile(rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0[\1-\x10]"),
-    "WebAssembly": re.compile(rb"\0asm"),
-}
 
 
 def read_subject(path: Path, *, hashed: bool = True) -> Subject:
@@ -164,11 +156,9 @@ def _read_member(subject: Subject, member: str, chunks: Iterator[bytes]) -> None
             chunks = _hashing(subject, member, algorithm, chunks)
     head = next(chunks, b"")
     content = chain([head], chunks)
-    if head.startswith((elf_layout.MAGIC, fatbin.MAGIC, _STATIC_LIBRARY)):
+    if read := reader_for(member, head):
         with spooled(content) as stream:
-            _read_binary(subject, member, BoundedReader.whole(stream))
-    elif kind := next((kind for kind, start in _OTHER_BINARIES.items() if start.match(head)), None):
-        subject.unread[member] = kind
+            read(subject, member, BoundedReader.whole(stream))
     elif not subject.members[member].is_link:
         _read_text(subject, member, head, content)
     deque(content, maxlen=0)  # the checksums are verified at the end
@@ -207,36 +197,3 @@ def _hashing(
         digest.update(chunk)
         yield chunk
     subject.hashes[member] = hash_text(algorithm, digest.digest())
-
-
-def _read_binary(subject: Subject, member: str, file: BoundedReader) -> None:
-    head = file.head(len(_STATIC_LIBRARY))
-    if head.startswith(fatbin.MAGIC):
-        return _read_device_code(subject, member, fatbin.read_fatbins(file))
-    if head == _STATIC_LIBRARY:
-        return _read_device_code(subject, member, fatbin.fatbins_in_static_library(file))
-    try:
-        elf = read_elf(file)
-    except BadBinary as problem:
-        subject.bad_binaries[member] = str(problem)
-        return None
-    is_small_library = elf.kind == "library" and file.size <= _LARGEST_STUB
-    if is_small_library and "/stubs/" not in f"/{member}" and is_link_stub(file.head(file.size)):
-        subject.stand_ins[member] = "is the toolkit's stub, which is only for linking against"
-    if elf.kind != "device":
-        subject.binaries[member] = elf
-    return _read_device_code(subject, member, fatbin.fatbins_in_elf(file))
-
-
-def _read_device_code(subject: Subject, member: str, fatbins: Iterable[fatbin.Fatbin]) -> None:
-    found: Counter[fatbin.Fatbin] = Counter()
-    sizes: Counter[str] = Counter()
-    try:
-        for one in fatbins:
-            found[one] += 1
-            sizes.update({} if one.is_empty else one.sizes)
-    except BadBinary as problem:
-        subject.bad_fatbins[member] = str(problem)
-        return
-    if found:
-        subject.fatbins[member], subject.device_bytes[member] = found, sizes

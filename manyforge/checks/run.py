@@ -2,7 +2,7 @@
 
 import difflib
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from manyforge.accelerators.cuda.targets import Target
@@ -13,9 +13,11 @@ from manyforge.checks import (
     imports,
     libraries,
     linux,
+    other_systems,
     process,
     python_tags,
     torch_build,
+    unread,
 )
 from manyforge.checks.left_out import left_out_files
 from manyforge.checks.pypi import pypi
@@ -26,7 +28,7 @@ from manyforge.checks.subject import Faults, Subject
 from manyforge.checks.variant import wheel_variant
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.expected import Expected
-from manyforge.model.results import FileReport, Finding, MemberSize
+from manyforge.model.results import DeviceCode, FileReport, Finding, MemberSize
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.rewrite import Retag
 
@@ -50,6 +52,9 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     linux.platform_tag,
     linux.symbol_versions,
     linux.elf_structure,
+    unread.binary_structure,
+    unread.unread_binaries,
+    other_systems.macos_version,
     linux.executable_stack,
     linux.search_paths,
     libraries.needed_libraries,
@@ -101,11 +106,14 @@ def check_file(path: Path, expected: Expected) -> FileReport:
     # A file that cannot be read has passed nothing, whatever is ignored.
     ignored = set(expected.ignore) - (set() if subject.is_listed else {name_of(identity.archive)})
     wanted = (check for check in checks if name_of(check) not in ignored)
-    fatbins = [fatbin for found in subject.fatbins.values() for fatbin in found]
+    with_code = sorted({*subject.fatbins, *subject.targets})
+    whole = _device_code(subject, "", with_code)
     return FileReport(
         file=_printable(path.name),
-        gpu_archs=_sorted(target for fatbin in fatbins for target in fatbin.cubins),
-        ptx_archs=_sorted(target for fatbin in fatbins for target in fatbin.ptx),
+        gpu_archs=whole.gpu_archs,
+        ptx_archs=whole.ptx_archs,
+        gpu_members=tuple(_device_code(subject, _printable(one), [one]) for one in with_code),
+        not_checked=tuple(name for name in unread.not_checked(subject) if name not in ignored),
         findings=tuple(findings_of(wanted, subject, expected)),
         largest=() if is_source else _largest(subject),
     )
@@ -120,6 +128,17 @@ def _largest(subject: Subject) -> tuple[MemberSize, ...]:
             device_code=dict(subject.device_bytes.get(name, {})),
         )
         for name in heapq.nlargest(_LARGEST_LISTED, sizes, key=sizes.__getitem__)
+    )
+
+
+def _device_code(subject: Subject, path: str, members: Sequence[str]) -> DeviceCode:
+    fatbins = [fatbin for member in members for fatbin in subject.fatbins.get(member, ())]
+    others = {target for member in members for target in subject.targets.get(member, ())}
+    by_number = sorted(others, key=lambda name: (name[:3], len(name), name))
+    return DeviceCode(
+        path=path,
+        gpu_archs=(*_sorted(target for one in fatbins for target in one.cubins), *by_number),
+        ptx_archs=_sorted(target for one in fatbins for target in one.ptx),
     )
 
 
@@ -149,7 +168,7 @@ def require_true_tags(wheel: Path, name: WheelName, retag: Retag) -> None:
     if retag.pythons or retag.abis:
         checks += [python_tags.python_tag, python_tags.stable_abi]
     if retag.platforms:
-        checks += [linux.platform_tag, linux.symbol_versions]
+        checks += [linux.platform_tag, linux.symbol_versions, other_systems.macos_version]
     if not checks:
         return
     subject = read_subject(wheel, hashed=False)

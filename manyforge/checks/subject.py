@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.binaries.elf import Elf
+from manyforge.checks.formats.foreign import ForeignBinary
 from manyforge.wheels.dist_info import Headers, Recorded
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.wheel import install_path, top_folders
@@ -78,12 +79,15 @@ class Subject:
     first_lines: dict[str, bytes] = field(default_factory=dict)  # of scripts that can be run
     stand_ins: dict[str, str] = field(default_factory=dict)  # a clause that says what it is
     unread: dict[str, str] = field(default_factory=dict)  # binaries: of which kind
+    foreign: dict[str, ForeignBinary] = field(default_factory=dict)
+    bad_foreign: dict[str, str] = field(default_factory=dict)  # and those of no known format
+    targets: dict[str, set[str]] = field(default_factory=dict)  # AMD's and Intel's GPUs
     zip_oddities: set[str] = field(default_factory=set)  # what installers take and PyPI does not
 
     @property
     def is_whole(self) -> bool:
         """Whether something that was not found is really absent."""
-        return not (self.damage or self.bad_binaries or self.bad_fatbins)
+        return not (self.damage or self.bad_binaries or self.bad_foreign or self.bad_fatbins)
 
     @cached_property
     def dist_info(self) -> str | None:

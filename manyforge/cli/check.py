@@ -10,6 +10,7 @@ import typer
 from manyforge.cli import options
 from manyforge.cli.options import parsed, require_files
 from manyforge.cli.output import print_json
+from manyforge.errors import some_of
 from manyforge.model.results import FileReport
 
 _SHOWN_PER_CHECK = 20
@@ -25,7 +26,7 @@ def command(
     ] = options.TextOrJson.text,
     gpu_archs: Annotated[
         options.Many,
-        options.flag("gpu-archs", "GPUs to require code for, as 8.0,9.0+PTX.", "ARCHS"),
+        options.flag("gpu-archs", "GPUs to require code for, as 9.0+PTX,gfx942.", "ARCHS"),
     ] = None,
     max_size: Annotated[
         str | None, options.flag("max-size", "Fail a larger file, as 100MB.", "SIZE")
@@ -37,11 +38,15 @@ def command(
 ) -> None:
     """Find what would break the install, import or upload of a file. Needs no Docker."""
     from manyforge.accelerators.cuda.targets import parse_arch
+    from manyforge.checks.gpu_targets import named_target
     from manyforge.checks.run import check_file, require_check_names
     from manyforge.model.expected import Expected
     from manyforge.settings.values import parse_size
 
-    archs = [parsed("--gpu-archs", parse_arch, one) for one in options.split_commas(gpu_archs)]
+    archs = [
+        named_target(one) or parsed("--gpu-archs", parse_arch, one)
+        for one in options.split_commas(gpu_archs)
+    ]
     expected = Expected(
         gpu_archs=tuple(archs),
         needs_device_code=bool(archs),
@@ -63,17 +68,34 @@ def command(
 
 
 def _lines(report: FileReport) -> Iterable[str]:
-    counts = {"error": len(report.errors), "warning": len(report.findings) - len(report.errors)}
+    from manyforge.checks.grouping import grouped
+
+    findings = grouped(report.findings)
+    counts = {"error": len(report.errors), "warning": len(findings) - len(report.errors)}
     summary = ", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items() if n)
-    yield f"{report.file}: {summary or 'ok'}"
+    yield f"{report.file}: {summary or ('no findings' if report.not_checked else 'ok')}"
     if report.gpu_archs or report.ptx_archs:
         yield f"  machine code: {', '.join(report.gpu_archs) or 'none'}"
         yield f"  PTX: {', '.join(report.ptx_archs) or 'none'}"
+        yield from _by_member(report)
+    if report.not_checked:
+        yield f"  not checked, for this system: {', '.join(report.not_checked)}"
     groups: dict[str, list[str]] = {}
-    for finding in sorted(report.findings, key=lambda finding: finding.severity):
+    for finding in sorted(findings, key=lambda finding: finding.severity):
         text = f"{finding.path}: {finding.message}" if finding.path else finding.message
         groups.setdefault(f"  {finding.severity} [{finding.check}]", []).append(text)
     for lead, texts in groups.items():
         yield from (f"{lead} {text}" for text in texts[:_SHOWN_PER_CHECK])
         if len(texts) > _SHOWN_PER_CHECK:
             yield f"{lead} and {len(texts) - _SHOWN_PER_CHECK} more; --format json lists them all"
+
+
+def _by_member(report: FileReport) -> list[str]:
+    """Only where they differ."""
+    members: dict[str, list[str]] = {}
+    for one in report.gpu_members:
+        archs = ", ".join([*one.gpu_archs, *(f"{arch} PTX" for arch in one.ptx_archs)])
+        members.setdefault(archs, []).append(one.path)
+    lines = [f"    {some_of(paths, 3)}: {archs}" for archs, paths in members.items()]
+    more = [f"    and {len(lines) - _SHOWN_PER_CHECK} more"] * (len(lines) > _SHOWN_PER_CHECK)
+    return lines[:_SHOWN_PER_CHECK] + more if len(lines) > 1 else []

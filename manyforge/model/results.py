@@ -34,6 +34,15 @@ class MemberSize:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DeviceCode:
+    """The GPUs that one member has code for."""
+
+    path: str
+    gpu_archs: tuple[str, ...] = ()
+    ptx_archs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class FileReport:
     """The outcome of the static checks of one file."""
 
@@ -42,6 +51,8 @@ class FileReport:
     ptx_archs: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     largest: tuple[MemberSize, ...] = field(default=(), hash=False)
+    gpu_members: tuple[DeviceCode, ...] = ()
+    not_checked: tuple[str, ...] = ()  # checks that apply, but cannot read such a file
 
     @property
     def errors(self) -> tuple[Finding, ...]:

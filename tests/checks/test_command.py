@@ -60,7 +60,15 @@ def test_errors_fail_the_command_and_warnings_do_not(tmp_path):
     broken = make_wheel(tmp_path, {"b/libb.so": compiled(ANSWER, "-Wl,-z,execstack")}, name="b")
     document = json.loads(manyforge("check", leaky, broken, "--format", "json", expect=1).stdout)
     assert document["format"] == 1
-    assert list(document["files"][0]) == ["file", "gpu_archs", "ptx_archs", "findings", "largest"]
+    assert list(document["files"][0]) == [
+        "file",
+        "gpu_archs",
+        "ptx_archs",
+        "findings",
+        "largest",
+        "gpu_members",
+        "not_checked",
+    ]
     assert list(document["files"][1]["findings"][0]) == ["check", "severity", "path", "message"]
     text = manyforge("check", leaky, broken, "--ignore", "executable-stack").stdout
     assert f"{leaky.name}: 1 warning\n  warning [search-paths] a/liba.so: " in text

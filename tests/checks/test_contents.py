@@ -150,7 +150,7 @@ def test_wheels_that_are_installed_together_must_not_overwrite_each_other(found,
     second = make_wheel(tmp_path, {library: other}, name="second")
     only(found({}, siblings=(base, second)), "error overlap .*differs between base-1.0.* second")
     only(found({library: other}, released_with=(base,)), "warning overlap .*installed together")
-    only(found(moved | {library: b"\0"}), "error overlap .*another file of this wheel")
+    only(found(moved | {library: stub("libx.so")}), "error overlap .*another file of this wheel")
 
 
 def test_two_wheels_must_not_have_one_command(found, tmp_path):

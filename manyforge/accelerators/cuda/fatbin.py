@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from manyforge.accelerators.cuda.targets import Target
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
-from manyforge.binaries.elf_layout import MAGIC as ELF_MAGIC
 from manyforge.binaries.elf_layout import read_layout
 
 MAGIC = bytes.fromhex("50ed55ba")
@@ -47,37 +46,14 @@ def fatbins_in_elf(file: BoundedReader) -> Iterator[Fatbin]:
         yield from read_fatbins(section)
 
 
-def fatbins_in_static_library(file: BoundedReader) -> Iterator[Fatbin]:
-    what, offset, header_size = "an object of the library", 8, 60
-    while offset + header_size <= file.size:
-        size = file.unpack("48x10s", offset, what)[0].strip()
-        if not size.isdigit():
-            raise BadBinary(f"{what} has a damaged header")
-        member = file.part(offset + header_size, int(size), what)
-        if member.head(len(ELF_MAGIC)) == ELF_MAGIC:
-            yield from fatbins_in_elf(member)
-        offset += header_size + member.size + member.size % 2
-
-
 def read_fatbins(section: BoundedReader) -> Iterator[Fatbin]:
-    offset = _skip_padding(section, 0)
+    offset = section.skip_zeros(0)
     while offset < section.size:
         magic, header_size, size = section.unpack(_CONTAINER, offset, "a fatbin")
         if magic != MAGIC or header_size < _CONTAINER_SIZE:
             raise BadBinary(f"there is no fatbin at offset {offset:#x} of its device code")
         yield _read_entries(section.part(offset + header_size, size, "a fatbin"))
-        offset = _skip_padding(section, offset + header_size + size)
-
-
-def _skip_padding(section: BoundedReader, offset: int) -> int:
-    step = 16
-    while block := section.read(offset, min(step, section.size - offset), "a fatbin"):
-        rest = block.lstrip(b"\0")
-        offset += len(block) - len(rest)
-        if rest:
-            break
-        step = 1 << 16
-    return offset
+        offset = section.skip_zeros(offset + header_size + size)
 
 
 def _read_entries(entries: BoundedReader) -> Fatbin:

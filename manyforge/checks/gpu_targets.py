@@ -1,0 +1,52 @@
+"""The check of promised GPUs of AMD and Intel, whose code runs on exactly the one that it names."""
+
+import re
+
+from manyforge.checks.formats.offloading import INTEL_GPUS, SPIR_V
+from manyforge.checks.subject import Faults, Subject, error, warning
+
+_AMD = re.compile(r"gfx[0-9a-f]{3,4}|gfx\d+(-\d)?-generic")
+_AMD_SPIR_V = "amdgcnspirv"
+# Other names of the same graphics core.
+_INTEL_ALIASES = {"ats-m150": "acm-g10", "dg2-g10": "acm-g10", "arl-s": "mtl-u", "bmg": "bmg-g21"}
+
+
+def named_target(text: str) -> str | None:
+    """`gfx90a:xnack-` -> `gfx90a`; None for what is no GPU of AMD or Intel."""
+    name = text.strip().lower().partition(":")[0].removeprefix("intel_gpu_").replace("_", "-")
+    name = _INTEL_ALIASES.get(name, name)
+    return name if _AMD.fullmatch(name) or name in (SPIR_V, *INTEL_GPUS.values()) else None
+
+
+def _is_amd(target: str) -> bool:
+    return target.startswith(("gfx", _AMD_SPIR_V))
+
+
+def _runs_on(target: str, gpu: str) -> bool:
+    family = re.fullmatch(r"(gfx\d+)(?:-(\d))?-generic", target)
+    if family and gpu[:-2] == family[1]:
+        # Of the ninth generation, the accelerators are apart from the others.
+        is_apart = gpu in ("gfx908", "gfx90a") or gpu.startswith(("gfx94", "gfx95"))
+        if family[1] == "gfx9":
+            return gpu in ("gfx942", "gfx950") if family[2] else not is_apart
+        return family[2] in (None, gpu[-2])
+    return target == gpu
+
+
+def promise(subject: Subject, gpu: str) -> Faults:
+    code = {
+        path: own
+        for path, targets in subject.targets.items()
+        if (own := {target for target in targets if _is_amd(target) == _is_amd(gpu)})
+    }
+    targets = {target for own in code.values() for target in own}
+    portable = {SPIR_V, _AMD_SPIR_V}
+    if any(_runs_on(target, gpu) for target in targets):
+        for path, own in code.items():
+            if not (own & portable or any(_runs_on(target, gpu) for target in own)):
+                yield warning(path, f"has no code that runs on {gpu}")
+    elif targets & portable:
+        yield warning("", f"runs on {gpu} only from SPIR-V, which the driver must first compile")
+    else:
+        holds = ", ".join(sorted(targets)) or "none of that vendor's GPUs"
+        yield error("", f"has no code that runs on {gpu}; it has code for {holds}")
