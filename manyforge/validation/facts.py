@@ -99,7 +99,11 @@ class WheelFacts:
                 found[name] = package
             elif f"{name}.py" in files and not name.startswith("_"):
                 found[name] = f"{name}.py"
-        return found
+        # A second package that is there for a command may need an extra; it is tried as a command.
+        for_commands = {str(one.module).partition(".")[0] for one in self.contents.commands}
+        own = self.name.replace("-", "_")
+        optional = for_commands - {own} if own in found and self.extras() else set()
+        return {name: file for name, file in found.items() if name not in optional}
 
     def top_level(self) -> set[str]:
         return {name.partition(".")[0] for name in self.contents.top_level} - _STRAYS

@@ -178,3 +178,13 @@ def test_a_description_from_a_later_release_opens_unless_its_format_is_newer(tmp
 def test_a_bases_gcc_must_suit_torch_as_well_as_nvcc(cuda, for_torch, is_used):
     made = titles(on_base(toolkit=Cuda(cuda), for_torch=for_torch), "libc glibc 2.28\ngcc 14.2.1")
     assert ("GCC 13" not in made) == is_used
+
+
+def test_static_archives_are_one_more_layer_with_those_that_they_need():
+    shared = names(replace(USUAL_IMAGE, cuda_libs=("cusparse",)))
+    *below, top, _ = plan_layers(replace(USUAL_IMAGE, cuda_libs=("cusparse-static",))).steps
+    assert [step.name for step in below] == shared[:-1]
+    (request,) = top.layer.requests
+    packages = ("libcusparse-static", "libnvjitlink-static", "cuda-nvcc-dev_linux-64")
+    assert request.specs == (*packages, "cuda-version=12.4")
+    assert request.otherwise[0] == (*packages, "cuda-version=12.5")

@@ -86,3 +86,10 @@ def test_an_undefined_symbol_of_cuda_is_given_its_cause(locally, tmp_path):
     code = "void __cudaRegisterLinkedBinary_k(void); void f() { __cudaRegisterLinkedBinary_k(); }"
     [trial] = locally(wheel(tmp_path, {"demo/libown.so": library(code=code)}))
     assert "were not device-linked" in trial.reason
+
+
+def test_a_package_that_only_serves_a_command_may_need_its_extra(locally, tmp_path):
+    entries = {"demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nd = demod:main [d]\n"}
+    files = {"demo/__init__.py": "", "demod/__init__.py": "import server", **entries}
+    [trial] = locally(wheel(tmp_path, files, requires=["server; extra == 'd'"]))
+    assert (trial.status, trial.ran) == ("passed", ("import demo",))
