@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from manyforge.checks.siblings import sibling_files
-from manyforge.checks.subject import Faults, Subject, warning
+from manyforge.checks.subject import Fault, Faults, Subject, warning
 from manyforge.model.expected import Expected
 from manyforge.wheels.wheel import install_path, is_test_data
 
@@ -24,17 +24,22 @@ def left_out_files(subject: Subject, expected: Expected) -> Faults:
     held = own | sibling_files(expected)
     missing: set[str] = set()
     for package in _outermost(_packages(own)):
-        source = _source_of(package, own, expected.source_files)
+        source = _source_of(package, own, {*expected.source_files, *expected.ignored_files})
         missing.update(path for path in source - held if _is_for_users(path, source))
     files, folders = _named_in(subject) if missing else (set(), set())
     named = "is in the source and the wheel's code names it, but it is not in the wheel"
+
+    def fault(path: str, clause: str) -> Fault:
+        is_ignored = any(f"/{path}" in f"/{one}" for one in expected.ignored_files)
+        return warning(path, clause + "; git ignores it, so name it in `include`" * is_ignored)
+
     for folder in _outermost(_folders(missing) - _folders(held)):
         is_package = folder + _INIT in missing
         if is_package or posixpath.basename(folder) in folders:
             clause = "is a package in the source, but is not in the wheel" if is_package else named
-            yield warning(f"{folder}/", clause)
+            yield fault(f"{folder}/", clause)
             missing = {path for path in missing if not path.startswith(f"{folder}/")}
-    yield from (warning(path, named) for path in sorted(missing) if _is_used(path, files))
+    yield from (fault(path, named) for path in sorted(missing) if _is_used(path, files))
 
 
 def _is_used(path: str, files: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from manyforge.in_container.request import BuildRequest
-from manyforge.in_container.user_variables import with_env
+from manyforge.model.user_variables import apply_env
 
 _FIRST_ZIP_TIME = 315_532_800  # some back ends fail on an earlier one
 
@@ -56,7 +56,7 @@ def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str
         "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
         "UV_LINK_MODE": "copy",
     }
-    chosen = with_env(variables, request.spec.env)
+    chosen = apply_env(variables, request.spec.env)
     if "PATH" in request.spec.env:
         # Otherwise `/usr/local/cuda/bin:$PATH` would put the real nvcc ahead of its shim.
         of_the_image = os.environ["PATH"].split(os.pathsep)

@@ -28,4 +28,5 @@ class Expected:
     siblings: tuple[Path, ...] = ()  # the wheels that are installed with it
     released_with: tuple[Path, ...] = ()  # other wheels, which may be
     source_files: tuple[str, ...] = ()  # what it was built from
+    ignored_files: tuple[str, ...] = ()  # in the checkout, but not given to the build
     for_pypi: bool = False

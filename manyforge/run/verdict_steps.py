@@ -23,7 +23,11 @@ def _report(
     run: RunContext, made: BuildResult, file: Artifact, needed: tuple[Dependency, ...]
 ) -> FileReport:
     siblings = wheels_of(needed)
-    expected = replace(made.result.job.checks, torch_cxx11_abi=made.torch_cxx11_abi)
+    expected = replace(
+        made.result.job.checks,
+        torch_cxx11_abi=made.torch_cxx11_abi,
+        ignored_files=run.source.snapshot.ignored,
+    )
     key = digest_of("check", product_digest(), file, expected, siblings, run.source.snapshot.digest)
     if not run.options.rebuild and (kept := run.cache.get_here(key, FileReport)):
         return kept

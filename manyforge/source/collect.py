@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 
@@ -36,6 +37,8 @@ from manyforge.source.members import (
     unreadable,
 )
 
+_MOST_IGNORED = 10_000
+
 
 @dataclass
 class Collector:
@@ -45,6 +48,7 @@ class Collector:
     leave_out: tuple[str, ...]  # real paths, each ending in a slash
     members: dict[str, Member] = field(default_factory=dict)
     repositories: list[Repository] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # by git, and inside a package
     _compiled: dict[str, str] = field(default_factory=dict)  # untracked: name -> path
     _doubtful_folders: set[Path] = field(default_factory=set)
 
@@ -61,6 +65,8 @@ class Collector:
             if entry.mode != GITLINK:
                 self.add_file(f"{folder}/{path}", prefix + path, None if modes_count else entry)
         self._add_untracked(folder, prefix, untracked, tracked)
+        in_packages = self._ignored_in_packages(git, folder, prefix)
+        self.ignored += (prefix + path for path in islice(in_packages, _MOST_IGNORED))
         inner = "" if folder == git.top else f"{folder.relative_to(git.top).as_posix()}/"
         submodules = self._add_submodules(git, inner, prefix, tracked)
         self.repositories.append(
@@ -150,6 +156,20 @@ class Collector:
                     else leftovers.is_wheelhouse(Path(entry.path))
                 ):
                     pending.append(f"{folder}{entry.name}/")
+
+    def _ignored_in_packages(self, git: Git, folder: Path, prefix: str) -> Iterator[str]:
+        """A pattern such as `lib/` or `*.cubin` easily catches a part of a package."""
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        for entry in git.records("ls-files", "-z", *options, cwd=folder):
+            path = entry.removesuffix("/")
+            if not any(f"{prefix}{one}/__init__.py" in self.members for one in parents_of(path)):
+                continue
+            if path == entry:
+                yield path
+            elif not leftovers.is_leftover_folder(folder / path, folder):
+                # Unlike `walk`, this passes over what cannot be read: the build does not need it.
+                found = (one for one in (folder / path).rglob("*") if one.is_file())
+                yield from (one.relative_to(folder).as_posix() for one in found)
 
     def _is_leftover_folder(self, folder: Path, project: Path) -> bool:
         is_leftover = leftovers.is_leftover_folder(folder, project)

@@ -43,6 +43,8 @@ class Snapshot:
         own = self.members.keys() - self.included
         return _digest({name: self.members[name] for name in own}, (), (), epoch=0)
 
+    ignored: tuple[str, ...] = field(repr=False)  # files inside packages that git keeps out
+
     def pack(self, target: Path) -> None:
         """Write the tar that `digest` stands for, or fail and write nothing."""
         heads = {repository.prefix: repository.history.commit for repository in self.repositories}
@@ -106,6 +108,7 @@ def take_snapshot(
             members=members,
             repositories=tuple(repositories),
             included=included,
+            ignored=tuple(sorted(set(collector.ignored) - members.keys())),
         )
 
 

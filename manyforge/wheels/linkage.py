@@ -15,6 +15,7 @@ from manyforge.binaries.bounded_reader import BadBinary
 from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
 from manyforge.frameworks import FRAMEWORKS, TORCH, framework_of
 from manyforge.model.job import BuildSpec
+from manyforge.model.user_variables import apply_env
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.wheel import expand, install_path, is_portable, open_wheel
@@ -135,7 +136,7 @@ class Linkage:
 
     @cached_property
     def _machine_folders(self) -> list[str]:
-        variables = {**os.environ, **self._spec.env}
+        variables = apply_env(os.environ, self._spec.env)
         lists = ("AUDITWHEEL_LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH")
         chosen = [folder for name in lists for folder in variables.get(name, "").split(":")]
         toolkit = variables.get("CUDA_HOME", "/usr/local/cuda") + "/lib64"

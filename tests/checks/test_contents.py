@@ -157,3 +157,16 @@ def test_two_wheels_must_not_have_one_command(found, tmp_path):
     theirs = {"base-1.0.dist-info/entry_points.txt": b"[console_scripts]\nrun = base:main"}
     base = make_wheel(tmp_path, theirs, name="base")
     only(found(commands("run = demo:main"), siblings=(base,)), "error overlap bin/run:")
+
+
+def test_a_part_that_git_ignores_is_named_with_the_cure(found):
+    ignored = ("demo/gemm.cubin", "demo/lib/__init__.py", "demo/old.cubin")
+    only(
+        found(
+            {"demo/k.py": b"load('gemm.cubin')"},
+            source_files=("demo/__init__.py",),
+            ignored_files=ignored,
+        ),
+        "warning left-out-files demo/lib/: .*name it in `include`",
+        "warning left-out-files demo/gemm.cubin: .*name it in `include`",
+    )

@@ -249,3 +249,10 @@ def test_a_log_that_grows_is_packed_as_it_was_and_a_source_is_not(tmp_path):
         (folder / "core.cu").write_text("one\ntwo\n")
         with pytest.raises(ForgeError, match=r"core\.cu' changed"):
             snapshot.pack(tmp_path / "source.tar")
+
+
+def test_what_git_ignores_inside_a_package_is_noted_for_the_checks(project):
+    files = ["lib/__init__.py", "lib/a.gen", "lib/b.gen/__init__.py", "top.gen", "lib/c.gen"]
+    write_files(project, dict.fromkeys(files, ""))
+    snapshot = snapshot_of(project, include=["lib/c.gen"])
+    assert snapshot.ignored == ("lib/a.gen", "lib/b.gen/__init__.py")

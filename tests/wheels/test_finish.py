@@ -460,3 +460,11 @@ def test_programs_and_scripts_can_start_elsewhere(finish):
     assert b"/lib64/ld-linux-x86-64.so.2" in members["demo/tool"]
     with zipfile.ZipFile(wheel) as archive:
         assert archive.getinfo("demo/tool").external_attr >> 16 == 0o100755
+
+
+def test_a_library_path_that_extends_itself_is_searched(finish, tmp_path, monkeypatch):
+    write_files(tmp_path / "sdk/lib", {"libsdk.so.1": stub("libsdk.so.1")})
+    monkeypatch.setenv("SDK", str(tmp_path / "sdk"))
+    env = {"LD_LIBRARY_PATH": "$SDK/lib:$LD_LIBRARY_PATH"}
+    wheel = finish({"demo/libx.so": needing("libsdk.so.1")}, env=env)
+    assert any(name.startswith("demo.libs/libsdk-") for name in members_of(wheel))

@@ -14,7 +14,6 @@ from packaging.specifiers import SpecifierSet
 
 from manyforge.accelerators import is_driver
 from manyforge.in_container.commands import strict_script
-from manyforge.in_container.user_variables import with_env
 from manyforge.in_container.validation import reasons
 from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
 from manyforge.in_container.validation.environment import (
@@ -24,6 +23,7 @@ from manyforge.in_container.validation.environment import (
 )
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
 from manyforge.model.accelerator import CPU
+from manyforge.model.user_variables import apply_env
 from manyforge.wheels.wheel import PREFIX
 
 _MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
@@ -208,7 +208,7 @@ class Attempt:
         variables = clean_variables(keep_library_path=own_libraries)
         if self.request.cuda_home:
             variables["CUDA_HOME"] = self.request.cuda_home
-        variables = with_env(variables, settings)
+        variables = apply_env(variables, settings)
         root = self.environment.root
         variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
         variables["PATH"] = f"{root}/bin:{variables.get('PATH', os.defpath)}"

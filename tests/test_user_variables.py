@@ -1,6 +1,6 @@
 import pytest
 
-from manyforge.in_container.user_variables import with_env
+from manyforge.model.user_variables import apply_env
 
 THERE = {"PATH": "/bin", "CUDA_HOME": "/cuda", "CFLAGS": "-O2"}
 
@@ -17,4 +17,4 @@ THERE = {"PATH": "/bin", "CUDA_HOME": "/cuda", "CFLAGS": "-O2"}
     ],
 )
 def test_a_value_is_text_unless_it_extends_itself_or_is_a_search_path(name, value, result):
-    assert with_env(THERE, {name: value}) == THERE | {name: result}
+    assert apply_env(THERE, {name: value}) == THERE | {name: result}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 _REFERENCE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 
 
-def with_env(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+def apply_env(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     """Values are text, but a variable may extend itself, and a search path may name any other."""
     result = {**variables, **env}
     for name, value in env.items():
