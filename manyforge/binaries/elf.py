@@ -53,7 +53,7 @@ RUNTIME_SYMBOLS = {
 _NOTED_EXPORTS = (b"Py", b"_Py", *(f"{name}\0".encode() for name in RUNTIME_SYMBOLS))
 
 
-class Import(NamedTuple):
+class ImportedSymbol(NamedTuple):
     name: str
     version: str
     weak: bool
@@ -73,7 +73,7 @@ class Elf:
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
     version_needs: tuple[VersionNeed, ...] = ()
-    imports: tuple[Import, ...] = ()
+    imports: tuple[ImportedSymbol, ...] = ()
     python_exports: tuple[str, ...] = ()  # defined symbols that start with Py or _Py
     runtime_exports: tuple[str, ...] = ()  # of RUNTIME_SYMBOLS
     mode_setters: tuple[ModeSetter, ...] = ()
@@ -221,7 +221,7 @@ def _version_needs(
 
 def _symbols(
     layout: ElfLayout, tags: Mapping[int, int], strings: _Strings, versions: Mapping[int, str]
-) -> tuple[tuple[Import, ...], tuple[str, ...]]:
+) -> tuple[tuple[ImportedSymbol, ...], tuple[str, ...]]:
     if _SYMTAB not in tags:
         return (), ()
     what = "the table of symbols"
@@ -234,7 +234,7 @@ def _symbols(
         if name and not section:
             index = struct.unpack_from(layout.order + "H", indexes, number * 2)[0] if indexes else 0
             version = versions.get(index & 0x7FFF, "")
-            imports.append(Import(strings[name], version, info >> 4 == _WEAK))
+            imports.append(ImportedSymbol(strings[name], version, info >> 4 == _WEAK))
         elif section and strings.data.startswith(_NOTED_EXPORTS, name):
             exports.append(strings[name])
     return tuple(imports), tuple(exports)

@@ -72,7 +72,7 @@ def command(
     from manyforge.plan.planner import plan_project
     from manyforge.settings.values import parse_cuda, parse_python, parse_size
     from manyforge.validation.project_settings import is_built_in, packed_source, with_settings
-    from manyforge.validation.published import Release, fetch_release
+    from manyforge.validation.published import PublishedRelease, fetch_release
     from manyforge.validation.session import Overrides, Session
     from manyforge.validation.subjects import subjects_of
     from manyforge.validation.targets import parse_requirement_set, parse_targets
@@ -103,7 +103,7 @@ def command(
         runner = stack.enter_context(closing(open_engine(engine.value, network, notify=note)))
         unfetched: list[Trial] = []
         if chosen.requirements:
-            release = Release(
+            release = PublishedRelease(
                 requirements=chosen.requirements,
                 pythons=overrides.pythons,
                 pre=pre,

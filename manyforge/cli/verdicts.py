@@ -10,7 +10,7 @@ from manyforge.errors import ForgeError
 from manyforge.files import sha256_of, write_whole
 from manyforge.model.cell import Cell
 from manyforge.model.results import Artifact, Failure, Trial
-from manyforge.validation.session import Verdict
+from manyforge.validation.session import FileVerdict
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.github import annotations, append_summary
 from manyforge.wheelhouse.manifest import JobRecord, Manifest
@@ -18,7 +18,7 @@ from manyforge.wheelhouse.page import report_page
 from manyforge.wheelhouse.report import trials_table
 
 
-def announced(verdict: Verdict) -> Verdict:
+def announced(verdict: FileVerdict) -> FileVerdict:
     file = verdict.report.file
     if any(trial.status == "failed" for trial in verdict.trials):
         for line in verdict.output:
@@ -32,7 +32,7 @@ def announced(verdict: Verdict) -> Verdict:
     return verdict
 
 
-def record_in_wheelhouses(verdicts: Sequence[Verdict]) -> None:
+def record_in_wheelhouses(verdicts: Sequence[FileVerdict]) -> None:
     """So that the report shows these trials, and `publish` warns of one that failed."""
     by_folder: dict[Path, dict[Artifact, Sequence[Trial]]] = defaultdict(dict)
     for verdict in verdicts:
@@ -45,18 +45,18 @@ def record_in_wheelhouses(verdicts: Sequence[Verdict]) -> None:
             note(f"note: the results are not kept in {folder}: {error}")
 
 
-def write_page(verdicts: Sequence[Verdict], target: Path) -> None:
+def write_page(verdicts: Sequence[FileVerdict], target: Path) -> None:
     records = (_as_record(one, one.subject.spec.cell) for one in verdicts if one.subject.spec)
     write_whole(target, report_page(Manifest(jobs=tuple(records)), None).encode())
 
 
-def _artifact(verdict: Verdict) -> Artifact:
+def _artifact(verdict: FileVerdict) -> Artifact:
     return Artifact(
         file=verdict.subject.file.name, sha256=sha256_of(verdict.subject.file), size=verdict.size
     )
 
 
-def _as_record(verdict: Verdict, cell: Cell) -> JobRecord:
+def _as_record(verdict: FileVerdict, cell: Cell) -> JobRecord:
     reasons = [f"{finding.message} [{finding.check}]" for finding in verdict.report.errors]
     reasons += [trial.reason for trial in verdict.trials if trial.status == "failed"]
     return JobRecord(
@@ -74,7 +74,7 @@ def _as_record(verdict: Verdict, cell: Cell) -> JobRecord:
     )
 
 
-def conclude(verdicts: Sequence[Verdict], unfetched: Sequence[Trial]) -> None:
+def conclude(verdicts: Sequence[FileVerdict], unfetched: Sequence[Trial]) -> None:
     verdicts = sorted(verdicts, key=lambda verdict: verdict.report.file)
     trials = [*(trial for verdict in verdicts for trial in verdict.trials), *unfetched]
     # Not by name: files in two folders may share one.

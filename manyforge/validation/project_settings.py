@@ -13,17 +13,19 @@ from manyforge.model.job import PROJECT_FOLDER, Job, Plan, ValidationSpec
 from manyforge.project.metadata import Package
 from manyforge.settings.file import settings_place
 from manyforge.source.snapshot import take_snapshot
-from manyforge.validation.subjects import Subject
+from manyforge.validation.subjects import FileToValidate
 from manyforge.wheels.names import parse_wheel_name
 
 
-def is_built_in(folder: Path, subjects: Sequence[Subject]) -> bool:
+def is_built_in(folder: Path, subjects: Sequence[FileToValidate]) -> bool:
     """Whether `run` made some of them with that folder's settings. Others get none of its tests."""
     ours = (one.recorded and one.file.resolve().is_relative_to(folder) for one in subjects)
     return any(ours) and bool(settings_place(folder))
 
 
-def with_settings(subject: Subject, plan: Plan, project: Path, notify: Log) -> Subject:
+def with_settings(
+    subject: FileToValidate, plan: Plan, project: Path, notify: Log
+) -> FileToValidate:
     spec, file = subject.spec, subject.file
     if spec is None or file.suffix != ".whl":
         return subject

@@ -22,14 +22,14 @@ from manyforge.model.results import Trial
 from manyforge.model.versions import USUAL_PYTHONS, with_usual_pythons
 from manyforge.validation.chosen_files import download_chosen
 from manyforge.validation.facts import WheelFacts, wheel_facts
-from manyforge.validation.subjects import Subject, subject_beside
+from manyforge.validation.subjects import FileToValidate, subject_beside
 from manyforge.wheels.archive import BadArchive
 
 _FORCING = "NV_VARIANT_PROVIDER_FORCE_"  # these make uv choose as for another machine
 
 
 @dataclass(frozen=True, kw_only=True)
-class Release:
+class PublishedRelease:
     requirements: tuple[str, ...]
     pythons: tuple[str, ...]  # empty: the usual ones, as far as it has wheels for them
     pre: bool
@@ -45,8 +45,8 @@ class _Unavailable(Exception):
 
 
 def fetch_release(
-    engine: Engine, release: Release, folder: Path, log: Log
-) -> tuple[list[Subject], list[Trial]]:
+    engine: Engine, release: PublishedRelease, folder: Path, log: Log
+) -> tuple[list[FileToValidate], list[Trial]]:
     """What there is to try, and a trial for each Python that has nothing."""
     masker = Masker(secrets_in(release.indexes.urls))
     pythons = release.pythons or USUAL_PYTHONS
@@ -86,7 +86,7 @@ def fetch_release(
 class _Fetcher:
     sandbox: Sandbox
     image: Image
-    release: Release
+    release: PublishedRelease
     folder: Path
     log: Log
 

@@ -15,7 +15,7 @@ from manyforge.model.job import Tests, ValidationSpec
 from manyforge.model.results import FileReport, Trial
 from manyforge.validation.facts import wheel_facts
 from manyforge.validation.job import GpuUse, validate_wheels
-from manyforge.validation.subjects import Subject
+from manyforge.validation.subjects import FileToValidate
 from manyforge.wheels.archive import BadArchive
 
 _MOST_AT_ONCE = 4
@@ -34,7 +34,7 @@ class Overrides:
     test_with: tuple[tuple[str, ...], ...] = ()
     max_size: int | None = None
 
-    def applied(self, subject: Subject) -> Subject:
+    def applied(self, subject: FileToValidate) -> FileToValidate:
         if self.max_size is not None:
             subject = replace(subject, checks=replace(subject.checks, max_size=self.max_size))
         if subject.spec is None:
@@ -58,8 +58,8 @@ class Overrides:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
-    subject: Subject
+class FileVerdict:
+    subject: FileToValidate
     report: FileReport
     size: int
     trials: tuple[Trial, ...] = ()
@@ -75,7 +75,7 @@ class Session:
     gpu: GpuUse
     stream: Callable[[str], None] | None  # takes the output as it comes
 
-    def verdicts(self, subjects: Sequence[Subject]) -> Iterator[Verdict]:
+    def verdicts(self, subjects: Sequence[FileToValidate]) -> Iterator[FileVerdict]:
         """In the order in which they end."""
         # Trials on one GPU would compete for its memory.
         shares_gpu = self.gpu != "off" and self.engine.has_gpu()
@@ -88,7 +88,7 @@ class Session:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # closing the engine ends the rest
 
-    def _judge(self, subject: Subject) -> Verdict:
+    def _judge(self, subject: FileToValidate) -> FileVerdict:
         subject = self.overrides.applied(subject)
         siblings = (file for _, files in subject.needed for file in files if file.suffix == ".whl")
         report = check_file(subject.file, replace(subject.checks, siblings=tuple(siblings)))
@@ -102,11 +102,11 @@ class Session:
 
         trials = self._trials(subject, subject.spec, log) if subject.spec else ()
         size = subject.file.stat().st_size
-        return Verdict(
+        return FileVerdict(
             subject=subject, report=report, size=size, trials=trials, output=tuple(output)
         )
 
-    def _trials(self, subject: Subject, spec: ValidationSpec, log: Log) -> tuple[Trial, ...]:
+    def _trials(self, subject: FileToValidate, spec: ValidationSpec, log: Log) -> tuple[Trial, ...]:
         if subject.file.suffix != ".whl":
             return ()
         try:

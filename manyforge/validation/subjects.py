@@ -27,7 +27,7 @@ from manyforge.wheels.variants import NULL_VARIANT
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class FileToValidate:
     file: Path
     name: str = ""  # for its output
     checks: Expected = field(default_factory=Expected)
@@ -48,7 +48,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted({path for path in there if not path.name.startswith(".")} | {*_listed(folder)})
 
 
-def subjects_of(files: Sequence[Path]) -> list[Subject]:
+def subjects_of(files: Sequence[Path]) -> list[FileToValidate]:
     listed = {folder: _listed(folder) for folder in {file.parent for file in files}}
     for file in files:
         _must_exist(file)
@@ -62,10 +62,10 @@ def subjects_of(files: Sequence[Path]) -> list[Subject]:
     ]
 
 
-def subject_beside(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Subject:
+def subject_beside(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> FileToValidate:
     everyone = [wheel, *beside]
     needed = tuple((inferred_spec(one, everyone), (one.path,)) for one in beside)
-    return Subject(
+    return FileToValidate(
         file=wheel.path, name=wheel.name, spec=inferred_spec(wheel, beside), needed=needed
     )
 
@@ -84,7 +84,9 @@ def _must_exist(file: Path) -> Path:
     return file
 
 
-def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRecord]) -> Subject:
+def _recorded_subject(
+    file: Path, record: JobRecord, listed: Mapping[Path, JobRecord]
+) -> FileToValidate:
     records = {other.id: other for other in listed.values()}
     needed = tuple(
         (other.validation, tuple(_must_exist(file.parent / item.file) for item in _ordinary(other)))
@@ -94,7 +96,7 @@ def _recorded_subject(file: Path, record: JobRecord, listed: Mapping[Path, JobRe
     built_with = record.provenance.requirements.items()
     requires = tuple(f"{name}=={version.partition('+')[0]}" for name, version in built_with)
     spec = replace(record.validation, built_with=requires)
-    return Subject(
+    return FileToValidate(
         file=file, name=record.id, checks=record.checks, spec=spec, recorded=True, needed=needed
     )
 
@@ -112,10 +114,10 @@ def _readable(files: Sequence[Path]) -> Iterator[WheelFacts]:
             continue
 
 
-def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> Subject:
+def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> FileToValidate:
     wheel = next((wheel for wheel in wheels if wheel.path == file), None)
     if wheel is None:
-        return Subject(file=file)
+        return FileToValidate(file=file)
     return subject_beside(wheel, _required_by(wheel, wheels))
 
 

@@ -13,7 +13,7 @@ from manyforge.validation.facts import wheel_facts
 from manyforge.validation.job import runtime_images, validate_wheels
 from manyforge.validation.runtime import runtime_of, undeclared_requirements
 from manyforge.validation.session import Overrides
-from manyforge.validation.subjects import Subject, inferred_spec, subjects_of
+from manyforge.validation.subjects import FileToValidate, inferred_spec, subjects_of
 from manyforge.validation.targets import parse_index_url, parse_requirement_set
 from tests.helpers import make_job
 from tests.validation.making import library, linking, wheel
@@ -130,12 +130,12 @@ def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
 def test_flags_are_stronger_than_settings_but_not_than_a_manifests_facts(tmp_path):
     flags = Overrides(cuda="13.0", cuda_libs=("cudnn",), test="b", test_with=(("numpy",),))
     job = make_job(cuda_libs=("nvrtc",), tests=Trying(command="a", requires=("pytest",)))
-    loose = flags.applied(Subject(file=tmp_path, spec=job.validation)).spec
+    loose = flags.applied(FileToValidate(file=tmp_path, spec=job.validation)).spec
     assert (loose.runtime.toolkit.version, loose.runtime.cuda_libs) == ("13.0", ("nvrtc", "cudnn"))
     assert loose.tests == Trying(command="b", requires=("pytest",), with_sets=(("numpy",),))
     assert (
         flags.applied(
-            Subject(file=tmp_path, spec=job.validation, recorded=True)
+            FileToValidate(file=tmp_path, spec=job.validation, recorded=True)
         ).spec.cell.accelerator.version
         == "12.4"
     )
