@@ -201,6 +201,8 @@ def estimate(jobs: Sequence[Job]) -> float:
 
 
 def _alone(job: Job) -> float:
+    if job.parts:
+        return sum(map(_alone, job.parts))
     if job.build.kind == "sdist" and not job.test_sdist:
         return _SDIST
     has_kernels = job.checks.needs_device_code

@@ -27,7 +27,7 @@ def _specs(plan: Plan) -> list[ImageSpec]:
     from manyforge.validation.job import runtime_images
 
     runtime = (spec for job in plan.jobs for spec in runtime_images(job, plan.all_needs(job)))
-    return list(dict.fromkeys([*(job.build.image for job in plan.jobs), *runtime]))
+    return list(dict.fromkeys([*(one.image for one in plan.builds), *runtime]))
 
 
 @command.command()

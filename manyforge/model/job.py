@@ -72,6 +72,16 @@ class RuntimeNeeds:
     cuda_libs: tuple[str, ...] = ()
     cuda_runtime: CudaRuntime = "system"
     repair_exclude: tuple[str, ...] = ()
+    is_combined: bool = False  # it also holds libraries for other toolkits
+
+
+@dataclass(frozen=True)
+class OtherCell:
+    """Another toolkit that a combined wheel is tried with."""
+
+    cell: Cell
+    runtime: RuntimeNeeds
+    torch_index: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +112,7 @@ class ValidationSpec:
     leave_untried: tuple[str, ...] = ()  # ignored checks; only those of TRIED matter
     tests: Tests = field(default_factory=Tests)
     other_tests: Mapping[str, Tests] = field(default_factory=dict)  # by Python, from overrides
+    also_in: tuple[OtherCell, ...] = ()
 
     def tests_for(self, python: str) -> Tests:
         return self.other_tests.get(python, self.tests)
@@ -110,7 +121,12 @@ class ValidationSpec:
         others = {python: change(tests) for python, tests in self.other_tests.items()}
         return replace(self, tests=change(self.tests), other_tests=others)
 
-    def by_tests(self) -> list["ValidationSpec"]:
+    def groups(self) -> list["ValidationSpec"]:
+        """One for each set of trials that can share an image."""
+        cells = [*(replace(self, **vars(other)) for other in self.also_in), self]
+        return [group for one in cells for group in one._by_tests()]
+
+    def _by_tests(self) -> list["ValidationSpec"]:
         """One for each group of Pythons that have the same tests."""
         each = [self.tests_for(python) for python in self.pythons]
         return [
@@ -141,11 +157,16 @@ class Job:
     has_cuda_sources: bool = False  # in the stage's own folder
     test_sdist: bool = False  # also build and try a wheel from the sdist alone
     wheel_variants: bool = False
+    parts: tuple["Job", ...] = ()  # one for each toolkit, whose wheels become this job's one
     timeout: float | None = None  # seconds for the build
 
     @property
     def cell(self) -> Cell:
         return self.build.cell
+
+    @property
+    def builds(self) -> list[BuildSpec]:
+        return [part.build for part in self.parts or (self,)]
 
 
 class _Needing(Protocol):
@@ -187,7 +208,11 @@ class Plan:
     @property
     def include(self) -> list[str]:
         """The jobs share one snapshot, which holds the ignored files that any of them asks for."""
-        return list(dict.fromkeys(pattern for job in self.jobs for pattern in job.build.include))
+        return list(dict.fromkeys(pattern for one in self.builds for pattern in one.include))
+
+    @property
+    def builds(self) -> list[BuildSpec]:
+        return [build for job in self.jobs for build in job.builds]
 
     @cached_property
     def _by_id(self) -> Mapping[str, Job]:

@@ -21,6 +21,7 @@ class Draft:
 
     id: str
     other_ids: tuple[str, ...]  # that its cells would have without a guessed tag
+    whole_id: str  # of the job that it becomes a part of; without `combine`, its own
     cell: Cell  # of the interpreter that builds
     served: Mapping[str, Stage]  # the settings of each interpreter that the result serves
 
@@ -55,7 +56,15 @@ def draft_stage(
         for other, its_settings in group:
             served.setdefault(other.python, its_settings)
         own, *others = dict.fromkeys(name(*pair) for pair in group)
-        drafts.append(Draft(id=own, other_ids=tuple(others), cell=cell, served=served))
+        whole = own
+        if stage.settings.combine and settings.build == "wheel":
+            whole = stage.name + own.removeprefix(stage.name).replace(
+                f"_{cell.accelerator.label}", ""
+            )
+            others.append(whole)
+        drafts.append(
+            Draft(id=own, other_ids=tuple(others), whole_id=whole, cell=cell, served=served)
+        )
     if stage.settings.build == "sdist":
         # One serves all platforms, so it is made where nothing need be emulated.
         drafts = sorted(drafts, key=lambda draft: draft.cell.platform != this_platform())[:1]

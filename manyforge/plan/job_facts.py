@@ -1,12 +1,13 @@
 """A job as plans and manifests store it. Commands and variables stay out: they hold secrets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manyforge.accelerators import accelerator_of
+from manyforge.frameworks.torch_builds import torch_index_for
 from manyforge.model.accelerator import CPU
 from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE, CudaRuntime, Expected
-from manyforge.model.job import BuildKind, Job, RuntimeNeeds, ValidationSpec, WheelTag
+from manyforge.model.job import BuildKind, Job, OtherCell, RuntimeNeeds, ValidationSpec, WheelTag
 from manyforge.model.platform import Platform
 
 
@@ -38,6 +39,7 @@ class JobFacts:
     local_version: str = ""
     max_size: int = DEFAULT_MAX_SIZE
     ignore_checks: tuple[str, ...] = ()
+    combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
 
     @property
     def cell(self) -> Cell:
@@ -59,7 +61,7 @@ class JobFacts:
             ignore=self.ignore_checks,
             is_sdist=self.build == "sdist",
             platform=self.platform,
-            cuda=self.cuda,
+            cuda=None if self.combined else self.cuda,
             cuda_runtime=self.cuda_runtime,
             torch=None if self.torch_is_guessed else self.torch,
             torch_stable_abi=None if self.torch_is_guessed else self.torch_stable_abi,
@@ -69,15 +71,22 @@ class JobFacts:
     @property
     def validation(self) -> ValidationSpec:
         """Without the project's tests, which are not stored."""
+        runtime = RuntimeNeeds(
+            toolkit=accelerator_of(self.toolkit or CPU),
+            cuda_libs=self.cuda_libs,
+            cuda_runtime=self.cuda_runtime,
+            repair_exclude=self.repair_exclude,
+            is_combined=bool(self.combined),
+        )
+        cells = (replace(self.cell, accelerator=accelerator_of(one)) for one in self.combined[:-1])
         return ValidationSpec(
             leave_untried=self.ignore_checks,
             cell=self.cell,
             pythons=self.pythons or (self.python,),
-            runtime=RuntimeNeeds(
-                toolkit=accelerator_of(self.toolkit or CPU),
-                cuda_libs=self.cuda_libs,
-                cuda_runtime=self.cuda_runtime,
-                repair_exclude=self.repair_exclude,
+            runtime=runtime,
+            also_in=tuple(
+                OtherCell(cell, replace(runtime, toolkit=cell.accelerator), torch_index_for(cell))
+                for cell in cells
             ),
             frameworks=self.frameworks,
             torch_index=self.torch_index,
@@ -112,4 +121,5 @@ def facts_of(job: Job) -> JobFacts:
         local_version=wheel.local_version,
         max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,
         ignore_checks=job.checks.ignore,
+        combined=tuple(part.cell.accelerator.version for part in job.parts),
     )

@@ -10,7 +10,7 @@ from manyforge.settings.writing import printable, toml_line
 
 _LISTED = (
     *("id", "stage", "platform", "python", "cuda", "torch", "needs", "pythons", "path"),
-    *("build", "tag", "toolkit", "gpu_archs", "cuda_libs", "local_version"),
+    *("build", "tag", "toolkit", "gpu_archs", "cuda_libs", "local_version", "combined"),
 )
 
 
@@ -78,7 +78,7 @@ def _row(job: Job) -> tuple[str, ...]:
         facts.id,
         f"{facts.tag} wheel" if facts.tag else facts.build,
         facts.python,
-        facts.cuda + toolkit,
+        "+".join(facts.combined) or facts.cuda + toolkit,
         facts.torch or "",
         job.cell.platform.label,
         facts.local_version,

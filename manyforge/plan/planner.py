@@ -9,6 +9,7 @@ from manyforge.errors import UsageError
 from manyforge.frameworks import FRAMEWORKS
 from manyforge.model.job import Job, LeftOut, Plan, Selection, with_needs
 from manyforge.plan import notices
+from manyforge.plan.combining import combined
 from manyforge.plan.drafts import Draft, draft_stage
 from manyforge.plan.explaining import explained
 from manyforge.plan.facts import Facts
@@ -65,11 +66,13 @@ def plan_settings(
     _refuse_equal_ids(drafts)
     # All of them, so that each shard of a faulty matrix is refused, and not only their merge.
     jobs = _complete(wanted, Needs(drafts, dropped), stages, facts)
-    _refuse_equal_file_names(jobs[draft.id] for draft in wanted)
+    wholes = {draft.id: draft.whole_id for draft in drafts}
+    jobs = combined(jobs, {id: whole for id, whole in wholes.items() if id != whole})
+    _refuse_equal_file_names(jobs[draft.whole_id] for draft in wanted)
 
-    chosen = _matching(selection.only, wanted, drafts)
+    chosen = {wholes[id] for id in _matching(selection.only, wanted, drafts)}
     chosen.update(with_needs(chosen, jobs))
-    ordered = [jobs[draft.id] for draft in drafts if draft.id in chosen]
+    ordered = [jobs[id] for id in dict.fromkeys(wholes.values()) if id in chosen]
     built = tuple(job for job in ordered if job.cell.stage not in skipped)
     narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
     said = (
@@ -77,8 +80,8 @@ def plan_settings(
         *notices.discovery(stages, has_settings=bool(settings.model_fields_set)),
         *notices.defaults(built, stages),
         *(() if narrowed else notices.idle_rules(stages.values(), facts)),
-        *notices.unused_overrides(draft for draft in wanted if draft.id in chosen),
-        *notices.about_jobs(built),
+        *notices.unused_overrides(draft for draft in wanted if draft.whole_id in chosen),
+        *notices.about_jobs([part for job in built for part in job.parts or (job,)]),
     )
     return Plan(
         jobs=built,
@@ -144,15 +147,16 @@ def _matched(globs: Sequence[str], drafts: Sequence[Draft]) -> dict[str, set[str
 
 
 def _matching(globs: Sequence[str], wanted: Sequence[Draft], drafts: Sequence[Draft]) -> set[str]:
-    ids = dict.fromkeys(draft.id for draft in wanted)
+    ids = {draft.id: draft.whole_id for draft in wanted}
     if not globs:
         return set(ids)
     matched: set[str] = set()
     for glob, found in _matched(globs, drafts).items():
         if not found:
-            more = ", ..." if len(ids) > 5 else ""
+            known = list(dict.fromkeys(ids.values()))
+            more = ", ..." if len(known) > 5 else ""
             raise UsageError(
-                f'--only: "{glob}" matches no job; the ids are {", ".join(list(ids)[:5])}{more}',
+                f'--only: "{glob}" matches no job; the ids are {", ".join(known[:5])}{more}',
                 next_step="`manyforge plan` lists them all; * stands for any text",
             )
         matched |= found

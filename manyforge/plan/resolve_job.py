@@ -272,6 +272,12 @@ class _Parts:
             return ""  # one serves every variant
         said = "local_version" in self.settings.model_fields_set
         usual = TORCH_LABEL if self.cell.torch else "{cuda}" * self.settings.wheel_variants
+        if self.settings.combine:
+            if self.settings.wheel_variants:
+                raise self._refusal(
+                    "`combine` leaves no variants to write", "drop `wheel-variants`"
+                )
+            usual = usual.removesuffix("{cuda}")
         template = self.settings.local_version if said else usual
         if self.settings.wheel_variants and re.search(r"\{cuda_\w+\}", template):
             raise self._refusal(

@@ -48,6 +48,7 @@ class BuildStep:
     needed: tuple[Dependency, ...]
     log: JobLog
     via_sdist: bool = False
+    is_part: bool = False
 
     @property
     def _spec(self) -> BuildSpec:
@@ -92,7 +93,7 @@ class BuildStep:
         return digest_of("objects", image.id, spec.cell, spec.path, spec.gpu_archs, self.via_sdist)
 
     def _reuse(self, cached: CachedBuild) -> BuildResult:
-        if not self.via_sdist:
+        if not (self.via_sdist or self.is_part):
             self.log.replay(self.run.store.path(cached.log))
         self.log.line("manyforge: nothing has changed since that build; its result is reused")
         result = JobResult(

@@ -128,7 +128,7 @@ def run_plan(
     preflight.refuse_old_toolkits(plan)
     notify, wheelhouse = observer.notice, Wheelhouse(options.output)
     shared = open_storage(options.cache_url) if options.cache_url else None
-    hidden = [value for job in plan.jobs for value in passed_env(job.build.pass_env).values()]
+    hidden = [value for one in plan.builds for value in passed_env(one.pass_env).values()]
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store()))
         borrowed = preflight.borrow(plan, wheelhouse, store)

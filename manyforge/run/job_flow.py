@@ -9,6 +9,7 @@ from manyforge.model.job import Job
 from manyforge.model.results import Failure, JobResult
 from manyforge.run import verdict_steps
 from manyforge.run.build_step import BuildStep
+from manyforge.run.combine_step import build_combined
 from manyforge.run.context import RunContext
 from manyforge.run.job_log import JobLog
 from manyforge.run.tasks import Dependency, only_wheels
@@ -46,6 +47,8 @@ class JobFlow:
         self._phase(self._validate)
 
     def _build(self) -> JobResult:
+        if self.result.job.parts:
+            return build_combined(self._run, self.result.job, self._needed, self._log)
         made = BuildStep(self._run, self.result.job, self._needed, self._log).obtain()
         if not made.result.ok:
             return made.result

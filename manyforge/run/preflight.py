@@ -17,7 +17,7 @@ LOW_SPACE = 5_000_000_000
 
 
 def refuse_old_toolkits(plan: Plan) -> None:
-    for job in plan.jobs:
+    for job in (part for whole in plan.jobs for part in whole.parts or (whole,)):
         image = job.build.image
         if not image.toolkit.is_installable and not image.base:
             raise UsageError(
@@ -57,7 +57,7 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
 
 
 def unset_variables(jobs: Iterable[Job]) -> Iterator[str]:
-    for name in dict.fromkeys(name for job in jobs for name in job.build.pass_env):
+    for name in dict.fromkeys(name for job in jobs for one in job.builds for name in one.pass_env):
         if name not in os.environ:
             yield f"`pass-env` names {name}, which is not set"
 

@@ -180,6 +180,7 @@ class Stage(Options):
     cuda: fields.Cudas = key("Axis: CUDA versions, as 12.4, cu124 or cpu.")
     torch: fields.Torches = key("Axis: torch versions to build against.")
     build: fields.Build = key("What to build.", "wheel")
+    combine: fields.Switch = key("Make one wheel of the wheels for all values of cuda.", False)
     exclude: Annotated[tuple[Selector, ...], _FEW, _AS_TUPLE] = key("Cells to drop.")
     override: Annotated[tuple[Override, ...], _FEW, _AS_TUPLE] = key("Cells to change.")
     extra_torch_builds: Annotated[tuple[TorchBuild, ...], _FEW, _AS_TUPLE] = key(

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -12,8 +12,10 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from manyforge.accelerators.cuda.libraries import cuda_major_of
 from manyforge.in_container.validation.request import LibraryToLoad
-from manyforge.model.versions import python_tag
+from manyforge.model.accelerator import Accelerator
+from manyforge.model.versions import numbers, python_tag
 from manyforge.wheels.contents import WheelContents, read_contents
 from manyforge.wheels.policy import policy_of, processor_of
 from manyforge.wheels.requirements import required
@@ -67,6 +69,25 @@ class WheelFacts:
     def least_glibc(self) -> tuple[int, ...]:
         policies = map(policy_of, self.contents.name.platforms)
         return 2, min(policy.glibc_minor if policy else 0 for policy in policies)
+
+    def for_toolkit(self, toolkit: Accelerator) -> "WheelFacts":
+        """Without the libraries that link another major version of CUDA, or link such ones."""
+        major = numbers(toolkit.version)[:1]
+        foreign = {
+            one.path
+            for one in self.contents.libraries
+            if any((theirs,) != major for theirs in filter(None, map(cuda_major_of, one.needed)))
+        }
+        foreign.update(
+            user for one in self.libraries() if one.path in foreign for user in one.users
+        )
+        kept = tuple(one for one in self.contents.libraries if one.path not in foreign)
+        needed = {name for one in kept for name in one.needed}
+        needed.update(name for one in self.contents.programs.values() for name in one.needed)
+        outside = tuple(name for name in self.contents.outside_libraries if name in needed)
+        return replace(
+            self, contents=replace(self.contents, libraries=kept, outside_libraries=outside)
+        )
 
     def serves(self, python: str) -> bool:
         major, minor = map(int, python.rstrip("t").split("."))

@@ -37,7 +37,7 @@ def runtime_images(job: Job, needed: Sequence[Job]) -> list[ImageSpec]:
     if job.build.kind == "sdist" and not job.test_sdist:
         return []
     beside = [other.validation.runtime for other in needed]
-    return [likely_image(spec, beside) for spec in job.validation.by_tests()]
+    return [likely_image(spec, beside) for spec in job.validation.groups()]
 
 
 def passed_env(names: Iterable[str]) -> dict[str, str]:
@@ -61,15 +61,17 @@ def validate_wheels(
     indexes: IndexOptions | None = None,
 ) -> tuple[Trial, ...]:
     """Try each wheel on every Python of `spec`. `source` is the packed source, for the tests."""
-    own = facts_of_wheels(wheels)
-    if not own:
+    whole = facts_of_wheels(wheels)
+    if not whole:
         return ()
     indexes = indexes or IndexOptions()
-    beside = [(needs, facts_of_wheels(paths)) for needs, paths in needed]
+    all_beside = [(needs, facts_of_wheels(paths)) for needs, paths in needed]
     handed_in = passed_env(spec.pass_env)
     masker = Masker([*handed_in.values(), *secrets_in([spec.torch_index, *indexes.urls])])
     trials = []
-    for group in spec.by_tests():
+    for group in spec.groups():
+        own = _usable(group.runtime, whole)
+        beside = [_beside(group, needs, some) for needs, some in all_beside]
         trials += _Validation(
             engine=engine,
             name=name,
@@ -78,13 +80,26 @@ def validate_wheels(
             needed=[wheel for _, some in beside for wheel in some],
             runtime=runtime_of(group, own, beside),
             source=source,
-            gpu=_gpu_use(engine, spec.cell, gpu),
+            gpu=_gpu_use(engine, group.cell, gpu),
             log=lambda line: log(masker.mask(line)),
             indexes=indexes,
             handed_in=handed_in,
         ).run()
     trials.sort(key=lambda trial: (trial.file, spec.pythons.index(trial.python)))
     return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in trials)
+
+
+def _usable(needs: RuntimeNeeds, wheels: Sequence[WheelFacts]) -> Sequence[WheelFacts]:
+    return [wheel.for_toolkit(needs.toolkit) for wheel in wheels] if needs.is_combined else wheels
+
+
+def _beside(
+    spec: ValidationSpec, needs: RuntimeNeeds, wheels: Sequence[WheelFacts]
+) -> tuple[RuntimeNeeds, Sequence[WheelFacts]]:
+    """Of a combined wheel that it needs, a wheel uses the part for its own toolkit."""
+    if needs.is_combined:
+        needs = replace(needs, toolkit=spec.runtime.toolkit)
+    return needs, _usable(needs, wheels)
 
 
 def _gpu_use(engine: Engine, cell: Cell, asked: GpuUse) -> GpuUse:

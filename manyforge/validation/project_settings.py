@@ -55,7 +55,7 @@ def packed_source(
     project: Path, plan: Plan, test: str | None, wheels: Sequence[Path], folder: Path
 ) -> Path | None:
     """The source, if a test or its variables name it. `test` replaces the plan's."""
-    planned = [spec.tests for job in plan.jobs for spec in job.validation.by_tests()]
+    planned = [spec.tests for job in plan.jobs for spec in job.validation.groups()]
     commands = [test] if test else [tests.command or "" for tests in planned]
     texts = [*commands, *(value for tests in planned for value in tests.env.values())]
     if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):

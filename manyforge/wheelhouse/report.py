@@ -95,7 +95,7 @@ def _wheel_rows(
 ) -> Iterator[Row]:
     fate = "rejected; " if job and not job.ok else ""
     # A trial may have run with another CUDA, such as its torch's.
-    cuda = (job.toolkit or job.cuda) if job else ""
+    cuda = (" + ".join(job.combined) or job.toolkit or job.cuda) if job else ""
     tried = _by_file(trials)
     checked = {report.file: report for report in reports}
     for file in dict.fromkeys([*sizes, *tried]):

@@ -165,11 +165,11 @@ def write_as(
     with open_wheel(path) as wheel:
         files = {f"{wheel.dist_info}/{file}": source for file, source in (added or {}).items()}
         return rewrite(
-            wheel, folder, Changes(name=name, hashes=_recorded_hashes(wheel), files=files)
+            wheel, folder, Changes(name=name, hashes=recorded_hashes(wheel), files=files)
         )
 
 
-def _recorded_hashes(wheel: Wheel) -> dict[str, Recorded]:
+def recorded_hashes(wheel: Wheel) -> dict[str, Recorded]:
     """RECORD's hashes are carried over, so a retag never vouches for an altered file."""
     rows = parse_record(wheel.read("RECORD"))
     rewritten = {f"{wheel.dist_info}/{file}" for file in (*UNHASHED, "METADATA", "WHEEL")}

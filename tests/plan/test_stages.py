@@ -231,7 +231,7 @@ when = { python = "3.12" }
 def test_each_python_of_one_wheel_gets_the_tests_of_its_own_cell(tmp_path):
     made = plan(tmp_path, ONE_FOR_TWO + "test = 'special'\ntest-requires = ['mock']")
     [job] = made.jobs
-    groups = job.validation.by_tests()
+    groups = job.validation.groups()
     assert [(one.pythons, one.tests.command, one.tests.requires) for one in groups] == [
         (("3.10",), "usual", ()),
         (("3.12",), "special", ("mock",)),

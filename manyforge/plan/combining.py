@@ -1,0 +1,63 @@
+"""`combine`: the jobs of a stage that differ only in their toolkit become the parts of one job."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from manyforge.errors import UsageError
+from manyforge.model.job import Job, OtherCell
+from manyforge.model.versions import numbers
+
+
+def combined(jobs: Mapping[str, Job], wholes: Mapping[str, str]) -> dict[str, Job]:
+    """By id. `wholes` has, for each part's id, that of the job that it goes into."""
+    groups: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs.values():
+        if wholes.keys() & job.needs:
+            job = replace(job, needs=tuple(dict.fromkeys(wholes.get(id, id) for id in job.needs)))
+        groups[wholes.get(job.id, job.id)].append(job)
+    return {id: _whole(id, parts) for id, parts in groups.items()}
+
+
+def _whole(id: str, parts: Sequence[Job]) -> Job:
+    """It is known by its newest toolkit."""
+    if len(parts) == 1:
+        return parts[0] if parts[0].id == id else replace(parts[0], id=id)
+    parts = sorted(parts, key=lambda part: numbers(part.cell.accelerator.version))
+    *others, newest = parts
+    for other in others:
+        _require_alike(other, newest)
+    also = tuple(
+        OtherCell(
+            one.cell, replace(one.validation.runtime, is_combined=True), one.validation.torch_index
+        )
+        for one in others
+    )
+    runtime = replace(newest.validation.runtime, is_combined=True)
+    return replace(
+        newest,
+        id=id,
+        parts=tuple(parts),
+        checks=replace(newest.checks, cuda=None, gpu_archs=()),  # each part is held to its own
+        validation=replace(newest.validation, runtime=runtime, also_in=also),
+    )
+
+
+def _require_alike(one: Job, other: Job) -> None:
+    def tests(job: Job) -> object:
+        return [replace(job.validation.tests_for(py), env={}) for py in job.validation.pythons]
+
+    for differs, what, remedy in (
+        (
+            one.build.wheel.local_version != other.build.wheel.local_version,
+            "labels",
+            "leave CUDA out of `local-version`",
+        ),
+        (one.needs != other.needs, "needed jobs", "set `combine` for the needed stage too"),
+        (tests(one) != tests(other), "tests", "give them the same `test` settings"),
+    ):
+        if differs:
+            raise UsageError(
+                f"{one.id} and {other.id} cannot be combined, as they have different {what}",
+                next_step=remedy,
+            )

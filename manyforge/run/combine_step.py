@@ -1,0 +1,70 @@
+"""A job of several toolkits: each part is built and checked, and then their one wheel."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from manyforge.files import digest_of
+from manyforge.model.job import Job
+from manyforge.model.results import Artifact, CompileStats, JobResult
+from manyforge.run import verdict_steps
+from manyforge.run.build_step import BuildResult, BuildStep
+from manyforge.run.context import RunContext
+from manyforge.run.job_cache import product_digest
+from manyforge.run.job_log import JobLog
+from manyforge.run.tasks import Dependency
+from manyforge.wheels.combining import combine_wheels
+
+
+def build_combined(
+    run: RunContext, job: Job, needed: tuple[Dependency, ...], log: JobLog
+) -> JobResult:
+    results = []
+    for part in job.parts:
+        log.line(f"manyforge: the part for CUDA {part.cell.accelerator.version}")
+        made = BuildStep(run, part, needed, log, is_part=True).obtain()
+        result = verdict_steps.check(run, made, needed, log) if made.result.ok else made.result
+        if result.failure:
+            cause = f"for CUDA {part.cell.accelerator.version}: {result.failure.cause}"
+            return replace(result, job=job, failure=replace(result.failure, cause=cause))
+        results.append(result)
+    log.step("combine")
+    wheel = _one_wheel(run, [wheel for result in results for wheel in result.artifacts])
+    whole = verdict_steps.check(run, BuildResult(_summed(job, results, wheel)), needed, log)
+    (report,) = whole.reports
+    of_parts = (one for result in results for its in result.reports for one in its.findings)
+    findings = tuple(dict.fromkeys((*report.findings, *of_parts)))
+    return replace(whole, reports=(replace(report, findings=findings),))
+
+
+def _one_wheel(run: RunContext, parts: Sequence[Artifact]) -> Artifact:
+    epoch = run.source.snapshot.epoch
+    key = digest_of("combine", product_digest(), parts, epoch)
+    if not (made := run.cache.get(key, Artifact, lambda one: [one])):
+        with tempfile.TemporaryDirectory(dir=run.store.scratch().parent) as folder:
+            file = combine_wheels(list(map(run.store.path, parts)), Path(folder), epoch=epoch)
+            made = run.store.add(file, file.name)
+        run.cache.put(key, made, [made])
+    return made
+
+
+def _summed(job: Job, results: Sequence[JobResult], wheel: Artifact) -> JobResult:
+    each = [result.compiles for result in results]
+    return replace(
+        results[-1],
+        job=job,
+        status="built" if any(result.status == "built" for result in results) else "cached",
+        artifacts=(wheel,),
+        warnings=tuple(dict.fromkeys(one for result in results for one in result.warnings)),
+        rebuild_reason=next(filter(None, (result.rebuild_reason for result in results)), ""),
+        saved_seconds=sum(result.saved_seconds for result in results),
+        compiles=CompileStats(
+            compiled=sum(one.compiled for one in each),
+            cached=sum(one.cached for one in each),
+            shared=sum(one.shared for one in each),
+            passed_through=sum(one.passed_through for one in each),
+            reasons=dict(sum((Counter(one.reasons) for one in each), Counter())),
+        ),
+    )
