@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/ready
 export PATH := $(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-all test-fast tools lint bench
+.PHONY: demo test test-all test-fast tools lint docs bench
 
 demo: $(READY)
 	cd examples/layered && $(BIN)/manyforge run --platform manylinux_2_28_x86_64 --no-jax
@@ -25,6 +25,9 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks

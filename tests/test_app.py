@@ -11,7 +11,7 @@ from manyforge.cli.app import COMMANDS, make_app
 from manyforge.cli.planning import JobFlags
 from tests.helpers import REPOSITORY, manyforge
 
-DOCS = "\n".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
+DOCS = "\n".join(page.read_text() for page in (REPOSITORY / "docs").rglob("*.md"))
 
 
 def leaves(command, path=()):
@@ -93,7 +93,11 @@ def test_every_command_line_in_the_manual_is_one_that_exists():
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+    for page in (
+        REPOSITORY / "README.md",
+        REPOSITORY / "CONTRIBUTING.md",
+        *(REPOSITORY / "docs").rglob("*.md"),
+    ):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), (page.name, target)
@@ -103,3 +107,10 @@ def test_every_link_in_the_manual_leads_somewhere():
                     re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
                 ]
                 assert anchor in anchors, (page.name, target, anchor)
+
+
+@pytest.mark.slow
+def test_the_manual_builds_as_a_site_with_search(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    assert "Your first wheel" in (tmp_path / "search/search_index.json").read_text()

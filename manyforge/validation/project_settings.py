@@ -87,6 +87,7 @@ def _with_facts(spec: ValidationSpec, job: Job, wheel: Path) -> ValidationSpec:
         spec,
         runtime=replace(planned.runtime, toolkit=spec.runtime.toolkit),
         frameworks=planned.frameworks or spec.frameworks,
+        also_in=planned.also_in,
         pythons=planned.pythons if job.build.wheel.tag else spec.pythons,
     )
     fits = job.build.wheel.local_version or spec.cell.accelerator.can_use(job.cell.accelerator)

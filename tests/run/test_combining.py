@@ -31,7 +31,7 @@ SETTINGS = """
     cuda = ["12.4", "13.0"]
     gpu-archs = "9.0"
     combine = true
-    config-settings = { "cmake.define.SUFFIX" = "{cuda}" }
+    env = { CMAKE_ARGS = "-DSUFFIX={cuda}" }
 """
 
 

@@ -18,9 +18,10 @@ from tests.helpers import REPOSITORY, manyforge, write_files
 from tests.plan.projects import PLAIN, X86
 
 SCHEMA = (REPOSITORY / "manyforge/settings/schema.json").read_text()
+HOW_TO = ("how-to/torch-extension", "how-to/layered-project", "how-to/arm")
 PAGES = {
     name: (REPOSITORY / f"docs/{name}.md").read_text()
-    for name in ("settings", "matrix", "from-cibuildwheel")
+    for name in ("settings", "matrix", "from-cibuildwheel", "wheel-variants", *HOW_TO)
 }
 EXAMPLES = [
     block for page in PAGES.values() for block in re.findall(r"(?s)```toml\n(.*?)```", page)
@@ -60,7 +61,7 @@ def test_each_example_fits_the_schema_and_gives_a_plan(tmp_path, example):
     folders = re.findall(r'(?m)^path = "(.*?)"', example)
     files = [*(f"{folder}/setup.py" for folder in folders), "mylib/__init__.py"]
     write_files(tmp_path, PLAIN | dict.fromkeys(files, "") | {"manyforge.toml": example})
-    plan = plan_project(tmp_path, Selection(platform=(X86,)))
+    plan = plan_project(tmp_path, Selection(platform=() if "aarch64" in example else (X86,)))
     assert plan.jobs
     assert [notice for notice in plan.notices if "matches no cell" in notice] == []
     if stated := re.search(r"# (\d+) jobs", example):
