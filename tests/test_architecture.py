@@ -14,7 +14,7 @@ def imports_of(text):
 
 def test_folders_import_only_from_those_below_them_in_the_manual():
     page = (REPOSITORY / "docs/architecture.md").read_text()
-    order = re.findall(r"^\| `(\w+)` \|", page, re.M)
+    order = re.findall(r"^\| `([a-z_]+)` \|", page, re.M)
     assert sorted(order) == sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
     upwards = [
         f"{path.relative_to(PACKAGE)} imports {name}"

@@ -1,5 +1,6 @@
 """A connection to the daemon, and what the daemon has."""
 
+from manyforge.model.versions import numbers
 import json
 import os
 import shutil
@@ -31,6 +32,8 @@ from manyforge.model.platform import PROCESSORS, processor_named
 REQUEST_TIMEOUT = 1800
 GREETING_TIMEOUT = 30
 _CDI_GPUS = "nvidia.com/gpu=all"
+_OLDEST_PODMAN = (4, 9)
+_PODMAN_WITH_GPUS = (5, 4)  # earlier ones ignore a request for devices
 _CUT = (
     ConnectionError,
     requests.ConnectionError,
@@ -67,8 +70,10 @@ class Daemon:
         return client
 
     @property
-    def is_podman(self) -> bool:
-        return any("Podman" in part.get("Name", "") for part in self.version.get("Components", ()))
+    def podman(self) -> str | None:
+        """Its version, if the daemon is Podman."""
+        parts = self.version.get("Components") or ()
+        return next((str(one["Version"]) for one in parts if "Podman" in one.get("Name", "")), None)
 
     @property
     def shares_kernel(self) -> bool:
@@ -78,12 +83,15 @@ class Daemon:
 
     def offers_gpu(self) -> bool:
         """Only a container can prove it: Docker Desktop lists the runtime with no card too."""
+        if self.podman and numbers(self.podman)[:2] < _PODMAN_WITH_GPUS:
+            return False
         offered = "nvidia" in (self.info.get("Runtimes") or {}) or self._lists_cdi_gpus()
         if not self.shares_kernel:
             return offered
         # A runtime may be registered with no card behind it, and the hook works unregistered.
         card = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
-        return card and (offered or shutil.which("nvidia-container-runtime-hook") is not None)
+        hook = shutil.which("nvidia-container-runtime-hook")
+        return card and bool(offered or hook or self.podman)  # Podman lists no devices
 
     def variant_of(self, name: str, arch: str) -> dict[str, Any] | None:
         """An image's details for one processor, where the daemon can hold several under a name.
@@ -99,7 +107,7 @@ class Daemon:
         return dict(answer.json()) if answer.ok else None
 
     def gpu_requests(self) -> list[DeviceRequest]:
-        if self.is_podman or self._lists_cdi_gpus():
+        if self.podman or self._lists_cdi_gpus():
             return [DeviceRequest(driver="cdi", device_ids=[_CDI_GPUS])]
         return [DeviceRequest(count=-1, capabilities=[["gpu"]])]
 
@@ -135,6 +143,12 @@ def connect() -> Daemon:
         raise UnfitEnvironment(
             f"the Docker daemon at {endpoint} runs {daemon.info['OSType']} containers",
             next_step="switch it to Linux containers",
+        )
+    if daemon.podman and numbers(daemon.podman)[:2] < _OLDEST_PODMAN:
+        raise UnfitEnvironment(
+            f"the daemon at {endpoint} is Podman {daemon.podman}, "
+            "which drops the variables and labels of the images that manyforge commits",
+            next_step="use Podman {}.{} or later, or Docker".format(*_OLDEST_PODMAN),
         )
     return daemon
 

@@ -45,7 +45,7 @@ def examine(network: str | None = None) -> Iterator[Verdict]:
         yield Verdict("daemon", "error", error.cause, error.next_step)
         yield from (Verdict(check, "not run", "it needs the daemon") for check in _CHECKS)
         return
-    name = "podman" if daemon.is_podman else "Docker"
+    name = "Podman" if daemon.podman else "Docker"
     facts = f"{name} {daemon.version.get('Version')}, {daemon.arch}, {daemon.cores} cores"
     yield Verdict("daemon", "ok", f"{facts}, at {daemon.endpoint}")
     with closing(LayerBuilder(daemon, host_access())) as builder:

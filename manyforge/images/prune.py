@@ -1,5 +1,6 @@
 """Listing and removing the images that manyforge made."""
 
+import re
 import contextlib
 import math
 import time
@@ -17,6 +18,8 @@ from manyforge.images.description import description_of
 from manyforge.images.layer_builder import DOWNLOADS_VOLUME
 from manyforge.images.layer_plan import FINISHED, LAYERS
 from manyforge.model.image import Image
+
+_PODMANS_PREFIX = re.compile(r"^(localhost|docker\.io/library)/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +105,7 @@ def _stored(api: APIClient, repository: str) -> list[Stored]:
             details = api.inspect_image(summary["Id"])
         except NotFound:
             continue
-        # podman puts localhost/ before the name.
-        for name in (tag.removeprefix("localhost/") for tag in details.get("RepoTags") or ()):
+        for name in (_PODMANS_PREFIX.sub("", tag) for tag in details.get("RepoTags") or ()):
             if not name.startswith(f"{repository}:"):
                 continue
             used, description = summary["Created"], None

@@ -104,7 +104,7 @@ def test_a_daemon_for_windows_containers_is_refused(contexts, served):
         ({}, False, ""),
         ({"Runtimes": {"nvidia": {}}}, True, ""),
         ({"DiscoveredDevices": [{"ID": "nvidia.com/gpu=all"}]}, True, "cdi"),
-        ({"Components": [{"Name": "Podman Engine"}]}, False, "cdi"),
+        ({"Components": [{"Name": "Podman Engine", "Version": "5.8.0"}]}, False, "cdi"),
     ],
 )
 def test_gpus_are_asked_for_in_the_way_that_the_daemon_knows(
@@ -114,6 +114,13 @@ def test_gpus_are_asked_for_in_the_way_that_the_daemon_knows(
     served[1].update(facts)
     daemon = connect()
     assert (daemon.offers_gpu(), daemon.gpu_requests()[0].driver) == (has_gpu, driver)
+
+
+def test_a_podman_that_cannot_commit_an_image_is_refused_by_name(contexts, served):
+    contexts("old", old=served[0])
+    served[1]["Components"] = [{"Name": "Podman Engine", "Version": "4.3.1"}]
+    with pytest.raises(UnfitEnvironment, match=r"is Podman 4\.3\.1"):
+        connect()
 
 
 def test_each_thread_has_a_client_of_its_own(contexts, served):
