@@ -120,6 +120,6 @@ def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
         print(f"gone, {'would no longer be' if dry_run else 'no longer'} listed:")
         print("\n".join(f"  {key}" for key in outcome.unlisted))
     for offer in offers([*outcome.uploaded, *outcome.present], outcome.index.layout):
-        print(f"\n# {offer.variant}", *offer.commands(outcome.index, "pip"), sep="\n")
+        print(f"\n# {offer.channel}", *offer.commands(outcome.index, "pip"), sep="\n")
     landing = f"landing page: {outcome.index.address}{outcome.landing}"
     print("\n" + ("dry run: nothing was written" if dry_run else landing))

@@ -1,6 +1,5 @@
 """A connection to the daemon, and what the daemon has."""
 
-from manyforge.model.versions import numbers
 import json
 import os
 import shutil
@@ -27,6 +26,7 @@ from manyforge.daemon.ssh import SshBridge
 from manyforge.errors import SandboxLost, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.model.platform import PROCESSORS, processor_named
+from manyforge.model.versions import numbers
 
 # Committing or removing a container with gigabytes in it is slow on some storage drivers.
 REQUEST_TIMEOUT = 1800

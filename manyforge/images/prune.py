@@ -1,8 +1,8 @@
 """Listing and removing the images that manyforge made."""
 
-import re
 import contextlib
 import math
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass

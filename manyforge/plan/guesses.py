@@ -186,6 +186,7 @@ class StageGuesses:
         if self.torch and cell.torch is None:
             point = Point(cell.platform, cell.accelerator.version, cell.python)
             changes["requires"] += (self.torch.stand_in(point),)
+        changes["requires"] += build_needs.for_old_torch(self.build.package, cell.torch)
         changes = {key: value for key, value in changes.items() if value}
         if self.torch and "local_version" not in settings.said():
             changes["local_version"] = ""

@@ -269,7 +269,7 @@ class _Parts:
 
     def _label(self) -> str:
         if self.settings.build == "sdist":
-            return ""  # one serves every variant
+            return ""  # one serves every cell
         said = "local_version" in self.settings.model_fields_set
         usual = TORCH_LABEL if self.cell.torch else "{cuda}" * self.settings.wheel_variants
         if self.settings.combine:

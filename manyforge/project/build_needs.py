@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.model.versions import numbers
 from manyforge.project.fact import Fact
 from manyforge.project.metadata import Package
 
@@ -41,6 +42,12 @@ def undeclared_requirements(package: Package) -> list[Fact[str]]:
     if not declared:
         found.pop("wheel", None)  # a bare setup.py gets it anyway
     return list(found.values())
+
+
+def for_old_torch(package: Package, torch: str | None) -> tuple[str, ...]:
+    """Before 2.2, its extension builder imports a part of pkg_resources that is gone."""
+    is_old = torch is not None and numbers(torch) < (2, 2)
+    return ("setuptools<70",) if is_old and "cpp_extension" in package.script_text else ()
 
 
 def _lacks_upper_bound(requirement: Requirement) -> bool:

@@ -228,8 +228,8 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
             f"the manifest lists {item.file!r}, which is not the name of a wheel or an sdist",
             next_step="build again with `manyforge run`",
         )
-    key, variants = place(settings, job, item.file, name)
-    entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=variants)
+    key, channels = place(settings, job, item.file, name)
+    entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=channels)
     if not name.tags:
         return entry
     if name.variant:

@@ -25,7 +25,7 @@ VARIANTS_FOLDER = "variants"
 
 LayoutName = Literal["simple", "flat"]
 DEFAULT_FOLDER_TEMPLATE = "torch-{torch_version}_{cuda}"
-# The folder of the files that belong to no variant.
+# The folder of the files that belong to no channel.
 SHARED: dict[LayoutName, str] = {"simple": "simple", "flat": "any"}
 # In order of preference; the second serves where the first is somebody else's page.
 LANDING_PAGES = ("index.html", "manyforge.html")
@@ -41,7 +41,7 @@ class IndexedFile(_Stored):
     key: str
     size: int
     sha256: str | None = None  # None: adopted without being read
-    variants: tuple[str, ...] = ()  # its own, then those that need it; none: listed in all
+    variants: tuple[str, ...] = ()  # channels: its own, then those that need it; none: all
     requires_python: str | None = None
     metadata_sha256: str | None = None
     cuda: str | None = None
@@ -161,7 +161,7 @@ def _without_spare_removed(entries: Collection[IndexedFile]) -> tuple[IndexedFil
     """Keep a removed entry only while no other stands for its pages."""
 
     def pages(entry: IndexedFile) -> set[tuple[str, str]]:
-        return {(variant, entry.name.project) for variant in entry.variants or ("",)}
+        return {(channel, entry.name.project) for channel in entry.variants or ("",)}
 
     covered = {page for entry in entries if not entry.removed for page in pages(entry)}
     kept = []
@@ -192,19 +192,19 @@ def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
 def place(
     settings: IndexSettings, job: JobFacts, file: str, name: FileName
 ) -> tuple[str, tuple[str, ...]]:
-    """The key of a job's file, and its variant if it has one."""
-    variant = _label(job, name)
+    """The key of a job's file, and its channel if it has one."""
+    channel = _label(job, name)
     template = settings.folder_template or DEFAULT_FOLDER_TEMPLATE
     if settings.layout == "flat" and name.tags and (job.torch or "{torch" not in template):
-        variant = _folder(template, job)
+        channel = _folder(template, job)
     shared = SHARED[settings.layout]
-    folder = VARIANTS_FOLDER if name.variant else variant or shared
+    folder = VARIANTS_FOLDER if name.variant else channel or shared
     key = f"{folder}/{file}" if settings.layout == "flat" else f"{folder}/{name.project}/{file}"
     return key, () if folder == shared else (folder,)
 
 
-def variants_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[str, ...]:
-    """The variant of a file of which nothing is known but its key."""
+def channels_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[str, ...]:
+    """The channel of a file of which nothing is known but its key."""
     if name.variant:
         return (VARIANTS_FOLDER,)
     folder = key.rpartition("/")[0]
@@ -218,7 +218,7 @@ def variants_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[s
 
 
 def _label(job: JobFacts, name: FileName) -> str:
-    """The job's own label. What the project put before it, such as a commit, is no variant."""
+    """The job's own label. What the project put before it, such as a commit, is no channel."""
     label = name.version.local
     if not label or not job.local_version:
         return ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from manyforge.publish.candidates import Candidate
-from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, variants_of_adopted
+from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, channels_of_adopted
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import REJECTED
@@ -97,8 +97,8 @@ def _held(
         elif (
             (name := parse_name(file)) and _are_open(folders) and not key.startswith(other_indexes)
         ):
-            variants = variants_of_adopted(catalog.settings.layout, key, name)
-            yield IndexedFile(key=key, size=size, variants=variants, adopted=True)
+            channels = channels_of_adopted(catalog.settings.layout, key, name)
+            yield IndexedFile(key=key, size=size, variants=channels, adopted=True)
 
 
 def _are_open(folders: Sequence[str]) -> bool:
@@ -146,16 +146,16 @@ def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
         labels: dict[str, set[str]] = defaultdict(set)
         shared: dict[FileName, IndexedFile] = {}
         for entry in releases[release]:
-            for variant in (
+            for channel in (
                 entry.variants if entry.name.version.local and not entry.name.variant else ()
             ):
-                labels[variant].add(f"+{entry.name.version.local}")
+                labels[channel].add(f"+{entry.name.version.local}")
             first = entry if entry.variants else shared.setdefault(entry.name, entry)
             if (first.size, first.sha256) != (entry.size, entry.sha256):
                 yield f"{entry.key} is not listed, as {first.key} has its name and other bytes"
-        for variant, found in labels.items():
+        for channel, found in labels.items():
             if len(found) > 1:
                 yield (
-                    f"{variant} mixes labels of {' '.join(release)} ({', '.join(sorted(found))}):"
+                    f"{channel} mixes labels of {' '.join(release)} ({', '.join(sorted(found))}):"
                     " without a pinned label, installers take the one that sorts last"
                 )

@@ -28,16 +28,16 @@ class Index:
     layout: LayoutName
     is_bucket: bool
 
-    def page_of(self, variant: str) -> str:
+    def page_of(self, channel: str) -> str:
         """Relative to the address."""
-        return quote(variant) + ("/" if self.layout == "simple" else ".html")
+        return quote(channel) + ("/" if self.layout == "simple" else ".html")
 
 
 @dataclass(frozen=True)
 class Offer:
-    """The files of one version of a project in one variant, which one command installs."""
+    """The files of one version of a project in one channel, which one command installs."""
 
-    variant: str
+    channel: str
     files: Sequence[IndexedFile]
 
     @property
@@ -52,7 +52,7 @@ class Offer:
         torch = [f"torch=={entry.torch}"] if entry.torch else []
         source = [
             "--extra-index-url" if index.layout == "simple" else "--find-links",
-            index.address + index.page_of(self.variant),
+            index.address + index.page_of(self.channel),
         ]
         if installer == "uv" and index.layout == "simple" and index.is_bucket:
             # A bucket answers 403 for a project that it lacks, at which uv would stop looking.
@@ -64,14 +64,14 @@ class Offer:
 
 
 def offers(entries: Iterable[IndexedFile], layout: LayoutName) -> list[Offer]:
-    """Each project's latest release in each variant, or its latest pre-release if it has none."""
+    """Each project's latest release in each channel, or its latest pre-release if it has none."""
     groups: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
     for entry in entries:
-        variant = entry.variants[0] if entry.variants else SHARED[layout]
-        groups[variant, entry.name.project].append(entry)
+        channel = entry.variants[0] if entry.variants else SHARED[layout]
+        groups[channel, entry.name.project].append(entry)
     return [
-        Offer(variant, files)
-        for (variant, _), group in sorted(groups.items())
+        Offer(channel, files)
+        for (channel, _), group in sorted(groups.items())
         for files in _builds_of_latest(group)
     ]
 
@@ -90,11 +90,11 @@ def _builds_of_latest(entries: Sequence[IndexedFile]) -> Iterable[list[IndexedFi
 
 
 def landing_page(catalog: Catalog, index: Index) -> str:
-    variants: dict[str, list[Offer]] = defaultdict(list)
+    channels: dict[str, list[Offer]] = defaultdict(list)
     for offer in offers(catalog.listed, index.layout):
-        variants[offer.variant].append(offer)
+        channels[offer.channel].append(offer)
     shared = SHARED[index.layout]
-    order = sorted(variants, key=lambda name: (name != shared, _natural(name, variants[name])))
+    order = sorted(channels, key=lambda name: (name != shared, _natural(name, channels[name])))
     order.reverse()
     projects = sorted({entry.name.project for entry in catalog.listed})
     title = ", ".join(projects) if 0 < len(projects) <= _NAMES_IN_TITLE else "Python packages"
@@ -106,17 +106,17 @@ def landing_page(catalog: Catalog, index: Index) -> str:
         # Unless the address was given, the page trusts the one that it is loaded from.
         guess="" if catalog.settings.base_url else escape(index.address),
         contents=f"<nav>{links}</nav>" if len(order) > 4 else "",
-        variants="\n".join(_section(name, variants[name], index) for name in order),
+        channels="\n".join(_section(name, channels[name], index) for name in order),
     )
 
 
-def _natural(variant: str, found: Sequence[Offer]) -> list[list[int]]:
+def _natural(channel: str, found: Sequence[Offer]) -> list[list[int]]:
     """By torch and CUDA, as numbers: `pt210` is later than `pt29`, but so is `pt30`."""
     entry = found[0].entry
     return [
         _numbers((entry.torch or "").partition("+")[0]),
         _numbers(entry.cuda or ""),
-        _numbers(variant),
+        _numbers(channel),
     ]
 
 
@@ -124,14 +124,14 @@ def _numbers(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]+", text)]
 
 
-def _section(variant: str, found: Sequence[Offer], index: Index) -> str:
+def _section(channel: str, found: Sequence[Offer], index: Index) -> str:
     purposes = {_built_for(offer) for offer in found}
     purpose = purposes.pop() if len(purposes) == 1 else ""
-    fallback = "Without a label" if variant == SHARED[index.layout] else variant
-    link = f'<a href="{index.page_of(variant)}">{escape(variant)}</a>'
+    fallback = "Without a label" if channel == SHARED[index.layout] else channel
+    link = f'<a href="{index.page_of(channel)}">{escape(channel)}</a>'
     body = "\n".join(_offer(offer, index, say_purpose=not purpose) for offer in found)
     return (
-        f'<section id="{escape(variant)}">\n'
+        f'<section id="{escape(channel)}">\n'
         f"<header><h2>{escape(purpose or fallback)}</h2>{link}</header>\n{body}\n</section>"
     )
 

@@ -20,8 +20,8 @@ def installer_pages(catalog: Catalog) -> dict[str, str]:
     described = _variant_lists(catalog.listed)
     return {key: variants_text(variants) for key, variants in described.items()} | {
         key: page
-        for variant, entries in _by_variant(catalog.files, SHARED[layout]).items()
-        for key, page in pages_of(variant, entries)
+        for channel, entries in _by_channel(catalog.files, SHARED[layout]).items()
+        for key, page in pages_of(channel, entries)
     }
 
 
@@ -36,30 +36,30 @@ def _variant_lists(entries: Iterable[IndexedFile]) -> dict[str, dict[str, Proper
     return lists
 
 
-def _by_variant(entries: Sequence[IndexedFile], shared: str) -> Mapping[str, list[IndexedFile]]:
-    everywhere = dict.fromkeys(variant for e in entries for variant in e.variants or (shared,))
+def _by_channel(entries: Sequence[IndexedFile], shared: str) -> Mapping[str, list[IndexedFile]]:
+    everywhere = dict.fromkeys(channel for e in entries for channel in e.variants or (shared,))
     groups: dict[str, list[IndexedFile]] = defaultdict(list)
     for entry in entries:
-        for variant in entry.variants or everywhere:
-            groups[variant].append(entry)
+        for channel in entry.variants or everywhere:
+            groups[channel].append(entry)
     return groups
 
 
-def _simple_pages(variant: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
+def _simple_pages(channel: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
     projects: dict[str, list[IndexedFile]] = defaultdict(list)
     for entry in entries:
         projects[entry.name.project].append(entry)
     for project, files in projects.items():
-        folder = f"{variant}/{project}/"
+        folder = f"{channel}/{project}/"
         yield f"{folder}index.html", _page(f"Links for {project}", _links(files, folder))
     listed = sorted({entry.name.project for entry in entries if not entry.removed})
     links = (f'<a href="{quote(project)}/">{escape(project)}</a>' for project in listed)
-    yield f"{variant}/index.html", _page(f"Projects in {variant}", links)
+    yield f"{channel}/index.html", _page(f"Projects in {channel}", links)
 
 
-def _flat_pages(variant: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
-    for key in (f"{variant}/index.html", f"{variant}.html"):
-        yield key, _page(f"Links for {variant}", _links(entries, key[: key.rfind("/") + 1]))
+def _flat_pages(channel: str, entries: Sequence[IndexedFile]) -> Iterator[tuple[str, str]]:
+    for key in (f"{channel}/index.html", f"{channel}.html"):
+        yield key, _page(f"Links for {channel}", _links(entries, key[: key.rfind("/") + 1]))
 
 
 def _links(entries: Sequence[IndexedFile], folder: str) -> Iterator[str]:

@@ -122,7 +122,7 @@ def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> FileToValidate:
 
 
 def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelFacts]:
-    """The wheels at hand that it requires, also through others; of its own variant if there is."""
+    """The wheels at hand that it requires, also through others; of its own label if there is."""
     spec = inferred_spec(wheel, ())
     chosen = [wheel]
     for one in chosen:

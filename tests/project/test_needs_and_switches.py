@@ -250,3 +250,9 @@ def test_init_turns_cuda_on(tmp_path):
     invoke("init", write_files(tmp_path, LEAVING_OFF["scikit-build-core"][0]))
     assert "# CMakeLists.txt:2: " in (tmp_path / "manyforge.toml").read_text()
     assert first_job(tmp_path, files={}).config_settings == {"cmake.define.DEMO_GPU": "ON"}
+
+
+def test_an_old_torchs_extension_builder_gets_a_setuptools_that_it_can_import(tmp_path):
+    files = {"setup.py": "from torch.utils.cpp_extension import CUDAExtension", "a.cu": ""}
+    made = plan(tmp_path, 'python = "3.11"\ntorch = ["2.1.2", "2.2.0"]', files)
+    assert ["setuptools<70" in job.requires for job in made.jobs] == [True, False]
