@@ -34,6 +34,7 @@ class CompileResult(NamedTuple):
     content: bytes = b""
     files: Sequence[str] = ()  # those read, the source first
     repeatable: bool = True  # nothing but those files and the recipe went into it
+    seconds: float = 0.0  # in the compiler
 
 
 def file_clock() -> int:
@@ -107,6 +108,7 @@ def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileR
     # A probe is small, and its whole build waits for it.
     with nullcontext(1) if command.probe else turn as taken:
         threads = [f"--threads={taken}"] if taken > 1 else []
+        started = time.monotonic()
         done, dateless = _run_compiler(command, recipe, [] if command.probe else flags + threads)
     result = CompileResult(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
     if result.status:
@@ -114,6 +116,7 @@ def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileR
     return result._replace(
         content=read_bytes(recipe.output),
         files=_sources(recipe, read_depfile(recipe.depfile)),
+        seconds=round(time.monotonic() - started, 1),
         repeatable=dateless and (command.probe or not _assembler_read_files(recipe)),
     )
 

@@ -1,5 +1,6 @@
 """Answer one compile: from the cache, from another job's work, or by compiling."""
 
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -34,9 +35,11 @@ class Lookup:
         self._recipe = make_recipe(config, compiler, command, self._links)
         self._search = Search(config, self._recipe)
 
-    def answer(self, while_waiting: Callable[[], bool]) -> CompileResult:
+    def answer(
+        self, while_waiting: Callable[[], bool], before_compiling: Callable[[], None]
+    ) -> CompileResult:
         """The result, with paths as the build spelled them."""
-        result = self._result(while_waiting)
+        result = self._result(while_waiting, before_compiling)
         original = self._links.original
         return result._replace(
             stdout=original(result.stdout),
@@ -49,17 +52,23 @@ class Lookup:
         if self._search.find() or locks.try_lock(self._compile_lock(alone=False)) is None:
             return
         if not self._search.has_news():
-            self._compile("a waiting job compiled it ahead", for_build=False)
+            self._compile(for_build=False)
 
-    def _result(self, while_waiting: Callable[[], bool]) -> CompileResult:
+    def _result(
+        self, while_waiting: Callable[[], bool], before_compiling: Callable[[], None]
+    ) -> CompileResult:
         disappointed = False
         while (hit := self._search.find()) is None:
             note_doing(self._config.work, "waiting for another job's compile")
             with locks.holding(self._compile_lock(alone=disappointed), while_waiting):
                 note_doing(self._config.work, COMPILING)
                 if not self._search.has_news():
-                    return self._compile(self._search.reason or self._why_new())
+                    before_compiling()
+                    return self._compile()
             disappointed = True
+        if made := self._claim_own_guess(hit.entry.name):
+            self._note("compiled", **made)
+            return hit.result
         return self._verified(hit) if self._config.verify_sharing else self._used(hit)
 
     def _compile_lock(self, *, alone: bool) -> str:
@@ -98,8 +107,9 @@ class Lookup:
             self._config.work, outcome=outcome, source=command.source, probe=command.probe, **facts
         )
 
-    def _compile(self, reason: str, *, for_build: bool = True) -> CompileResult:
+    def _compile(self, *, for_build: bool = True) -> CompileResult:
         config, recipe = self._config, self._recipe
+        reason = self._search.reason or self._why_new()
         with scratch_folder(recipe):
             started = file_clock()
             result = compile_object(config, self._command, recipe)
@@ -109,13 +119,28 @@ class Lookup:
                 return result
             try:
                 entry = describe(config, recipe, result, started=started)
+                made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
+                if not for_build:
+                    with open(self._guess_record(entry.name), "w") as stream:
+                        json.dump(made, stream)
                 store.write_entry(config.cache, entry, result.content)
             except (Uncacheable, NotUnderstood, OSError):
                 if for_build:
                     self._note("passed through")
                 return result
-        self._note("compiled", reason=reason, entry=entry.name)
+        if for_build:
+            self._note("compiled", **made)
         return result._replace(files=list(entry.inputs.files))
+
+    def _guess_record(self, entry: str) -> str:
+        return f"{self._config.work}/guess-{digest_of(entry)}"
+
+    def _claim_own_guess(self, entry: str) -> dict[str, object] | None:
+        """What was compiled ahead counts as compiled once the build asks for it, and only then."""
+        with suppress(FileNotFoundError), open(self._guess_record(entry), "rb") as stream:
+            os.unlink(stream.name)
+            return dict(json.load(stream))
+        return None
 
     def _used(self, hit: Hit) -> CompileResult:
         outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"

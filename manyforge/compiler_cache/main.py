@@ -89,7 +89,7 @@ def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str]
     compiler = Compiler(call.real, call.name, dict(os.environ))
     try:
         speculator = Speculator(config, compiler, command)
-        result = Lookup(config, compiler, command).answer(speculator.step)
+        result = Lookup(config, compiler, command).answer(speculator.step, speculator.go_on_beside)
         deliver(command, result)
     except NotUnderstood:
         return None

@@ -24,7 +24,7 @@ from manyforge.compiler_cache.command import (
     spelled,
 )
 from manyforge.compiler_cache.config import SET_ASIDE, UNIT_HEADER, Config
-from manyforge.compiler_cache.digests import digest_of, program_digest
+from manyforge.compiler_cache.digests import digest_of, file_digest, program_digest
 from manyforge.compiler_cache.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
@@ -209,6 +209,14 @@ def _added_flags(command: Command, unit: str, scratch: str) -> list[str]:
     return [*flags, "-include", f"{scratch}/{UNIT_HEADER}"] if language == "cu" else flags
 
 
+def _files_in_flags(options: Sequence[Option]) -> list[str | None]:
+    """Digests of the files that a tool's own flags name, which no dependency file lists."""
+    passed_on = [value or "" for name, value in options if re.match(r"-X|--\w+-options$", name)]
+    tuning = [name for name, _ in options if re.match(r"-[fm][\w-]+=", name)]
+    words = re.split(r"[\s=,@]+", " ".join([*passed_on, *tuning]))
+    return [file_digest(word) for word in words if os.path.isfile(word)]
+
+
 def make_recipe(config: Config, compiler: Compiler, command: Command, links: Links) -> Recipe:
     if any(name in compiler.env for name in _REFUSED_VARIABLES):
         raise NotUnderstood
@@ -238,6 +246,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
         FORMAT,
         scratch,
         facts,
+        _files_in_flags(options),
         sorted((name, env.get(name)) for name in (*variables, *_SEARCH_VARIABLES)),
         env["PWD"] if debug or lto else None,
         None if config.share_objects else config.interpreter,

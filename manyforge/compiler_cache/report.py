@@ -7,6 +7,8 @@ from pathlib import Path
 from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.model.results import CompileStats
 
+_SLOWEST_KEPT = 5
+
 
 @dataclass(frozen=True, kw_only=True)
 class CompileSummary:
@@ -25,6 +27,7 @@ def summarize(work: Path) -> CompileSummary:
     calls = [note for note in notes if "outcome" in note and not note.get("probe")]
     outcomes = Counter(call["outcome"] for call in calls)
     reasons = Counter(call["reason"] for call in calls if call["outcome"] == "compiled")
+    times = Counter({call["source"]: call["seconds"] for call in calls if "seconds" in call})
     return CompileSummary(
         stats=CompileStats(
             compiled=outcomes["compiled"],
@@ -32,6 +35,7 @@ def summarize(work: Path) -> CompileSummary:
             shared=outcomes["shared"],
             passed_through=outcomes["passed through"],
             reasons=dict(reasons.most_common()),
+            slowest=dict(times.most_common(_SLOWEST_KEPT)),
         ),
         calls=len(calls),
         compiled_rust=any("rust" in note for note in notes),

@@ -1,11 +1,12 @@
-"""Use an idle core while a build that compiles one file at a time waits for another job.
+"""Use the cores that a build leaves idle when it compiles one file at a time.
 
 The guess is that the next files in the source's folder will be compiled with the same flags.
 A wrong guess costs only idle time, since it just adds an entry that nobody asks for.
 """
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from manyforge.compiler_cache import locks
@@ -13,6 +14,9 @@ from manyforge.compiler_cache.command import Command
 from manyforge.compiler_cache.config import SPECULATORS_FOLDER, Config
 from manyforge.compiler_cache.lookup import Lookup
 from manyforge.compiler_cache.recipe import Compiler
+
+# A quicker compile is not worth a guess, and a guess needs about so long to take its slot.
+_PAUSE_SECONDS = 0.5
 
 
 def likely_next(command: Command) -> Iterator[Command]:
@@ -27,37 +31,56 @@ def likely_next(command: Command) -> Iterator[Command]:
             yield command._replace(source=os.path.join(folder, other), output=output, threads=1)
 
 
-class Speculator:
-    def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
-        self._config = config
-        self._compiler = compiler
-        self._guesses = likely_next(command)
-        self._next: Command | None = None
-        self._child = 0
-
-    def step(self) -> bool:
-        """Start on the next guess if the last is done and a slot is idle. False: none is left."""
-        if self._child and not os.waitpid(self._child, os.WNOHANG)[0]:
-            return True
-        self._child = 0
-        self._next = self._next or next(self._guesses, None)
-        if self._next is None:
-            return False
-        if locks.has_idle_slot(self._config):
-            guess, self._next = self._next, None
-            self._child = os.fork()
-            if not self._child:
-                with suppress(BaseException):
-                    self._work_on(guess)
-                os._exit(0)
-        return True
-
-    def _work_on(self, guess: Command) -> None:
-        # The build must not wait for this process or its streams; removing the shims ends it.
+def _detached(config: Config, work: Callable[[], None]) -> int:
+    """Start a process that the build does not wait for. Removing the shims ends it."""
+    if child := os.fork():
+        return child
+    with suppress(BaseException):
         os.setsid()
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nowhere, stream)
         os.closerange(3, 1024)
-        locks.try_lock(f"{self._config.work}/{SPECULATORS_FOLDER}/{os.getpid()}")
-        Lookup(self._config, self._compiler, guess).prepare()
+        locks.try_lock(f"{config.work}/{SPECULATORS_FOLDER}/{os.getpid()}")
+        work()
+    os._exit(0)
+
+
+class Speculator:
+    def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
+        self._config = config
+        self._compiler = compiler
+        self._command = command
+        self._guesses: list[Command] | None = None
+        self._child = 0
+        self._started = 0.0
+
+    def _remaining(self) -> list[Command]:
+        if self._guesses is None:
+            is_part_of_a_call = self._command.output.startswith(self._config.work)
+            self._guesses = [] if is_part_of_a_call else list(likely_next(self._command))
+        return self._guesses
+
+    def step(self) -> bool:
+        """Start on the next guess if a slot is idle. False: none is left."""
+        if self._child and os.waitpid(self._child, os.WNOHANG)[0]:
+            self._child = 0
+        starting = self._child and time.monotonic() < self._started + _PAUSE_SECONDS
+        if self._remaining() and not starting and locks.has_idle_slot(self._config):
+            guess, config = self._remaining().pop(0), self._config
+            self._child = _detached(config, lambda: Lookup(config, self._compiler, guess).prepare())
+            self._started = time.monotonic()
+        return bool(self._remaining())
+
+    def go_on_beside(self) -> None:
+        """Take the steps in another process, for as long as this one compiles."""
+        compiling = os.getpid()
+
+        def take_steps() -> None:
+            time.sleep(_PAUSE_SECONDS)
+            while os.getppid() == compiling and self.step():
+                time.sleep(_PAUSE_SECONDS / 5)
+
+        self._child = 0
+        if self._remaining():
+            _detached(self._config, take_steps)

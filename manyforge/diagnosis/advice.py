@@ -1,25 +1,18 @@
 """Advice that ends in settings to paste."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
 from manyforge.model.job import BuildSpec
+from manyforge.settings.writing import toml_line
 
-Value = str | bool | Sequence[str] | Mapping[str, str]
-
-
-def _toml(value: Value) -> str:
-    if isinstance(value, Mapping):
-        pairs = (f"{name} = {_toml(text)}" for name, text in value.items())
-        return f"{{ {', '.join(pairs)} }}"
-    return json.dumps(value, ensure_ascii=False)
+Value = str | bool | Sequence[str] | dict[str, str]
 
 
 def with_settings(advice: str, **settings: Value) -> str:
-    lines = (f"    {key.replace('_', '-')} = {_toml(value)}" for key, value in settings.items())
+    lines = (f"    {toml_line(key.replace('_', '-'), value)}" for key, value in settings.items())
     return "\n".join([f"{advice}. In the settings, add or replace:", *lines])
 
 
@@ -35,6 +28,10 @@ def _added(present: Sequence[str], new: Sequence[str]) -> list[str]:
 
 def with_requires(advice: str, build: BuildSpec, *requirements: str) -> str:
     return with_settings(advice, requires=_added(build.requires, requirements))
+
+
+def with_dependencies(advice: str, build: BuildSpec, *requirements: str) -> str:
+    return with_settings(advice, dependencies=_added(build.wheel.dependencies, requirements))
 
 
 def with_packages(advice: str, build: BuildSpec, *packages: str) -> str:

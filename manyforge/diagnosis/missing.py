@@ -20,7 +20,13 @@ from manyforge.accelerators.cuda.libraries import (
     static_library,
 )
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
-from manyforge.diagnosis.advice import with_env, with_packages, with_requires, with_settings
+from manyforge.diagnosis.advice import (
+    with_dependencies,
+    with_env,
+    with_packages,
+    with_requires,
+    with_settings,
+)
 from manyforge.frameworks.torch_builds import newest_for
 from manyforge.model.job import BuildSpec
 
@@ -28,6 +34,7 @@ NEEDS_CUDA = with_settings("this job has no CUDA toolkit: set `cuda`", cuda=DEFA
 _PROGRAMS_FROM_PYPI = frozenset({"cmake", "cython", "meson", "ninja", "swig"})
 _OF_THE_TOOLKIT = ("cudart_static", "cudadevrt", "culibos", "nvptxcompiler_static")
 _BINDINGS = ("pybind11", "nanobind", "numpy")
+_USUAL_REQUIREMENTS = ("scipy", "packaging", "setuptools", "typing_extensions", "einops", "triton")
 _USUAL_MODULES = (*_BINDINGS, "torch", "Cython", "cffi", "setuptools_rust", "skbuild")
 # How a script goes on to fail after it has caught an ImportError, or asked `find_spec`.
 _AFTER_A_CAUGHT_IMPORT = re.compile(r"\b(Name|System|Import)Error\b|'NoneType' object|not NoneType")
@@ -191,13 +198,21 @@ def module(dotted: str, build: BuildSpec) -> str:
     return with_requires(advice, build, distribution)
 
 
+def requirement(name: str, build: BuildSpec) -> str | None:
+    """Only for well-known modules: any other may be one of the project's own that was left out."""
+    if name not in (*_USUAL_MODULES, *_USUAL_REQUIREMENTS, *_table()["modules"]):
+        return None
+    distribution = _table()["modules"].get(name, name)
+    return with_dependencies(f"the wheel imports {name}, and must require it", build, distribution)
+
+
 def hidden_module(error: str, modules: Sequence[str], build: BuildSpec) -> str | None:
     """For a failure that follows from one of the failed imports `modules`, but does not show it."""
     of_python = {name.lower() for name in sys.stdlib_module_names}  # Python 2's were capitalised
     modules = [name for name in reversed(modules) if name.lower() not in of_python]
     suspects = [name for name in modules if name.lower() in error.lower()]
-    if not suspects and _AFTER_A_CAUGHT_IMPORT.search(error):
-        suspects = [name for name in modules if name in _USUAL_MODULES] or modules
+    suspects += [name for name in modules if name in _USUAL_MODULES]
+    suspects += modules if _AFTER_A_CAUGHT_IMPORT.search(error) else []
     if not suspects:
         return None
     return f"the project could not import {suspects[0]}; {module(suspects[0], build)}"

@@ -4,6 +4,7 @@ import gzip
 import shutil
 import subprocess
 import tarfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -112,6 +113,11 @@ def replace_source(project: Path, sdist: Path) -> Path:
             shutil.rmtree(entry)
         else:
             entry.unlink()
+    now = int(time.time())
     with tarfile.open(sdist) as archive:
-        archive.extractall(project, filter="data")
+        # Back ends date them by the commit, and ninja refuses files from the future.
+        members = (
+            member.replace(mtime=min(int(member.mtime), now), deep=False) for member in archive
+        )
+        archive.extractall(project, members, filter="data")
     return next(project.iterdir())

@@ -84,6 +84,7 @@ class CompileStats:
     shared: int = 0  # taken from another interpreter's build
     passed_through: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
+    slowest: Mapping[str, float] = field(default_factory=dict)  # seconds, by source file
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,6 +30,7 @@ class CachedBuild:
     provenance: Provenance
     torch_cxx11_abi: bool | None
     seconds: float = 0.0
+    missing_modules: tuple[str, ...] = ()
 
     def files(self) -> tuple[Artifact, ...]:
         return (*self.artifacts, self.log)
@@ -39,6 +40,7 @@ class CachedBuild:
 class BuildResult:
     result: JobResult
     torch_cxx11_abi: bool | None = None
+    missing_modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class BuildStep:
             provenance=cached.provenance,
             saved_seconds=cached.seconds,
         )
-        return BuildResult(result, cached.torch_cxx11_abi)
+        return BuildResult(result, cached.torch_cxx11_abi, cached.missing_modules)
 
     def _task(self, image: Image) -> BuildTask:
         run, objects = self.run, None
@@ -182,7 +184,7 @@ class BuildStep:
         )
         if result.ok:
             self._remember(result, built)
-        return BuildResult(result, outcome.torch_cxx11_abi)
+        return BuildResult(result, outcome.torch_cxx11_abi, outcome.missing_modules)
 
     def _failure(self, built: TaskResult) -> Failure | None:
         if (failure := built.outcome.failure) is None:
@@ -215,6 +217,7 @@ class BuildStep:
             provenance=result.provenance,
             torch_cxx11_abi=built.outcome.torch_cxx11_abi,
             seconds=round(sum(s for step, s in self.log.steps.items() if step != "image"), 2),
+            missing_modules=built.outcome.missing_modules,
         )
         cache.put(self._key(inputs), entry, entry.files())
         cache.put_here(self._last_key(), inputs)

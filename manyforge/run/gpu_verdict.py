@@ -7,7 +7,7 @@ from pathlib import Path
 from manyforge.checks import cuda
 from manyforge.checks.reading import read_subject
 from manyforge.checks.run import Check, findings_of, name_of
-from manyforge.diagnosis.advice import with_settings
+from manyforge.diagnosis.findings import FORCE_ARCHS
 from manyforge.model.expected import Expected
 from manyforge.model.job import Job
 from manyforge.model.results import Failure
@@ -32,7 +32,7 @@ def lacking_archs(job: Job, files: Sequence[Path]) -> Failure | None:
     return Failure(
         cause="the build asked for a GPU, and did not compile for all of `gpu-archs`",
         excerpt="\n".join(f"the wheel {error}" for error in errors),
-        next_step=with_settings("have nvcc compile for all of them", force_gpu_archs=True),
+        next_step=FORCE_ARCHS,
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from manyforge.checks.run import check_file
+from manyforge.diagnosis.findings import cure_for_checks, cure_for_trial
 from manyforge.files import digest_of
 from manyforge.model.job import ValidationSpec
 from manyforge.model.results import Artifact, Failure, FileReport, JobResult, Status, Trial
@@ -55,9 +56,11 @@ def check(
     result = replace(made.result, reports=reports)
     if not errors:
         return result
+    failed = {finding.check for report in reports for finding in report.errors}
+    cure = cure_for_checks(failed, made.missing_modules, result.job.build)
     failure = Failure(
         cause=f"{', '.join(report.file for report in reports if report.errors)} failed its checks",
-        next_step="mend the build; a check that does not apply goes in `ignore-checks`",
+        next_step=cure or "mend the build; a check that does not apply goes in `ignore-checks`",
         excerpt="\n".join(errors),
     )
     return rejected(result, failure)
@@ -118,4 +121,7 @@ def validate(
     trials = _trials(run, result.job.id, spec or result.job.validation, wheels, needed, log)
     result = replace(result, trials=result.trials + trials)
     failure = _failure(trials)
-    return rejected(result, failure) if failure else result
+    if failure is None:
+        return result
+    cure = cure_for_trial(failure.excerpt, result.job.build)
+    return rejected(result, replace(failure, next_step=cure or failure.next_step))

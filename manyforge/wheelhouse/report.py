@@ -34,6 +34,7 @@ def report(manifest: Manifest) -> str:
             ("Job", "Status", "Time", "Time by step", "Compiler calls", "Why it was built"),
             map(_job_row, jobs),
         ),
+        "Slowest files": _slowest(jobs),
         "Made with": _made_with(jobs),
     }
     parts = (f"## {title}\n\n{body}" for title, body in sections.items() if body)
@@ -215,6 +216,14 @@ def compiler_calls(stats: CompileStats) -> str:
         "passed through": stats.passed_through,
     }
     return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+
+
+def _slowest(jobs: Sequence[JobRecord]) -> str:
+    times = [(time, file, job.id) for job in jobs for file, time in job.compiles.slowest.items()]
+    rows = [
+        (file, id, duration(time)) for time, file, id in sorted(times, reverse=True) if time >= 1
+    ]
+    return table(("File", "Job", "Time in the compiler"), rows[:10])
 
 
 def _made_with(jobs: Sequence[JobRecord]) -> str:

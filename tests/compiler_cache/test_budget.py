@@ -73,6 +73,20 @@ def test_a_waiting_serial_build_compiles_the_next_file(together):
     assert steps == [1, 1, -1, -1]
 
 
+def test_a_lone_serial_build_fills_every_slot_and_counts_only_what_it_asked_for(lab):
+    # No compile ends before three have begun.
+    script = """
+    (until [ "$(cat $CACHE/log 2>&1 | wc -l)" -ge 3 ]; do sleep 0.05; done; touch $CACHE/all) &
+    for name in a b c; do timeout 120 gcc -c $name.c -Btools; done
+    head -3 $CACHE/log
+    """
+    files = {f"{name}.c": f"int {name};\n" for name in "abcd"}
+    job = lab.job(script, {**files, "tools/as": ASSEMBLER, "until": "all"}, slots=3)
+    assert job.output.split() == ["1", "1", "1"]
+    assert job.outcomes == dict.fromkeys(("a.c", "b.c", "c.c"), "compiled")
+    assert sorted(job.stats["slowest"]) == ["a.c", "b.c", "c.c"]
+
+
 TWO_ARCHS = "nvcc -c a.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
 
 

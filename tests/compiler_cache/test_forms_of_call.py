@@ -79,3 +79,13 @@ def test_nothing_that_may_hold_a_secret_is_stored(lab):
     """
     job = lab.job(script, {**FILES, "header.c": '#include "key.h"\n'}, secrets=[secret])
     assert [note["outcome"] for note in job.notes] == ["passed through"] * 2 + ["compiled"]
+
+
+@pytest.mark.exhaustive
+def test_an_nvcc_from_pypi_is_cached(lab):
+    packages = "'cuda-toolkit[nvcc,cudart,crt,nvvm,cccl]==13.0.*'"
+    lab.job(f"{lab.image.uv} pip install --link-mode copy {packages}", python="3.8")
+    script = "$SITE/nvidia/cu13/bin/nvcc -c k.cu -lineinfo"
+    first = lab.job(script, FILES, python="3.8")
+    second = lab.job(f"touch k.cu; {script}", python="3.8")
+    assert (first.outcome, second.outcome) == ("compiled", "cached")

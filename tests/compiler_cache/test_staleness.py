@@ -220,3 +220,10 @@ def test_a_damaged_entry_is_noticed_and_rebuilt(lab, damage):
     assert second.reason == "the cache entry was damaged"
     assert second.stats["cached"] == 1
     assert second.objects == first.objects
+
+
+def test_a_file_that_a_flag_names_counts_by_its_content(lab):
+    script = f"{GCC} -frandom-seed=seed"
+    assert lab.job(script, {"a.cpp": "", "seed": "1"}).outcome == "compiled"
+    assert lab.job(script, {"seed": "2"}).outcome == "compiled"
+    assert lab.job(script).outcome == "cached"

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from manyforge.diagnosis.findings import cure_for_checks
 from manyforge.model.results import Failure
 from tests.diagnosis.reading import failure_of, read
+from tests.helpers import make_job
 from tests.plan.projects import PLAIN, first_job
 
 LATER = "".join(f"[{number}/99] Building CUDA object k{number}.o\n" for number in range(60))
@@ -210,3 +212,10 @@ def test_memory_stays_bounded(start):
 @given(st.lists(st.sampled_from([*HARMLESS, *traceback("E").splitlines(), "", "CMake Warning:"])))
 def test_a_compiler_error_is_found_whatever_came_before(lines):
     assert ERROR in failure_of("\n".join([*lines, ERROR, LATER])).excerpt
+
+
+def test_a_wheel_that_fails_a_check_gets_the_cure_of_its_build():
+    build = make_job().build
+    assert cure_for_checks({"gpu-archs"}, [], build).endswith("force-gpu-archs = true")
+    assert cure_for_checks({"device-code"}, ["numpy"], build).endswith('requires = ["numpy"]')
+    assert cure_for_checks({"device-code"}, ["distro"], build) is None

@@ -65,6 +65,20 @@ SYSTEM_ERROR = """
     if importlib.util.find_spec("num" + "py") is None:
         raise SystemError("<built-in function exec> returned a result with an exception set")
 """
+OPTIONAL_KERNEL = {
+    "setup.py": """
+        import subprocess
+        from setuptools import Extension, setup
+        try:
+            __import__("num" + "py")
+            subprocess.run("nvcc -c k.cu -arch=sm_90 -Xcompiler -fPIC".split(), check=True)
+            extensions = [Extension("k", [], extra_objects=["k.o"], libraries=["cudart"])]
+        except ImportError:
+            extensions = []
+        setup(name="tiny", version="1", py_modules=[], ext_modules=extensions)
+    """,
+    "k.cu": KERNEL,
+}
 NO_CSTDINT = {"a.cpp": "#include <string>\nstd::uint32_t x;\n"}
 NEWER_GPU = '__global__ void k() { asm volatile("cp.async.wait_all;"); }\n'
 
@@ -74,6 +88,7 @@ NEWER_GPU = '__global__ void k() { asm volatile("cp.async.wait_all;"); }\n'
     [
         pytest.param(with_helper(CAUGHT), ONE_CELL, 'requires = ["tomli_w"]', id="caught import"),
         exhaustive("numpy", with_helper(SYSTEM_ERROR), ONE_CELL, 'requires = ["numpy"]'),
+        exhaustive("extension left out", OPTIONAL_KERNEL, ONE_CELL, 'requires = ["numpy"]'),
         exhaustive("cargo", RUST, CPU_CELL, 'packages = ["rust"]'),
         exhaustive("cstdint", running("g++ -c a.cpp", **NO_CSTDINT), CPU_CELL, 'gcc = "12"'),
         exhaustive(
@@ -114,3 +129,27 @@ def test_the_pasted_lines_cure_the_failure(tmp_path, files, cell, line):
     paste_advice(folder, "wheel_cp311")
     run(folder, "--no-validate")
     assert jobs_of(folder)["wheel_cp311"]["warnings"] == []
+
+
+HIDES_NUMPY = """
+    #include <Python.h>
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "tiny", NULL, -1, NULL};
+    PyMODINIT_FUNC PyInit_tiny(void) {
+        PyObject* made = PyModule_Create(&module);
+        if (!PyImport_ImportModule("numpy")) {
+            PyErr_Print();
+            PyErr_SetString(PyExc_ImportError, "numpy.core.multiarray failed to import");
+        }
+        return made;
+    }
+"""
+
+
+@pytest.mark.exhaustive
+def test_numpy_behind_a_system_error_is_cured_by_requiring_it(tmp_path):
+    folder = project(tmp_path, {**NATIVE, "tiny.c": HIDES_NUMPY}, cell=ONE_CELL)
+    done = run(folder, expect=1)
+    assert "SystemError" in done.stderr
+    assert 'dependencies = ["numpy"]' in done.stderr
+    paste_advice(folder, "wheel_cp311")
+    run(folder)

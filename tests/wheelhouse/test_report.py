@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from manyforge.model.results import FileReport, Finding, Trial
+from manyforge.model.results import CompileStats, FileReport, Finding, Trial
 from manyforge.wheelhouse.github import SUMMARY_LIMIT, annotations, append_summary
 from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.markdown import block, bullets, table
@@ -38,6 +40,15 @@ MARKUP = st.text("ab1 \n\\`*_[]()<>|~#&;!-+=.:$", min_size=1).filter(str.strip)
 )
 def test_the_report_says(out, said):
     assert said in report(read_manifest(with_format_1_manifest(out)))
+
+
+def test_the_slowest_files_come_first_and_quick_ones_are_left_out(out):
+    manifest = read_manifest(with_format_1_manifest(out))
+    compiles = CompileStats(slowest={"quick.c": 0.2, "b.cu": 3.0, "a.cu": 75.0})
+    jobs = (replace(manifest.jobs[0], compiles=compiles),)
+    text = report(replace(manifest, jobs=jobs))
+    assert "| a.cu | common | 1 min 15 s |\n| b.cu |" in text
+    assert "quick.c" not in text
 
 
 def test_trials_that_did_not_pass_give_their_reason():

@@ -14,11 +14,16 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
+# Read at once, since a script may clear its environment.
+_CALL_LOG = os.environ.get("MANYFORGE_CALL_LOG", "")
+_PROJECT = os.environ.get("MANYFORGE_PROJECT_FOLDER", "") + "/"
+_GPUS = os.environ.get("MANYFORGE_GPUS", "")
+
 
 def _note(name: str, value: object) -> None:
     import json
 
-    with open(os.environ["MANYFORGE_CALL_LOG"], "a") as log:  # noqa: PTH123
+    with open(_CALL_LOG, "a") as log:  # noqa: PTH123
         log.write(json.dumps({name: value}) + "\n")
 
 
@@ -34,9 +39,8 @@ class MissingModules:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         file = _importer(sys._getframe(1))
-        project = os.environ["MANYFORGE_PROJECT_FOLDER"] + "/"
         # setuptools runs setup.py as "<string>".
-        if path is None and (file in ("<string>", "setup.py") or file.startswith(project)):
+        if path is None and (file in ("<string>", "setup.py") or file.startswith(_PROJECT)):
             _note("missing", name)
 
 
@@ -84,7 +88,7 @@ def _pretend_in(torch: ModuleType) -> None:
     import json
 
     cuda = getattr(torch, "cuda", None)
-    for name, answer in _torch_answers(json.loads(os.environ["MANYFORGE_GPUS"])).items():
+    for name, answer in _torch_answers(json.loads(_GPUS)).items():
         if hasattr(cuda, name):
             setattr(cuda, name, _answering(getattr(cuda, name), answer))
 
@@ -111,7 +115,7 @@ class TorchWithGpus:
 
 
 def install() -> None:
-    if "MANYFORGE_CALL_LOG" in os.environ:
+    if _CALL_LOG:
         sys.meta_path.append(MissingModules())
-        if "MANYFORGE_GPUS" in os.environ:
+        if _GPUS:
             sys.meta_path.insert(0, TorchWithGpus())

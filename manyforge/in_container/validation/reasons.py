@@ -12,6 +12,9 @@ from manyforge.in_container.validation.request import TrialRequest
 
 _MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
+_MISSING_NAME = re.compile(
+    r"cannot import name '\w+' from '(\w+)|AttributeError: module '(\w+)[\w.]*' has no attribute"
+)
 _ERRORS = (
     re.compile(r"^E   +(\S.*)$", re.MULTILINE),  # pytest
     re.compile(r"^((?:\w+\.)*\w*(?:Error|Exception)\b(?::.*)?)$", re.MULTILINE),
@@ -95,6 +98,10 @@ def load_error(outcome: Outcome, request: TrialRequest) -> str:
     if library := missing_library(outcome):
         return f"{library} was not found; {_library_advice(library, request)}"
     error = _fatal_error(outcome)
+    # An extension that cannot import NumPy prints why, and then raises another error.
+    hidden = list(_MISSING_MODULE.finditer(outcome.output))
+    if hidden and re.match("(System|Import)Error", error) and "undefined symbol" not in error:
+        error = f"{error}, after {hidden[-1][0]}"
     if module := _MISSING_MODULE.search(error):
         return f"{error}; put {module[1]} into the wheel, or declare the requirement that has it"
     if symbol := re.search(r"undefined symbol: (\w+)", error):
@@ -102,6 +109,12 @@ def load_error(outcome: Outcome, request: TrialRequest) -> str:
         return f"{error}; {advice_for_symbol(symbol[1]) or usual}"
     if (old := re.search(r"([^/\s]+): version \S+ not found", error)) and library_name(old[1]):
         return f"{error}; that {old[1]} is older than the one of the build: require a later one"
+    if (changed := _MISSING_NAME.search(error)) and "circular import" not in error:
+        package = changed[1] or changed[2]
+        return (
+            f"{error}; if {package} is a requirement that has changed, bound it in the settings, "
+            f'as in dependencies = ["{package}<VERSION"]'
+        )
     return error
 
 

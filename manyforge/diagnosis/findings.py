@@ -1,0 +1,26 @@
+"""The cures for a build that ended well, and whose wheel fails a check or a trial."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from manyforge.diagnosis.advice import with_settings
+from manyforge.diagnosis.missing import hidden_module, requirement
+from manyforge.model.job import BuildSpec
+
+FORCE_ARCHS = with_settings("have nvcc compile for all of `gpu-archs`", force_gpu_archs=True)
+
+
+def cure_for_checks(
+    failed: Collection[str], missing_modules: Sequence[str], build: BuildSpec
+) -> str | None:
+    if "device-code" in failed:  # many a setup.py leaves its extension out when an import fails
+        return hidden_module("", missing_modules, build)
+    if "gpu-archs" in failed and not build.force_gpu_archs:
+        return FORCE_ARCHS
+    return None
+
+
+def cure_for_trial(reason: str, build: BuildSpec) -> str | None:
+    """Not where a test lacks a module, which may be only the test's."""
+    found = re.search(r"No module named '(\w+)'; put ", reason)
+    return requirement(found[1], build) if found else None

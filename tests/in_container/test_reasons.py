@@ -1,0 +1,7 @@
+from manyforge.in_container.validation.commands import Outcome
+from manyforge.in_container.validation.reasons import load_error
+
+
+def test_a_name_that_a_requirement_has_dropped_is_cured_by_a_bound():
+    output = "ImportError: cannot import name 'xla_client' from 'jax.lib' (/env/jax/lib.py)"
+    assert load_error(Outcome(1, output), None).endswith('dependencies = ["jax<VERSION"]')
