@@ -6,7 +6,7 @@ For committed files it comes from the history, and so is the same in every full 
 
 import math
 import os
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -62,17 +62,20 @@ def _committed_order(
 
 
 def file_times(members: Mapping[str, Member], repositories: Sequence[Repository]) -> dict[str, int]:
-    """Edited files come last. An untracked one comes before each file that is newer on disk."""
+    """Edited files come last. An untracked one comes before each that is not older on disk."""
     committed = _committed_order(members, repositories)
     edited = {one.prefix + path for one in repositories for path in one.changed}
-    keys: dict[str, tuple[float, float]] = {name: (at, math.inf) for name, at in committed.items()}
+    keys: dict[str, tuple[float, ...]] = {name: (at, math.inf) for name, at in committed.items()}
     if others := members.keys() - committed.keys():
         on_disk = sorted((_modified(members[name]), at) for name, at in committed.items())
         # From each of those on, the earliest place in the history.
         earliest = [*accumulate((at for _, at in reversed(on_disk)), min, initial=math.inf)][::-1]
         for name in others:
             modified = _modified(members[name])
-            first_newer = bisect_right(on_disk, (modified, math.inf))
-            keys[name] = (math.inf if name in edited else earliest[first_newer], modified)
+            first_newer = bisect_left(on_disk, (modified, -1))
+            # Where times are equal, the edited file is the newer one.
+            keys[name] = (
+                (math.inf, modified, 1) if name in edited else (earliest[first_newer], modified)
+            )
     ranks = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
     return {name: OLDEST_TIME + ranks[key] for name, key in keys.items()}
