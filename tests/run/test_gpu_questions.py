@@ -20,7 +20,7 @@ SETUP = """
 import os, subprocess, sys
 from setuptools import Distribution, setup
 sys.path.append("/project/vendor")
-import torch
+torch = __import__("tor" + "ch")  # a plain import would have the real one installed
 assert not torch.uses_gpu()
 cuda = torch.cuda
 archs = ARCHS
