@@ -93,11 +93,11 @@ def _run_compiler(
 
 def _assembler_read_files(recipe: Recipe) -> bool:
     """Through `.include` or `.incbin`. It also lists its input, and the source's name."""
-    stem = os.path.splitext(os.path.basename(recipe.source))[0]
-    usual = (os.path.basename(recipe.source), f"{stem}.cudafe1.cpp")
     listed = read_depfile(f"{recipe.scratch}/{_ASSEMBLER_DEPFILE}")
     names = [one for one in listed if not re.fullmatch(r"/.*/cc\w{6}\.s", one)]
-    return len(names) > 1 or any(os.path.basename(one) not in usual for one in names)
+    source = os.path.basename(recipe.source)
+    others = [one for one in names if one != source and not one.endswith(".cudafe1.cpp")]
+    return len(names) > 1 or bool(others)
 
 
 def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileResult:
