@@ -17,7 +17,11 @@ _ONLY = typer.Option(
 
 def command(
     shards: Annotated[
-        list[Path], typer.Argument(help="The shards' output folders.", metavar="SHARD...")
+        list[Path],
+        typer.Argument(
+            help="The shards' output folders, and wheels that were built elsewhere.",
+            metavar="SHARD...",
+        ),
     ],
     output: options.Output = Path("wheelhouse"),
     plan: Annotated[
@@ -34,14 +38,22 @@ def command(
     to_cache: Annotated[
         str | None, options.flag("to-cache", "Leave the files there, not in the output.", "URL")
     ] = None,
+    ignore: Annotated[
+        options.Many,
+        options.flag("ignore", "Leave this check out for wheels from elsewhere.", "CHECK"),
+    ] = None,
 ) -> None:
     """Merge the shards of a CI run into one wheelhouse, with one manifest and report."""
+    from manyforge.checks.run import require_check_names
     from manyforge.storage.open import open_storage
     from manyforge.wheelhouse.folder import REPORT
     from manyforge.wheelhouse.handover import fetch_from_cache, move_to_cache
     from manyforge.wheelhouse.manifest import shortened
     from manyforge.wheelhouse.merge import merge, read_plan
 
+    require_check_names(options.split_commas(ignore))
+    wheels = [path for path in shards if path.suffix == ".whl" and not path.is_dir()]
+    shards = [path for path in shards if path not in wheels]
     if from_cache:
         cache = open_storage(from_cache)
         for shard in shards:
@@ -53,6 +65,8 @@ def command(
         output,
         plan=read_plan(plan) if plan else None,
         only=options.split_commas(only),
+        wheels=wheels,
+        ignore=options.split_commas(ignore),
         summary=not partial,
         notify=note,
     )

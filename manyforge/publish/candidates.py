@@ -21,7 +21,7 @@ from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
-from manyforge.wheelhouse.manifest import JobRecord, Manifest
+from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive, bad_archive, open_zip, reading
 from manyforge.wheels.names import parse_name, split_variant
 from manyforge.wheels.variants import VARIANT_FILE, Properties
@@ -230,7 +230,7 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
         )
     key, channels = place(settings, job, item.file, name)
     entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=channels)
-    if not name.tags:
+    if not name.tags or job.cuda == UNKNOWN:
         return entry
     if name.variant:
         return entry.changed(torch=job.torch)

@@ -13,7 +13,7 @@ from manyforge.errors import UsageError
 from manyforge.plan.job_facts import JobFacts
 from manyforge.plan.placeholders import fill
 from manyforge.storage.protocol import Storage
-from manyforge.wheelhouse.manifest import parse_document
+from manyforge.wheelhouse.manifest import UNKNOWN, parse_document
 from manyforge.wheels.names import FileName, parse_name
 from manyforge.wheels.variants import Properties
 
@@ -195,7 +195,8 @@ def place(
     """The key of a job's file, and its channel if it has one."""
     channel = _label(job, name)
     template = settings.folder_template or DEFAULT_FOLDER_TEMPLATE
-    if settings.layout == "flat" and name.tags and (job.torch or "{torch" not in template):
+    can_fill = job.cuda != UNKNOWN and (job.torch or "{torch" not in template)
+    if settings.layout == "flat" and name.tags and can_fill:
         channel = _folder(template, job)
     shared = SHARED[settings.layout]
     folder = VARIANTS_FOLDER if name.variant else channel or shared

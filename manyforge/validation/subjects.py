@@ -53,10 +53,11 @@ def subjects_of(files: Sequence[Path]) -> list[FileToValidate]:
     for file in files:
         _must_exist(file)
     recorded = {file: listed[file.parent].get(file) for file in files}
-    wheels = [] if all(recorded.values()) else list(_readable(files))
+    is_known = all(record and not record.external for record in recorded.values())
+    wheels = [] if is_known else list(_readable(files))
     return [
         _recorded_subject(file, record, listed[file.parent])
-        if record
+        if record and not record.external
         else _bare_subject(file, wheels)
         for file, record in recorded.items()
     ]

@@ -23,6 +23,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 REJECTED = "rejected"
 LOGS = "logs"
+UNKNOWN = "unknown"  # the `cuda` of an external wheel whose label does not say
 _MOST_REASONS = 20
 Document = TypeVar("Document")
 
@@ -31,6 +32,7 @@ Document = TypeVar("Document")
 class JobRecord(JobOutcome, JobFacts):
     earlier: tuple[Artifact, ...] = ()  # of a past run; kept until this job has a new result
     later_trials: tuple[Trial, ...] = ()  # of the last `manyforge validate` on each Python
+    external: bool = False  # built elsewhere, from an unknown source
 
     def files(self) -> dict[str, Artifact]:
         """All that is listed for this job, by its path in the wheelhouse."""
@@ -54,7 +56,7 @@ class Manifest:
 
     def warnings(self) -> Iterator[str]:
         """Each once, with the jobs that gave it."""
-        made = [job.provenance for job in self.jobs if job.ok]
+        made = [job.provenance for job in self.jobs if job.ok and not job.external]
         if len(commits := {one.commit for one in made} - {None}) > 1:
             yield f"these jobs were built from {len(commits)} commits"
         elif len({one.source for one in made}) > 1 and not all(one.files for one in made):
@@ -69,7 +71,7 @@ class Manifest:
 
     def _mixed_sources(self) -> Iterator[str]:
         """A narrowed rerun after a fix leaves the other jobs' files without that fix."""
-        passed = [job for job in self.jobs if job.ok]
+        passed = [job for job in self.jobs if job.ok and not job.external]
         by_files = all(job.provenance.files for job in passed)  # earlier releases stored none
         groups: dict[str, list[JobRecord]] = defaultdict(list)
         for job in passed:
@@ -88,7 +90,10 @@ class Manifest:
                     name, version = item.file.split("-")[:2]
                     seen[name].setdefault(version.partition("+")[0], job)
         for name, jobs in seen.items():
-            if len({job.provenance.source for job in jobs.values()}) > 1:
+            if (
+                len({job.id if job.external else job.provenance.source for job in jobs.values()})
+                > 1
+            ):
                 versions = " and ".join(f"{version} (job {j.id})" for version, j in jobs.items())
                 yield f"{name} is there as {versions}, built from different sources"
 

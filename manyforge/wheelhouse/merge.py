@@ -9,8 +9,10 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from manyforge.errors import UsageError
+from manyforge.files import write_whole
 from manyforge.model.results import Failure
 from manyforge.plan.job_facts import JobFacts
+from manyforge.wheelhouse.external import external_record
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import (
     FORMAT,
@@ -60,10 +62,15 @@ def merge(
     *,
     plan: Sequence[JobFacts] | None = None,
     only: Sequence[str] = (),
+    wheels: Sequence[Path] = (),
+    ignore: tuple[str, ...] = (),
     summary: bool = True,
     notify: Callable[[str], None],
 ) -> Manifest:
-    """With a plan the result holds exactly its jobs, and those that no shard has are unfinished."""
+    """With a plan the result holds exactly its jobs, and those that no shard has are unfinished.
+
+    `wheels` were built elsewhere, so no plan has them. `ignore` is for their checks.
+    """
     if output.resolve() in (shard.resolve() for shard in shards):
         raise UsageError(
             f"the output folder {output} is also one of the shards",
@@ -71,22 +78,43 @@ def merge(
         )
     copies = _read_shards(shards, plan is not None, notify)
     wanted = {job.id: job for job in plan or (found[0].record for found in copies.values())}
+    wanted |= {id: found[0].record for id, found in copies.items() if found[0].record.external}
     if strays := [id for id in copies if id not in wanted]:
         notify(f"left out, as the plan does not have them: {', '.join(strays)}")
     jobs = _narrowed(wanted, only)
     for job in jobs:
         _refuse_other_cells(job, copies.get(job.id, ()))
+    external = _external(wheels, [found[0].record for found in copies.values()], ignore)
+    jobs = [job for job in jobs if job.id not in external]
     house = Wheelhouse(output)
-    house.expect(jobs)
+    house.expect([*jobs, *(record for record, _ in external.values())])
     try:
         for job in jobs:
             if job.id in copies:
                 _take(house, _chosen(copies[job.id]))
             else:
                 house.add(replace(unfinished(job), failure=_MISSING), {})
+        for record, wheel in external.values():
+            write_whole(house.log_path(record.id), f"taken from {wheel.name}\n".encode())
+            house.add(record, {item.sha256: wheel for item in record.files().values()})
     finally:
         manifest = house.finish(summary=summary)
     return manifest
+
+
+def _external(
+    wheels: Iterable[Path], built: Sequence[JobRecord], ignore: tuple[str, ...]
+) -> dict[str, tuple[JobRecord, Path]]:
+    found: dict[str, tuple[JobRecord, Path]] = {}
+    for wheel in wheels:
+        record = external_record(wheel, built, ignore)
+        first, its_path = found.setdefault(record.id, (record, wheel))
+        if first.files() != record.files():
+            raise UsageError(
+                f"{its_path} and {wheel} have one name and different bytes",
+                next_step="name only one of them",
+            )
+    return found
 
 
 def _read_shards(
