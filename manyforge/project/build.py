@@ -153,6 +153,8 @@ class Build:
     @cached_property
     def finds_torch_with_cmake(self) -> bool:
         """torch's CMake files want a toolkit and link NVRTC, whatever the project itself uses."""
+        if not (self.cmake or "cmake" in self.package.script_text.lower()):
+            return False  # many keep a CMakeLists.txt that their wheel does not use
         lists = (name for name in self.files if name.endswith(_CMAKE_FILES))
         return bool(self._first(r"(?im)^\s*find_package\s*\(\s*Torch\b", lists))
 

@@ -135,6 +135,8 @@ def test_torchs_cmake_files_get_the_toolkit_and_the_library_that_they_want(tmp_p
     del files["k.cu"]
     job = first_job(tmp_path, files=files)
     assert job.cuda == pypi_cuda(newest_known(), "x86_64") and "nvrtc" in job.cuda_libs
+    unused = EXTENSION | {"CMakeLists.txt": FINDS_TORCH}
+    assert "nvrtc" not in first_job(tmp_path / "other", files=unused).cuda_libs
 
 
 def test_only_an_extension_takes_cudas_libraries_from_torch(tmp_path):
