@@ -36,7 +36,7 @@ def _call_folder(config: Config, call: Call) -> Iterator[str]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fixed_names(call: Call, folder: str) -> list[str]:
+def _fixed_names(config: Config, call: Call, folder: str) -> list[str]:
     """nvcc names its intermediate files, and some symbols, after its process id."""
     if call.family != "nvcc" or call.probe:
         return []
@@ -47,6 +47,8 @@ def _fixed_names(call: Call, folder: str) -> list[str]:
         with open(f"{folder}/{UNIT_HEADER}", "w") as stream:
             stream.write(unit_header(folder))
         flags += ["-include", f"{folder}/{UNIT_HEADER}"]
+    if "-lib" in given and not any(name.startswith(("-arbin", "--archiver")) for name in given):
+        flags += ["-arbin", f"{config.bin}/ar"]  # else nvcc asks GCC for one, which dates members
     stems = {os.path.splitext(os.path.basename(one))[0] for one in sources}
     # Kept files are named after their source, so equal names would overwrite each other.
     if len(stems) == len(sources) and not given.keys() & {"-keep", "-keep-dir", "-clean"}:
@@ -65,7 +67,7 @@ def _run_whole(config: Config, call: Call, folder: str) -> tuple[int, str]:
     wanted = (int(asked) or config.slots) if asked.isdecimal() else 1
     if sources := sources_in(call.options):
         note(config.work, outcome="passed through", source=sources[0], probe=call.probe)
-    argv = [call.name, *_fixed_names(call, folder), *call.arguments]
+    argv = [call.name, *_fixed_names(config, call, folder), *call.arguments]
     with locks.slots(config, wanted) if sources else nullcontext():
         done = subprocess.run(argv, executable=call.real, stderr=subprocess.PIPE, close_fds=False)
     _show(b"", done.stderr)

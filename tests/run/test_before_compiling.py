@@ -40,7 +40,8 @@ def test_a_job_leaves_nvccs_own_checks_on_and_explains_them(tmp_path, usual_imag
     failures = {job["stage"]: job["failure"] for job in jobs_of(tmp_path).values()}
     assert "unsupported GNU version" in failures["compiler"]["excerpt"]
     assert "`gcc`" in failures["compiler"]["next_step"]
-    assert "next: CUDA 12.4 cannot build for 'compute_120': set `gpu-archs`" in done.stderr
+    assert "next: CUDA 12.4 cannot build for 'compute_120', which the project" in done.stderr
+    assert failures["architecture"]["next_step"].endswith("force-gpu-archs = true")
 
 
 @pytest.mark.docker
