@@ -11,13 +11,14 @@ from pathlib import Path
 import rattler
 
 TOOLS = Path(__file__).parent.parent / ".tools"
+PODMAN = TOOLS / "podman"
 
 
-async def install_from_conda_forge():
+async def install_from_conda_forge(prefix, *names):
     records = await rattler.solve(
-        ["conda-forge"], ["actionlint", "openssh"], virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], names, virtual_packages=rattler.VirtualPackage.detect()
     )
-    await rattler.install(records, TOOLS, show_progress=False)
+    await rattler.install(records, prefix, show_progress=False)
 
 
 def unpack_from_debian(target, *names, non_free=False):
@@ -58,8 +59,10 @@ if __name__ == "__main__":
     if missing := [name for name in ("git", "gcc", "g++") if not shutil.which(name)]:
         sys.exit(f"The tests need {', '.join(missing)} on PATH; install your system's.")
     if not (shutil.which("actionlint") and shutil.which("sshd")):
-        asyncio.run(install_from_conda_forge())
+        asyncio.run(install_from_conda_forge(TOOLS, "actionlint", "openssh"))
     if not shutil.which("docker-registry"):
         install_registry()
+    if sys.argv[1:] == ["all"] and not PODMAN.exists():
+        asyncio.run(install_from_conda_forge(PODMAN, "podman"))
     if sys.argv[1:] == ["all"] and not shutil.which("chromium"):
         install_system_packages("chromium", "fonts-dejavu-core")
