@@ -64,5 +64,6 @@ if __name__ == "__main__":
         install_registry()
     if sys.argv[1:] == ["all"] and not PODMAN.exists():
         asyncio.run(install_from_conda_forge(PODMAN, "podman"))
+        unpack_from_debian(PODMAN, "catatonit")  # its init program
     if sys.argv[1:] == ["all"] and not shutil.which("chromium"):
         install_system_packages("chromium", "fonts-dejavu-core")

@@ -30,7 +30,7 @@ from manyforge.in_container.backend import (
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
-from manyforge.in_container.link_maps import mapping_variables, static_libraries
+from manyforge.in_container.link_maps import has_maps, mapping_variables, static_libraries
 from manyforge.in_container.pretend_gpu import pretend_gpus
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
@@ -152,6 +152,9 @@ def build(building: BuildEnvironment) -> BuildOutcome:
 def _warnings(
     request: BuildRequest, outcome: BuildOutcome, summary: CompileSummary
 ) -> Iterator[str]:
+    is_native = any(file.endswith(".whl") and "-none-any" not in file for file in outcome.files)
+    if request.spec.wheel.sbom and is_native and not has_maps(request):
+        yield "no link went through GCC, so the SBOM lists no static libraries"
     for flag in summary.native_flags:
         yield f"the build passes {flag}, so the wheel may crash on other processors"
     toolkit = request.spec.image.toolkit.version

@@ -10,21 +10,30 @@ from pathlib import Path
 from manyforge.in_container.request import BuildRequest
 
 _FOLDER = "link-maps"
+_WRAPPER = """#!/bin/bash
+linker={linker}
+[[ $COLLECT_GCC_OPTIONS =~ .*-fuse-ld=([a-z]+) ]] && linker=ld.${{BASH_REMATCH[1]}}
+exec "$linker" -Map="$(mktemp -p {maps})" "$@"
+"""
 _MEMBER = re.compile(r"^(/.+?\.a)\(", re.MULTILINE)
 _OUTPUT = re.compile(r"^OUTPUT\((.+) \S+\)$", re.MULTILINE)
 
 
 def mapping_variables(request: BuildRequest) -> dict[str, str]:
-    """GCC looks for `ld` in COMPILER_PATH first. A map changes nothing in what is linked."""
+    """GCC takes a `real-ld` in COMPILER_PATH before any linker. A map changes no output."""
     if not request.spec.wheel.sbom:
         return {}
     named = subprocess.check_output(["gcc", "-print-prog-name=ld"], text=True).strip()
     folder = Path(request.work, _FOLDER)
     folder.mkdir(exist_ok=True)
     linker, maps = shlex.quote(shutil.which(named) or named), shlex.quote(str(folder))
-    (folder / "ld").write_text(f'#!/bin/sh\nexec {linker} -Map="$(mktemp -p {maps})" "$@"\n')
-    (folder / "ld").chmod(0o755)
+    (folder / "real-ld").write_text(_WRAPPER.format(linker=linker, maps=maps))
+    (folder / "real-ld").chmod(0o755)
     return {"COMPILER_PATH": str(folder)}
+
+
+def has_maps(request: BuildRequest) -> bool:
+    return any(Path(request.work, _FOLDER).glob("tmp.*"))
 
 
 def static_libraries(request: BuildRequest, members: Collection[str]) -> set[Path]:

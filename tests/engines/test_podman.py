@@ -49,7 +49,7 @@ def podman():
         home = write_files(Path(folder), settings(folder))
         own = os.environ | {
             "HOME": folder,
-            "PATH": f"{PODMAN}/bin:{os.environ['PATH']}",
+            "PATH": f"{PODMAN}/bin:{PODMAN}/usr/bin:{os.environ['PATH']}",
             "CONTAINERS_CONF_OVERRIDE": f"{home}/containers.conf",
             "CONTAINERS_STORAGE_CONF": f"{home}/storage.conf",
         }

@@ -35,6 +35,18 @@ def test_it_lists_what_was_bundled_and_what_was_linked_statically(folder):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "more", ['cuda = "13.0"', 'cuda = "12.4"\nenv = { LDFLAGS = "-fuse-ld=bfd" }']
+)
+def test_links_are_seen_with_another_gcc_or_a_chosen_linker(tmp_path, more):
+    cell = 'python = "3.11"\ngpu-archs = "9.0"\n'
+    run(project(tmp_path, CMAKE_CUDA, f"sbom = true\n{more}", cell=cell), "--no-validate")
+    assert b"libcudart_static.a" in member(
+        next(tmp_path.glob("wheelhouse/*.whl")), "manyforge.cdx.json"
+    )
+
+
+@pytest.mark.exhaustive
 def test_a_rebuild_gives_the_same_bytes(folder):
     run(folder, "--no-validate", "--rebuild", "--output", "again")
     assert files_in(folder / "again") == files_in(folder / "wheelhouse")

@@ -8,6 +8,7 @@ from manyforge.model.versions import numbers
 from manyforge.wheelhouse.manifest import JobRecord
 
 _MOST_WHEELS = 12
+_SMALLEST_SHARE = 1  # percent of the largest member
 _COLOURS = 8  # of the page's style
 
 
@@ -30,7 +31,7 @@ class Bars:
     def of(self, report: FileReport) -> list[tuple[str, int, list[Part]]]:
         scale = 100 / max((member.size for member in report.largest), default=1)
         rows = []
-        for member in report.largest:
+        for member in (one for one in report.largest if one.size * scale >= _SMALLEST_SHARE):
             code = member.device_code
             rest = member.size - sum(code.values())
             parts = [
