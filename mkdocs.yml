@@ -29,6 +29,8 @@ nav:
       - source.md
       - images.md
       - gpu-builds.md
+      - rocm-and-xpu.md
+      - windows.md
       - wheels.md
       - checks.md
       - validation.md

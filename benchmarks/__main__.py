@@ -6,18 +6,20 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.cases import CASES, Cases
-from benchmarks.contenders import Bench
+from benchmarks.contenders import CACHES, Bench
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
-    chosen = parser.parse_args().case or CASES
+    parser.add_argument("--cache", action="append", choices=CACHES, help="give the peer only these")
+    arguments = parser.parse_args()
+    chosen = arguments.case or CASES
     print("| Case | manyforge | Against | Ratio | Target | Met |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
     missed = False
     with tempfile.TemporaryDirectory(prefix="manyforge-bench-") as folder:
-        bench = Bench(Path(folder))
+        bench = Bench(Path(folder), tuple(arguments.cache or CACHES))
         cases = Cases(bench)
         try:
             for row in (row for name in CASES if name in chosen for row in CASES[name](cases)):

@@ -12,9 +12,12 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from benchmarks.contenders import ALL_PYTHONS, PYTHONS, Bench, Project
-from benchmarks.measuring import MEGABYTE, measure, say
-from benchmarks.scale import SIZES, run_at
+from benchmarks.contenders import ALL_PYTHONS, CACHES, PYTHONS, Bench, Project
+from benchmarks.measuring import MEGABYTE, Measure, measure, say
+from benchmarks.scale import SIZES, run_at, run_with
+
+ONE_PYTHON = ("3.12",)
+_ON_ARM = ("3.10", "3.11", "3.12")
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,17 @@ class Row:
     met: bool
 
 
-def _against(case: str, ours: float, others: Mapping[str, tuple[float, float | None]]) -> Row:
-    """`others` has each one's seconds, and how many times as fast we must be."""
-    targets = {name: goal for name, (_, goal) in others.items() if goal}
-    return Row(
-        case,
-        f"{ours:.1f} s",
-        "; ".join(f"{name} {seconds:.1f} s" for name, (seconds, _) in others.items()),
-        "; ".join(f"{seconds / ours:.2f}x" for seconds, _ in others.values()),
-        "; ".join(f"{goal:g}x" for goal in targets.values()),
-        all(others[name][0] / ours >= goal for name, goal in targets.items()),
-    )
+def _against(case: str, ours: float, others: Mapping[str, float], goal: float) -> Row:
+    """We must be `goal` times as fast as the fastest of `others`."""
+    ratio = min(others.values()) / ours
+    listed = "; ".join(f"{name} {seconds:.1f} s" for name, seconds in others.items())
+    return Row(case, f"{ours:.1f} s", listed, f"{ratio:.2f}x", f"{goal:g}x", ratio >= goal)
+
+
+def _at_most(case: str, ours: float, other: str, theirs: float, limit: float) -> Row:
+    ratio = ours / theirs
+    results = (f"{other} {theirs:.1f} s", f"{ratio:.2f}x as long", f"at most {limit:g}x")
+    return Row(case, f"{ours:.1f} s", *results, ratio <= limit)
 
 
 def _within(case: str, seconds: float, limit: float) -> Row:
@@ -52,47 +55,78 @@ class Cases:
 
     @cached_property
     def _plain(self) -> Project:
-        return Project(self._bench, "plain", ALL_PYTHONS)
+        return Project(self._bench, "plain", PYTHONS)
 
     @cached_property
-    def _ours_cold(self) -> float:
-        return self._plain.run(PYTHONS, "--rebuild")
+    def _plain_cold(self) -> Measure:
+        return self._plain.run("--rebuild")
 
     @cached_property
-    def _peers_cold(self) -> tuple[float, float]:
-        return self._plain.run_peer(), self._plain.run_peer(ccache=True)
+    def _plain_peers(self) -> dict[str, float]:
+        return self._plain.run_peers()
+
+    @cached_property
+    def _serial(self) -> Project:
+        return Project(self._bench, "serial", ONE_PYTHON)
+
+    @cached_property
+    def _serial_cold(self) -> float:
+        self._serial.commit()
+        return self._serial.run("--rebuild").seconds
+
+    @cached_property
+    def _torch(self) -> Project:
+        return Project(self._bench, "torch", PYTHONS)
+
+    @cached_property
+    def _torch_peers(self) -> dict[str, float]:
+        return self._torch.run_peers()
 
     def plain(self) -> Iterator[Row]:
-        ours, (peer, ccache) = self._ours_cold, self._peers_cold
-        others = {"cibuildwheel": (peer, 2.5), "with ccache": (ccache, 1)}
-        yield _against("Plain CUDA, empty compiler cache", ours, others)
+        ours = self._plain_cold
+        yield _against("Plain CUDA, four Pythons, cold", ours.seconds, self._plain_peers, 1.4)
+        memory = ours.memory / MEGABYTE
+        yield Row("The client's memory", f"{memory:.0f} MB", "", "", "under 200 MB", memory < 200)
 
     def unchanged(self) -> Iterator[Row]:
-        _ = self._ours_cold
-        yield _within("Nothing changed", self._plain.run(PYTHONS, expect="cached"), 3)
+        _ = self._plain_cold
+        yield _within("Nothing changed", self._plain.run(expect="cached").seconds, 3)
 
     def edit(self) -> Iterator[Row]:
-        # Without ccache, cibuildwheel keeps nothing from run to run: its first time stands.
-        _, (peer, _) = self._ours_cold, self._peers_cold
-        with (self._plain.folder / "bench_plain/__init__.py").open("a") as stream:
-            stream.write("EDITED = True\n")
-        ours, ccache = self._plain.run(PYTHONS), self._plain.run_peer(ccache=True)
-        others = {"cibuildwheel": (peer, 6), "with a warm ccache": (ccache, None)}
-        yield _against("One Python file edited", ours, others)
+        _ = self._plain_cold, self._plain_peers
+        self._plain.append("bench_plain/__init__.py", "EDITED = True")
+        ours, peers = self._plain.run().seconds, self._plain.run_peers()
+        yield _against("One Python file edited, warm caches", ours, peers, 2.5)
 
     def five(self) -> Iterator[Row]:
+        project = Project(self._bench, "plain", ALL_PYTHONS)
         # In the order 1, 5, 5, 1, so that a machine that drifts favours neither.
-        turns = (("3.12",), ALL_PYTHONS, ALL_PYTHONS, ("3.12",))
-        times = [self._plain.run(some, "--rebuild") for some in turns]
+        turns = (ONE_PYTHON, ALL_PYTHONS, ALL_PYTHONS, ONE_PYTHON)
+        times = [project.run("--rebuild", pythons=some).seconds for some in turns]
         one, five = statistics.mean(times[::3]), statistics.mean(times[1:3])
-        yield Row(
-            "Plain CUDA, five interpreters against one",
-            f"{five:.1f} s",
-            f"one interpreter {one:.1f} s",
-            f"{five / one:.2f}x as long",
-            "at most 1.5x",
-            five / one <= 1.5,
-        )
+        yield _at_most("Plain CUDA, five Pythons", five, "one Python", one, 1.5)
+
+    def serial(self) -> Iterator[Row]:
+        case = "Six files compiled one at a time, one Python"
+        yield _against(case, self._serial_cold, self._serial.run_peers(), 1.7)
+
+    def commit(self) -> Iterator[Row]:
+        _ = self._serial_cold
+        self._serial.append("README.md", "New")
+        self._serial.commit()
+        seconds = self._serial.run().seconds
+        compiles = self._serial.jobs[0]["compiles"]
+        count = compiles["compiled"] + compiles["passed_through"]
+        case = "A commit to the README, under `-lineinfo`"
+        yield Row(case, f"{seconds:.1f} s", "", f"{count} compiled", "none", not count)
+
+    def arm(self) -> Iterator[Row]:
+        times = []
+        for platform in ("x86_64", "aarch64"):
+            cell = ("--platform", platform, "--cuda", "13.0")
+            project = Project(self._bench, "plain", _ON_ARM, "cross = true", cell)
+            times.append(project.run("--rebuild").seconds)
+        yield _at_most("Plain CUDA for Arm, three Pythons, cold", times[1], "x86_64", times[0], 1.5)
 
     def retag(self) -> Iterator[Row]:
         bench, tags = self._bench, ["--python-tag", "py3", "--abi-tag", "none"]
@@ -102,7 +136,7 @@ class Cases:
             [bench.peer_python, "-m", "wheel", "tags", *tags, wheel], folder=bench.folder
         )
         case = f"Retag of a {wheel.stat().st_size / MEGABYTE:.0f} MB wheel"
-        yield _against(case, ours.seconds, {"`wheel tags`": (peer.seconds, 5)})
+        yield _against(case, ours.seconds, {"`wheel tags`": peer.seconds}, 5)
         mine, theirs = ours.memory / MEGABYTE, peer.memory / MEGABYTE
         others = f"`wheel tags` {theirs:.0f} MB"
         yield Row("Its memory", f"{mine:.0f} MB", others, "", "under 150 MB", mine < 150)
@@ -137,12 +171,26 @@ class Cases:
                 max(longer, larger) <= 10,
             )
 
+    def environments(self) -> Iterator[Row]:
+        _ = self._torch  # for the downloads
+        times = [
+            run_with(self._bench, one) for one in ("torch = '2.5.1'",) * 2 + ("cuda = '12.4'",)
+        ]
+        yield _within("Making and removing four torch environments", times[1] - times[2], 10)
+
     def torch(self) -> Iterator[Row]:
-        project = Project(self._bench, "torch", PYTHONS)
-        ours = project.run(PYTHONS, "--rebuild")
-        peer, ccache = project.run_peer(), project.run_peer(ccache=True)
-        others = {"cibuildwheel": (peer, 2.5), "with ccache": (ccache, 2.5)}
-        yield _against("torch extension, empty compiler cache", ours, others)
+        ours = self._torch.run("--rebuild").seconds
+        yield _against("torch extension, four Pythons, cold", ours, self._torch_peers, 3)
+
+    def lean(self) -> Iterator[Row]:
+        settings = f"packages = {list(CACHES)}\nlean-headers = true"
+        ours = Project(self._bench, "torch", PYTHONS, settings).run("--rebuild").seconds
+        yield _against("The same with `lean-headers`", ours, self._torch_peers, 4.5)
+
+    def binding(self) -> Iterator[Row]:
+        project = Project(self._bench, "binding", PYTHONS)
+        case = "The binding in the `.cu` file, three architectures, four Pythons"
+        yield _against(case, project.run("--rebuild").seconds, project.run_peers(), 1.7)
 
 
 CASES: dict[str, Callable[[Cases], Iterator[Row]]] = {

@@ -6,10 +6,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measuring import Measure, measure, say
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
@@ -27,13 +29,18 @@ _REPAIR = (
     "auditwheel repair --only-plat --exclude 'libcud*' --exclude 'libtorch*' --exclude 'libc10*'"
     " -w {dest_dir} {wheel}"
 )
-_WITH_CCACHE = {
-    "CCACHE_DIR": "/ccache",
-    "CCACHE_NOHASHDIR": "1",
-    "CMAKE_CUDA_COMPILER_LAUNCHER": "ccache",
-    "PYTORCH_NVCC": "ccache /usr/local/cuda/bin/nvcc",
-    "CXX": "/tmp/masked/g++",
-}
+CACHES = ("ccache", "sccache")
+
+
+def _with_cache(cache: str) -> dict[str, str]:
+    return {
+        **dict.fromkeys(("CCACHE_DIR", "SCCACHE_DIR"), "/kept"),
+        "CCACHE_NOHASHDIR": "1",
+        "SCCACHE_IDLE_TIMEOUT": "0",
+        "CMAKE_CUDA_COMPILER_LAUNCHER": cache,
+        "PYTORCH_NVCC": f"{cache} /usr/local/cuda/bin/nvcc",
+        "CXX": "/tmp/masked/g++",
+    }
 
 
 @dataclass
@@ -41,6 +48,7 @@ class Bench:
     """One run of the benchmark, with caches of its own. Images and downloads are shared."""
 
     folder: Path
+    caches: tuple[str, ...] = CACHES  # for the peer
     volumes: set[str] = field(default_factory=set)
 
     def volume(self, purpose: str) -> str:
@@ -73,36 +81,64 @@ class Bench:
 
 
 class Project:
-    def __init__(self, bench: Bench, name: str, pythons: tuple[str, ...]) -> None:
+    """`settings` are added to its own. By default they bring the peer's caches into the image."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        name: str,
+        pythons: tuple[str, ...],
+        settings: str = f"packages = {list(CACHES)}",
+        flags: tuple[str, ...] = (),
+    ) -> None:
         self._bench = bench
         self._name = name
-        self.folder = bench.folder / name
+        self._flags = flags
+        self.pythons = pythons
+        self.jobs: list[dict[str, Any]] = []  # of the last run
+        self.folder = Path(tempfile.mkdtemp(dir=bench.folder), name)
         shutil.copytree(Path(__file__).parent / "projects" / name, self.folder)
+        self.append("pyproject.toml", settings)
         self._settings = tomllib.loads((self.folder / "pyproject.toml").read_text())
         say(f"{name}: preparing the image and the downloads")
-        made = bench.manyforge("image", "build", "--python", ",".join(pythons), folder=self.folder)
+        chosen = ("--python", ",".join(pythons), *flags)
+        made = bench.manyforge("image", "build", *chosen, folder=self.folder)
         self._image = made.output.split()[0]
         self._download(pythons)
 
-    def run(self, pythons: tuple[str, ...], *flags: str, expect: str = "built") -> float:
-        """The seconds that manyforge takes. Every job must end with the status `expect`."""
+    def append(self, file: str, line: str) -> None:
+        with (self.folder / file).open("a") as stream:
+            stream.write(f"{line}\n")
+
+    def commit(self) -> None:
+        git = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.invalid"]
+        for command in (["init"], ["add", "."], ["commit", "--message=Edit"]):
+            measure([*git, *command], folder=self.folder)
+
+    def run(self, *flags: str, pythons: tuple[str, ...] = (), expect: str = "built") -> Measure:
+        """Every job must end with the status `expect`."""
+        pythons = pythons or self.pythons
         say(f"{self._name}: manyforge for {', '.join(pythons)} {' '.join(flags)}")
-        output = self._bench.folder / f"{self._name}-wheels"
+        output = self.folder.with_name("wheels")
         shutil.rmtree(output, ignore_errors=True)
         chosen = ["--python", ",".join(pythons), "--output", str(output), "--no-validate"]
-        seconds = self._bench.manyforge("run", *chosen, *flags, folder=self.folder).seconds
-        jobs = json.loads((output / "manifest.json").read_text())["jobs"]
+        measured = self._bench.manyforge("run", *chosen, *self._flags, *flags, folder=self.folder)
+        self.jobs = jobs = json.loads((output / "manifest.json").read_text())["jobs"]
         if [job["status"] for job in jobs] != [expect] * len(pythons):
             sys.exit(f"expected {len(pythons)} jobs that are {expect}, not: {jobs}")
-        say(f"  {seconds:.1f} s")
+        say(f"  {measured.seconds:.1f} s")
         for job in jobs if expect == "built" else ():
             say(f"  {job['id']}: {job.get('steps')} {job.get('compiles')}")
-        return seconds
+        return measured
 
-    def run_peer(self, pythons: tuple[str, ...] = PYTHONS, *, ccache: bool = False) -> float:
-        """The seconds that cibuildwheel takes. Its ccache starts empty and is then kept."""
+    def run_peers(self) -> dict[str, float]:
+        """The seconds that cibuildwheel takes with each cache. Those start empty, and are kept."""
+        return {cache: self._run_peer(cache) for cache in self._bench.caches}
+
+    def _run_peer(self, cache: str) -> float:
+        pythons = self.pythons
         python, output = self._bench.peer_python, self._bench.folder / "peer-wheels"
-        say(f"{self._name}: cibuildwheel{' with ccache' * ccache}")
+        say(f"{self._name}: cibuildwheel with {cache}")
         shutil.rmtree(output, ignore_errors=True)
         archs = self._settings["tool"]["manyforge"]["gpu-archs"]
         cores = str(connect().cores)
@@ -111,9 +147,9 @@ class Project:
             "TORCH_CUDA_ARCH_LIST": torch_list(archs),
             "MAX_JOBS": cores,
             "CMAKE_BUILD_PARALLEL_LEVEL": cores,
-            **(_WITH_CCACHE if ccache else {"CCACHE_DISABLE": "1"}),
+            **_with_cache(cache),
         }
-        kept = f"--volume={self._bench.volume(f'ccache-{self._name}')}:/ccache"
+        kept = f"--volume={self._bench.volume(f'{cache}-{self._name}')}:/kept"
         arguments = shlex.join([*self._container_arguments, kept])
         env = {
             **host_access().env,
@@ -121,7 +157,8 @@ class Project:
             "CIBW_BUILD_FRONTEND": "uv",
             "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {arguments}",
             f"CIBW_MANYLINUX_{connect().arch.upper()}_IMAGE": self._image,
-            "CIBW_BEFORE_ALL": "mkdir /tmp/masked && ln -s $(which ccache) /tmp/masked/g++",
+            "CIBW_BEFORE_ALL": "mkdir /tmp/masked && install /dev/stdin /tmp/masked/g++ <<END\n"
+            f'#!/bin/sh\nexec {cache} $(which g++) "\\$@"\nEND',
             "CIBW_ENVIRONMENT": " ".join(
                 f"{key}={shlex.quote(it)}" for key, it in variables.items()
             ),
@@ -131,6 +168,7 @@ class Project:
         seconds = measure(command, folder=self.folder, env=env).seconds
         if len(wheels := list(output.glob("*.whl"))) != len(pythons):
             sys.exit(f"expected {len(pythons)} wheels from cibuildwheel, not: {wheels}")
+        say(f"  {seconds:.1f} s")
         return seconds
 
     @cached_property

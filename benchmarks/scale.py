@@ -1,10 +1,11 @@
 """Whole runs of one job at the usual size and at ten times that."""
 
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.contenders import Bench
+from benchmarks.contenders import PYTHONS, Bench
 from benchmarks.measuring import MEGABYTE, Measure, say
 
 # A back end that stores its files, so that the time is manyforge's and not a compressor's.
@@ -71,3 +72,17 @@ def run_at(bench: Bench, size: int, enlarge: Callable[[Path, int], str]) -> Meas
         return bench.manyforge("run", folder=folder)
     finally:
         shutil.rmtree(folder)
+
+
+def run_with(bench: Bench, settings: str) -> float:
+    """The seconds of a run for four Pythons that builds next to nothing."""
+    say(f"environments: {settings}")
+    folder = Path(tempfile.mkdtemp(dir=bench.folder))
+    (folder / "scale").mkdir()
+    (folder / "scale/__init__.py").touch()
+    (folder / "backend.py").write_text(_BACKEND)
+    (folder / "pyproject.toml").write_text(_PYPROJECT.partition("python =")[0] + settings)
+    (folder / "unlike-the-last").write_text(folder.name)
+    flags = ("--python", ",".join(PYTHONS))
+    bench.manyforge("image", "build", *flags, folder=folder)
+    return bench.manyforge("run", "--no-validate", *flags, folder=folder).seconds

@@ -25,6 +25,12 @@ for folder in /usr/local/cuda /usr/local/cuda-* "${CUDA_HOME:-}" "${nvcc%/bin/nv
     done
 done
 
+for folder in /opt/rocm /opt/rocm-*; do
+    [[ -f $folder/.info/version && $(<"$folder/.info/version") =~ ^([0-9]+\.[0-9]+)\.[0-9]+ ]] || continue
+    echo "toolkit rocm${BASH_REMATCH[1]} $folder"
+    echo "toolkit rocm${BASH_REMATCH[0]} $folder"
+done
+
 for header in /usr/local/cuda/include/cudnn_version.h /usr/include/{,*-gnu/}cudnn_version.h; do
     if [[ -f $header && $(<"$header") =~ define\ CUDNN_MAJOR\ +([0-9]+) ]]; then
         echo "cudnn ${BASH_REMATCH[1]}"

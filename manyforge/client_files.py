@@ -36,9 +36,12 @@ class OwnFolder:
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
         self._lock.release()
+        shutil.rmtree(self.path, ignore_errors=True)  # Windows deletes no lock that is held
 
     @staticmethod
     def remove_abandoned(folders: Iterable[Path], marker: str) -> None:
         for folder in folders:
-            with suppress(OSError), locked(folder / marker, wait=False):
+            with suppress(OSError):
+                with locked(folder / marker, wait=False):
+                    shutil.rmtree(folder, ignore_errors=True)
                 shutil.rmtree(folder, ignore_errors=True)

@@ -35,6 +35,11 @@ class ChunkReader(io.RawIOBase):
         return size
 
 
+def slashed(path: Path | str) -> str:
+    """With `/` between its parts, also on Windows."""
+    return os.fspath(path).replace(os.sep, "/")
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -12,6 +12,7 @@ import rattler
 
 TOOLS = Path(__file__).parent.parent / ".tools"
 PODMAN = TOOLS / "podman"
+WINDOWS_PYTHON = TOOLS / "windows"
 
 
 async def install_from_conda_forge(prefix, *names):
@@ -47,6 +48,24 @@ def install_registry():
         shutil.copy(Path(folder, "usr/bin/docker-registry"), TOOLS / "bin")
 
 
+async def install_windows_python():
+    """With what manyforge requires there, and pip."""
+    windows = rattler.Subdir("win-64")
+    system = rattler.GenericVirtualPackage(
+        rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0")
+    )
+    records = await rattler.solve(
+        ["conda-forge"], ["python=3.12"], platforms=[windows, "noarch"], virtual_packages=[system]
+    )
+    await rattler.install(records, WINDOWS_PYTHON, platform=windows, show_progress=False)
+    (WINDOWS_PYTHON / "DLLs/_wmi.pyd").unlink()  # optional, and it crashes Wine 8
+    target = ["--python-platform=windows", "--python-version=3.12"]
+    target.append(f"--target={WINDOWS_PYTHON}/Lib/site-packages")
+    wanted = ["--constraint=constraints.txt", "--requirement=pyproject.toml", "pip"]
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", *target, *wanted]
+    subprocess.run(install, cwd=TOOLS.parent, check=True)
+
+
 def install_system_packages(*names):
     """Those of `make test-all`, which have too many needs to be unpacked."""
     if os.geteuid() or not shutil.which("apt-get"):
@@ -67,3 +86,7 @@ if __name__ == "__main__":
         unpack_from_debian(PODMAN, "catatonit")  # its init program
     if sys.argv[1:] == ["all"] and not shutil.which("chromium"):
         install_system_packages("chromium", "fonts-dejavu-core")
+    if sys.argv[1:] == ["all"] and not all(map(shutil.which, ("wine", "x86_64-w64-mingw32-gcc"))):
+        install_system_packages("wine", "wine64", "gcc-mingw-w64-x86-64-win32")
+    if sys.argv[1:] == ["all"] and not WINDOWS_PYTHON.exists():
+        asyncio.run(install_windows_python())

@@ -5,9 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from manyforge.accelerators import accelerator_of, as_setting
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.libraries import cuda_major_of, library_name
 from manyforge.accelerators.cuda.targets import Target, target_of, wants_ptx
+from manyforge.accelerators.rocm.targets import amd_target
+from manyforge.accelerators.xpu.targets import intel_target
 from manyforge.binaries.elf import Elf
 from manyforge.checks import gpu_targets
 from manyforge.checks.formats.foreign import ForeignBinary
@@ -52,7 +56,7 @@ def device_code(subject: Subject, expected: Expected) -> Faults:
 def gpu_archs(subject: Subject, expected: Expected) -> Faults:
     code = own_code(subject)
     for arch in dict.fromkeys(expected.gpu_archs) if code or subject.targets else ():
-        gpu = gpu_targets.named_target(arch)
+        gpu = amd_target(arch) or intel_target(arch)
         yield from gpu_targets.promise(subject, gpu) if gpu else _promise(code, arch)
 
 
@@ -117,8 +121,9 @@ def _claims(name: str, label: str, expected: Expected) -> dict[int, str]:
     """The major versions of CUDA that the wheel is said to be for; 0 stands for none."""
     claims = {}
     if expected.cuda:
-        major = 0 if expected.cuda == CPU else int(expected.cuda.partition(".")[0])
-        claims[major] = f'its job has cuda = "{expected.cuda}"'
+        accelerator = accelerator_of(expected.cuda)
+        major = accelerator.major if isinstance(accelerator, Cuda) else 0
+        claims[major] = f"its job has {as_setting(accelerator)}"
     if named := _CUDA_NAME.search(name.lower()):
         claims[int(named["major"])] = f"the wheel is named {name}"
     if (labelled := _CUDA_LABEL.search(label)) or CPU in label:

@@ -2,20 +2,10 @@
 
 import re
 
-from manyforge.checks.formats.offloading import INTEL_GPUS, SPIR_V
+from manyforge.accelerators.xpu.targets import SPIR_V
 from manyforge.checks.subject import Faults, Subject, error, warning
 
-_AMD = re.compile(r"gfx[0-9a-f]{3,4}|gfx\d+(-\d)?-generic")
 _AMD_SPIR_V = "amdgcnspirv"
-# Other names of the same graphics core.
-_INTEL_ALIASES = {"ats-m150": "acm-g10", "dg2-g10": "acm-g10", "arl-s": "mtl-u", "bmg": "bmg-g21"}
-
-
-def named_target(text: str) -> str | None:
-    """`gfx90a:xnack-` -> `gfx90a`; None for what is no GPU of AMD or Intel."""
-    name = text.strip().lower().partition(":")[0].removeprefix("intel_gpu_").replace("_", "-")
-    name = _INTEL_ALIASES.get(name, name)
-    return name if _AMD.fullmatch(name) or name in (SPIR_V, *INTEL_GPUS.values()) else None
 
 
 def _is_amd(target: str) -> bool:

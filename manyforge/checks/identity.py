@@ -132,7 +132,8 @@ def record(subject: Subject, _expected: Expected) -> Faults:
 
 def size(subject: Subject, expected: Expected) -> Faults:
     limit = DEFAULT_MAX_SIZE if expected.max_size is None else expected.max_size
-    if subject.size <= limit:
+    has_amd_code = any(one.startswith("gfx") for its in subject.targets.values() for one in its)
+    if subject.size <= limit or (expected.max_size is None and has_amd_code):
         return
     sizes = {path: member.packed or member.size for path, member in subject.members.items()}
     largest = heapq.nlargest(3, sizes, key=sizes.__getitem__)

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from manyforge.accelerators import is_driver, is_vendor_library
+from manyforge.accelerators import is_driver, vendor_libraries
 from manyforge.binaries.elf import Elf
 from manyforge.checks import other_systems
 from manyforge.checks.linux import strictest_policy
@@ -37,7 +37,7 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
             elif not (
                 posixpath.basename(needed) in inside
                 or (policy and policy.allows(needed))
-                or _comes_from_outside(needed, expected)
+                or _comes_from_outside(needed, elf, expected)
             ):
                 missing.append(needed)
         # One that no import loads may be an optional plug-in, and a requirement may bring any.
@@ -47,10 +47,10 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
             yield fault(path, f"needs {', '.join(missing)}, which the user's machine may not have")
 
 
-def _comes_from_outside(soname: str, expected: Expected) -> bool:
+def _comes_from_outside(soname: str, user: Elf, expected: Expected) -> bool:
     if may_be_excluded(soname, expected.outside_libraries):
         return True
-    if is_vendor_library(soname):
+    if soname in vendor_libraries(user.needed):
         return expected.cuda_runtime != "bundle"
     return is_driver(soname) or bool(framework_of(soname)) or soname.startswith("libc.musl-")
 

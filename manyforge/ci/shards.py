@@ -45,7 +45,7 @@ def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
     pools: dict[tuple[int, str], list[_Unit]] = defaultdict(list)
     for wave, units in enumerate(_waves(plan.jobs, runners or limit), start=1):
         for unit in units:
-            pools[wave, unit.jobs[0].build.image.arch].append(unit)
+            pools[wave, unit.jobs[0].build.image.built_on.arch].append(unit)
     by_id = {job.id: job for job in plan.jobs}
     needed = {need for job in plan.jobs for need in job.needs}
     last = max((wave for wave, _ in pools), default=1)

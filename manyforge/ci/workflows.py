@@ -21,7 +21,7 @@ def workflow(
     """Where the workflow belongs, which is at the top of the project's repository, and its text."""
     project = project.resolve()
     top = next((path for path in (project, *project.parents) if (path / ".git").exists()), project)
-    folder = "." if project == top else f"./{project.relative_to(top)}"
+    folder = "." if project == top else f"./{project.relative_to(top).as_posix()}"
     if kind == "github":
         return top / ".github/workflows/wheels.yml", _github(folder, release_to)
     main = top / ".gitlab-ci.yml"

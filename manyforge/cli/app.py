@@ -12,6 +12,7 @@ from manyforge import __version__
 from manyforge.cli.output import print_error
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.files import is_disk_full
+from manyforge.processes import ENDING_SIGNALS
 
 # Each is a module here with a `command`: a function, or a Typer for a group. The modules import
 # the rest of the package inside their functions, which keeps `--help` quick.
@@ -75,9 +76,12 @@ def _unfit(error: OSError) -> UnfitEnvironment:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # a path need not be in the locale's code
-    signal.signal(signal.SIGTERM, _terminate)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # a closed terminal, unless under nohup
-        signal.signal(signal.SIGHUP, _terminate)
+    for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():
+        if isinstance(stream, io.TextIOWrapper):  # a pipe would get a code page of 256 letters
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for number in ENDING_SIGNALS:
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+            signal.signal(number, _terminate)
     asked = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
     try:
         make_app(asked or COMMANDS)(prog_name="manyforge")

@@ -37,16 +37,12 @@ def command(
     pypi: Annotated[bool, options.flag("pypi", "Fail what PyPI would refuse.")] = False,
 ) -> None:
     """Find what would break the install, import or upload of a file. Needs no Docker."""
-    from manyforge.accelerators.cuda.targets import parse_arch
-    from manyforge.checks.gpu_targets import named_target
+    from manyforge.accelerators import parse_gpu_arch
     from manyforge.checks.run import check_file, require_check_names
     from manyforge.model.expected import Expected
     from manyforge.settings.values import parse_size
 
-    archs = [
-        named_target(one) or parsed("--gpu-archs", parse_arch, one)
-        for one in options.split_commas(gpu_archs)
-    ]
+    archs = [parsed("--gpu-archs", parse_gpu_arch, one) for one in options.split_commas(gpu_archs)]
     expected = Expected(
         gpu_archs=tuple(archs),
         needs_device_code=bool(archs),

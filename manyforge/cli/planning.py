@@ -32,6 +32,8 @@ class JobFlags:
     platform: Annotated[Many, flag("platform", "Platform tags to build for.", "TAG")] = None
     python: options.Python = None
     cuda: Annotated[Many, flag("cuda", "CUDA versions, as 12.4, cu124 or cpu.", "VERSION")] = None
+    rocm: Annotated[Many, flag("rocm", "ROCm versions, as 6.3.", "VERSION")] = None
+    xpu: Annotated[Many, flag("xpu", "oneAPI versions for Intel, as 2025.3.", "VERSION")] = None
     torch: Annotated[Many, flag("torch", "torch versions to build against.", "VERSION")] = None
     gpu_archs: Annotated[Many, flag("gpu-archs", "GPU architectures, as 8.0,9.0+PTX.", "ARCHS")] = (
         None
@@ -51,6 +53,8 @@ class JobFlags:
             platform=split_commas(self.platform),
             python=split_commas(self.python),
             cuda=split_commas(self.cuda),
+            rocm=split_commas(self.rocm),
+            xpu=split_commas(self.xpu),
             torch=split_commas(self.torch),
             gpu_archs=split_commas(self.gpu_archs),
             env=tuple(self.env or _assignments_in_variable()),

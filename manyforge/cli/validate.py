@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 Targets = Annotated[
     Many,
     typer.Argument(
-        help="A wheelhouse (the default is wheelhouse), wheels, or requirements to fetch.",
-        metavar="[WHEELHOUSE|WHEEL|REQUIREMENT]...",
+        help="A wheelhouse (the default is wheelhouse), wheels, archives of libraries, "
+        "or requirements to fetch.",
+        metavar="[WHEELHOUSE|FILE|REQUIREMENT]...",
     ),
 ]
 Project = Annotated[Path | None, flag("project", "Take settings and tests from here.", "DIR")]

@@ -28,7 +28,8 @@ def announced(verdict: FileVerdict) -> FileVerdict:
     for trial in verdict.trials:
         sets = f" with {', '.join(trial.test_with)}" if trial.test_with else ""
         reason = f": {trial.reason}" if trial.reason else ""
-        note(f"{file} on Python {trial.python}{sets}: {trial.status}{reason}")
+        python = f" on Python {trial.python}" if trial.python else ""
+        note(f"{file}{python}{sets}: {trial.status}{reason}")
     return verdict
 
 

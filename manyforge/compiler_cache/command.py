@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu")
+SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu", ".hip")
 ANY_SOURCE_SUFFIXES = (*SOURCE_SUFFIXES, ".s", ".S")
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 COMPILE_ONLY = frozenset({"-c", "-dc", "-dw"})
@@ -73,6 +73,10 @@ _GCC_REFUSED = re.compile(
     r"|diagnostics-(format|add-output|set-output).*|sanitize.*list.*))"
     r"|--(?!(param|sysroot|std)(=|$)).*"
 )
+_CLANG_LONG = re.compile(
+    r"--(offload-(?!device-only|host-only)|rocm-|hip-|gpu-|gcc-|driver-mode=|target=|cuda-gpu-arch="
+    r"|amdgpu-target=|no-offload-|rtlib=|unwindlib=).*"
+)
 _NVCC_REFUSED = re.compile(
     r"--?(E|M|MM|V|h|lib|link|cuda|cubin|fatbin|ptx|optix-ir|run.*"
     r"|dlink|device-link|dryrun|time|version|help"
@@ -114,7 +118,7 @@ class Call(NamedTuple):
 class Command(NamedTuple):
     """A call that makes one object from one source."""
 
-    family: str  # "gcc" or "nvcc"
+    family: str  # "gcc", "nvcc" or "clang"
     options: tuple[Option, ...]  # those that can change the object
     source: str
     output: str
@@ -191,7 +195,7 @@ def _value(rest: Iterator[str]) -> str:
 
 
 def read_options(family: str, arguments: Sequence[str], env: Mapping[str, str]) -> list[Option]:
-    if family == "gcc":
+    if family != "nvcc":
         return list(gcc_options(arguments))
     before, after = (_words(env.get(name, "")) for name in FLAG_VARIABLES)
     return list(_nvcc_options([*before, *arguments, *after]))
@@ -225,11 +229,13 @@ def _refuse_other_work(family: str, options: Sequence[Option], probe: bool) -> N
     languages = {value for name, value in options if name == "-x"}
     if family == "gcc":
         refuse_unknown_to_gcc(options)
+    elif family == "clang":
+        refuse_unknown_to_gcc([one for one in options if not _CLANG_LONG.fullmatch(one.name)])
     elif any(_NVCC_REFUSED.fullmatch(name.partition("=")[0]) for name in names):
         raise NotUnderstood
     if probe and any(re.match(r"-l(?!ineinfo)|--library", name) for name in names):
         raise NotUnderstood  # we do not track libraries
-    if not languages <= {"c", "c++", "cu"}:
+    if not languages <= {"c", "c++", "cu", "hip"}:
         raise NotUnderstood
     if not probe and (names & {"-v", "-keep"} or not names & COMPILE_ONLY):
         raise NotUnderstood
@@ -260,7 +266,7 @@ def read_command(family: str, options: Sequence[Option], probe: bool) -> Command
         raise NotUnderstood
     # -x applies only to what follows it in GCC, and we move the source to the end.
     late = any(name == "-x" for name, _ in options[options.index(Option("", source)) :])
-    if not (source.endswith(SOURCE_SUFFIXES) or "-x" in last) or (late and family == "gcc"):
+    if not (source.endswith(SOURCE_SUFFIXES) or "-x" in last) or (late and family != "nvcc"):
         raise NotUnderstood
     threads = last.get("-t", "1") or ""
     if not threads.isdecimal() or last.get("-MF") == "-":

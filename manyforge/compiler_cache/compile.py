@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from manyforge.compiler_cache import ctext, locks
 from manyforge.compiler_cache.command import Command, spelled
-from manyforge.compiler_cache.config import UNIT_HEADER, Config, unit_header
+from manyforge.compiler_cache.config import GCC_HEAP, UNIT_HEADER, Config, unit_header
 from manyforge.compiler_cache.depfile import read_depfile
 from manyforge.compiler_cache.digests import digest_bytes, read_bytes
 from manyforge.compiler_cache.disk import Disk
@@ -100,7 +100,18 @@ def _assembler_read_files(recipe: Recipe) -> bool:
     return len(names) > 1 or bool(others)
 
 
+def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
+    tuning, env = dict(config.tuning), recipe.compiler.env
+    heap = tuning.pop(GCC_HEAP, None)
+    # With these, the object holds GCC's flags.
+    is_recorded = recipe.debug or re.search("-flto|-frecord-gcc", " ".join(recipe.arguments))
+    flags = _for_host(command, f"--param={GCC_HEAP}={heap}") if heap and not is_recorded else []
+    compiler = recipe.compiler._replace(env={**tuning, **env})
+    return recipe._replace(compiler=compiler, arguments=[*flags, *recipe.arguments])
+
+
 def compile_object(config: Config, command: Command, recipe: Recipe) -> CompileResult:
+    recipe = recipe if command.probe else _tuned(config, command, recipe)
     wanted = min(command.threads, len(recipe.passes))
     architectures = len(recipe.passes) - 1
     turn = locks.slots(config, wanted, useful=architectures)
@@ -188,11 +199,11 @@ def describe(
     )
     if config.secrets:
         own = [text for path, text in texts.items() if origins.of(path) is Origin.PROJECT]
-        _refuse_secrets(config, [*recipe.arguments, json.dumps(entry)], result.content, own)
+        refuse_secrets(config, [*recipe.arguments, json.dumps(entry)], result.content, own)
     return entry
 
 
-def _refuse_secrets(
+def refuse_secrets(
     config: Config, words: Sequence[str], content: bytes, texts: Sequence[bytes]
 ) -> None:
     """Sources and flags count too: an object may hold a secret compressed, or in pieces."""

@@ -13,6 +13,7 @@ CALL_LOG_FILE = "calls.jsonl"
 SPECULATORS_FOLDER = "speculators"
 # Set for the compilers that a shim starts, so that their own calls go straight through.
 NESTED = "MANYFORGE_IN_SHIM"
+GCC_HEAP = "ggc-min-heapsize"
 
 
 class Config(NamedTuple):
@@ -33,6 +34,8 @@ class Config(NamedTuple):
     force_gpu_archs: bool
     pretend_gpu: bool
     secrets: list[str]
+    lean_headers: bool
+    tuning: dict[str, str]  # variables that make the compilers quicker, and change no object
 
     @property
     def interpreter(self) -> str:

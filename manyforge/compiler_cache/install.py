@@ -7,9 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import manyforge
@@ -25,6 +25,7 @@ from manyforge.compiler_cache.config import (
     Config,
 )
 from manyforge.compiler_cache.locks import is_held
+from manyforge.compiler_cache.tuning import tuning_variables
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++")
 _ASK_PYTHON = (
@@ -46,6 +47,10 @@ class ShimSettings:
     gpu_archs: tuple[str, ...] = ()
     force_gpu_archs: bool = False
     pretend_gpu: bool = False
+    lean_headers: bool = False
+    frugal: bool = False  # the compilers get no more memory than they would take
+    clangs: tuple[str, ...] = ()
+    gpu_listers: Mapping[str, str] = field(default_factory=dict)  # a program, and what it prints
     secrets: tuple[str, ...] = ()  # no object that may hold one is stored
 
 
@@ -76,6 +81,10 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
         write_script(Path(shim), _host_script(settings.work, real))
     (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
     shim_toolkits(settings)
+    for clang in settings.clangs:
+        replace_program(Path(clang), _launch_line(settings.work, "clang", clang + SET_ASIDE))
+    for program, answer in settings.gpu_listers.items():
+        replace_program(Path(program), f"echo {shlex.quote(answer)}\n")
     return variables
 
 
@@ -102,7 +111,8 @@ def remove_shims(settings: ShimSettings) -> None:
         if is_held(str(marker)):
             with suppress(ProcessLookupError):
                 os.killpg(int(marker.name), signal.SIGKILL)
-    for folder in toolkit_folders(settings):
+    others = {Path(program).parent for program in (*settings.clangs, *settings.gpu_listers)}
+    for folder in toolkit_folders(settings) | others:
         for real in list(folder.glob(f"*{SET_ASIDE}")):
             real.with_suffix("").unlink(missing_ok=True)
             _move(real, real.with_suffix(""))
@@ -132,6 +142,8 @@ def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
         force_gpu_archs=settings.force_gpu_archs,
         pretend_gpu=settings.pretend_gpu,
         secrets=list(settings.secrets),
+        lean_headers=settings.lean_headers,
+        tuning={} if settings.frugal else tuning_variables(settings.work),
     )
 
 

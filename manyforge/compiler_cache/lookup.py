@@ -24,6 +24,7 @@ from manyforge.compiler_cache.links import Links
 from manyforge.compiler_cache.recipe import Compiler, make_recipe
 from manyforge.compiler_cache.search import Hit, Search
 
+_OF_ALL_OPERATORS = "/ATen/ops/zeros_like_native.h"
 _MODULE_MARKS = (b"PYBIND11_MODULE", b"NB_MODULE", b"PyMODINIT_FUNC", b"PyInit_")
 
 
@@ -120,6 +121,7 @@ class Lookup:
             try:
                 entry = describe(config, recipe, result, started=started)
                 made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
+                made["all_of_torch"] = any(one.endswith(_OF_ALL_OPERATORS) for one in result.files)
                 if not for_build:
                     with open(self._guess_record(entry.name), "w") as stream:
                         json.dump(made, stream)

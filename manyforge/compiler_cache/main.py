@@ -33,7 +33,7 @@ _ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess", "-dryrun", "-###"}
 
 
 def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> NoReturn:
-    name = called_as if family == "nvcc" else real
+    name = real if family == "gcc" else called_as
     if NESTED in os.environ:
         _become(real, name, arguments)
     os.environ[NESTED] = "1"
@@ -47,6 +47,8 @@ def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> 
     with suppress(NotUnderstood, OSError):
         command = read_command(family, call.options, call.probe) if call.expanded else None
     has_work = has_inputs if family == "nvcc" else command or sources_in(call.options)
+    if family == "clang" and call.probe:
+        has_work = False
     if not has_work or _ONLY_PREPROCESSES & dict(call.options).keys():
         _become(real, name, call.arguments)
 
@@ -82,14 +84,13 @@ def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
 
 def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str] | None:
     # Imported late: links and version queries need none of this.
-    from manyforge.compiler_cache.lookup import Lookup, deliver
+    from manyforge.compiler_cache.answer import answer
+    from manyforge.compiler_cache.lookup import deliver
     from manyforge.compiler_cache.recipe import Compiler
-    from manyforge.compiler_cache.speculate import Speculator
 
     compiler = Compiler(call.real, call.name, dict(os.environ))
     try:
-        speculator = Speculator(config, compiler, command)
-        result = Lookup(config, compiler, command).answer(speculator.step, speculator.go_on_beside)
+        result = answer(config, compiler, command)
         deliver(command, result)
     except NotUnderstood:
         return None

@@ -77,7 +77,7 @@ def _which(name: str, env: Mapping[str, str]) -> str | None:
     return next((one for one in places if os.access(one, os.X_OK) and os.path.isfile(one)), None)
 
 
-def _stable_env(config: Config, env: Mapping[str, str], links: Links) -> dict[str, str]:
+def stable_env(config: Config, env: Mapping[str, str], links: Links) -> dict[str, str]:
     stable = {name: value for name, value in env.items() if name not in FLAG_VARIABLES}
     folders = [folder for folder in os.get_exec_path(env) if folder != config.bin]
     stable["PATH"] = os.pathsep.join(folders)
@@ -87,7 +87,7 @@ def _stable_env(config: Config, env: Mapping[str, str], links: Links) -> dict[st
     return stable
 
 
-def _stable_options(config: Config, command: Command, links: Links) -> Iterator[Option]:
+def stable_options(config: Config, command: Command, links: Links) -> Iterator[Option]:
     for name, value in command.options:
         if value and name in PATH_OPTIONS and "," not in value:
             yield Option(name, links.stable(value))
@@ -103,14 +103,14 @@ def _less_warnings(words: Sequence[str]) -> list[str]:
     return [word for word in words if word not in _INTERPRETERS_WARNINGS]
 
 
-def _dry_run(compiler: Compiler, arguments: Sequence[str]) -> list[str]:
+def dry_run(compiler: Compiler, arguments: Sequence[str]) -> list[str]:
     done = compiler.run(arguments)
     if done.returncode:
         raise NotUnderstood
     return os.fsdecode(done.stderr).splitlines()
 
 
-def _split(line: str) -> list[str]:
+def shell_words(line: str) -> list[str]:
     try:
         return shlex.split(line)
     except ValueError:
@@ -120,7 +120,7 @@ def _split(line: str) -> list[str]:
 def _gcc_facts(config: Config, gcc: Compiler, options: Sequence[Option], source: str) -> object:
     """The programs that GCC would run, and their arguments."""
     arguments = ["-###", "-pipe", "-c", *spelled(options), source, "-o", "out.o"]
-    steps = [_split(line) for line in _dry_run(gcc, arguments) if line.startswith(" ")]
+    steps = [shell_words(line) for line in dry_run(gcc, arguments) if line.startswith(" ")]
     if not steps or os.path.basename(steps[0][0]) not in ("cc1", "cc1plus"):
         raise NotUnderstood
     programs = [gcc.path, *(step[0] for step in steps)]
@@ -139,7 +139,7 @@ def _program_digests(config: Config, programs: Sequence[str], env: Mapping[str, 
 def _nvcc_steps(nvcc: Compiler, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The variables that nvcc would set, and the shell lines that it would run."""
     variables, lines = {}, []
-    for line in _dry_run(nvcc, ["--dryrun", *arguments]):
+    for line in dry_run(nvcc, ["--dryrun", *arguments]):
         if setting := re.fullmatch(r"#\$ (\w+)=(.*)", line):
             variables[setting[1]] = setting[2]
         elif line.startswith("#$ ") and not line.startswith(("#$ --", "#$ rm ")):
@@ -158,7 +158,7 @@ def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, o
     variables, lines = _nvcc_steps(recipe.compiler, recipe.arguments)
     if probe:  # its folder is new each time, and the path gets only into symbol names
         lines = [re.sub(r'--orig_src_path_name "[^"]*"', "", line) for line in lines]
-    steps = [_split(line) for line in lines]
+    steps = [shell_words(line) for line in lines]
     preprocessing = [step for step in steps if "-E" in step]
     # The shell would fill in or read what we cannot see here.
     if not preprocessing or any(re.search(r"[$`]|optf|options-file", line) for line in lines):
@@ -220,9 +220,9 @@ def _files_in_flags(options: Sequence[Option]) -> list[str | None]:
 def make_recipe(config: Config, compiler: Compiler, command: Command, links: Links) -> Recipe:
     if any(name in compiler.env for name in _REFUSED_VARIABLES):
         raise NotUnderstood
-    env = _stable_env(config, compiler.env, links)
+    env = stable_env(config, compiler.env, links)
     compiler = compiler._replace(env=env)
-    options = list(_stable_options(config, command, links))
+    options = list(stable_options(config, command, links))
     source = links.stable(command.source)
     words = _less_warnings(spelled(options))
     unit = digest_of(words, source, os.path.basename(command.output))[:20]
@@ -260,7 +260,7 @@ def search_folders(recipe: Recipe) -> tuple[list[str], list[str]]:
     is_c = recipe.source.endswith(".c") and "++" not in os.path.basename(recipe.host.path)
     language = ["-x", "c" if is_c else "c++"]
     gcc = recipe.host._replace(env={**recipe.host.env, "LC_ALL": "C"})
-    text = "\n".join(_dry_run(gcc, [*language, *spelled(options), "-E", "-v", os.devnull]))
+    text = "\n".join(dry_run(gcc, [*language, *spelled(options), "-E", "-v", os.devnull]))
     start, end = text.index('#include "..." search starts'), text.index("End of search list.")
     folders = re.findall(r"^ (.+)$", text[start:end], re.MULTILINE)
     folders += re.findall(r'^ignoring \w+ directory "(.*)"$', text, re.MULTILINE)

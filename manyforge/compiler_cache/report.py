@@ -20,6 +20,7 @@ class CompileSummary:
     native_flags: tuple[str, ...]
     killed: bool
     mismatches: tuple[str, ...]  # sources whose stored object differs from a fresh compile
+    changed_meanings: tuple[str, ...]  # by lean headers: each source, with a function
 
 
 def summarize(work: Path) -> CompileSummary:
@@ -35,6 +36,9 @@ def summarize(work: Path) -> CompileSummary:
             shared=outcomes["shared"],
             passed_through=outcomes["passed through"],
             reasons=dict(reasons.most_common()),
+            lean=sum("lean" in note for note in notes),
+            not_lean=tuple(sorted({note["as_written"] for note in notes if "as_written" in note})),
+            with_all_of_torch=sum(bool(call.get("all_of_torch")) for call in calls),
             slowest=dict(times.most_common(_SLOWEST_KEPT)),
         ),
         calls=len(calls),
@@ -44,4 +48,5 @@ def summarize(work: Path) -> CompileSummary:
         native_flags=tuple(sorted({flag for note in notes for flag in note.get("native", ())})),
         killed=any(note.get("killed") for note in notes),
         mismatches=tuple(sorted({note["mismatch"] for note in notes if "mismatch" in note})),
+        changed_meanings=tuple(one["changed_meaning"] for one in notes if "changed_meaning" in one),
     )

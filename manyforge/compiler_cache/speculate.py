@@ -61,14 +61,21 @@ class Speculator:
             self._guesses = [] if is_part_of_a_call else list(likely_next(self._command))
         return self._guesses
 
+    def _prepare(self, guess: Command) -> None:
+        from manyforge.compiler_cache.lean import lean_form
+
+        lean = lean_form(self._config, guess)
+        is_lean = lean and not os.path.exists(lean.failure_mark)
+        Lookup(self._config, self._compiler, lean.command if lean and is_lean else guess).prepare()
+
     def step(self) -> bool:
         """Start on the next guess if a slot is idle. False: none is left."""
         if self._child and os.waitpid(self._child, os.WNOHANG)[0]:
             self._child = 0
         starting = self._child and time.monotonic() < self._started + _PAUSE_SECONDS
         if self._remaining() and not starting and locks.has_idle_slot(self._config):
-            guess, config = self._remaining().pop(0), self._config
-            self._child = _detached(config, lambda: Lookup(config, self._compiler, guess).prepare())
+            guess = self._remaining().pop(0)
+            self._child = _detached(self._config, lambda: self._prepare(guess))
             self._started = time.monotonic()
         return bool(self._remaining())
 

@@ -26,9 +26,20 @@ def _object_name(source: str) -> str:
     return os.path.splitext(os.path.basename(source))[0] + ".o"
 
 
+def _is_all_hip(options: Sequence[Option]) -> bool:
+    """hipcc puts `-x hip` before each source."""
+    said = [one for one in options if one.name in ("", "-x")]
+    sources = (one.name or (one.value or "").endswith(SOURCE_SUFFIXES) for one in said)
+    return {one for one in said if one.name} == {*said[:1]} == {Option("-x", "hip")} and all(
+        sources
+    )
+
+
 def _sources(family: str, options: Sequence[Option]) -> list[str]:
     inputs = [value or "" for name, value in options if not name]
     if family == "nvcc" and "-x" in dict(options):  # it applies to every input
+        return inputs
+    if family == "clang" and _is_all_hip(options):
         return inputs
     # A word that is neither may be the value of an option that we do not know.
     others = [one for one in inputs if not one.endswith(SOURCE_SUFFIXES)]
@@ -67,6 +78,8 @@ def _compiles_and_link(options: Sequence[Option], sources: Sequence[str], folder
         for name, value in options
         if name != "-x"
     ]
+    if Option("-x", "hip") in options or any(source.endswith(".hip") for source in sources):
+        link.append(Option("--hip-link"))  # the objects do not tell clang that they need it
     return Parts(compiles, link)
 
 

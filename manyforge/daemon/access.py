@@ -99,6 +99,12 @@ def _config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
+def _on_windows(file: str) -> list[Path]:
+    """The machine's, then the user's."""
+    folders = map(os.environ.get, ("PROGRAMDATA", "APPDATA"))
+    return [Path(folder, file) for folder in folders if folder]
+
+
 def _variables(prefix: str) -> dict[str, str]:
     return {
         name.removeprefix(prefix).lower().replace("_", "-"): value
@@ -115,7 +121,8 @@ def _pip_settings() -> dict[str, str]:
         Path.home() / ".pip/pip.conf",
         Path.home() / "Library/Application Support/pip/pip.conf",
         _config_home() / "pip/pip.conf",
-        Path(sys.prefix) / "pip.conf",
+        *_on_windows("pip/pip.ini"),
+        Path(sys.prefix) / ("pip.ini" if sys.platform == "win32" else "pip.conf"),
         *([Path(chosen)] if chosen else []),
     ]
     settings: dict[str, str] = {}
@@ -145,7 +152,7 @@ def _uv_file(file: Path) -> dict[str, str]:
 
 
 def _uv_settings() -> dict[str, str]:
-    files = [Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml"]
+    files = [Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml", *_on_windows("uv/uv.toml")]
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         files = [Path(chosen)]
     settings: dict[str, str] = {}

@@ -1,7 +1,7 @@
 """A connection to the daemon, and what the daemon has."""
 
 import json
-import os
+import platform
 import shutil
 import sys
 import tarfile
@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import requests
@@ -21,12 +21,14 @@ from docker.tls import TLSConfig
 from docker.types import DeviceRequest
 from docker.utils import version_lt
 
-from manyforge.daemon.endpoint import Endpoint, choose_endpoint
-from manyforge.daemon.ssh import SshBridge
+from manyforge.daemon.endpoint import PIPE_ERRORS, Endpoint, choose_endpoint
 from manyforge.errors import SandboxLost, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.model.platform import PROCESSORS, processor_named
 from manyforge.model.versions import numbers
+
+if TYPE_CHECKING:
+    from manyforge.daemon.ssh import SshBridge
 
 # Committing or removing a container with gigabytes in it is slow on some storage drivers.
 REQUEST_TIMEOUT = 1800
@@ -34,13 +36,16 @@ GREETING_TIMEOUT = 30
 _CDI_GPUS = "nvidia.com/gpu=all"
 _OLDEST_PODMAN = (4, 9)
 _PODMAN_WITH_GPUS = (5, 4)  # earlier ones ignore a request for devices
-_CUT = (
+_NO_ANSWER: tuple[type[Exception], ...]
+_NO_ANSWER = (DockerException, OSError, ValueError, KeyError, TypeError, *PIPE_ERRORS)
+_CUT: tuple[type[Exception], ...] = (
     ConnectionError,
     requests.ConnectionError,
     requests.Timeout,
     requests.exceptions.ChunkedEncodingError,
     urllib3.exceptions.HTTPError,
     tarfile.ReadError,
+    *PIPE_ERRORS,
 )
 
 
@@ -78,7 +83,7 @@ class Daemon:
     @property
     def shares_kernel(self) -> bool:
         """False for remote daemons and for those in a virtual machine, such as Docker Desktop."""
-        same_kernel = self.info.get("KernelVersion") == os.uname().release
+        same_kernel = self.info.get("KernelVersion") == platform.release()
         return self.endpoint.is_local and sys.platform == "linux" and same_kernel
 
     def offers_gpu(self) -> bool:
@@ -101,9 +106,9 @@ class Daemon:
         api = self.api
         if version_lt(api.api_version, "1.49"):
             return None
-        platform = json.dumps({"os": "linux", "architecture": PROCESSORS.get(arch, arch)})
+        wanted = json.dumps({"os": "linux", "architecture": PROCESSORS.get(arch, arch)})
         url = f"{api.base_url}/v{api.api_version}/images/{quote(name, safe='/:@')}/json"
-        answer = api.get(url, params={"platform": platform}, timeout=api.timeout)
+        answer = api.get(url, params={"platform": wanted}, timeout=api.timeout)
         return dict(answer.json()) if answer.ok else None
 
     def gpu_requests(self) -> list[DeviceRequest]:
@@ -131,13 +136,13 @@ def connect() -> Daemon:
     endpoint = choose_endpoint()
     bridge = None
     try:
-        bridge = SshBridge(endpoint.address) if endpoint.address.startswith("ssh:") else None
+        bridge = _bridge_to(endpoint) if endpoint.address.startswith("ssh:") else None
         url = bridge.url if bridge else endpoint.address
         with _client(url, endpoint.tls, DEFAULT_DOCKER_API_VERSION, GREETING_TIMEOUT) as api:
             version = api.version(api_version=False)
         with _client(url, endpoint.tls, version["ApiVersion"], GREETING_TIMEOUT) as api:
             daemon = Daemon(endpoint, url=url, version=version, info=api.info())
-    except (DockerException, OSError, ValueError, KeyError, TypeError) as error:
+    except _NO_ANSWER as error:
         raise _unreachable(endpoint, error, bridge.last_error() if bridge else "") from error
     if daemon.info.get("OSType", "linux") != "linux":
         raise UnfitEnvironment(
@@ -151,6 +156,17 @@ def connect() -> Daemon:
             next_step="use Podman {}.{} or later, or Docker".format(*_OLDEST_PODMAN),
         )
     return daemon
+
+
+def _bridge_to(endpoint: Endpoint) -> "SshBridge":
+    if sys.platform == "win32":  # its Python has no Unix sockets, and a port would be everybody's
+        raise UnfitEnvironment(
+            f"the daemon at {endpoint} is behind ssh, which manyforge cannot use on Windows",
+            next_step="run manyforge in WSL, or reach the daemon over tcp:// with TLS",
+        )
+    from manyforge.daemon.ssh import SshBridge
+
+    return SshBridge(endpoint.address)
 
 
 def _unreachable(endpoint: Endpoint, error: BaseException, from_ssh: str) -> UnfitEnvironment:
@@ -174,7 +190,7 @@ def _root_cause(error: BaseException) -> BaseException:
 def _client(url: str, tls: TLSConfig | None, version: str, timeout: int) -> APIClient:
     """`version` is never "auto": that would send a request before `trust_env` is cleared."""
     api = APIClient(base_url=url, version=version, timeout=timeout, tls=tls or False)
-    if tls or url.startswith("unix:"):
+    if tls or url.startswith(("unix:", "npipe:")):
         # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.
         api.trust_env = False
     return api

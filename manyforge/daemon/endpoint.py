@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,14 @@ from docker.utils import kwargs_from_env
 
 from manyforge.errors import UnfitEnvironment
 
-DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+# What a named pipe raises is no OSError.
+PIPE_ERRORS: tuple[type[Exception], ...]
+if sys.platform == "win32":
+    import pywintypes
+
+    DEFAULT_ADDRESS, PIPE_ERRORS = "npipe:////./pipe/docker_engine", (pywintypes.error,)
+else:
+    DEFAULT_ADDRESS, PIPE_ERRORS = "unix:///var/run/docker.sock", ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +34,7 @@ class Endpoint:
 
     @property
     def is_local(self) -> bool:
-        return self.address.startswith("unix:")
+        return self.address.startswith(("unix:", "npipe:"))
 
 
 def config_folder() -> Path:

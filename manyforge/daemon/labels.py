@@ -5,6 +5,7 @@ import functools
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -52,7 +53,8 @@ def _owner_lives(labels: Mapping[str, str]) -> bool:
         return False
     pid = int(labels[PID])
     try:
-        os.kill(pid, 0)
+        if sys.platform != "win32":  # where signal 0 is Ctrl-C
+            os.kill(pid, 0)
     except ProcessLookupError:
         return False
     except PermissionError:
@@ -81,6 +83,13 @@ def _boot() -> str:
 
 def _start_time(pid: int) -> str | None:
     """None for a process that has ended."""
+    if sys.platform == "win32":
+        import psutil
+
+        try:
+            return f"{psutil.Process(pid).create_time():.0f}"
+        except psutil.NoSuchProcess:
+            return None
     if (_PROC / "self/stat").exists():
         try:
             fields = (_PROC / f"{pid}/stat").read_bytes().rpartition(b")")[2].split()

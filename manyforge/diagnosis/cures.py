@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.accelerators.cuda.targets import target_of
 from manyforge.accelerators.cuda.toolkits import describe
@@ -44,9 +45,9 @@ def out_of_memory(_: str, build: BuildSpec) -> str:
 def _compiler(_: str, build: BuildSpec) -> str:
     if not build.image.toolkit.uses_gpu:
         return missing.NEEDS_CUDA
-    toolkit, usual = build.image.toolkit.version, build.image.toolkit.default_gcc
+    toolkit, usual = build.image.toolkit.title, build.image.toolkit.default_gcc
     if build.image.gcc not in (None, usual) or build.image.base:
-        return with_settings(f"CUDA {toolkit} does not work with this compiler", gcc=usual)
+        return with_settings(f"{toolkit} does not work with this compiler", gcc=usual)
     advice = (
         f"nvcc was given another compiler than the image's GCC {usual}: take it out of "
         f"`env` ({', '.join(_COMPILER_VARIABLES)}) and the build's flags, and choose one with `gcc`"
@@ -69,7 +70,7 @@ def _standard_header(header: str, build: BuildSpec) -> str:
 
 
 def _architecture(arch: str, build: BuildSpec) -> str:
-    if not build.image.toolkit.uses_gpu:
+    if not isinstance(build.image.toolkit, Cuda):
         return missing.NEEDS_CUDA
     toolkit = build.image.toolkit.version
     cause = f"CUDA {toolkit} cannot build for '{arch}'"
@@ -84,7 +85,7 @@ def _architecture(arch: str, build: BuildSpec) -> str:
 
 def _newer_gpu(needed: str, build: BuildSpec) -> str:
     advice = "the code does not build for one of the GPU architectures: narrow `gpu-archs`"
-    if not needed:
+    if not (needed and isinstance(build.image.toolkit, Cuda)):
         return advice
     oldest = target_of(needed)
     kept = [arch for arch in build.gpu_archs if target_of(arch) >= oldest] or [str(oldest)]

@@ -24,7 +24,7 @@ _PARTS = (
 )
 # Not PYTHONPATH: the build's own interpreters would inherit that.
 _LAUNCH = (
-    "import runpy, sys; sys.path[:0] = sys.argv.pop(1).split(':'); "
+    "import runpy, sys; sys.path[:0] = sys.argv.pop(1).splitlines(); "
     "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
 )
 
@@ -56,4 +56,4 @@ def launch_command(
     python: str, search_path: Sequence[str], module: str, arguments: Sequence[str]
 ) -> list[str]:
     name = f"manyforge.in_container.{module}"
-    return [python, "-I", "-u", "-c", _LAUNCH, ":".join(search_path), name, *arguments]
+    return [python, "-I", "-u", "-Xutf8", "-c", _LAUNCH, "\n".join(search_path), name, *arguments]

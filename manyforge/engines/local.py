@@ -2,13 +2,11 @@
 
 import os
 import platform
+import queue
 import re
-import select
 import shutil
-import signal
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import tempfile
 import threading
@@ -17,27 +15,45 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from manyforge.client_files import cache_folder, locked
 from manyforge.engines.container_code import launch_command
 from manyforge.engines.protocol import HOME, WORK, Machine
-from manyforge.engines.this_machine import build_image, gpu_present, memory_size, runtime_image
+from manyforge.engines.this_machine import build_image, gpu_present, runtime_image, this_machine
 from manyforge.errors import Cancelled, UnfitEnvironment
-from manyforge.files import replacing
+from manyforge.files import replacing, slashed
 from manyforge.images.description import read_description
 from manyforge.logs import LineSplitter, Log
 from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import PROJECT_FOLDER
+from manyforge.processes import end_with_children
 
 # What describes the machine and its network. A CI job's tokens are not among these.
 _INHERITED = re.compile(
     r"HOME|LANG|LC_\w+|TERM|TMPDIR|TZ|(\w+_)?C?PATH|(CUDA|NVIDIA|AUDITWHEEL|PIP|UV|SSL_CERT)_\w+"
     r"|CUDACXX|\w+_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|all|no)_proxy)"
+    r"|SYSTEM(ROOT|DRIVE)|WINDIR|COMSPEC|PATHEXT|TE?MP|USER(NAME|PROFILE)|(LOCAL)?APPDATA"
+    r"|PROGRAM(DATA|FILES.*)|PROCESSOR_ARCHITECTURE"
 )
 
 
 def _inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
+def _read_in_background(stream: IO[bytes]) -> "queue.Queue[bytes]":
+    """The last chunk is empty. On Windows, no wait for a pipe can have a time limit."""
+    chunks: queue.Queue[bytes] = queue.Queue(maxsize=256)
+
+    def read() -> None:
+        with stream:
+            while chunk := os.read(stream.fileno(), 1 << 16):
+                chunks.put(chunk)
+        chunks.put(b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    return chunks
 
 
 class _Processes:
@@ -65,18 +81,17 @@ class _Processes:
                 start_new_session=True,
             )
             self._groups.add(process.pid)
-        with process:
-            try:
-                yield process
-            finally:
-                self._end(process.pid)
+        try:
+            yield process
+        finally:
+            self._end(process.pid)
+            process.wait()
         if self._closed:
             raise Cancelled
 
     def _end(self, group: int) -> None:
         self._groups.discard(group)
-        with suppress(ProcessLookupError):
-            os.killpg(group, signal.SIGKILL)
+        end_with_children(group)
 
     def close(self) -> None:
         with self._lock:
@@ -120,11 +135,14 @@ class Folder:
         lines = LineSplitter(log)
         with self.processes.started(argv, variables, self.work) as process:
             assert process.stdout is not None
+            chunks = _read_in_background(process.stdout)
             while time.monotonic() < deadline:
-                readable, _, _ = select.select([process.stdout], [], [], 0.5)
-                if readable and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+                chunk = None
+                with suppress(queue.Empty):
+                    chunk = chunks.get(timeout=0.5)
+                if chunk:
                     lines.feed(chunk)
-                elif readable or process.poll() is not None:  # a stray child may hold the pipe
+                elif chunk == b"" or process.poll() is not None:  # a stray child may hold the pipe
                     lines.finish()
                     status = process.wait()
                     return status if status >= 0 else 128 - status
@@ -133,7 +151,7 @@ class Folder:
     def get(self, source: PurePosixPath, target: Path) -> None:
         if Path(source).is_symlink() or not Path(source).is_file():
             raise FileNotFoundError(str(source))
-        self.put(Path(source), PurePosixPath(target))
+        self.put(Path(source), PurePosixPath(target.as_posix()))
 
     def read(self, source: PurePosixPath) -> bytes:
         return Path(source).read_bytes()
@@ -172,24 +190,23 @@ def _temporary_folders() -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
     with tempfile.TemporaryDirectory(prefix="manyforge-", ignore_cleanup_errors=True) as top:
         for name in ("work", "project"):
             Path(top, name).mkdir()
-        yield PurePosixPath(top, "work"), PurePosixPath(top, "project")
+        yield PurePosixPath(slashed(top), "work"), PurePosixPath(slashed(top), "project")
 
 
 class LocalEngine:
     isolated = False
 
     def __init__(self) -> None:
-        if not sysconfig.get_platform().startswith("linux"):
+        if sys.platform not in ("linux", "win32"):
             raise UnfitEnvironment(
-                f"--engine local needs Linux, and this is {platform.system()}",
+                f"--engine local needs Linux or Windows, and this is {platform.system()}",
                 next_step="use --engine docker",
             )
         self._processes = _Processes()
         self._caches = cache_folder() / "local"
 
     def machine(self) -> Machine:
-        cores = len(os.sched_getaffinity(0))
-        return Machine(arch=platform.machine(), cores=cores, memory=memory_size())
+        return this_machine()
 
     def has_gpu(self) -> bool:
         return gpu_present()
@@ -198,9 +215,9 @@ class LocalEngine:
         return str(self._caches / cache)
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
-        if spec.arch != platform.machine():
+        if spec.arch != (arch := self.machine().arch):
             raise UnfitEnvironment(
-                f"--engine local cannot run {spec.arch} code on {platform.machine()}",
+                f"--engine local cannot run {spec.arch} code on {arch}",
                 next_step="use a machine with that processor, or --engine docker",
             )
         make = build_image if spec.kind == "build" else runtime_image
@@ -215,7 +232,10 @@ class LocalEngine:
             (caches / cache).mkdir(parents=True, exist_ok=True)
         with _fixed_folders() if building else _temporary_folders() as (work, project):
             yield Folder(
-                work=work, project=project, caches=PurePosixPath(caches), processes=self._processes
+                work=work,
+                project=project,
+                caches=PurePosixPath(slashed(caches)),
+                processes=self._processes,
             )
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from manyforge.logs import Log
 from manyforge.model.image import Image, ImageSpec
+from manyforge.model.platform import System
 
 # Compilers see these paths, so they are the same in every build.
 HOME = PurePosixPath("/manyforge")
@@ -23,6 +24,7 @@ class Machine:
     arch: str
     cores: int
     memory: int
+    system: System = "Linux"
 
 
 class Sandbox(Protocol):

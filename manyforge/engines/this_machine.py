@@ -1,6 +1,7 @@
 """This machine, described as an image, for the engine that uses no containers."""
 
 import os
+import platform
 import shutil
 import sys
 import sysconfig
@@ -8,12 +9,25 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.machine import first_gpu
+from manyforge.engines.protocol import Machine
 from manyforge.errors import UnfitEnvironment
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.image import Image, ImageSpec
+from manyforge.model.platform import processor_named
 
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def this_machine() -> Machine:
+    arch = processor_named(platform.machine().lower()) or platform.machine()
+    if sys.platform == "win32":
+        import psutil
+
+        memory = psutil.virtual_memory().total
+        return Machine(arch=arch, cores=os.cpu_count() or 1, memory=memory, system="Windows")
+    return Machine(arch=arch, cores=len(os.sched_getaffinity(0)), memory=memory_size())
 
 
 def memory_size() -> int:
@@ -39,7 +53,8 @@ def build_image(spec: ImageSpec, description: Image | None) -> Image:
             next_step=next_step,
         )
     cuda = description.versions.get("cuda", "")
-    if spec.toolkit.uses_gpu and not f"{cuda}.".startswith(f"{spec.toolkit.version}."):
+    # For other toolkits, the build's own confirmation has to do.
+    if isinstance(spec.toolkit, Cuda) and not f"{cuda}.".startswith(f"{spec.toolkit.version}."):
         has = f"CUDA {cuda}" if cuda else "no CUDA toolkit"
         raise UnfitEnvironment(
             f"the job needs CUDA {spec.toolkit.version}, and this image has {has}",
@@ -50,12 +65,16 @@ def build_image(spec: ImageSpec, description: Image | None) -> Image:
     return description
 
 
+def own_python() -> str:
+    threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    return sysconfig.get_python_version() + threads
+
+
 def runtime_image(spec: ImageSpec, description: Image | None) -> Image:
     if description:
         return replace(description, tool_python=sys.executable)
     found = {python: shutil.which(f"python{python}") for python in spec.pythons}
-    threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-    found[sysconfig.get_python_version() + threads] = sys.executable
+    found[own_python()] = sys.executable
     return Image(
         name="this machine",
         id="",

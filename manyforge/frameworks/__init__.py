@@ -37,8 +37,8 @@ class Framework:
 TORCH = Framework(
     name="torch",
     distributions=("torch",),
-    sonames=r"c10|c10_cuda|caffe2_nvrtc"
-    r"|torch(_(cpu|cuda|cuda_cu|cuda_cpp|cuda_linalg|python|global_deps|nvshmem))?",
+    sonames=r"c10(_(cuda|hip|xpu))?|caffe2_nvrtc"
+    r"|torch(_(cpu|cuda|cuda_cu|cuda_cpp|cuda_linalg|hip|xpu|python|global_deps|nvshmem))?",
     library_folders=("torch/lib",),
     cuda_libs=("cublas-headers", "cusolver-headers", "cusparse-headers"),
     binding_folders=("pytorch", "torch"),

@@ -18,7 +18,7 @@ _OWN_ADDRESS = "https://download.pytorch.org/whl/"
 @dataclass(frozen=True)
 class TorchRelease:
     pypi: str  # the CUDA version of the build on PyPI, or "cpu"
-    cudas: tuple[str, ...]
+    cudas: tuple[str, ...]  # with the other accelerators
     pythons: tuple[str, ...]
 
 
@@ -48,7 +48,9 @@ def release(version: str, arch: str) -> TorchRelease | None:
     row = rows.get(".".join(full)) or rows.get(".".join(full[:2]))
     if row is None:
         return None
-    return TorchRelease(row["pypi"], tuple(row["cuda"].split()), tuple(row["python"].split()))
+    others = _table()["beside-cuda"].get(".".join(full[:2]), "") if arch == "x86_64" else ""
+    cudas = f"{row['cuda']} {others}".split()
+    return TorchRelease(row["pypi"], tuple(cudas), tuple(row["python"].split()))
 
 
 def pypi_cuda(version: str, arch: str) -> str | None:
@@ -70,7 +72,7 @@ def torch_index_for(cell: Cell) -> str | None:
     """None where PyPI has that build."""
     if not cell.torch or cell.accelerator.version == pypi_cuda(cell.torch, cell.platform.arch):
         return None
-    return OWN_TORCH_INDEX + cell.accelerator.label
+    return OWN_TORCH_INDEX + cell.accelerator.torch_label
 
 
 def index_address(index: str) -> str:

@@ -16,7 +16,7 @@ from manyforge.daemon.connection import Daemon, connect, daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.images import network as networks
 from manyforge.images.conda import CHANNEL, Catalogue
-from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.emulation import can_cross, cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LAYERS
 from manyforge.images.maker import import_rootfs
@@ -168,6 +168,8 @@ class _Visit:
         other = "aarch64" if self._arch == "x86_64" else "x86_64"
         if emulates(self._builder, other):
             return Verdict("emulation", "ok", f"{other} programs run, emulated and so slowly")
+        if can_cross(self._daemon, other):
+            return Verdict("emulation", "ok", f"there is none, so {other} wheels are cross-built")
         error = cannot_emulate(self._daemon, other)
         return Verdict("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
 

@@ -40,9 +40,14 @@ def emulates(builder: LayerBuilder, arch: str) -> bool:
         raise
 
 
-def cannot_emulate(daemon: Daemon, arch: str) -> UnfitEnvironment:
+def can_cross(daemon: Daemon, arch: str) -> bool:
+    return (daemon.arch, arch) == ("x86_64", "aarch64")
+
+
+def cannot_emulate(daemon: Daemon, arch: str, cross_refusal: str | None = None) -> UnfitEnvironment:
     return UnfitEnvironment(
-        f"the Docker daemon runs on {daemon.arch} and cannot emulate {arch}",
+        f"the Docker daemon runs on {daemon.arch} and cannot emulate {arch}"
+        + (f", and {cross_refusal}" if cross_refusal else ""),
         next_step="install the package qemu-user-static on the daemon's machine, "
         f"or point DOCKER_HOST at a daemon that runs on {arch}",
     )

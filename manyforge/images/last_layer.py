@@ -30,7 +30,7 @@ def variables_of(
 
     env |= {
         "AUDITWHEEL_ARCH": spec.arch,
-        "AUDITWHEEL_PLAT": spec.platform.tag,
+        "AUDITWHEEL_PLAT": "auto" if spec.cross else spec.platform.tag,
         "AUDITWHEEL_POLICY": spec.platform.baseline,
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses older projects without it
     }
@@ -47,7 +47,7 @@ def variables_of(
     if home := spec.toolkit.home:
         env |= spec.toolkit.image_variables()
         lead("PATH", f"{home}/bin")
-        lead("LIBRARY_PATH", f"{home}/lib64", f"{home}/lib64/stubs")
+        lead("LIBRARY_PATH", *spec.toolkit.link_folders)
     return env
 
 
@@ -65,7 +65,8 @@ def last_layer(
             python: contents.pythons.get(python) or interpreter_path(python)
             for python in spec.pythons
         },
-        "versions": {"base": base} if base else {},
+        "versions": ({"base": base} if base else {})
+        | ({"cross-built on": spec.built_on.arch} if spec.cross else {}),
     }
     return Layer(
         title="its description",

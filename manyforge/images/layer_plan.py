@@ -51,7 +51,7 @@ def plan_layers(spec: ImageSpec, base: Base | None = None) -> LayerPlan:
         usable_contents(base.inspection, spec) if base else BaseContents(glibc=spec.platform.glibc)
     )
     env = variables_of(spec, contents, base.env if base else {})
-    root = parent = base.id if base else rootfs_name(spec.platform)
+    root = parent = base.id if base else rootfs_name(spec.built_on)
     # With the containerd store, the variants of a base for all processors have one id.
     key = f"{root} {spec.platform.tag}" if base else root
     steps = []
@@ -63,5 +63,5 @@ def plan_layers(spec: ImageSpec, base: Base | None = None) -> LayerPlan:
     last = replace(last, files={**last.files, "name": name})
     steps.append(Step(name=name, parent=parent, layer=last, env=env))
     return LayerPlan(
-        platform=replace(spec.platform, glibc=contents.glibc), root=root, steps=tuple(steps)
+        platform=replace(spec.built_on, glibc=contents.glibc), root=root, steps=tuple(steps)
     )

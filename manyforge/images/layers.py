@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from manyforge.accelerators import VENDORS
+from manyforge.accelerators import CUDA
+from manyforge.images import cross_layers
 from manyforge.images.conda import OLDEST_GLIBC
 from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
 from manyforge.model.platform import BASELINES, Platform
-from manyforge.model.versions import USUAL_PYTHONS, numbers, python_tag
+from manyforge.model.versions import numbers, python_tag, with_usual_pythons
 
 # Interpreters load the image's own C++ runtime, which a newer one beside them would hide.
 _NOT_FOR_PYTHONS = (*GCC_RUNTIME, "ld_impl_linux-64", "ld_impl_linux-aarch64", "tzdata")
@@ -16,6 +17,7 @@ _BUILD_TOOLS = (
     *("bzip2", "cmake>=4.1", "curl", "diffutils", "file", "git", "make", "ninja", "patch"),
     *("pkg-config", "unzip", "xz"),
 )
+_OF_THE_WHEELS_PROCESSOR = ("pythons.sh", "packages.sh", "allowed-libraries.sh")
 _PATCHELF = "patchelf=0.17.2"  # 0.18 writes files that do not load
 # Libraries that manylinux allows and that a small system may lack.
 _ALLOWED = {
@@ -45,15 +47,18 @@ def interpreter_path(python: str) -> str:
 
 def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:
     missing = [python for python in spec.pythons if python not in contents.pythons]
-    usual = [python for python in USUAL_PYTHONS if python in missing]
-    middle = _build_layers(spec, contents) if spec.kind == "build" else _runtime_layers(spec)
-    return [
+    usual = [python for python in with_usual_pythons((), spec.arch) if python in missing]
+    middle = (_build_layers if spec.kind == "build" else _runtime_layers)(spec, contents)
+    layers = [
         *([] if "base.sh" in contents.parts else [_base_layer(spec.platform)]),
+        *([cross_layers.emulator_layer(spec.platform)] if spec.cross else []),
         *([_python_layer(usual)] if usual else []),
         *middle,
         *([_packages_layer(spec)] if spec.packages else []),
         *(_python_layer([python]) for python in missing if python not in usual),
     ]
+    for_arm = _OF_THE_WHEELS_PROCESSOR if spec.cross else ()
+    return [cross_layers.with_arm_packages(one) if one.recipe in for_arm else one for one in layers]
 
 
 def _base_layer(platform: Platform) -> Layer:
@@ -112,7 +117,7 @@ def _build_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
     if "tools.sh" not in contents.parts:
         yield Layer(title="CMake, ninja, git and auditwheel", recipe="tools.sh", requests=(tools,))
     if not contents.gcc:
-        yield _gcc_layer(spec, contents.glibc)
+        yield cross_layers.gcc_layer(spec) if spec.cross else _gcc_layer(spec, contents.glibc)
     yield from spec.toolkit.build_layers(spec, contents)
 
 
@@ -132,9 +137,11 @@ def _gcc_layer(spec: ImageSpec, glibc: str) -> Layer:
     return Layer(title=f"GCC {version}", recipe="gcc.sh", requests=requests)
 
 
-def _runtime_layers(spec: ImageSpec) -> Iterator[Layer]:
-    for vendor in VENDORS:
-        yield from vendor.runtime_layers(spec)
+def _runtime_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
+    # For CUDA, the libraries that a wheel links decide, whatever its cell.
+    yield from CUDA.runtime_layers(spec, contents)
+    if spec.toolkit.key != CUDA.key:
+        yield from spec.toolkit.runtime_layers(spec, contents)
     if allowed := sorted(set(spec.libraries) & set(_ALLOWED)):
         requests = (
             PackageRequest(

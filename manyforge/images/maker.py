@@ -4,9 +4,11 @@ import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from docker.errors import APIError
 
+from manyforge.accelerators.cuda.cross import cross_refusal
 from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, daemon_errors, image_arch
 from manyforge.errors import ForgeError
@@ -16,13 +18,13 @@ from manyforge.images.archives import TarEntry
 from manyforge.images.base import Bases
 from manyforge.images.conda import Catalogue, Package
 from manyforge.images.description import DESCRIPTION_LABEL, description_of
-from manyforge.images.emulation import cannot_emulate, emulates
+from manyforge.images.emulation import can_cross, cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LayerPlan, Step, plan_layers, rootfs_name
 from manyforge.images.prune import note_use
 from manyforge.images.remotes import Remotes
 from manyforge.logs import Log
-from manyforge.model.image import DESCRIPTION_FILE, Image, ImageSpec
+from manyforge.model.image import DESCRIPTION_FILE, ArmRequest, Image, ImageSpec, PackageRequest
 from manyforge.model.platform import Platform
 
 
@@ -62,19 +64,19 @@ class ImageMaker:
         self._network_chosen = network is not None
         self._network_lock = threading.Lock()
         self._image_locks: dict[str, threading.Lock] = {}
-        self._runnable = {daemon.arch}
+        self._runnable = {daemon.arch: True}
         with self._explained():
             networks.check_exists(daemon, network)
 
     def image(self, spec: ImageSpec, log: Log) -> Image:
         with self._explained():
-            self._check_runnable(spec.arch)
+            spec = self._for_this_daemon(spec)
             base = self._bases.resolve(spec.base, spec.arch, log) if spec.base else None
             plan = plan_layers(spec, base)
             name = plan.name
             with self._image_locks.setdefault(name, threading.Lock()):
                 present = self._builder.inspect(name)
-                if not (present or self._remotes.load(name, arch=spec.arch, log=log)):
+                if not (present or self._remotes.load(name, arch=plan.platform.arch, log=log)):
                     self._make(plan, log)
             note_use(name)
             return description_of(name, self._daemon.api.inspect_image(name))
@@ -122,20 +124,33 @@ class ImageMaker:
             self._builder.check_open()  # closing pulls containers from under other threads
             raise
 
-    def _check_runnable(self, arch: str) -> None:
-        if arch not in self._runnable and not emulates(self._builder, arch):
-            raise cannot_emulate(self._daemon, arch)
-        self._runnable.add(arch)
+    def _for_this_daemon(self, spec: ImageSpec) -> ImageSpec:
+        may_cross = spec.cross is not False and can_cross(self._daemon, spec.arch)
+        if not (may_cross and spec.cross) and self._runs(spec.arch):
+            return replace(spec, cross=False)
+        refusal = cross_refusal(spec) if may_cross else None
+        if refusal or not may_cross:
+            raise cannot_emulate(self._daemon, spec.arch, refusal)
+        return replace(spec, cross=True)
+
+    def _runs(self, arch: str) -> bool:
+        if arch not in self._runnable:
+            self._runnable[arch] = emulates(self._builder, arch)
+        return self._runnable[arch]
 
     def _make(self, plan: LayerPlan, log: Log) -> None:
         steps = plan.steps
         done = [index for index, step in enumerate(steps) if self._builder.inspect(step.name)]
         todo = steps[done[-1] + 1 :] if done else steps
         catalogue = Catalogue(self._access, plan.platform)
-        chosen = [
-            {request.name: catalogue.choose(request) for request in step.layer.requests}
-            for step in todo
-        ]
+
+        def choose(request: PackageRequest) -> tuple[Package, ...]:
+            if isinstance(request, ArmRequest):
+                arm = replace(plan.platform, arch=request.arch)
+                return Catalogue(self._access, arm).choose(request)
+            return catalogue.choose(request)
+
+        chosen = [{one.name: choose(one) for one in step.layer.requests} for step in todo]
         installer: list[TarEntry] = []
         if not done and plan.root == rootfs_name(plan.platform):
             import_rootfs(self._builder, catalogue, log)

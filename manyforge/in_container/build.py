@@ -76,6 +76,10 @@ def _shim_settings(request: BuildRequest) -> ShimSettings:
         gpu_archs=nvccs_archs,
         force_gpu_archs=spec.force_gpu_archs,
         pretend_gpu=spec.pretend_gpu and bool(nvccs_archs),
+        lean_headers=spec.lean_headers,
+        frugal=request.budget.frugal,
+        clangs=spec.image.toolkit.clangs,
+        gpu_listers=spec.image.toolkit.gpu_listers(spec.gpu_archs) if spec.pretend_gpu else {},
         secrets=tuple(os.environ[name] for name in spec.pass_env if name in os.environ),
     )
 
@@ -182,6 +186,9 @@ def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome
         outcome = BuildOutcome(
             failure=Failure(cause=cause, next_step="set `share-objects = false`")
         )
+    if changed := ", ".join(summary.changed_meanings):
+        cause = f"with lean headers, the code differs from that of a plain compile: {changed}"
+        outcome = BuildOutcome(failure=Failure(cause=cause, next_step="drop `lean-headers`"))
     return replace(
         outcome,
         compiles=summary.stats,

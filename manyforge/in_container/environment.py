@@ -1,8 +1,9 @@
 """The job's one Python environment."""
 
 import os
-import shutil
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -26,10 +27,34 @@ def _name_of(requirement: str) -> str | None:
         return None  # a path or a URL, which the installer will judge
 
 
+def _copy(source: str, target: str) -> None:
+    """With fewer system calls than `shutil.copy`: a framework has 20,000 files."""
+    # A module's bytecode goes by its time, so each file of the cache has one of its own.
+    age = zlib.crc32(os.fsencode(source)) >> 4 if source.endswith(".py") else 0
+    reading = os.open(source, os.O_RDONLY)
+    status = os.fstat(reading)
+    writing = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode)
+    left = status.st_size
+    while left > 0 and (sent := os.sendfile(writing, reading, None, left)):
+        left -= sent
+    os.utime(writing, (_FILE_TIME - age, _FILE_TIME - age))
+    os.close(writing)
+    os.close(reading)
+
+
+def _share_bytecode(folder: Path | str, module: str, cache: str) -> None:
+    """Otherwise every job compiles its back end and its framework again."""
+    kept = Path(cache).with_name("bytecode") / Path(module).parent.relative_to(cache)
+    with suppress(OSError):
+        kept.mkdir(parents=True, exist_ok=True)
+        Path(folder, "__pycache__").symlink_to(kept)
+
+
 def _copy_small_files(folder: Path | str, cache: str) -> None:
     """Code that resolves its own path, and builds that edit a header, need real files."""
     with os.scandir(folder) as listing:
         entries = list(listing)
+    module = ""
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
             _copy_small_files(entry.path, cache)
@@ -37,8 +62,10 @@ def _copy_small_files(folder: Path | str, cache: str) -> None:
             library = entry.name.endswith((".so", ".a")) or ".so." in entry.name
             if not library or entry.stat().st_size < _SMALLEST_LINKED:
                 os.unlink(entry)  # noqa: PTH108
-                shutil.copy(target, entry.path)
-                os.utime(entry.path, (_FILE_TIME, _FILE_TIME))
+                _copy(target, entry.path)
+            module = target if target.endswith(".py") else module
+    if module:
+        _share_bytecode(folder, module, cache)
 
 
 class Virtualenv:

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from manyforge.accelerators import accelerator_of_torch, is_same_release
 from manyforge.errors import ForgeError
 from manyforge.files import sha256_of, write_whole
 from manyforge.in_container.commands import Variables, output_of, run
@@ -27,7 +28,7 @@ def _torch_facts(request: BuildRequest, variables: Variables) -> dict[str, Any]:
     identity = [*request.site_packages.glob("torch-*.dist-info/RECORD")]
     identity += request.site_packages.glob("torch/version.py")
     name = "".join(sha256_of(path)[:32] for path in identity)
-    kept = Path(request.caches, "downloads/torch-facts", f"{name}.json")
+    kept = Path(request.caches, "downloads/torch-facts-2", f"{name}.json")
     try:
         return dict(json.loads(kept.read_bytes()))
     except (OSError, ValueError):
@@ -53,10 +54,12 @@ def confirm_torch(request: BuildRequest, variables: Variables) -> bool | None:
             f"the build has torch {facts['version']}, but the job is for torch {torch}",
             next_step="take the other torch out of `before-build`",
         )
-    if accelerator.uses_gpu and facts["cuda"] != accelerator.version:
+    theirs = accelerator_of_torch(facts)
+    if accelerator.uses_gpu and not is_same_release(accelerator, theirs):
+        built_for = theirs.title if theirs.uses_gpu else "CUDA none"
         raise ForgeError(
-            f"torch {facts['version']} was built for CUDA {facts['cuda'] or 'none'}, "
-            f"but the job is for CUDA {accelerator.version}",
-            next_step="check `cuda`, and that `torch-index` serves this build of torch",
+            f"torch {facts['version']} was built for {built_for}, "
+            f"but the job is for {accelerator.title}",
+            next_step=f"check `{accelerator.key}`, and that `torch-index` serves this build",
         )
     return bool(facts["cxx11_abi"])

@@ -32,9 +32,19 @@ class Accelerator(Protocol):
     """One version of a vendor's toolkit. The bodies below are those of having none."""
 
     @property
+    def key(self) -> str:
+        """The setting that names it."""
+        return "cuda"
+
+    @property
     def version(self) -> str:
-        """As the settings and the manifest spell it: `12.4`."""
+        """As plans and manifests spell it, which tells it from all others: `12.4`, `rocm6.3`."""
         return CPU
+
+    @property
+    def title(self) -> str:
+        """For people: `CUDA 12.4`."""
+        return f"CUDA {CPU}"
 
     @property
     def label(self) -> str:
@@ -55,9 +65,27 @@ class Accelerator(Protocol):
         """The version that compiles for it; `named` is the setting `toolkit`."""
         return self
 
+    def own_targets(self, named: Sequence[str]) -> tuple[str, ...]:
+        """Those of `gpu-archs` that are its vendor's."""
+        return tuple(named)
+
     def targets(self, named: Sequence[str], *, cell: "Accelerator", torch: bool) -> tuple[str, ...]:
         """The GPU architectures to compile for in a cell; `named` is the setting `gpu-archs`."""
         return ()
+
+    def refusal(self, arch: str, settings: Mapping[str, object]) -> str | None:
+        """Why it cannot be built for that processor, or with one of these keys."""
+        return None
+
+    @property
+    def defaults(self) -> Mapping[str, object]:
+        """Of the settings that have another one in its cells."""
+        return {}
+
+    @property
+    def torch_label(self) -> str:
+        """Of torch's builds for it."""
+        return self.label
 
     @property
     def default_gcc(self) -> str:
@@ -81,6 +109,11 @@ class Accelerator(Protocol):
         """The default base of a version that is not installable, as Docker Hub names it."""
         return None
 
+    @property
+    def runs_in_its_base(self) -> bool:
+        """Whether validation, too, finds its libraries only in a base image."""
+        return False
+
     def notices(self) -> Iterable[str]:
         return ()
 
@@ -90,6 +123,10 @@ class Accelerator(Protocol):
     def home(self) -> str | None:
         """Its folder in every image."""
         return None
+
+    @property
+    def link_folders(self) -> tuple[str, ...]:
+        return ()
 
     def image_variables(self) -> Mapping[str, str]:
         return {}
@@ -107,13 +144,21 @@ class Accelerator(Protocol):
     def build_layers(self, spec: "ImageSpec", base: "BaseContents") -> Iterable["Layer"]:
         return ()
 
-    def runtime_layers(self, spec: "ImageSpec") -> Iterable["Layer"]:
-        """Asked of every vendor, since the libraries that a wheel links decide, not its cell."""
+    def runtime_layers(self, spec: "ImageSpec", base: "BaseContents") -> Iterable["Layer"]:
         return ()
 
     # The build
 
     def build_variables(self, targets: Sequence[str]) -> Mapping[str, str]:
+        return {}
+
+    @property
+    def clangs(self) -> tuple[str, ...]:
+        """The paths of its compilers that are forms of clang."""
+        return ()
+
+    def gpu_listers(self, targets: Sequence[str]) -> Mapping[str, str]:
+        """Its programs that list the machine's GPUs, with what each prints where it has those."""
         return {}
 
     def confirm(
@@ -126,6 +171,14 @@ class Accelerator(Protocol):
 
     def is_driver(self, soname: str) -> bool:
         return False
+
+    def libraries_among(self, needed: Collection[str]) -> set[str]:
+        """Those of a file's needs that come with its run-time libraries."""
+        return set()
+
+    def can_load(self, soname: str) -> bool | None:
+        """Whether that library is of this version. None: its name does not tell, or not ours."""
+        return None
 
     def library(self, soname: str) -> VendorLibrary | None:
         return None

@@ -22,7 +22,7 @@ class Cell:
 
     def __str__(self) -> str:
         torch = f", torch {self.torch}" if self.torch else ""
-        return f"{self.platform.tag}, Python {self.python}, CUDA {self.accelerator.version}{torch}"
+        return f"{self.platform.tag}, Python {self.python}, {self.accelerator.title}{torch}"
 
     @property
     def label(self) -> str:

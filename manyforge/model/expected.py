@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 DEFAULT_MAX_SIZE = 850_000_000
+NO_SIZE_LIMIT = 10**15
 
 CudaRuntime = Literal["system", "pip", "bundle", "torch"]
 

@@ -1,7 +1,7 @@
 """What an image must hold, the layers that it is made of, and where a finished one holds it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
@@ -18,15 +18,22 @@ GCC_RUNTIME = ("_openmp_mutex", "libgcc", "libgcc-ng", "libgomp", "libstdcxx", "
 @dataclass(frozen=True, kw_only=True)
 class ImageSpec:
     kind: Literal["build", "runtime"]
-    platform: Platform = field(default_factory=Platform)  # what its programs run on
+    platform: Platform = field(default_factory=Platform)  # of the wheels
     pythons: tuple[str, ...] = USUAL_PYTHONS
     toolkit: Accelerator = NO_ACCELERATOR  # a runtime image gets only its driver's stub
     cuda_libs: tuple[str, ...] = ()  # as "cublas", "cudnn=8"
     packages: tuple[str, ...] = ()
     gcc: str | None = None  # build images only; None is the toolkit's choice
-    base: str | None = None  # build images only; None is the default base
+    base: str | None = None  # None is the default base
     for_torch: bool = False  # with a base only: torch must accept its GCC too
     libraries: tuple[str, ...] = ()  # runtime images only: sonames that the wheels link
+    # For Arm: use an x86_64 image with cross-compilers and qemu. None: if the daemon needs that.
+    cross: bool | None = None
+
+    @property
+    def built_on(self) -> Platform:
+        """What the image itself is for."""
+        return replace(self.platform, arch="x86_64") if self.cross else self.platform
 
     @property
     def arch(self) -> str:
@@ -60,6 +67,13 @@ class PackageRequest:
 @dataclass(frozen=True, kw_only=True)
 class RequestWithFallbacks(PackageRequest):
     otherwise: tuple[tuple[str, ...], ...]  # to try in turn where `specs` cannot be had
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmRequest(PackageRequest):
+    """Arm's packages, for an x86_64 image."""
+
+    arch: str = "aarch64"
 
 
 @dataclass(frozen=True, kw_only=True)

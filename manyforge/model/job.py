@@ -60,6 +60,7 @@ class BuildSpec:
     force_gpu_archs: bool = False
     pretend_gpu: bool = True
     share_objects: bool = True
+    lean_headers: bool = False
     version_file: str | None = None
     wheel: WheelSpec = WheelSpec()
 
@@ -73,6 +74,7 @@ class RuntimeNeeds:
     cuda_runtime: CudaRuntime = "system"
     repair_exclude: tuple[str, ...] = ()
     is_combined: bool = False  # it also holds libraries for other toolkits
+    base: str | None = None  # the image with the toolkit's libraries, if only a base has them
 
 
 @dataclass(frozen=True)
@@ -229,6 +231,8 @@ class Selection:
     platform: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     cuda: tuple[str, ...] = ()
+    rocm: tuple[str, ...] = ()
+    xpu: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
     gpu_archs: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()

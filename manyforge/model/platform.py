@@ -3,11 +3,14 @@
 import platform
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 # Each manylinux baseline on offer: its glibc, and the GCC whose C++ runtime it promises.
 BASELINES = {"2.28": "8", "2.34": "11"}
 # Each processor, and what Docker and macOS call it.
 PROCESSORS = {"x86_64": "amd64", "aarch64": "arm64"}
+# Where wheels can be tried. They are built only for the first.
+System = Literal["Linux", "Windows"]
 
 _TAG = re.compile(r"(?P<system>[^_]*)(?:_(?P<glibc>\d+_\d+))?_?(?P<arch>.*)", re.DOTALL)
 

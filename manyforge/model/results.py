@@ -85,6 +85,9 @@ class CompileStats:
     passed_through: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
     slowest: Mapping[str, float] = field(default_factory=dict)  # seconds, by source file
+    lean: int = 0  # compiled or reused with `lean-headers`
+    not_lean: tuple[str, ...] = ()  # sources that failed so, and were compiled as written
+    with_all_of_torch: int = 0  # compiled against the headers of all its operators
 
 
 @dataclass(frozen=True, kw_only=True)

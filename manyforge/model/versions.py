@@ -3,6 +3,7 @@
 import re
 
 USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
+_USUAL_ON_ARM = ("3.10", "3.11", "3.12")  # those of torch's builds for its GPUs
 LATER_PYTHONS = ("3.13", "3.14")
 
 
@@ -16,6 +17,7 @@ def python_tag(python: str) -> str:
     return "cp" + python.replace(".", "")
 
 
-def with_usual_pythons(pythons: tuple[str, ...]) -> tuple[str, ...]:
+def with_usual_pythons(pythons: tuple[str, ...], arch: str = "x86_64") -> tuple[str, ...]:
     """The usual ones share one layer, so narrowing a matrix does not make a new image."""
-    return USUAL_PYTHONS + tuple(sorted(set(pythons) - set(USUAL_PYTHONS)))
+    usual = USUAL_PYTHONS if arch == "x86_64" else _USUAL_ON_ARM
+    return usual + tuple(sorted(set(pythons) - set(usual)))

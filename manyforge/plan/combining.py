@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.errors import UsageError
+from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.model.job import Job, OtherCell
 from manyforge.model.versions import numbers
 
@@ -19,11 +21,16 @@ def combined(jobs: Mapping[str, Job], wholes: Mapping[str, str]) -> dict[str, Jo
     return {id: _whole(id, parts) for id, parts in groups.items()}
 
 
+def _age(part: Job) -> tuple[bool, str, tuple[int, ...]]:
+    accelerator = part.cell.accelerator
+    return isinstance(accelerator, Cuda), accelerator.key, numbers(accelerator.version)
+
+
 def _whole(id: str, parts: Sequence[Job]) -> Job:
-    """It is known by its newest toolkit."""
+    """It is known by its newest toolkit, and by CUDA before the others."""
     if len(parts) == 1:
         return parts[0] if parts[0].id == id else replace(parts[0], id=id)
-    parts = sorted(parts, key=lambda part: numbers(part.cell.accelerator.version))
+    parts = sorted(parts, key=_age)
     *others, newest = parts
     for other in others:
         _require_alike(other, newest)
@@ -33,12 +40,14 @@ def _whole(id: str, parts: Sequence[Job]) -> Job:
         )
         for one in others
     )
+    sizes = (part.checks.max_size or DEFAULT_MAX_SIZE for part in parts)
     runtime = replace(newest.validation.runtime, is_combined=True)
     return replace(
         newest,
         id=id,
         parts=tuple(parts),
-        checks=replace(newest.checks, cuda=None, gpu_archs=()),  # each part is held to its own
+        # Each part is held to its own toolkit and architectures.
+        checks=replace(newest.checks, cuda=None, gpu_archs=(), max_size=max(sizes)),
         validation=replace(newest.validation, runtime=runtime, also_in=also),
     )
 

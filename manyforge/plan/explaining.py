@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.model.accelerator import CPU
 from manyforge.model.guess import Guess
@@ -50,7 +51,7 @@ def _torch(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[G
 
 
 def _cuda(stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]) -> Iterator[Guess]:
-    with_gpu = [job for job in jobs if job.cell.accelerator.uses_gpu]
+    with_gpu = [job for job in jobs if isinstance(job.cell.accelerator, Cuda)]
     if with_gpu and not stage.axes["cuda"] and (sign := facts.project.sources.use_of_cuda):
         cell = with_gpu[0].cell
         whose = "one that this torch is built for" if cell.torch else "the default version"
@@ -78,8 +79,8 @@ def _other_keys(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Itera
 def _cuda_option(
     stage: ResolvedStage, guesses: StageGuesses, jobs: Sequence[Job]
 ) -> Iterator[Guess]:
-    with_gpu = [job for job in jobs if job.cell.accelerator.uses_gpu]
-    if stage.settings.build != "wheel" or (CPU in stage.axes["cuda"] and not with_gpu):
+    with_gpu = [job for job in jobs if isinstance(job.cell.accelerator, Cuda)]
+    if stage.settings.build != "wheel" or (stage.axes["cuda"] and not with_gpu):
         return
     if found := cuda_option(guesses.build.package, guesses.build.cmake, guesses.settings_text):
         option = found.value

@@ -189,7 +189,8 @@ class StageGuesses:
         changes["requires"] += build_needs.for_old_torch(self.build.package, cell.torch)
         changes = {key: value for key, value in changes.items() if value}
         if self.torch and "local_version" not in settings.said():
-            changes["local_version"] = ""
+            usual = "" if settings.combine else cell.accelerator.defaults.get("local_version", "")
+            changes["local_version"] = usual
         if self.torch and not (settings.cuda_runtime or self.build.includes_torch):
             changes["cuda_runtime"] = "system"  # torch may be only a tool of the build
         key = (id(settings), repr(changes))

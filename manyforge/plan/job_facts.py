@@ -1,6 +1,7 @@
 """A job as plans and manifests store it. Commands and variables stay out: they hold secrets."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from manyforge.accelerators import accelerator_of
 from manyforge.frameworks.torch_builds import torch_index_for
@@ -9,6 +10,12 @@ from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE, CudaRuntime, Expected
 from manyforge.model.job import BuildKind, Job, OtherCell, RuntimeNeeds, ValidationSpec, WheelTag
 from manyforge.model.platform import Platform
+
+
+def needs_device_code(cell: Cell, has_cuda_sources: bool, archs_promised: bool) -> bool:
+    """SYCL's and HIP's sources often look like any C++, so there `gpu-archs` has to tell."""
+    is_named = archs_promised and cell.accelerator.key != "cuda"
+    return cell.accelerator.uses_gpu and (has_cuda_sources or is_named)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +47,7 @@ class JobFacts:
     max_size: int = DEFAULT_MAX_SIZE
     ignore_checks: tuple[str, ...] = ()
     combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
+    runtime_bases: Mapping[str, str] = field(default_factory=dict, hash=False)  # by `cuda`
 
     @property
     def cell(self) -> Cell:
@@ -56,7 +64,9 @@ class JobFacts:
         uses_gpu = self.cell.accelerator.uses_gpu
         return Expected(
             gpu_archs=self.gpu_archs if self.gpu_archs_promised and uses_gpu else (),
-            needs_device_code=self.has_cuda_sources and uses_gpu,
+            needs_device_code=needs_device_code(
+                self.cell, self.has_cuda_sources, self.gpu_archs_promised
+            ),
             max_size=self.max_size,
             ignore=self.ignore_checks,
             is_sdist=self.build == "sdist",
@@ -77,17 +87,20 @@ class JobFacts:
             cuda_runtime=self.cuda_runtime,
             repair_exclude=self.repair_exclude,
             is_combined=bool(self.combined),
+            base=self.runtime_bases.get(self.cuda),
         )
         cells = (replace(self.cell, accelerator=accelerator_of(one)) for one in self.combined[:-1])
+
+        def of_part(cell: Cell) -> RuntimeNeeds:
+            base = self.runtime_bases.get(cell.accelerator.version)
+            return replace(runtime, toolkit=cell.accelerator, base=base)
+
         return ValidationSpec(
             leave_untried=self.ignore_checks,
             cell=self.cell,
             pythons=self.pythons or (self.python,),
             runtime=runtime,
-            also_in=tuple(
-                OtherCell(cell, replace(runtime, toolkit=cell.accelerator), torch_index_for(cell))
-                for cell in cells
-            ),
+            also_in=tuple(OtherCell(cell, of_part(cell), torch_index_for(cell)) for cell in cells),
             frameworks=self.frameworks,
             torch_index=self.torch_index,
             gpu_archs=self.gpu_archs,
@@ -122,4 +135,9 @@ def facts_of(job: Job) -> JobFacts:
         max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,
         ignore_checks=job.checks.ignore,
         combined=tuple(part.cell.accelerator.version for part in job.parts),
+        runtime_bases={
+            part.cell.accelerator.version: base
+            for part in job.parts or (job,)
+            if (base := part.validation.runtime.base)
+        },
     )

@@ -35,7 +35,19 @@ def _left_out(one: LeftOut) -> dict[str, object]:
 
 
 def plan_table(plan: Plan) -> str:
-    heads = ("JOB", "BUILDS", "PYTHON", "CUDA", "TORCH", "ARCH", "LABEL", "NEEDS", "CUDA-LIBS")
+    heads: tuple[str, ...] = (
+        "JOB",
+        "BUILDS",
+        "PYTHON",
+        "CUDA",
+        "TORCH",
+        "ARCH",
+        "LABEL",
+        "NEEDS",
+        "CUDA-LIBS",
+    )
+    if any(build.cell.accelerator.key != "cuda" for build in plan.builds):
+        heads = tuple("ACCELERATOR" if head == "CUDA" else head for head in heads)
     lines = _aligned([heads, *map(_row, plan.jobs)])
     lines += ["", _count(len(plan.jobs), "job")]
     if plan.borrowed:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from manyforge.files import slashed
 from manyforge.model.accelerator import CPU
 from manyforge.model.guess import Guess
 from manyforge.model.job import PROJECT_FOLDER
@@ -46,7 +47,7 @@ def locate(settings: Settings, flags: Settings, tree: Path) -> Located:
     # The folder's name goes into the user's shell lines as it is.
     if wider is None or not inner or not _PLAIN_PATH.fullmatch(inner):
         return Located(settings, flags, tree, guesses=tuple(guesses))
-    root = os.path.relpath(wider.value, tree.resolve())
+    root = slashed(os.path.relpath(wider.value, tree.resolve()))
     reason = f'the build reaches out of "{inner}", so a job gets a copy of "{root}"'
     guesses.append(wider.guess(stage, {}, reason))
     said = _moved(settings, tree, inner).model_copy(update={"path": _below(inner, settings.path)})

@@ -1,11 +1,10 @@
 """A stage's cells: which are built, with which settings, and why the others are not."""
 
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import groupby, product
 from math import prod
 
 from manyforge.accelerators import accelerator_of
-from manyforge.accelerators.cuda.targets import target_of
 from manyforge.errors import UsageError
 from manyforge.frameworks import torch_builds
 from manyforge.model.cell import Cell
@@ -73,7 +72,10 @@ def default_cuda(torch: str | None, platform: Platform, facts: Facts) -> str:
 
 
 def describe(selector: Selector) -> str:
-    said = ((key, getattr(selector, key)) for key in Selector.model_fields)
+    said = [(key, getattr(selector, key)) for key in ("stage", "platform", "python")]
+    for key, versions in groupby(selector.cuda, lambda one: accelerator_of(one).key):
+        said.append((key, [version.removeprefix(key) for version in versions]))
+    said.append(("torch", selector.torch))
     return ", ".join(f"{key} {' or '.join(values)}" for key, values in said if values)
 
 
@@ -106,11 +108,13 @@ class CellSettings:
         flags = self._flags.said()
         changes = {key: flags[key] for key in ("env", "image", "gpu_archs") if flags.get(key)}
         if own_archs and settings.gpu_archs and self._flags.gpu_archs:
-            asked = set(map(target_of, self._flags.gpu_archs))
-            changes["gpu_archs"] = tuple(a for a in settings.gpu_archs if target_of(a) in asked)
+            asked = set(map(_gpu_of, self._flags.gpu_archs))
+            changes["gpu_archs"] = tuple(a for a in settings.gpu_archs if _gpu_of(a) in asked)
         return settings.refined(changes)
 
     def _refusal(self, cell: Cell, settings: Stage) -> str | None:
+        if reason := cell.accelerator.refusal(cell.platform.arch, vars(settings)):
+            return reason
         if reason := _missing_torch(cell, settings) or self._facts.refusal_of(
             cell.stage, cell.python
         ):
@@ -120,6 +124,10 @@ class CellSettings:
         if self._flags.gpu_archs and not settings.gpu_archs and cell.accelerator.uses_gpu:
             return f"its own gpu-archs have none of {', '.join(self._flags.gpu_archs)}"
         return None
+
+
+def _gpu_of(arch: str) -> str:
+    return arch.removesuffix("+PTX")
 
 
 def _missing_torch(cell: Cell, settings: Stage) -> str | None:
@@ -138,7 +146,10 @@ def _missing_torch(cell: Cell, settings: Stage) -> str | None:
     if release is None:
         return None if added else f"{name} is not in the table; see `extra-torch-builds`"
     if cuda not in release.cudas and not added:
-        return f"{name} has no known build for CUDA {cuda}, only {', '.join(release.cudas)}"
+        key = cell.accelerator.key
+        kin = [one.removeprefix(key) for one in release.cudas if accelerator_of(one).key == key]
+        others = f", only {', '.join(kin)}" if kin else ""
+        return f"{name} has no known build for {cell.accelerator.title}{others}"
     if cell.python not in release.pythons:
         return f"{name} has no build for Python {cell.python}, only {', '.join(release.pythons)}"
     return None

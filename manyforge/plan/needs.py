@@ -52,8 +52,7 @@ class Needs:
                 next_step=f"give both stages the same `cuda` and `torch`, or {stage} only one",
             )
         others = dict.fromkeys(
-            f"{other.id} (CUDA {other.cell.accelerator.version})"
-            for other in self._by_stage[stage][:10]
+            f"{other.id} ({other.cell.accelerator.title})" for other in self._by_stage[stage][:10]
         )
         instead = f"it has {', '.join(others)}" if others else self._left_out[stage][0].reason
         raise UsageError(

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from manyforge.accelerators.cuda.cross import cross_refusal
 from manyforge.accelerators.cuda.toolkits import OLDEST_INSTALLABLE_MAJOR
 from manyforge.frameworks import torch_builds
 from manyforge.model.job import BuildSpec, Job
+from manyforge.model.platform import this_platform
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import cells_of, describe, selects
 from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import KEYS_OF_TRIALS, Options, key_of
 
+_CROSSING = ("x86_64", "aarch64")
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
 
@@ -56,6 +59,13 @@ def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
             yield f"The {kind} for {cells_named} matches no cell."
 
 
+def other_vendors_archs(drafts: Iterable[Draft]) -> Iterator[str]:
+    for draft in drafts:
+        accelerator, named = draft.cell.accelerator, draft.settings.gpu_archs
+        if named and not accelerator.own_targets(named):
+            yield f"`gpu-archs` names no GPU for {accelerator.title}, which gets its usual ones."
+
+
 def unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
     """One wheel for several Pythons can be built in only one way."""
     for draft in (one for one in drafts if one.settings.build == "wheel"):
@@ -82,9 +92,12 @@ def about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
         yield from image.toolkit.notices()
         if image.base and image.base == image.toolkit.vendor_image:
             yield (
-                f"CUDA {image.toolkit.version} comes from the image {image.base} on Docker Hub, "
+                f"{image.toolkit.title} comes from the image {image.base} on Docker Hub, "
                 "under its vendor's licence; `image-mirror` names another registry."
             )
+        may_cross = image.cross is None and (this_platform().arch, image.arch) == _CROSSING
+        if may_cross and (refusal := cross_refusal(image)):
+            yield f"{refusal[0].upper()}{refusal[1:]}, so the daemon must be Arm or emulate it."
         if (torch := job.cell.torch) and torch_builds.is_newer_than_table(torch):
             yield (
                 f"torch {torch} is newer than manyforge's table, which ends at "

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from manyforge.accelerators import accelerator_of
+from manyforge.accelerators.cuda import Cuda
 from manyforge.frameworks import torch_builds
 from manyforge.model.cell import Cell
 from manyforge.model.job import LeftOut
@@ -16,7 +17,7 @@ Built = tuple[Cell, Stage]
 
 def paired(cell: Cell, settings: Stage) -> Built:
     """The cell gets torch's CUDA, and the one that it named becomes its toolkit."""
-    if not (settings.nearest_cuda and cell.torch and cell.accelerator.uses_gpu):
+    if not (settings.nearest_cuda and cell.torch and isinstance(cell.accelerator, Cuda)):
         return cell, settings
     release = torch_builds.release(cell.torch, cell.platform.arch)
     extra = (b for b in settings.extra_torch_builds if torch_builds.is_one_of(cell.torch, b.torch))

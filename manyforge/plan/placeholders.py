@@ -10,7 +10,7 @@ from manyforge.model.versions import numbers, python_tag
 
 NAMES = (
     *("python", "cuda", "cuda_version", "cuda_major", "torch", "torch_version", "torch_minor"),
-    *("arch", "gpu_archs", "project"),
+    *("accelerator", "arch", "gpu_archs", "project"),
 )
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(" + "|".join(NAMES) + r")\}")
@@ -25,11 +25,13 @@ def fill(
     if "{" not in text:
         return text
     archs = (arch.removesuffix("+PTX").replace(".", "") for arch in gpu_archs)
+    release = cell.accelerator.version.removeprefix(cell.accelerator.key)
     values = {
         "python": python_tag(cell.python),
+        "accelerator": cell.accelerator.label,
         "cuda": cell.accelerator.label,
-        "cuda_version": cell.accelerator.version,
-        "cuda_major": cell.accelerator.version.partition(".")[0],
+        "cuda_version": release,
+        "cuda_major": release.partition(".")[0],
         "torch": torch_tag(cell.torch or ""),
         "torch_version": cell.torch or "",
         "torch_minor": ".".join(map(str, numbers(cell.torch or "")[:2])),

@@ -81,6 +81,7 @@ def plan_settings(
         *notices.defaults(built, stages),
         *(() if narrowed else notices.idle_rules(stages.values(), facts)),
         *notices.unused_overrides(draft for draft in wanted if draft.whole_id in chosen),
+        *notices.other_vendors_archs(draft for draft in wanted if draft.whole_id in chosen),
         *notices.about_jobs([part for job in built for part in job.parts or (job,)]),
     )
     return Plan(

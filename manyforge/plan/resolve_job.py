@@ -4,7 +4,10 @@ import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from manyforge.accelerators.cuda import Cuda
+from manyforge.accelerators.cuda.cross import cross_refusal
 from manyforge.accelerators.cuda.libraries import with_implied
 from manyforge.errors import UsageError
 from manyforge.frameworks import TORCH, frameworks_in, frameworks_named, torch_builds
@@ -25,6 +28,7 @@ from manyforge.model.job import (
 from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
+from manyforge.plan.job_facts import needs_device_code
 from manyforge.plan.placeholders import NAMES, fill
 from manyforge.settings.fields import image_name, requirement
 from manyforge.settings.model import Stage
@@ -39,7 +43,10 @@ def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discove
     served = {
         python: its for python, its in draft.served.items() if all(n.serves(python) for n in needs)
     }
-    has_cuda_sources = facts.compiles_kernels(settings.path)
+    # Only torch's builder is known to turn CUDA's sources into HIP's.
+    is_hipified = draft.cell.accelerator.key == "rocm" and bool(draft.cell.torch)
+    takes_cuda = draft.cell.accelerator.key == "cuda" or is_hipified
+    has_cuda_sources = takes_cuda and facts.compiles_kernels(settings.path)
     return Job(
         id=draft.id,
         needs=tuple(need.id for need in needs),
@@ -83,6 +90,7 @@ class _Parts:
             force_gpu_archs=settings.force_gpu_archs,
             pretend_gpu=settings.pretend_gpu,
             share_objects=settings.share_objects,
+            lean_headers=settings.lean_headers,
             version_file=version_file or None,
             wheel=WheelSpec(
                 tag=settings.tag if settings.build == "wheel" else None,
@@ -101,10 +109,11 @@ class _Parts:
 
     def checks(self, build: BuildSpec, *, has_cuda_sources: bool) -> Expected:
         open_torch = build.wheel.torch_is_guessed
+        is_promised = self.cell.accelerator.own_targets(self.settings.gpu_archs)
         return Expected(
-            gpu_archs=build.gpu_archs if self.settings.gpu_archs else (),  # only those promised
-            needs_device_code=has_cuda_sources and self.cell.accelerator.uses_gpu,
-            max_size=self.settings.max_size,
+            gpu_archs=build.gpu_archs if is_promised else (),
+            needs_device_code=needs_device_code(self.cell, has_cuda_sources, bool(is_promised)),
+            max_size=self._setting("max_size"),
             ignore=self.settings.ignore_checks,
             is_sdist=build.kind == "sdist",
             platform=self.cell.platform.tag,
@@ -126,6 +135,7 @@ class _Parts:
                 cuda_libs=build.image.cuda_libs,
                 cuda_runtime=build.wheel.cuda_runtime,
                 repair_exclude=build.wheel.repair_exclude,
+                base=build.image.base if self._toolkit.runs_in_its_base else None,
             ),
             frameworks=self._frameworks,
             built_with=build.requires,
@@ -137,6 +147,11 @@ class _Parts:
             tests=self._tests(self.settings),
             other_tests={python: self._tests(its) for python, its in overridden.items()},
         )
+
+    def _setting(self, name: str) -> Any:
+        """For the keys whose default is up to the accelerator."""
+        defaults = {} if name in self.settings.model_fields_set else self.cell.accelerator.defaults
+        return defaults.get(name, getattr(self.settings, name))
 
     def _refusal(self, cause: str, next_step: str) -> UsageError:
         return UsageError(f"job {self.id}: {cause}", next_step=next_step)
@@ -188,17 +203,22 @@ class _Parts:
             base = image_name(self._filled("image", settings.image)) or vendors
         except ValueError as error:
             raise self._refusal(f"image: {error}", "correct `image`") from None
-        return ImageSpec(
+        arch = self.cell.platform.arch
+        spec = ImageSpec(
             kind="build",
             platform=self.cell.platform,
-            pythons=(python,) if base else with_usual_pythons((python,)),
+            pythons=(python,) if settings.image else with_usual_pythons((python,), arch),
             toolkit=toolkit,
-            cuda_libs=self._cuda_libs() if toolkit.uses_gpu else (),
+            cuda_libs=self._cuda_libs() if isinstance(toolkit, Cuda) else (),
             packages=tuple(sorted(settings.packages)),
             gcc=settings.gcc or None,
             base=base,
             for_torch=bool(base) and "torch" in self._frameworks,
+            cross=settings.cross if arch == "aarch64" else None,
         )
+        if spec.cross and (refusal := cross_refusal(spec)):
+            raise self._refusal(refusal, "drop `cross`, and build on Arm or with emulation")
+        return spec
 
     def _cuda_libs(self) -> tuple[str, ...]:
         settings, build = self.settings, self.facts.project.build_of(self.settings.path)
@@ -249,7 +269,8 @@ class _Parts:
         usual, named = torch_builds.torch_index_for(self.cell), self.settings.torch_index
         # What PyPI has of a torch newer than the table is a guess, which a named index overrules.
         if named and (usual or torch_builds.is_newer_than_table(self.cell.torch)):
-            return self._filled("torch-index", named)
+            label = self.cell.accelerator.torch_label
+            return self._filled("torch-index", re.sub(r"\{(cuda|accelerator)\}", label, named))
         return usual
 
     def _filled(self, key: str, template: str) -> str:
@@ -272,6 +293,7 @@ class _Parts:
             return ""  # one serves every cell
         said = "local_version" in self.settings.model_fields_set
         usual = TORCH_LABEL if self.cell.torch else "{cuda}" * self.settings.wheel_variants
+        usual = usual or str(self._setting("local_version")).replace("{accelerator}", "{cuda}")
         if self.settings.combine:
             if self.settings.wheel_variants:
                 raise self._refusal(

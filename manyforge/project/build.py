@@ -10,6 +10,7 @@ from itertools import islice
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.files import slashed
 from manyforge.project.cmake import Command, read_commands
 from manyforge.project.fact import Fact, read_text
 from manyforge.project.metadata import Package
@@ -92,7 +93,7 @@ class Build:
             near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
             modules = (one for up in near for one in sorted((package.tree / up).glob("*.py")))
             return self._first(
-                _PYTHON_COMPILES, (os.path.relpath(one, package.tree) for one in modules)
+                _PYTHON_COMPILES, (slashed(os.path.relpath(one, package.tree)) for one in modules)
             )
         if package.cargo:
             around = sorted({up for name in self.kernels for up in _folders_around(name)})

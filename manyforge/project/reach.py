@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from manyforge.files import slashed
 from manyforge.project.fact import Fact
 from manyforge.project.metadata import Package
 from manyforge.project.scripts import Script, called, text_of
@@ -37,8 +38,8 @@ def _is_outside(path: str, folder: str) -> bool:
 
 def _is_source(package: Package, path: str) -> bool:
     """A folder above the package counts only if it is itself something to build."""
-    target = os.path.normpath(f"{package.tree}/{path}")
-    if f"{package.path}/".startswith(target.rstrip("/") + "/"):
+    target = slashed(os.path.normpath(f"{package.tree}/{path}"))
+    if f"{slashed(package.path)}/".startswith(target.rstrip("/") + "/"):
         return any(os.path.isfile(f"{target}/{name}") for name in BUILD_FILES)  # noqa: PTH113
     return os.path.exists(target)  # noqa: PTH110 (Path's methods raise on odd names)
 

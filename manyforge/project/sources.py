@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from manyforge.accelerators.cuda.libraries import (
     library_of_target,
     static_libraries_in,
 )
+from manyforge.files import slashed
 from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, read_text
 from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS, is_side
 from manyforge.source.git import GitError, checkout_around
@@ -29,6 +31,11 @@ _CMAKE = ("CMakeLists.txt", ".cmake")
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
 LINKING = ("setup.py", "Makefile", "meson.build", "manyforge.toml")  # they only name libraries
 _READ = _CUDA + _CYTHON + _CMAKE + LINKING + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
+# Without blocking, in case it is a pipe.
+if sys.platform == "win32":
+    _READING = os.O_RDONLY | os.O_BINARY
+else:
+    _READING = os.O_RDONLY | os.O_NONBLOCK
 
 _INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]{1,300})')
 _EXTERN = re.compile(rb"""cdef extern from ["']<?([^>"'\n]{1,300})""")
@@ -132,7 +139,7 @@ class Sources:
         return False
 
     def _real_folder(self, folder: str) -> str:
-        return os.path.relpath(os.path.realpath(self._tree / folder), self._tree)
+        return slashed(os.path.relpath(os.path.realpath(self._tree / folder), self._tree))
 
     def _included_by(self, name: str, searched: set[str]) -> Iterator[str]:
         for header in self._uses_of(name).includes:
@@ -184,7 +191,7 @@ class Sources:
 
         found = []
         for parent, folders, names in os.walk(self._tree):
-            prefix = f"{parent}/".removeprefix(f"{self._tree}/")
+            prefix = f"{slashed(parent)}/".removeprefix(f"{self._tree.as_posix()}/")
             shown = (name for name in folders if not name.startswith("."))
             folders[:] = [name for name in shown if counts(prefix + name, is_folder=True)]
             paths = (prefix + name for name in names if name.endswith(_READ + _PACKAGING))
@@ -215,8 +222,7 @@ def _ask_git(tree: Path) -> tuple[set[str], set[str]]:
 
 def _read_uses(path: str) -> Uses:
     try:
-        # Without blocking, in case it is a pipe.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = os.open(path, _READING)
         try:
             data = os.read(descriptor, min(os.fstat(descriptor).st_size, MOST_BYTES_READ))
         finally:

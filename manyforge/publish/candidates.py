@@ -243,7 +243,7 @@ def _torch_version(job: JobRecord) -> str | None:
     """With its label, a pin also replaces another CUDA's build of the same torch."""
     if not job.torch or not job.torch_index:
         return job.torch
-    labelled = job.torch if "+" in job.torch else f"{job.torch}+{job.cell.accelerator.label}"
+    labelled = job.torch if "+" in job.torch else f"{job.torch}+{job.cell.accelerator.torch_label}"
     # Some builds for other processors carry no label.
     usual = labelled if job.platform.endswith("x86_64") else job.torch
     return job.provenance.requirements.get("torch", usual)

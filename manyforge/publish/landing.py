@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from packaging.tags import Tag
 
+from manyforge.accelerators import accelerator_of
 from manyforge.frameworks.torch_builds import index_address
 from manyforge.model.accelerator import CPU
 from manyforge.publish.catalog import SHARED, Catalog, IndexedFile, LayoutName
@@ -163,7 +164,7 @@ def _command(offer: Offer, index: Index, installer: Installer) -> str:
 def _built_for(offer: Offer) -> str:
     entry = offer.entry
     torch = entry.torch and f"torch {entry.torch.partition('+')[0]}"
-    cuda = entry.cuda and ("CPU only" if entry.cuda == CPU else f"CUDA {entry.cuda}")
+    cuda = entry.cuda and ("CPU only" if entry.cuda == CPU else accelerator_of(entry.cuda).title)
     chosen = entry.name.variant and "uv chooses for your GPU"
     return ", ".join(filter(None, (torch, cuda, chosen)))
 

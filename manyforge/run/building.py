@@ -71,7 +71,7 @@ def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
     compilers = min(machine.cores, room)
     if frugal:
         fewer = max(1, compilers // 2)
-        return Budget(compilers=fewer, parallel=fewer)
+        return Budget(compilers=fewer, parallel=fewer, frugal=True)
     return Budget(
         compilers=compilers, parallel=compilers + 1, spare=min(compilers, room - compilers)
     )

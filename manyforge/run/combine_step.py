@@ -23,11 +23,11 @@ def build_combined(
 ) -> JobResult:
     results = []
     for part in job.parts:
-        log.line(f"manyforge: the part for CUDA {part.cell.accelerator.version}")
+        log.line(f"manyforge: the part for {part.cell.accelerator.title}")
         made = BuildStep(run, part, needed, log, is_part=True).obtain()
         result = verdict_steps.check(run, made, needed, log) if made.result.ok else made.result
         if result.failure:
-            cause = f"for CUDA {part.cell.accelerator.version}: {result.failure.cause}"
+            cause = f"for {part.cell.accelerator.title}: {result.failure.cause}"
             return replace(result, job=job, failure=replace(result.failure, cause=cause))
         results.append(result)
     log.step("combine")
@@ -65,6 +65,9 @@ def _summed(job: Job, results: Sequence[JobResult], wheel: Artifact) -> JobResul
             cached=sum(one.cached for one in each),
             shared=sum(one.shared for one in each),
             passed_through=sum(one.passed_through for one in each),
+            lean=sum(one.lean for one in each),
+            not_lean=tuple(dict.fromkeys(source for one in each for source in one.not_lean)),
+            with_all_of_torch=sum(one.with_all_of_torch for one in each),
             reasons=dict(sum((Counter(one.reasons) for one in each), Counter())),
         ),
     )

@@ -16,6 +16,7 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.logs import Log, Masker
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import JobResult
+from manyforge.processes import ENDING_SIGNALS
 from manyforge.run import preflight
 from manyforge.run.context import PackedSource, RunContext, RunOptions, engine_for
 from manyforge.run.job_cache import JobCache
@@ -70,7 +71,7 @@ def packed_source(
 def _undisturbed() -> Iterator[None]:
     """A second Ctrl-C must not leave containers behind."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if in_main_thread else ()
+    numbers = (signal.SIGINT, *ENDING_SIGNALS) if in_main_thread else ()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:
         yield

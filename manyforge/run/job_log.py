@@ -51,7 +51,9 @@ class JobLog:
     def line(self, text: str) -> None:
         text = self._masker.mask(text)
         if self._file is None:
-            self._file = self.path.open("a", encoding="utf-8", errors="replace", buffering=1)
+            self._file = self.path.open(
+                "a", encoding="utf-8", errors="replace", newline="", buffering=1
+            )
         self._file.write(text + "\n")
         if text.startswith(STEP_MARK):
             self._begin(text.removeprefix(STEP_MARK))

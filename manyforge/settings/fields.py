@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
+from manyforge.accelerators import parse_gpu_arch
 from manyforge.accelerators.cuda.libraries import CUDA_LIBS, HEADERS_ONLY, STATIC, STATIC_LIBS
-from manyforge.accelerators.cuda.targets import parse_arch
 from manyforge.model.accelerator import CPU
 from manyforge.model.expected import CudaRuntime
 from manyforge.settings import values
@@ -23,7 +23,9 @@ OLDEST_GCC = 7
 STRING: Schema = {"type": "string"}
 VERSION: Schema = {"type": ["string", "number"]}
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
-_WORD = re.compile(r"(?i)(?:(?:c?python|cuda) (?=\d))?[^\s,;]+")  # "CUDA 12.4" is one
+_WORD = re.compile(
+    r"(?i)(?:(?:c?python|cuda|rocm|xpu|oneapi) (?=\d))?[^\s,;]+"
+)  # "CUDA 12.4" is one
 _CLAUSE = re.compile(r"[<>=!~]+\s*[^\s,;<>=!~]*")
 
 
@@ -270,8 +272,10 @@ Platforms = Annotated[Texts, _words(values.parse_platform, needed=True)]
 Pythons = Annotated[Texts, _pythons(free_threaded=False)]
 SomePythons = Annotated[Texts, _pythons(free_threaded=True)]
 Cudas = Annotated[Texts, _words(values.parse_cuda, VERSION, needed=True)]
+Rocms = Annotated[Texts, _words(values.parse_rocm, VERSION, needed=True)]
+Xpus = Annotated[Texts, _words(values.parse_xpu, VERSION, needed=True)]
 Torches = Annotated[Texts, _words(values.parse_torch, VERSION)]
-GpuArchs = Annotated[Texts, _words(parse_arch, VERSION)]
+GpuArchs = Annotated[Texts, _words(parse_gpu_arch, VERSION)]
 StageNames = Annotated[Texts, _words(stage_name)]
 Variables = Annotated[Texts, _words(variable_name)]
 Names = Annotated[Texts, _words(_name)]
@@ -295,6 +299,7 @@ ConfigSettings = Annotated[
     dict[str, str | Texts], _field(lambda table: dict(_config_settings(table)), {"type": "object"})
 ]
 Switch = Annotated[bool, _field(_switch, {"type": "boolean"})]
+MaybeSwitch = Annotated[bool | None, _field(_switch, {"type": "boolean"})]
 Text = Annotated[str, _one(str)]
 Folder = Annotated[str, _one(_inside_project)]
 File = Annotated[str, _one(lambda path: path and _inside_project(path))]

@@ -123,7 +123,9 @@ def _tool_table(document: dict[str, Any]) -> object:
 def read_flags(selection: Selection) -> Settings:
     """The axes, `gpu-archs`, `image` and `env`, as far as they were given."""
     said: dict[str, object] = {
-        name: value for name in (*AXES, "gpu_archs", "image") if (value := getattr(selection, name))
+        name: value
+        for name in (*AXES, "rocm", "xpu", "gpu_archs", "image")
+        if (value := getattr(selection, name))
     }
     said["env"] = dict(map(_assignment, selection.env))
     try:

@@ -82,7 +82,21 @@ _AS_TUPLE = BeforeValidator(lambda tables: tuple(fields.as_list(tables)))
 _FEW = Field(max_length=MOST_RULES)
 
 
-class Selector(Table):
+class WithAccelerators(Table):
+    """`cuda`, `rocm` and `xpu` are one axis. Once a table is read, `cuda` has all its values."""
+
+    rocm: fields.Rocms = key("Axis: ROCm versions, as 6.3. Their cells stand beside those of cuda.")
+    xpu: fields.Xpus = key("Axis: oneAPI versions, as 2025.3, for cells with Intel's GPUs.")
+
+    @model_validator(mode="after")
+    def _one_axis(self) -> Self:
+        if not (self.rocm or self.xpu):
+            return self
+        joined = (*self.said().get("cuda", ()), *self.rocm, *self.xpu)
+        return self.model_copy(update={"cuda": joined, "rocm": (), "xpu": ()})
+
+
+class Selector(WithAccelerators):
     """Some cells: those that have one of the values given for each key."""
 
     stage: fields.StageNames = key("Stages.")
@@ -98,12 +112,18 @@ class Selector(Table):
         return self
 
 
-class TorchBuild(Table):
+class TorchBuild(WithAccelerators):
     """Builds of torch that the shipped table lacks."""
 
     torch: fields.Torches = Field(description="torch versions; 2.5 stands for every 2.5.x.")
-    cuda: fields.Cudas = Field(description="CUDA versions, or cpu.")
+    cuda: fields.Cudas = key("CUDA versions, or cpu.")
     python: fields.Pythons = key("Interpreters, if they are not the usual ones of that torch.")
+
+    @model_validator(mode="after")
+    def _is_for_something(self) -> Self:
+        if not self.cuda:
+            raise ValueError("cuda: is missing, and so are `rocm` and `xpu`")
+        return self
 
 
 class Options(Table):
@@ -121,6 +141,7 @@ class Options(Table):
     packages: fields.Packages = key("More conda-forge packages for the build image.")
     image: fields.ImageName = key("A base image whose glibc is no newer than the platform's.", "")
     image_mirror: fields.ImageName = key("A mirror of Docker Hub, for vendors' images.", "")
+    cross: fields.MaybeSwitch = key("Whether Arm is built for with cross-compilers.", None)
 
     requires: fields.Requirements = key("More build requirements.")
     torch_index: fields.IndexUrl = key("The index of torch builds that PyPI lacks.", "")
@@ -133,6 +154,7 @@ class Options(Table):
     force_gpu_archs: fields.Switch = key("Whether gpu-archs replaces the project's own.", False)
     pretend_gpu: fields.Switch = key("Whether a build that asks is told of GPUs.", True)
     share_objects: fields.Switch = key("Whether jobs may reuse each other's objects.", True)
+    lean_headers: fields.Switch = key("Compile with only the needed headers of torch.", False)
     timeout: fields.Duration = key("A job's time limit, as 90m.", None)
 
     local_version: fields.Text = key("The version's label, as {cuda}; empty for none.", "")
@@ -170,7 +192,7 @@ class Override(Options):
     when: Selector = Field(description="The cells to change.")
 
 
-class Stage(Options):
+class Stage(WithAccelerators, Options):
     """One thing to build from one folder."""
 
     platform: fields.Platforms = key("Axis: platform tags.")

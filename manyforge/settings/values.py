@@ -65,11 +65,29 @@ def parse_cuda(text: str) -> str:
         return CPU
     found = _match(r"(?:cuda|cu)?[- ]?(?:(\d\d)\.(\d)(?:\.\d+)?|(\d\d)(\d))", text)
     if not found or int(found[1] or found[3]) < OLDEST_CUDA_MAJOR:
+        if other := _match(r"(rocm|xpu)[- ]?([\d.]+)", text):
+            raise ValueError(f'"{text}" is not CUDA: write {other[1]} = "{other[2]}"')
         raise ValueError(
             f'"{text}" is not a CUDA version with its minor number, from {OLDEST_CUDA_MAJOR}.0 on, '
             'such as "12.4" or "cu124", nor "cpu"'
         )
     return f"{found[1] or found[3]}.{found[2] or found[4]}"
+
+
+def parse_rocm(text: str) -> str:
+    """`6.3` or `ROCm 6.3.0` -> `rocm6.3`. Another patch number stays."""
+    found = _match(r"(?:rocm)?[- ]?([5-9]\.\d\d?)(?:\.0|(\.\d\d?))?", text)
+    if not found:
+        raise ValueError(f'"{text}" is not a ROCm version from 5.0 on, such as "6.3" or "6.2.4"')
+    return f"rocm{found[1]}{found[2] or ''}"
+
+
+def parse_xpu(text: str) -> str:
+    """`2025.3` or `2025.3.2` -> `xpu2025.3`."""
+    found = _match(r"(?:xpu|oneapi)?[- ]?(20(?:2[4-9]|[3-9]\d)\.\d)(?:\.\d+)?", text)
+    if not found:
+        raise ValueError(f'"{text}" is not a oneAPI version from 2024.0 on, such as "2025.3"')
+    return f"xpu{found[1]}"
 
 
 def parse_torch(text: str) -> str:

@@ -12,7 +12,9 @@ from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 
 from manyforge.errors import UsageError
+from manyforge.files import slashed
 from manyforge.source import leftovers
+from manyforge.source.as_committed import link_in_file, with_crlf, with_lf
 from manyforge.source.checkout import check_out_submodule, submodules_of
 from manyforge.source.git import (
     GITLINK,
@@ -65,6 +67,7 @@ class Collector:
             if entry.mode != GITLINK:
                 self.add_file(f"{folder}/{path}", prefix + path, None if modes_count else entry)
         self._add_untracked(folder, prefix, untracked, tracked)
+        self._undo_conversions(git, folder, prefix, tracked)
         in_packages = self._ignored_in_packages(git, folder, prefix)
         self.ignored += (prefix + path for path in islice(in_packages, _MOST_IGNORED))
         inner = "" if folder == git.top else f"{folder.relative_to(git.top).as_posix()}/"
@@ -92,7 +95,7 @@ class Collector:
         except OSError as error:
             raise unreadable(path, error) from error
         if stat.S_ISLNK(mode):
-            self.members[name] = Member(LINK, os.readlink(path), origin=path)
+            self.members[name] = Member(LINK, slashed(os.readlink(path)), origin=path)
         elif stat.S_ISREG(mode):
             executable = (recorded.mode if recorded else mode) & stat.S_IXUSR
             self.members[name] = file_member(path, PROGRAM if executable else FILE)
@@ -125,16 +128,16 @@ class Collector:
         built = leftovers.may_be_built_from(self.members, self._compiled)
         for name in self._compiled.keys() - built:
             self.add_file(self._compiled[name], name)
-        origins = [str(member.origin) for member in self.members.values()]
+        origins = [slashed(str(member.origin)) for member in self.members.values()]
         folders = (
             f"{folder.parent.name}/{folder.name}/"
             for folder in self._doubtful_folders
-            if not any(origin.startswith(f"{folder}/") for origin in origins)
+            if not any(origin.startswith(f"{slashed(folder)}/") for origin in origins)
         )
         return sorted([*(name for name in built if name not in self.members), *folders])
 
     def is_left_out(self, path: str) -> bool:
-        return f"{path}/".startswith(self.leave_out)
+        return f"{slashed(path)}/".startswith(self.leave_out)
 
     def walk(self, root: Path, *, tidy: bool = False) -> Iterator[str]:
         """The files and links in `root`, less git's own and any wheelhouse."""
@@ -156,6 +159,16 @@ class Collector:
                     else leftovers.is_wheelhouse(Path(entry.path))
                 ):
                     pending.append(f"{folder}{entry.name}/")
+
+    def _undo_conversions(
+        self, git: Git, folder: Path, prefix: str, tracked: Mapping[str, GitEntry]
+    ) -> None:
+        members = self.members
+        for name in members.keys() & (prefix + path for path in with_crlf(git, folder)):
+            members[name] = with_lf(members[name], self.scratch)
+        if git.ask("config", "--bool", "core.symlinks") == "false":
+            links = (prefix + path for path, entry in tracked.items() if entry.mode == LINK)
+            members.update({one: link_in_file(members[one]) for one in links if one in members})
 
     def _ignored_in_packages(self, git: Git, folder: Path, prefix: str) -> Iterator[str]:
         """A pattern such as `lib/` or `*.cubin` easily catches a part of a package."""

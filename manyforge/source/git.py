@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,7 +127,7 @@ def open_repository(git_dir: Path, top: Path) -> Git | None:
     if real is None:
         return None
     git = Git(Path(real), top)
-    if git.git_dir.stat().st_uid == os.geteuid():
+    if sys.platform == "win32" or git.git_dir.stat().st_uid == os.geteuid():
         return git
     # git distrusts another user's repository because its settings can name programs to run.
     filters = git.config(r"^filter\..*\.(clean|smudge|process|required)$", "--local", "--includes")
@@ -166,7 +167,7 @@ def borrowing_repository(top: Path, origin: Git, settings: GitConfig) -> Git:
     git = new_repository(top, origin.object_format, settings)
     alternates = git.git_dir / "objects/info/alternates"
     alternates.parent.mkdir(exist_ok=True)
-    alternates.write_bytes(os.fsencode(origin.common_dir / "objects") + b"\n")
+    alternates.write_bytes(os.fsencode((origin.common_dir / "objects").as_posix()) + b"\n")
     return git
 
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 from pathlib import Path
 
+from manyforge.files import slashed
 from manyforge.source.collect import Collector
 from manyforge.source.git import Git, checkout_around, read_index, read_untracked
 from manyforge.source.members import LINK, Member, parents_of
@@ -32,7 +33,7 @@ def _settle(
         real = Path(os.path.realpath(link.origin if isinstance(link.origin, str) else ""))
         holder = _holder(git, real) if git else None
         if real.is_relative_to(project):
-            target = os.path.relpath(real, (project / name).parent)
+            target = slashed(os.path.relpath(real, (project / name).parent))
             collector.members[name] = link._replace(content=target)
         elif holder is None or any(folder.is_relative_to(real) for folder in within):
             warnings.append(

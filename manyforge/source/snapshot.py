@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from manyforge.client_files import cache_folder
 from manyforge.errors import UsageError, some_of
-from manyforge.files import disk_full, is_disk_full
+from manyforge.files import disk_full, is_disk_full, slashed
 from manyforge.source.collect import Collector
 from manyforge.source.git import GITLINK, Repository, checkout_around, top_of
 from manyforge.source.gitdir import git_members
@@ -117,7 +117,9 @@ def _left_out(folders: Sequence[Path], tree: Path, checkout: Path, ours: Path) -
     real = [folder.resolve() for folder in (*folders, cache_folder())]
     real += [tree / path.relative_to(checkout) for path in real if path.is_relative_to(checkout)]
     needed = (tree, checkout, ours)
-    return tuple(f"{path}/" for path in real if not any(n.is_relative_to(path) for n in needed))
+    return tuple(
+        f"{slashed(path)}/" for path in real if not any(n.is_relative_to(path) for n in needed)
+    )
 
 
 def _unread_repository(tree: Path) -> list[str]:

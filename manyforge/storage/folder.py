@@ -61,7 +61,7 @@ class FolderStorage(Storage):
         try:
             with replacing(staged) as partial:
                 _copy(source, partial, progress)
-            with staged.open("rb") as copy:
+            with staged.open("r+b") as copy:  # Windows syncs only what is open for writing
                 if hashlib.file_digest(copy, "sha256").hexdigest() != sha256:
                     raise changed_meanwhile(source)
                 # The name is for ever, so a power cut must not leave half a file under it.

@@ -12,10 +12,12 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.accelerators.cuda.libraries import cuda_major_of
+from manyforge.accelerators import rules_out
 from manyforge.in_container.validation.request import LibraryToLoad
 from manyforge.model.accelerator import Accelerator
-from manyforge.model.versions import numbers, python_tag
+from manyforge.model.platform import System
+from manyforge.model.versions import python_tag
+from manyforge.validation.windows import WINDOWS_TAGS, with_dlls
 from manyforge.wheels.contents import WheelContents, read_contents
 from manyforge.wheels.policy import policy_of, processor_of
 from manyforge.wheels.requirements import required
@@ -59,8 +61,14 @@ class WheelFacts:
     def required_names(self) -> frozenset[str]:
         return frozenset(canonicalize_name(requirement.name) for requirement in self.requirements)
 
-    def runs_on(self, arch: str) -> bool:
-        """Whether a Linux with glibc on that processor would install it."""
+    @property
+    def system(self) -> System:
+        return "Windows" if self.contents.name.platforms[0].startswith("win") else "Linux"
+
+    def runs_on(self, arch: str, system: System = "Linux") -> bool:
+        """Whether Windows, or a Linux with glibc, on that processor would install it."""
+        if system == "Windows":
+            return not {"any", WINDOWS_TAGS.get(arch)}.isdisjoint(self.contents.name.platforms)
         return any(
             platform == "any" or (processor_of(platform) == arch and "musl" not in platform)
             for platform in self.contents.name.platforms
@@ -71,12 +79,11 @@ class WheelFacts:
         return 2, min(policy.glibc_minor if policy else 0 for policy in policies)
 
     def for_toolkit(self, toolkit: Accelerator) -> "WheelFacts":
-        """Without the libraries that link another major version of CUDA, or link such ones."""
-        major = numbers(toolkit.version)[:1]
+        """Without the libraries for another vendor or major version, and those that link them."""
         foreign = {
             one.path
             for one in self.contents.libraries
-            if any((theirs,) != major for theirs in filter(None, map(cuda_major_of, one.needed)))
+            if any(rules_out(toolkit, soname) for soname in one.needed)
         }
         foreign.update(
             user for one in self.libraries() if one.path in foreign for user in one.users
@@ -169,7 +176,10 @@ class WheelFacts:
 
 
 def wheel_facts(path: Path) -> WheelFacts:
-    return WheelFacts(path=path, contents=read_contents(path))
+    facts = WheelFacts(path=path, contents=read_contents(path))
+    if facts.system == "Windows":
+        return replace(facts, contents=with_dlls(facts.contents, path))
+    return facts
 
 
 def facts_of_wheels(paths: Iterable[Path]) -> list[WheelFacts]:

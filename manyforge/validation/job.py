@@ -5,15 +5,19 @@ import os
 import pickle
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.layers import CUDA_HOME
 from manyforge.engines.protocol import Engine, Sandbox
+from manyforge.engines.this_machine import own_python
 from manyforge.errors import ForgeError, UnfitEnvironment
 from manyforge.in_container.validation.request import IndexOptions, TrialRequest, TrialSetup
 from manyforge.logs import Log, Masker, secrets_in
+from manyforge.model.accelerator import NoGpu
 from manyforge.model.cell import Cell
 from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import Job, RuntimeNeeds, ValidationSpec
@@ -45,7 +49,13 @@ def passed_env(names: Iterable[str]) -> dict[str, str]:
 
 
 def has_gpu_for(cell: Cell, engine: Engine) -> bool:
-    return cell.can_use_gpu_of(engine.machine().arch) and engine.has_gpu()
+    if not cell.can_use_gpu_of(engine.machine().arch):
+        return False
+    if isinstance(cell.accelerator, Cuda):
+        return engine.has_gpu()
+    with suppress(NoGpu):  # containers get only NVIDIA's
+        return not engine.isolated and bool(cell.accelerator.find_gpu())
+    return False
 
 
 def validate_wheels(
@@ -80,7 +90,7 @@ def validate_wheels(
             needed=[wheel for _, some in beside for wheel in some],
             runtime=runtime_of(group, own, beside),
             source=source,
-            gpu=_gpu_use(engine, group.cell, gpu),
+            gpu=gpu_use(engine, group.cell, gpu),
             log=lambda line: log(masker.mask(line)),
             indexes=indexes,
             handed_in=handed_in,
@@ -102,13 +112,18 @@ def _beside(
     return needs, _usable(needs, wheels)
 
 
-def _gpu_use(engine: Engine, cell: Cell, asked: GpuUse) -> GpuUse:
+def gpu_use(engine: Engine, cell: Cell, asked: GpuUse) -> GpuUse:
     if asked != "off" and has_gpu_for(cell, engine):
         return asked
     if asked != "require" or not cell.accelerator.uses_gpu:
         return "off"
     if not cell.can_use_gpu_of(engine.machine().arch):
         raise _no_gpu(f"code for {cell.platform.arch} is emulated here, which reaches none")
+    if not isinstance(cell.accelerator, Cuda):
+        raise UnfitEnvironment(
+            f"--gpu require needs a GPU for {cell.accelerator.title}, and there is none in reach",
+            next_step="use --engine local on a machine that has one, or use --gpu auto",
+        )
     raise _no_gpu("the Docker daemon has none" if engine.isolated else "this machine has none")
 
 
@@ -161,9 +176,9 @@ class _Validation:
         return [self._completed(trial, image) for trial in trials]
 
     def _obstacle(self, wheel: WheelFacts, python: str, image: Image) -> str | None:
-        arch = self.spec.cell.platform.arch
-        if not wheel.runs_on(arch):
-            return f"the wheel is not for Linux with glibc on {arch}"
+        arch, system = self.spec.cell.platform.arch, self.engine.machine().system
+        if not wheel.runs_on(arch, system):
+            return f"the wheel is not for {system}{' with glibc' * (system == 'Linux')} on {arch}"
         if not wheel.serves(python):
             return f"the wheel is not for Python {python}"
         if python not in image.pythons:
@@ -221,7 +236,7 @@ class _Validation:
             driver_stub=image.driver_stub,
             isolated=self.engine.isolated,
             gpu=self.gpu,
-            machine_has_libraries=self.runtime.has_system_cuda,
+            machine_has_libraries=self.runtime.has_system_libraries,
             cuda_home=CUDA_HOME if self.runtime.has_system_cuda and self.engine.isolated else None,
             indexes=self.indexes,
             outer_packages=_own_packages() if self.indexes.system_site_packages else {},
@@ -232,6 +247,7 @@ class _Validation:
         together = [wheel, *needed.values()]
         test = self.spec.tests.command
         cell, project = replace(self.spec.cell, python=python), str(sandbox.project)
+        has_bash = self.engine.machine().system == "Linux"
         return TrialSetup(
             python=python,
             interpreter=image.pythons[python],
@@ -247,7 +263,8 @@ class _Validation:
             extras=wheel.extras(),
             own_names=sorted({name for one in together for name in one.top_level()}),
             links_driver=self.runtime.links_driver,
-            test=test and fill(test, cell, self.spec.gpu_archs, shell=True, project=project),
+            test=test and fill(test, cell, self.spec.gpu_archs, shell=has_bash, project=project),
+            outside_libraries=wheel.contents.outside_libraries,
         )
 
     def _completed(self, trial: Trial, image: Image) -> Trial:
@@ -270,6 +287,5 @@ def _place_of(wheel: WheelFacts, sandbox: Sandbox) -> PurePosixPath:
 
 
 def _own_packages() -> dict[str, list[str]]:
-    python = "{}.{}{}".format(*sys.version_info[:2], "t" if "t" in sys.abiflags else "")
     folders = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    return {python: folders}
+    return {own_python(): folders}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from manyforge.accelerators import is_driver
+from manyforge.accelerators import CUDA, is_driver
+from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.libraries import STATIC, library_name
 from manyforge.frameworks import Framework, framework_of, frameworks_named
 from manyforge.model.accelerator import NO_ACCELERATOR
@@ -37,6 +38,7 @@ class Runtime:
     image: ImageSpec
     system_libraries: tuple[str, ...]  # for the user's install notes
     has_system_cuda: bool
+    has_system_libraries: bool  # of any vendor
     links_driver: bool
     unexplained: tuple[str, ...]  # linked, and nothing is known to supply them
 
@@ -49,29 +51,34 @@ def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) 
     stages = [(spec.runtime, own), *needed]
     everyone = [wheel for _, wheels in stages for wheel in wheels]
     policy = policy_of(spec.cell.platform.tag)
-    cuda, allowed, driver, excluded, unexplained = (set[str]() for _ in range(5))
+    cuda, beside_cuda, allowed, driver, excluded, unexplained = (set[str]() for _ in range(6))
     for stage, wheels in stages:
-        for soname in outside_libraries(wheels, everyone):
+        outside = outside_libraries(wheels, everyone)
+        of_vendor = stage.toolkit.libraries_among(outside) - CUDA.libraries_among(outside)
+        for soname in outside:
             if _EVERYWHERE.fullmatch(soname) or framework_of(soname):
                 continue
             if is_driver(soname):
                 driver.add(soname)
             elif library_name(soname) and stage.cuda_runtime == "system":
                 cuda.add(soname)
+            elif soname in of_vendor:
+                beside_cuda.update([soname] if stage.cuda_runtime == "system" else [])
             elif policy and policy.allows(soname):
                 allowed.add(soname)
             elif may_be_excluded(soname, stage.repair_exclude):
                 excluded.add(soname)
             else:
                 unexplained.add(soname)
-    libraries = cuda | allowed | (driver - {_DRIVER})
+    libraries = cuda | beside_cuda | allowed | (driver - {_DRIVER})
     image = _image(spec, [stage for stage, _ in needed], everyone, libraries)
     linked = set(map(library_name, cuda))
     opened = (name for name in image.cuda_libs if name.partition("=")[0] not in linked)
     return Runtime(
         image=image,
-        system_libraries=(*sorted(cuda | driver | excluded), *opened),
+        system_libraries=(*sorted(cuda | beside_cuda | driver | excluded), *opened),
         has_system_cuda=bool(cuda or image.cuda_libs),
+        has_system_libraries=bool(cuda or image.cuda_libs or beside_cuda),
         links_driver=_DRIVER in driver,
         unexplained=tuple(sorted(unexplained)),
     )
@@ -80,8 +87,8 @@ def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) 
 def likely_image(spec: ValidationSpec, needed: Sequence[RuntimeNeeds]) -> ImageSpec:
     """Before there is a wheel: most link the CUDA runtime and some of their `cuda-libs`."""
     stages = _on_system_cuda([spec.runtime, *needed])
-    majors = {stage.toolkit.version.partition(".")[0] for stage in stages}
-    return _image(spec, needed, (), (f"libcudart.so.{major}" for major in majors - {"11"}))
+    majors = {stage.toolkit.major for stage in stages if isinstance(stage.toolkit, Cuda)}
+    return _image(spec, needed, (), (f"libcudart.so.{major}" for major in majors - {11}))
 
 
 def _on_system_cuda(stages: Iterable[RuntimeNeeds]) -> list[RuntimeNeeds]:
@@ -96,10 +103,12 @@ def _image(
 ) -> ImageSpec:
     stages = [spec.runtime, *needed]
     named = {library for stage in _on_system_cuda(stages) for library in stage.cuda_libs}
+    base = next((stage.base for stage in _on_system_cuda(stages) if stage.base), None)
     return ImageSpec(
         kind="runtime",
         platform=spec.cell.platform,
-        pythons=with_usual_pythons(spec.pythons),
+        pythons=with_usual_pythons(spec.pythons, spec.cell.platform.arch),
+        base=base,
         toolkit=next((one.toolkit for one in stages if one.toolkit.uses_gpu), NO_ACCELERATOR),
         cuda_libs=tuple(sorted(n for n in named if _is_opened(n.partition("=")[0], named))),
         packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),

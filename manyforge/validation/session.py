@@ -13,9 +13,10 @@ from manyforge.in_container.validation.request import IndexOptions
 from manyforge.logs import Log
 from manyforge.model.job import Tests, ValidationSpec
 from manyforge.model.results import FileReport, Trial
-from manyforge.validation.facts import wheel_facts
+from manyforge.validation.archive import ArchiveValidation, archive_facts
+from manyforge.validation.facts import WheelFacts, wheel_facts
 from manyforge.validation.job import GpuUse, validate_wheels
-from manyforge.validation.subjects import FileToValidate
+from manyforge.validation.subjects import FileToValidate, inferred_spec
 from manyforge.wheels.archive import BadArchive
 
 _MOST_AT_ONCE = 4
@@ -44,7 +45,7 @@ class Overrides:
         runtime = replace(spec.runtime, cuda_libs=spec.runtime.cuda_libs + self.cuda_libs)
         if self.cuda and not subject.recorded:
             cell = replace(cell, accelerator=accelerator_of(self.cuda))
-            runtime = replace(runtime, toolkit=cell.accelerator)
+            runtime = replace(runtime, toolkit=cell.accelerator, base=None)
         pythons = subject.only_pythons or self.pythons or spec.pythons
         return replace(subject, spec=replace(spec, cell=cell, pythons=pythons, runtime=runtime))
 
@@ -89,6 +90,11 @@ class Session:
             pool.shutdown(wait=False, cancel_futures=True)  # closing the engine ends the rest
 
     def _judge(self, subject: FileToValidate) -> FileVerdict:
+        archive = (
+            None if subject.spec or subject.file.suffix == ".whl" else archive_facts(subject.file)
+        )
+        if archive:
+            subject = replace(subject, name=subject.file.name, spec=inferred_spec(archive, ()))
         subject = self.overrides.applied(subject)
         siblings = (file for _, files in subject.needed for file in files if file.suffix == ".whl")
         report = check_file(subject.file, replace(subject.checks, siblings=tuple(siblings)))
@@ -101,10 +107,22 @@ class Session:
                 output.append(line)
 
         trials = self._trials(subject, subject.spec, log) if subject.spec else ()
+        if archive and subject.spec:
+            trials = (self._trial_of_archive(archive, subject.spec, log),)
         size = subject.file.stat().st_size
         return FileVerdict(
             subject=subject, report=report, size=size, trials=trials, output=tuple(output)
         )
+
+    def _trial_of_archive(self, archive: WheelFacts, spec: ValidationSpec, log: Log) -> Trial:
+        return ArchiveValidation(
+            engine=self.engine,
+            archive=archive,
+            spec=spec,
+            source=self.source,
+            gpu=self.gpu,
+            log=log,
+        ).run()
 
     def _trials(self, subject: FileToValidate, spec: ValidationSpec, log: Log) -> tuple[Trial, ...]:
         if subject.file.suffix != ".whl":

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.accelerators import accelerator_of
+from manyforge.accelerators import accelerator_of, usual_for
 from manyforge.accelerators.cuda.libraries import LIBRARIES, cuda_major_of, library_name
 from manyforge.errors import ForgeError, UsageError
 from manyforge.frameworks import FRAMEWORKS, framework_of
@@ -134,7 +134,7 @@ def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelF
                 for other in wheels
                 if other.name == name
                 and requirement.specifier.contains(other.version, prereleases=True)
-                and other.runs_on(spec.cell.platform.arch)
+                and other.runs_on(spec.cell.platform.arch, wheel.system)
                 and any(map(other.serves, spec.pythons))
             ]
             if fitting and all(known.name != name for known in chosen):
@@ -165,7 +165,11 @@ def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Validation
             accelerator=accelerator,
         ),
         pythons=pythons or USUAL_PYTHONS[-1:],
-        runtime=RuntimeNeeds(toolkit=accelerator, cuda_runtime=_runtime(wheel, outside)),
+        runtime=RuntimeNeeds(
+            toolkit=accelerator,
+            cuda_runtime=_runtime(wheel, outside),
+            base=accelerator.vendor_image if accelerator.runs_in_its_base else None,
+        ),
         frameworks=frameworks,
         built_with=tuple(FRAMEWORKS[name].distributions[0] for name in frameworks),
     )
@@ -184,6 +188,10 @@ def _cuda(wheel: WheelFacts, outside: set[str]) -> str:
     label = f"{wheel.label} {CPU if variant == NULL_VARIANT else variant}"
     if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
         return f"{found[1]}.{found[2]}"
+    if found := re.search(r"(rocm|xpu)\d+\.\d+(\.\d+)?", label):
+        return found[0]
+    if not any(map(library_name, outside)) and (other := usual_for(outside)):
+        return other.version
     if CPU in label and not any(map(library_name, outside)):
         return CPU
     named = re.search(r"(?:cu|cuda)(1\d)", f"{wheel.name} {label}")

@@ -9,8 +9,11 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 
 from manyforge.errors import UsageError
+from manyforge.files import SDIST_ENDINGS
 from manyforge.logs import Masker
 from manyforge.validation.subjects import files_in
+
+_ENDINGS = (".whl", ".tar", *SDIST_ENDINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +98,7 @@ def _files_named(argument: str) -> list[Path]:
         return []
     if path.is_dir():
         return files_in(path)
-    return [path] if path.name.endswith((".whl", ".tar.gz")) else []
+    return [path] if path.name.lower().endswith(_ENDINGS) else []
 
 
 def _is_release(argument: str, has_index: bool) -> bool:
@@ -104,6 +107,6 @@ def _is_release(argument: str, has_index: bool) -> bool:
         requirement = Requirement(argument)
     except InvalidRequirement:
         return False
-    if argument.endswith((".whl", ".tar.gz")) and not requirement.url:
+    if argument.endswith(_ENDINGS) and not requirement.url:
         return False
     return has_index or bool(requirement.specifier or requirement.url)

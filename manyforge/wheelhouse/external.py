@@ -60,4 +60,6 @@ def _has_label(name: WheelName, job: JobRecord) -> bool:
 def _cuda_of(name: WheelName) -> str:
     if found := re.search(r"cu(1\d)(\d)(?!\d)", name.label):
         return f"{found[1]}.{found[2]}"
+    if found := re.search(r"(rocm|xpu)\d+\.\d+(\.\d+)?", name.label):
+        return found[0]
     return CPU if CPU in name.label else UNKNOWN

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.filesize import decimal
 
+from manyforge.checks.grouping import grouped
 from manyforge.model.results import CompileStats, FileReport, Trial
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.markdown import block, bullets, table, text
@@ -178,7 +179,7 @@ def _findings(reports: Iterable[FileReport]) -> str:
     rows = [
         (report.file, finding.severity, finding.check, finding.path, finding.message)
         for report in reports
-        for finding in report.findings
+        for finding in grouped(report.findings)
     ]
     return table(("File", "Severity", "Check", "Member", "Message"), rows)
 
@@ -214,8 +215,13 @@ def compiler_calls(stats: CompileStats) -> str:
         "from the cache": stats.cached,
         "shared between Pythons": stats.shared,
         "passed through": stats.passed_through,
+        "with lean headers": stats.lean,
+        f"as written ({', '.join(stats.not_lean)})": len(stats.not_lean),
     }
-    return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    text = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    if stats.with_all_of_torch and not (stats.lean or stats.not_lean):
+        text += f"; lean-headers = true would shorten {stats.with_all_of_torch} of the compiles"
+    return text
 
 
 def _slowest(jobs: Sequence[JobRecord]) -> str:

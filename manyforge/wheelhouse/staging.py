@@ -1,6 +1,5 @@
 """A run's hidden folder in the wheelhouse, where files wait until they are whole and listed."""
 
-import fcntl
 import os
 import secrets
 import shutil
@@ -82,6 +81,8 @@ def _link_if_same(target: Path, artifact: Artifact, staged: Path) -> bool:
 
 def _copy(source: Path, target: Path) -> None:
     if sys.platform == "linux":
+        import fcntl
+
         with suppress(OSError), source.open("rb") as original, target.open("wb") as clone:
             fcntl.ioctl(clone, _FICLONE, original.fileno())
             return

@@ -61,7 +61,7 @@ def read_contents(wheel: Path) -> WheelContents:
     )
     inside = {name for one in libraries for name in (posixpath.basename(one.path), one.soname)}
     needed = {name for elf in binaries.values() for name in elf.needed}
-    modules = [path for path in found if path.endswith(".py")]
+    modules = [path for path in found if path.endswith((".py", ".pyd"))]
     return WheelContents(
         name=opened.name,
         files=frozenset(found),

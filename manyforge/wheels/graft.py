@@ -6,6 +6,7 @@ need a copied library, uncompressed.
 
 import glob
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -58,7 +59,9 @@ def graft(
     members = {_place(member): member for member in files}
     given = scratch / str(name)
     _pack(given, name, {place: files[member] for place, member in members.items()})
-    options = ["--plat", name.platforms[0], "--only-plat", "-z", "0", "-w", str(repaired)]
+    # auditwheel takes only the tags of its own processor, but finds another by itself.
+    tag = name.platforms[0] if name.platforms[0].endswith(platform.machine()) else "auto"
+    options = ["--plat", tag, "--only-plat", "-z", "0", "-w", str(repaired)]
     options += [f"--exclude={glob.escape(soname)}" for soname in sorted(leave_out)]
     run_tool(
         ["auditwheel", "repair", *options, str(given)],

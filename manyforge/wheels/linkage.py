@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.accelerators import is_driver, is_vendor_library
+from manyforge.accelerators import is_cuda_library, is_driver
 from manyforge.binaries.bounded_reader import BadBinary
 from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
 from manyforge.frameworks import FRAMEWORKS, TORCH, framework_of
@@ -70,10 +70,13 @@ class Linkage:
             return _installed_at(staged)
         if outside := self._by_cuda_runtime(name):
             return outside
+        accelerator = self._spec.cell.accelerator
+        if name in accelerator.libraries_among(elf.needed) and not is_cuda_library(name):
+            return Outside(name, TORCH.library_folders if self._spec.cell.torch else ())
         folders = [posixpath.dirname(needed), *self._folders_of(path, elf)]
         file = self._find(name, folders)
         installed = self.in_site_packages(str(file.parent)) if file else None
-        if installed is not None and not is_vendor_library(name):
+        if installed is not None and not is_cuda_library(name):
             return Outside(name, (installed,))
         if framework_of(name) or self._is_excluded(name, file):
             return Outside(name)
@@ -87,7 +90,7 @@ class Linkage:
 
     def _by_cuda_runtime(self, name: str) -> Outside | None:
         runtime = self._spec.wheel.cuda_runtime
-        if not is_vendor_library(name) or runtime == "bundle":
+        if not is_cuda_library(name) or runtime == "bundle":
             return None
         library = self._spec.cell.accelerator.library(name)
         if library is None or runtime == "system" or self._is_excluded(name, None):
@@ -128,9 +131,7 @@ class Linkage:
             return _installed_at(staged)
         if installed := self._site_files.get(name):
             return (
-                Graft(self._site / installed)
-                if is_vendor_library(name)
-                else _installed_at(installed)
+                Graft(self._site / installed) if is_cuda_library(name) else _installed_at(installed)
             )
         return Graft(None)
 

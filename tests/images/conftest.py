@@ -1,7 +1,7 @@
 import socket
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from manyforge.images.conda import Catalogue
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.prune import prune
+from manyforge.images.registry import Registries
 from manyforge.model.platform import Platform
 
 
@@ -111,3 +112,36 @@ def registry(tmp_path_factory):
 def _listens(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def entries_of(folder, place):
+    for path in sorted(folder.rglob("*")):
+        name = f"{place}/{path.relative_to(folder)}"
+        if path.is_symlink():
+            yield TarEntry(name, link=str(path.readlink()))
+        elif path.is_file():
+            yield TarEntry(name, path.read_bytes())
+
+
+@pytest.fixture(scope="session")
+def vendors_image(daemon, registry, small_system, engine, usual_image):
+    """Serves a small system with these files under an image's name, and gives the mirror's."""
+    with engine.sandbox(usual_image, name="gcc-runtime") as sandbox:
+        copy = sandbox.work / "copy"  # compilers need it, and every real base has it
+        assert sandbox.run(["cp", "-L", "/usr/lib64/libgcc_s.so.1", str(copy)], log=print) == 0
+        gcc_runtime = TarEntry("usr/lib64/libgcc_s.so.1", sandbox.read(copy))
+
+    @contextmanager
+    def serve(on_the_hub, entries):
+        name = f"{registry.address}/hub/{on_the_hub}"
+        root = base_rootfs.root_archive([*small_system, gcc_runtime, *entries])
+        list(daemon.api.load_image(image_archive(name, root, daemon.arch)))
+        Registries(daemon, lambda: None).push(name, log=print)
+        daemon.api.remove_image(name)
+        try:
+            yield f"{registry.address}/hub"
+        finally:
+            with suppress(NotFound):
+                daemon.api.remove_image(name, force=True)
+
+    return serve

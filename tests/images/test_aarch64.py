@@ -61,5 +61,5 @@ def test_a_processor_that_the_daemon_cannot_run_is_refused_at_once(daemon, maker
     other = "aarch64" if daemon.arch == "x86_64" else "x86_64"
     monkeypatch.setattr("manyforge.images.maker.emulates", lambda *_: False)
     with pytest.raises(UnfitEnvironment, match=f"cannot emulate {other}") as caught:
-        maker.image(ImageSpec(kind="build", platform=Platform(other)), pytest.fail)
+        maker.image(ImageSpec(kind="build", platform=Platform(other), cross=False), pytest.fail)
     assert "qemu-user-static" in caught.value.next_step

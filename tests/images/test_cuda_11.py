@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from manyforge.images import base_rootfs
-from manyforge.images.archives import TarEntry, image_archive
-from manyforge.images.registry import Registries
+from manyforge.images.archives import TarEntry
+from tests.images.conftest import entries_of
 from tests.install_tools import TOOLS, unpack_from_debian
 from tests.run.projects import CMAKE_CUDA, example, jobs_of, project, run
 
@@ -46,33 +45,14 @@ def debians_toolkit():
                 subprocess.run(command, cwd=Path(folder, "usr"), check=True)
             (laid_out / "bin/nvcc.profile").write_text(PROFILE)
             shutil.move(laid_out, toolkit)
-    for path in sorted(toolkit.rglob("*")):
-        name = f"usr/local/cuda-11.8/{path.relative_to(toolkit)}"
-        if path.is_symlink():
-            yield TarEntry(name, link=str(path.readlink()))
-        elif path.is_file():
-            yield TarEntry(name, path.read_bytes())
+    yield from entries_of(toolkit, "usr/local/cuda-11.8")
     yield TarEntry("usr/local/cuda", link="cuda-11.8")
 
 
 @pytest.fixture(scope="module")
-def gcc_runtime(engine, usual_image):
-    """nvcc needs it, and every real base has it."""
-    with engine.sandbox(usual_image, name="gcc-runtime") as sandbox:
-        copy = sandbox.work / "copy"
-        assert sandbox.run(["cp", "-L", "/usr/lib64/libgcc_s.so.1", str(copy)], log=print) == 0
-        return TarEntry("usr/lib64/libgcc_s.so.1", sandbox.read(copy))
-
-
-@pytest.fixture(scope="module")
-def mirror(daemon, registry, small_system, gcc_runtime):
-    name = f"{registry.address}/hub/nvidia/cuda:11.8.0-devel-ubi8"
-    root = base_rootfs.root_archive([*small_system, gcc_runtime, *debians_toolkit()])
-    list(daemon.api.load_image(image_archive(name, root, daemon.arch)))
-    Registries(daemon, lambda: None).push(name, log=print)
-    daemon.api.remove_image(name)
-    yield f"{registry.address}/hub"
-    daemon.api.remove_image(name, force=True)
+def mirror(vendors_image):
+    with vendors_image("nvidia/cuda:11.8.0-devel-ubi8", debians_toolkit()) as mirror:
+        yield mirror
 
 
 def test_a_cuda_11_project_needs_no_image_of_its_own(tmp_path, mirror):

@@ -26,7 +26,7 @@ def test_only_published_builds_of_torch_are_planned(tmp_path):
         **dict.fromkeys(["pt20cu117", "pt20cu118"], 4),
     }
     assert all(one.cell.torch in one.reason for one in made.left_out)
-    assert "set `image`" in made.notices[0]
+    assert "from the image nvidia/cuda:11.3.1-devel-ubi8" in made.notices[0]
     assert plan(tmp_path, matrix, image="base:{cuda_version}").notices == ()
 
 
@@ -253,3 +253,16 @@ def test_dependencies_take_placeholders(tmp_path):
     assert plan(tmp_path, settings).jobs[0].dependencies == ("cupy-cuda12x", "torch~=2.5.0")
     assert "is no placeholder" in refusal(tmp_path, "dependencies = 'a-{major}'")
     assert '"a cu128" is not one requirement' in refusal(tmp_path, "dependencies = 'a {cuda}'")
+
+
+def test_what_cannot_be_cross_built_is_refused_or_announced(tmp_path):
+    arm = {"platform": "aarch64", "python": "3.12"}
+    for said, words in (
+        ("cuda = '11.8'", "CUDA 11.8 cannot be cross-built"),
+        ("image = 'base'", "cannot start from an `image`"),
+        ("cuda-libs = 'cublas-static'", "cannot link cublas-static"),
+    ):
+        assert words in refusal(tmp_path, f"{said}\ncross = true", **arm)
+        assert any(words in notice for notice in plan(tmp_path, said, **arm).notices)
+    both = plan(tmp_path, "cross = true", platform=("x86_64", "aarch64"), python="3.12")
+    assert [job.whole.build.image.built_on.arch for job in both.jobs] == ["x86_64"] * 2

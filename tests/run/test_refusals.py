@@ -20,7 +20,7 @@ CYCLE = '[stage.a]\nneeds = ["b"]\n[stage.b]\nneeds = ["a"]'
         ("", ["--ref", "no-such-ref"], 2, "no-such-ref"),
         (CYCLE, [], 2, "a -> b -> a"),
         ('gcc = "14"', [], 2, "14"),
-        ("", ["--cuda", "10.2"], 2, "`image`"),
+        ("", ["--cuda", "10.2", "--gpu-archs", "7.5"], 2, "`image`"),
         ("", ["--jobs", "0"], 2, "--jobs"),
         ("", ["--cache-url", "ftp://example.invalid/x"], 2, "ftp://example.invalid/x"),
         ("", ["--engine", "local", "--gpu", "require", "--no-validate"], 2, "--no-validate"),

@@ -1,9 +1,11 @@
 """Each cell is built against exactly its torch."""
 
+import shutil
+
 import pytest
 
 from manyforge.model.versions import python_tag
-from tests.helpers import manyforge
+from tests.helpers import REPOSITORY, manyforge
 from tests.run.projects import (
     PURE,
     add_torch,
@@ -97,8 +99,19 @@ def test_a_rebuild_of_it_with_nothing_shared_gives_the_same_bytes(extension):
 
 
 def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path):
-    settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\nenv = { UV_OFFLINE = "1" }'
+    settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\n'
+    settings += 'env = { UV_OFFLINE = "1", UV_CACHE_DIR = "/tmp/empty" }'
     run(project(tmp_path, PURE, settings, cell=""), expect=1)
     log = log_of(tmp_path)
     assert "--index https://download.pytorch.org/whl/cpu torch==2.5.1" in log
     assert "network was disabled" in " ".join(log.split())  # and not that the flag is unknown
+
+
+@pytest.mark.exhaustive
+def test_lean_headers_keep_the_meaning_of_files_that_include_all_of_torch(tmp_path):
+    folder = shutil.copytree(REPOSITORY / "benchmarks/projects/binding", tmp_path / "project")
+    with (folder / "pyproject.toml").open("a") as settings:
+        settings.write("lean-headers = true\n")
+    run(folder, *CELL, "--python", "3.12", "--verify-sharing")
+    compiles = jobs_of(folder)["wheel_cp312"]["compiles"]
+    assert (compiles["lean"], compiles["not_lean"]) == (1, [])

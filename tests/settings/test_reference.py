@@ -21,7 +21,14 @@ SCHEMA = (REPOSITORY / "manyforge/settings/schema.json").read_text()
 HOW_TO = ("how-to/torch-extension", "how-to/layered-project", "how-to/arm")
 PAGES = {
     name: (REPOSITORY / f"docs/{name}.md").read_text()
-    for name in ("settings", "matrix", "from-cibuildwheel", "wheel-variants", *HOW_TO)
+    for name in (
+        "settings",
+        "matrix",
+        "from-cibuildwheel",
+        "wheel-variants",
+        "rocm-and-xpu",
+        *HOW_TO,
+    )
 }
 EXAMPLES = [
     block for page in PAGES.values() for block in re.findall(r"(?s)```toml\n(.*?)```", page)

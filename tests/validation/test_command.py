@@ -214,7 +214,7 @@ def test_a_published_release_is_tried_with_its_core_and_the_cuda_that_it_links(e
     }
     tag = "cp39-abi3-manylinux_2_28_x86_64"
     index.add("demo-binding", "1.2+cu124", binding, tag=tag, requires=["demo==1.2", "helper"])
-    other = type(index)(index.folder / "other", f"{index.url}other/", [])
+    other = type(index)(index.folder / "other", f"{index.url}other/", [], {})
     other.add("helper")
     urls = ("--index-url", index.url, "--extra-index-url", other.url)
     done = manyforge("validate", "demo-binding==1.2", *urls, "--python", "3.8,3.12", expect=1)

@@ -204,7 +204,7 @@ def test_a_rebuilt_wheel_of_the_same_name_is_the_one_tried(locally, tmp_path):
 def test_torch_is_the_cells_build_from_its_own_index(locally, offline, tmp_path):
     add_torch(offline, "2.5.1", "12.4")
     add_torch(offline, "2.5.2", "12.4")
-    own = type(offline)(offline.folder / "cu121", f"{offline.url}cu121/", [])
+    own = type(offline)(offline.folder / "cu121", f"{offline.url}cu121/", [], {})
     add_torch(own, "2.5.1+cu121", "12.1")
     made = wheel(tmp_path, requires=["torch==2.5.*"])
     cell = {"torch": "2.5.1", "cuda": "12.1", "cuda_runtime": "torch"}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from manyforge.accelerators.cuda import layers, libraries, machine, toolkits
+from manyforge.accelerators.cuda import cross, layers, libraries, machine, toolkits
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
 from manyforge.accelerators.cuda.variant import nvidia_features
@@ -17,12 +17,22 @@ from manyforge.model.versions import numbers
 class Cuda:
     version: str
 
+    key = "cuda"
     uses_gpu = True
     home = layers.CUDA_HOME
+    link_folders = (f"{home}/lib64", f"{home}/lib64/stubs")
+    clangs = ()
+    runs_in_its_base = False
+
+    @property
+    def title(self) -> str:
+        return f"CUDA {self.version}"
 
     @property
     def label(self) -> str:
         return "cu" + self.version.replace(".", "")
+
+    torch_label = label
 
     @property
     def major(self) -> int:
@@ -40,7 +50,11 @@ class Cuda:
             )
         return toolkit
 
+    def own_targets(self, named: Sequence[str]) -> tuple[str, ...]:
+        return tuple(arch for arch in named if arch[0].isdigit())
+
     def targets(self, named: Sequence[str], *, cell: Accelerator, torch: bool) -> tuple[str, ...]:
+        named = self.own_targets(named)
         for arch in named:
             if not toolkits.accepts_arch(self.version, arch):
                 known = ", ".join(toolkits.describe(self.version).archs)
@@ -52,6 +66,13 @@ class Cuda:
         # torch refuses architectures that are newer than its own CUDA.
         older = min(self.version, cell.version, key=numbers) if torch else self.version
         return tuple(named) or toolkits.describe(older).usual_archs
+
+    def refusal(self, arch: str, settings: Mapping[str, object]) -> str | None:
+        return None
+
+    @property
+    def defaults(self) -> Mapping[str, object]:
+        return {}
 
     @property
     def default_gcc(self) -> str:
@@ -97,16 +118,21 @@ class Cuda:
         return layers.libraries_in_base(self.version, facts, wanted)
 
     def build_layers(self, spec: ImageSpec, base: BaseContents) -> Iterator[Layer]:
+        if spec.cross:
+            return cross.build_layers(self.version, spec)
         return layers.build_layers(self.version, spec, base)
 
-    def runtime_layers(self, spec: ImageSpec) -> Iterator[Layer]:
+    def runtime_layers(self, spec: ImageSpec, base: BaseContents) -> Iterator[Layer]:
         toolkit = spec.toolkit.version if isinstance(spec.toolkit, Cuda) else None
-        return layers.runtime_layers(toolkit, spec)
+        return (cross.runtime_layers if spec.cross else layers.runtime_layers)(toolkit, spec)
 
     def build_variables(self, targets: Sequence[str]) -> Mapping[str, str]:
         # Without FORCE_CUDA, many projects see no GPU and quietly build for the CPU alone.
         lists = {"CUDAARCHS": cmake_list(targets), "TORCH_CUDA_ARCH_LIST": torch_list(targets)}
         return {"FORCE_CUDA": "1", **(lists if targets else {})}
+
+    def gpu_listers(self, targets: Sequence[str]) -> Mapping[str, str]:
+        return {}  # CUDA's builds ask in more ways, which `in_container/pretend_gpu.py` answers
 
     def confirm(
         self, targets: Sequence[str], variables: Mapping[str, str], ask: Ask
@@ -115,6 +141,13 @@ class Cuda:
 
     def is_driver(self, soname: str) -> bool:
         return libraries.is_nvidia_driver(soname)
+
+    def libraries_among(self, needed: Collection[str]) -> set[str]:
+        return set(filter(self.library, needed))
+
+    def can_load(self, soname: str) -> bool | None:
+        major = libraries.cuda_major_of(soname)
+        return major == self.major if major else None
 
     def library(self, soname: str) -> VendorLibrary | None:
         return libraries.on_pypi(soname, self.version)

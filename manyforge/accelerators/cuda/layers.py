@@ -135,23 +135,28 @@ def libraries_in_base(
 
 def build_layers(toolkit: str, spec: ImageSpec, base: BaseContents) -> Iterator[Layer]:
     if not base.toolkit:
-        yield _toolkit_layer(toolkit, spec)
+        yield toolkit_layer(toolkit, spec)
     elif base.toolkit != CUDA_HOME:
         yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(base.toolkit,))
     wanted = wanted_libraries(spec.cuda_libs, runtime=False)
-    yield from _library_layers([one for one in wanted if one.name not in base.cuda_libs], toolkit)
+    yield from library_layers([one for one in wanted if one.name not in base.cuda_libs], toolkit)
     static = [one.removesuffix(STATIC) for one in spec.cuda_libs if one in STATIC_LIBS]
     names = [one.name for one in wanted_libraries(static, runtime=False)]
     if (lacking := [one for one in names if one not in base.cuda_libs]) and is_installable(toolkit):
         yield _static_layer(lacking, toolkit, spec)
 
 
-def runtime_layers(toolkit: str | None, spec: ImageSpec) -> Iterator[Layer]:
+def runtime_libraries(toolkit: str | None, spec: ImageSpec) -> tuple[list[Wanted], str]:
+    """And the version of CUDA that they are to be of."""
     wanted = wanted_libraries([*spec.cuda_libs, *_linked(spec.libraries)], runtime=True)
     majors = filter(None, map(cuda_major_of, spec.libraries))
-    version = toolkit or str(max(majors, default=OLDEST_INSTALLABLE_MAJOR))
+    return wanted, toolkit or str(max(majors, default=OLDEST_INSTALLABLE_MAJOR))
+
+
+def runtime_layers(toolkit: str | None, spec: ImageSpec) -> Iterator[Layer]:
+    wanted, version = runtime_libraries(toolkit, spec)
     if toolkit:
-        yield _stub_layer(toolkit, spec)
+        yield stub_layer(toolkit, spec)
     if wanted and not is_installable(version):
         whole = PackageRequest(
             name="cudatoolkit", specs=(f"cudatoolkit={version}",), only=("cudatoolkit",)
@@ -162,10 +167,10 @@ def runtime_layers(toolkit: str | None, spec: ImageSpec) -> Iterator[Layer]:
             arguments=("runtime:cudatoolkit",),
             requests=(whole,),
         )
-    yield from _library_layers(wanted, version)
+    yield from library_layers(wanted, version)
 
 
-def _toolkit_layer(toolkit: str, spec: ImageSpec) -> Layer:
+def toolkit_layer(toolkit: str, spec: ImageSpec) -> Layer:
     if not is_installable(toolkit):
         glibc = spec.platform.glibc
         raise UsageError(
@@ -173,7 +178,7 @@ def _toolkit_layer(toolkit: str, spec: ImageSpec) -> Layer:
             + (f", and the image {spec.base!r} has none of that version" if spec.base else ""),
             next_step=f"set `image` to one with CUDA {toolkit} and glibc {glibc} or older",
         )
-    driver = f"cuda-driver-dev_{spec.platform.conda_subdir}"
+    driver = f"cuda-driver-dev_{spec.built_on.conda_subdir}"
     request = PackageRequest(
         name="toolkit",
         specs=("cuda-nvcc-impl", "cuda-cuobjdump", driver, f"cuda-version={toolkit}"),
@@ -185,7 +190,7 @@ def _toolkit_layer(toolkit: str, spec: ImageSpec) -> Layer:
     )
 
 
-def _library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
+def library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
     if not is_installable(toolkit):  # the others come with the toolkit
         wanted = [each for each in wanted if CUDA_LIBS[each.name].separate]
     large = [[each] for each in wanted if CUDA_LIBS[each.name].large and each.part != "headers"]
@@ -239,10 +244,10 @@ def _linked(sonames: tuple[str, ...]) -> Iterator[str]:
             yield name
 
 
-def _stub_layer(toolkit: str, spec: ImageSpec) -> Layer:
+def stub_layer(toolkit: str, spec: ImageSpec) -> Layer:
     # The driver is backward compatible, so a later stub serves CUDA 11.
     version = toolkit if is_installable(toolkit) else str(OLDEST_INSTALLABLE_MAJOR)
-    driver = f"cuda-driver-dev_{spec.platform.conda_subdir}"
+    driver = f"cuda-driver-dev_{spec.built_on.conda_subdir}"
     requests = [
         PackageRequest(
             name="driver", specs=(driver, f"cuda-version={version}"), only=(driver,), setting="cuda"

@@ -124,7 +124,16 @@ def cuda_major_of(soname: str) -> int | None:
 
 
 def is_nvidia_driver(soname: str) -> bool:
-    return bool(_DRIVER.fullmatch(soname_stem(soname)))
+    return soname.lower() in ("nvcuda.dll", "nvml.dll") or bool(
+        _DRIVER.fullmatch(soname_stem(soname))
+    )
+
+
+def pypi_name(library: CudaLibrary, cuda: str) -> str:
+    """From CUDA 13 on, the toolkit's packages have no suffix, and share a folder."""
+    major = numbers(cuda)[0]
+    is_plain = major >= 13 and not library.separate
+    return library.package if is_plain else f"{library.package}-cu{major}"
 
 
 def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
@@ -138,12 +147,11 @@ def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
         versions = f">={cuda},<{major + 1}"
     elif library.numbering == "own" and number is not None:
         versions = f">={number},<{number + 1}"
-    # From CUDA 13 on, the toolkit's packages have no suffix and share a folder.
-    plain = major >= 13 and not library.separate
+    package = pypi_name(library, cuda)
     return VendorLibrary(
-        package=library.package if plain else f"{library.package}-cu{major}",
+        package=package,
         versions=versions,
-        folder=f"nvidia/cu{major}/lib" if plain else library.folder,
+        folder=f"nvidia/cu{major}/lib" if package == library.package else library.folder,
         comes_with_torch=library.with_torch,
     )
 

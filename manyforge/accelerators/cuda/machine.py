@@ -3,6 +3,7 @@
 import ctypes
 import re
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -54,10 +55,11 @@ def _confirm_archs(toolkit: str, archs: Sequence[str], known: Sequence[str]) -> 
 
 def first_gpu() -> tuple[str, int]:
     """Its name, and the newest major version of CUDA that its driver runs."""
+    library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(library)
     except OSError:
-        raise NoGpu("the NVIDIA driver's libcuda.so.1 is not there") from None
+        raise NoGpu(f"the NVIDIA driver's {library} is not there") from None
     device, version, major, minor = (ctypes.c_int() for _ in range(4))
     if error := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
         raise NoGpu(f"the NVIDIA driver finds no device (its error {error})")

@@ -9,28 +9,10 @@ from itertools import chain
 
 import zstandard
 
+from manyforge.accelerators.xpu.targets import INTEL_GPUS, SPIR_V
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 
 BUNDLE, COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
-SPIR_V = "spir64"  # runs on any of Intel's GPUs, once the driver has compiled it
-# By the first two numbers of the graphics core's version.
-INTEL_GPUS = {
-    (12, 0): "tgllp",
-    (12, 10): "dg1",
-    (12, 55): "acm-g10",
-    (12, 56): "acm-g11",
-    (12, 57): "acm-g12",
-    (12, 60): "pvc",
-    (12, 61): "pvc-vg",
-    (12, 70): "mtl-u",
-    (12, 71): "mtl-h",
-    (12, 74): "arl-h",
-    (20, 1): "bmg-g21",
-    (20, 2): "bmg-g31",
-    (20, 4): "lnl-m",
-    (30, 0): "ptl-h",
-    (30, 1): "ptl-u",
-}
 _ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 _COMPRESSED_HEADERS = {1: "<8xL8x", 2: "<12xL8x", 3: "<16xQ8x"}  # each gives the plain size
 _AMD_TARGET = re.compile(rb"amdhsa--(gfx[\w-]+|amdgcnspirv)")

@@ -5,15 +5,15 @@ import select
 import shutil
 import struct
 import sys
-import termios
+import threading
 import time
-import tty
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from docker import APIClient
 
+from manyforge.daemon.endpoint import PIPE_ERRORS
 from manyforge.logs import LineSplitter, Log
 
 # A silent stream is either a quiet compiler or a dead connection. This often, ask which.
@@ -34,6 +34,14 @@ def _attached(api: APIClient, exec_id: str, *, terminal: bool = False) -> Iterat
         finally:
             if response := getattr(wrapper, "_response", None):
                 response.close()
+
+
+def _received(connection: Any) -> bytes:
+    """Empty at the end. Of a named pipe's ways to read, only this one keeps a time limit."""
+    buffer = bytearray(1 << 16)
+    with suppress(*PIPE_ERRORS):
+        return bytes(buffer[: connection.recv_into(buffer)])
+    return b""
 
 
 def _payloads(pending: bytearray) -> Iterator[tuple[int, bytes]]:
@@ -84,7 +92,7 @@ def run_command(
         while (left := deadline - time.monotonic()) > 0:
             connection.settimeout(min(QUIET_SECONDS, left))
             try:
-                chunk = connection.recv(1 << 16)
+                chunk = _received(connection)
             except TimeoutError:
                 if _state(api, exec_id)["Running"]:
                     continue
@@ -100,6 +108,9 @@ def run_command(
 
 @contextmanager
 def _raw_terminal() -> Iterator[None]:
+    import termios
+    import tty
+
     before = termios.tcgetattr(sys.stdin)
     tty.setraw(sys.stdin)
     try:
@@ -108,10 +119,22 @@ def _raw_terminal() -> Iterator[None]:
         termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
 
 
+def _send_lines(connection: Any) -> None:
+    """A named pipe cannot be closed in one direction, so the shell is told to end."""
+    with suppress(OSError, RuntimeError, *PIPE_ERRORS):
+        for line in sys.stdin:
+            connection.sendall(line.encode())
+        connection.sendall(b"\nexit\n")
+
+
 def _relay(connection: Any) -> Iterator[bytes]:
     """Send standard input to the command, and yield what comes back."""
-    sources = [connection, sys.stdin]
     connection.settimeout(None)
+    if sys.platform == "win32":  # its `select` takes only sockets
+        threading.Thread(target=_send_lines, args=[connection], daemon=True).start()
+        yield from iter(lambda: _received(connection), b"")
+        return
+    sources = [connection, sys.stdin]
     while True:
         ready, _, _ = select.select(sources, [], [])
         if connection in ready:
@@ -127,7 +150,7 @@ def _relay(connection: Any) -> Iterator[bytes]:
 
 
 def interact(api: APIClient, container: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
-    terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    terminal = sys.stdin.isatty() and sys.stdout.isatty() and sys.platform != "win32"
     variables = {**env, "TERM": os.environ.get("TERM", "xterm")}
     created = api.exec_create(
         container, list(argv), stdin=True, tty=terminal, environment=variables

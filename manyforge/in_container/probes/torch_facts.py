@@ -8,7 +8,7 @@ from pathlib import Path
 torch = importlib.import_module("torch")
 facts = {
     "version": str(torch.__version__),
-    "cuda": torch.version.cuda,
+    **{name: getattr(torch.version, name, None) for name in ("cuda", "hip", "xpu")},
     "cxx11_abi": bool(torch.compiled_with_cxx11_abi()),
 }
 Path(sys.argv[1]).write_text(json.dumps(facts))

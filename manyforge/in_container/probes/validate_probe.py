@@ -88,13 +88,18 @@ def imports(
         spec = getattr(sys.modules.get(name), "__spec__", None) or importlib.util.find_spec(name)
         importlib.import_module(name)
         origins[name] = spec.origin if spec else None
-    answer = {"frameworks": imported, "origins": origins, "versions": _loaded_versions()}
+    answer: dict[str, Any] = {
+        "frameworks": imported,
+        "origins": origins,
+        "versions": _loaded_versions(),
+    }
     answer.update(arithmetic_change())
     torch = sys.modules.get("torch")
     if torch:
         cuda = torch.version.cuda
         blind = bool(on_gpu and cuda and not torch.cuda.is_available())
         answer["torch"] = {"version": str(torch.__version__), "cuda": cuda, "blind": blind}
+        answer["torch"].update({one: getattr(torch.version, one, None) for one in ("hip", "xpu")})
     return answer
 
 
@@ -118,6 +123,17 @@ def load(
         importlib.import_module(module)
     ctypes.CDLL(path)
     return {"versions": _loaded_versions(), **arithmetic_change()}
+
+
+def missing_dlls(names: list[str], frameworks: list[str]) -> dict[str, Any]:
+    _import_frameworks(frameworks)
+    missing = []
+    for name in names:
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            missing.append(name)
+    return {"names": missing}
 
 
 @contextmanager
@@ -164,6 +180,9 @@ def _is_importable(path: str, module: str) -> bool:
 
 
 def _mapped_files() -> set[str]:
+    if sys.platform == "win32":
+        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+        return {os.path.realpath(file) for file in files if str(file).endswith(".pyd")}
     lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
     return {line[line.index("/") :] for line in lines if "/" in line}
 
@@ -189,6 +208,6 @@ if __name__ == "__main__":
     question, arguments, answer_file = sys.argv[1:]
     del sys.argv[1:]  # some packages read the command line on import
     questions: dict[str, Any] = {
-        f.__name__: f for f in (interpreter, imports, load, command, script)
+        f.__name__: f for f in (interpreter, imports, load, missing_dlls, command, script)
     }
     Path(answer_file).write_text(json.dumps(questions[question](**json.loads(arguments))))

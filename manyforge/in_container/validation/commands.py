@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from manyforge.in_container.commands import strict_script
+
 PROBES = Path(__file__).parent.parent / "probes"
+ON_WINDOWS = sys.platform == "win32"
 _KEPT_LINES = 2000
 _PROBE_SECONDS = 600
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "LD_PRELOAD", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
@@ -83,15 +87,26 @@ def run(
     return Outcome(status, "".join(lines.copy()))
 
 
+def shell_command(lines: str, folder: Path) -> list[str]:
+    """What runs the user's lines, and ends at the first that fails."""
+    if not ON_WINDOWS:
+        return [shutil.which("bash") or "bash", "-c", strict_script([lines])]
+    check = "\nif %errorlevel% neq 0 exit /b %errorlevel%\n"
+    script = folder / "test.cmd"
+    script.write_text("@echo off\n" + "".join(line + check for line in lines.splitlines()), "oem")
+    return [os.environ["COMSPEC"], "/d", "/c", str(script)]
+
+
 def probe(
     python: str | Path, question: str, variables: Mapping[str, str], folder: Path, **arguments: Any
 ) -> Outcome:
     """Ask in a process of its own."""
-    with tempfile.NamedTemporaryFile(dir=folder) as answer:
+    with tempfile.TemporaryDirectory(dir=folder) as own:
+        (answer := Path(own, "answer")).touch()
         program = [python, "-I", "-X", "faulthandler", PROBES / "validate_probe.py"]
-        argv = [*program, question, json.dumps(arguments), answer.name]
+        argv = [*program, question, json.dumps(arguments), answer]
         outcome = run(argv, variables, folder, echo=False, timeout=_PROBE_SECONDS)
-        text = Path(answer.name).read_text()
+        text = answer.read_text()
     if not outcome.ok:
         return outcome
     if not text:

@@ -1,6 +1,5 @@
 """A fresh Python environment, filled by uv or else by pip."""
 
-import fcntl
 import os
 import shlex
 import shutil
@@ -18,9 +17,20 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.frameworks.torch_builds import index_address
-from manyforge.in_container.validation.commands import PROBES, Outcome, clean_variables, probe, run
+from manyforge.in_container.validation.commands import (
+    ON_WINDOWS,
+    PROBES,
+    Outcome,
+    clean_variables,
+    probe,
+    run,
+)
 from manyforge.in_container.validation.request import TrialRequest
 from manyforge.wheels.dist_info import parse_record
+from manyforge.wheels.wheel import PREFIX
+
+# Seconds after which a folder's owner has taken its lock. Windows locks no folders.
+_SURELY_LOCKED = 24 * 3600 if ON_WINDOWS else 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +60,8 @@ def scratch_beside(downloads: Path) -> Iterator[Path]:
     parent = downloads / "trials"
     parent.mkdir(parents=True, exist_ok=True)
     for old in parent.iterdir():
-        with suppress(OSError), _holding(old, fcntl.LOCK_NB):
-            if time.time() - old.stat().st_mtime > 60:  # else its owner is about to lock it
+        with suppress(OSError), _holding(old, wait=False):
+            if time.time() - old.stat().st_mtime > _SURELY_LOCKED:
                 shutil.rmtree(old, ignore_errors=True)
     with (
         tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder,
@@ -61,10 +71,15 @@ def scratch_beside(downloads: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _holding(folder: Path, flags: int = 0) -> Iterator[None]:
+def _holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
     handle = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | flags)
+        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(handle)
@@ -96,12 +111,20 @@ class TrialEnvironment:
     outer_packages: Sequence[str]  # folders whose packages it sees as well
 
     @property
+    def scripts(self) -> Path:
+        return self.root / ("Scripts" if ON_WINDOWS else "bin")
+
+    @property
     def python(self) -> Path:
-        return self.root / "bin/python"
+        return self.scripts / ("python.exe" if ON_WINDOWS else "python")
 
     @property
     def site_packages(self) -> Path:
-        return next(self.root.glob("lib/python*/site-packages"))
+        return next(self.root.glob(f"{'Lib' if ON_WINDOWS else 'lib/python*'}/site-packages"))
+
+    def script(self, path: str) -> Path:
+        """`path` is seen from site-packages, as on Linux."""
+        return self.scripts / path.removeprefix(f"{PREFIX}/bin/")
 
     def create(self) -> Outcome:
         python = self.interpreter.executable
@@ -199,8 +222,8 @@ class TrialEnvironment:
         # The outer `pytest` would start the outer Python, which does not see the wheel.
         for distribution in distributions(path=list(self.outer_packages)):
             for entry in distribution.entry_points.select(group="console_scripts"):
-                script = self.root / "bin" / Path(entry.name).name
-                if not script.exists():
+                script = self.scripts / Path(entry.name).name
+                if not (script.exists() or ON_WINDOWS):
                     script.write_text(_launcher(self.python, entry.name, entry.module, entry.attr))
                     script.chmod(0o755)
 

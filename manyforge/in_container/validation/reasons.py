@@ -36,6 +36,10 @@ def missing_library(outcome: Outcome) -> str | None:
     return found[-1] if found else None  # earlier ones were often tried and forgiven
 
 
+def lacks_a_dll(outcome: Outcome) -> bool:
+    return bool(re.search("DLL load failed|Could not find module", outcome.output))
+
+
 def missing_module(outcome: Outcome) -> str | None:
     found = _MISSING_MODULE.search(_fatal_error(outcome))
     return found[1] if found else None
@@ -138,9 +142,13 @@ def error_in_test(outcome: Outcome, request: TrialRequest) -> str:
 def _library_advice(soname: str, request: TrialRequest) -> str:
     if is_driver(soname):
         return "it is part of the NVIDIA driver"
+    if soname.lower().endswith(".dll"):
+        return "put it into the wheel, as delvewheel does, or call `os.add_dll_directory` for it"
     if framework := framework_of(soname):
         return f"declare {framework} as a requirement, and import it before the extension"
-    name = library_name(soname)
+    name, toolkit = library_name(soname), request.spec.runtime.toolkit
+    if name is None and toolkit.libraries_among([soname]):
+        return f"it comes with {toolkit.title}, in a part or version that is not here"
     if name is None:
         return (
             "put it into the wheel, or into that of a stage in `needs`; if users are to install it "

@@ -58,6 +58,7 @@ class TrialSetup:
     own_names: Sequence[str]  # top-level names that tests must take from these wheels
     links_driver: bool
     test: str | None
+    outside_libraries: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,3 +92,16 @@ class DownloadRequest:
     indexes: IndexOptions
     downloads: str
     wheel_variants: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchiveRequest:
+    """An archive of libraries, to load them or to run a test against them."""
+
+    archive: str
+    interpreter: str
+    libraries: Sequence[LibraryToLoad]
+    test: str | None
+    has_gpu: bool
+    driver_stub: str | None
+    isolated: bool

@@ -1,7 +1,6 @@
 """One wheel in one fresh environment: install, import, load, and only then test."""
 
 import os
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -12,17 +11,21 @@ from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 
-from manyforge.accelerators import is_driver
-from manyforge.in_container.commands import strict_script
+from manyforge.accelerators import accelerator_of_torch, is_driver, is_same_release
 from manyforge.in_container.validation import reasons
-from manyforge.in_container.validation.commands import Outcome, clean_variables, probe, run
+from manyforge.in_container.validation.commands import (
+    Outcome,
+    clean_variables,
+    probe,
+    run,
+    shell_command,
+)
 from manyforge.in_container.validation.environment import (
     TrialEnvironment,
     index_variables,
     torch_index_variables,
 )
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
-from manyforge.model.accelerator import CPU
 from manyforge.model.user_variables import apply_env
 from manyforge.wheels.wheel import PREFIX
 
@@ -149,7 +152,7 @@ class Attempt:
             return
         print(f"test: {command}")
         self.environment.pin(self.setup.own_names)
-        argv = [shutil.which("bash") or "bash", "-c", strict_script([command])]
+        argv = shell_command(command, self.environment.root)
         self.tested_on_gpu = self._has_gpu and not self._torch_is_blind
         settings = {**self.spec.tests.env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
         with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
@@ -183,6 +186,8 @@ class Attempt:
         print(outcome.output, end="")
         if outcome.ok:
             return
+        if reasons.lacks_a_dll(outcome):
+            outcome = self._naming_the_dll(outcome)
         missing = reasons.missing_library(outcome)
         if (
             missing
@@ -193,6 +198,14 @@ class Attempt:
             reason = f"{missing} comes with the NVIDIA driver, which is not here"
             raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
         raise Stop(f"{what}: {reasons.load_error(outcome, self.request)}")
+
+    def _naming_the_dll(self, outcome: Outcome) -> Outcome:
+        """Windows does not say which one it has missed."""
+        names, frameworks = self.setup.outside_libraries, self.request.frameworks
+        missing = self._probe("missing_dlls", names=names, frameworks=frameworks).answer.get(
+            "names"
+        )
+        return Outcome(1, f"{missing[0]}: cannot open shared object file") if missing else outcome
 
     def _rule_out_frameworks(self) -> None:
         names = self.request.frameworks
@@ -211,7 +224,9 @@ class Attempt:
         variables = apply_env(variables, settings)
         root = self.environment.root
         variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
-        variables["PATH"] = f"{root}/bin:{variables.get('PATH', os.defpath)}"
+        variables["PATH"] = os.pathsep.join(
+            [str(self.environment.scripts), variables.get("PATH", os.defpath)]
+        )
         if self.request.gpu == "off":
             variables["CUDA_VISIBLE_DEVICES"] = ""
         if self.uses_stub:
@@ -262,7 +277,7 @@ class Attempt:
     def _load_command(self, target: str) -> Outcome:
         print(f"load the command in {target}")
         is_script = target.startswith(PREFIX)
-        where = str(self.environment.site_packages / target) if is_script else target
+        where = str(self.environment.script(target)) if is_script else target
         return self._probe("script" if is_script else "command", target=where)
 
     def _extra_for(
@@ -329,10 +344,11 @@ class Attempt:
             self.versions.setdefault("cuda", cuda)
         if cell.torch:
             right = SpecifierSet(f"=={cell.torch}").contains(version, prereleases=True)
-            if not right or cell.accelerator.version not in (CPU, cuda):
+            ours, theirs = cell.accelerator, accelerator_of_torch(torch)
+            if not right or (ours.uses_gpu and not is_same_release(ours, theirs)):
                 raise Stop(
-                    f"torch is {version} with CUDA {cuda}, but the wheel is for {cell.torch} with "
-                    f"CUDA {cell.accelerator.version}; check `torch-index` and the wheel's "
+                    f"torch is {version} with {theirs.title}, but the wheel is for {cell.torch} "
+                    f"with {ours.title}; check `torch-index` and the wheel's "
                     "requirements"
                 )
         self._torch_is_blind = torch["blind"]

@@ -79,7 +79,7 @@ def _grids(jobs: Sequence[JobRecord]) -> list[_Grid]:
         if column not in grid.columns:
             grid.columns.append(column)
             grid.columns.sort(key=lambda one: (numbers(one), one))
-        cuda = f"CUDA {job.cuda}" if job.cell.accelerator.uses_gpu else "CPU"
+        cuda = job.cell.accelerator.title if job.cell.accelerator.uses_gpu else "CPU"
         row = (job.cell.platform.label, cuda, f"torch {job.torch}" if job.torch else "")
         grid.rows.setdefault(row, {}).setdefault(column, []).append(job)
     return list(grids.values())

@@ -1,0 +1,3 @@
+#include "distinct.cuh"
+
+template long count_distinct(double*, long);

@@ -1,0 +1,49 @@
+"""Choose how one compile is answered."""
+
+import os
+from contextlib import suppress
+
+from manyforge.compiler_cache.call_log import note
+from manyforge.compiler_cache.command import Command
+from manyforge.compiler_cache.compile import CompileResult
+from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.lookup import Lookup
+from manyforge.compiler_cache.recipe import Compiler
+from manyforge.compiler_cache.speculate import Speculator
+
+
+def answer(config: Config, compiler: Compiler, command: Command) -> CompileResult:
+    if command.family == "clang":
+        from manyforge.compiler_cache.clang import ClangLookup
+
+        return ClangLookup(config, compiler, command).answer()
+    ahead = Speculator(config, compiler, command)
+    if config.lean_headers and (result := _with_lean_headers(config, compiler, command, ahead)):
+        return result
+    return Lookup(config, compiler, command).answer(ahead.step, ahead.go_on_beside)
+
+
+def _with_lean_headers(
+    config: Config, compiler: Compiler, command: Command, ahead: Speculator
+) -> CompileResult | None:
+    from manyforge.compiler_cache.lean import lean_form
+
+    if (lean := lean_form(config, command)) is None:
+        return None
+    if not os.path.exists(lean.failure_mark):
+        result = Lookup(config, compiler, lean.command).answer(ahead.step, ahead.go_on_beside)
+        if not result.status:
+            note(config.work, lean=command.source)
+            if config.verify_sharing:
+                from manyforge.compiler_cache.meaning import first_difference
+
+                if function := first_difference(config, compiler, command, lean.command):
+                    note(config.work, changed_meaning=f"{command.source} ({function})")
+            return result
+        if "Killed" in result.stderr or "No space left" in result.stderr or result.status < 0:
+            return result  # as written it would give other bytes, for no fault of the headers
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(lean.failure_mark), exist_ok=True)
+            os.close(os.open(lean.failure_mark, os.O_CREAT | os.O_WRONLY))
+    note(config.work, as_written=command.source)
+    return None

@@ -1,0 +1,30 @@
+"""What makes the compilers quicker for some more memory, and leaves their output as it is."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from manyforge.compiler_cache.config import GCC_HEAP
+
+_SOURCE = Path(__file__).with_name("huge_pages.c")
+_KERNELS_CHOICE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_KILOBYTES_BEFORE_COLLECTING = 2 << 20  # half of what the budget has for a compiler
+
+
+def tuning_variables(work: Path) -> dict[str, str]:
+    variables = {GCC_HEAP: str(_KILOBYTES_BEFORE_COLLECTING)}
+    with suppress(OSError, subprocess.CalledProcessError):
+        if "[madvise]" in _KERNELS_CHOICE.read_text():  # else all get huge pages, or none
+            variables["LD_PRELOAD"] = str(_huge_pages_library(work))
+    return variables
+
+
+def _huge_pages_library(work: Path) -> Path:
+    target = subprocess.check_output(["gcc", "-dumpmachine"], text=True)
+    if not target.startswith(platform.machine()):
+        raise OSError("this is a cross-compiler")
+    library = work / "huge-pages.so"
+    flags = ["-O1", "-shared", "-fPIC", "-w"]
+    subprocess.run(["gcc", *flags, _SOURCE, "-o", library], check=True, capture_output=True)
+    return library

@@ -1,0 +1,50 @@
+"""The layers that let an x86_64 image build for Arm and try the result."""
+
+from dataclasses import replace
+
+from manyforge.model.image import ArmRequest, ImageSpec, Layer, PackageRequest
+from manyforge.model.platform import Platform
+
+GCC = "14"
+_ZLIB = ArmRequest(name="arm-zlib", specs=("zlib",), only=("zlib", "libzlib"))
+
+
+def _compiler(name: str, subdir: str, version: str, platform: Platform) -> PackageRequest:
+    return PackageRequest(
+        name=name,
+        specs=(f"gxx_impl_{subdir}={version}", f"sysroot_{subdir}={platform.glibc}"),
+        without=("tzdata",),
+        setting="gcc",
+    )
+
+
+def emulator_layer(platform: Platform) -> Layer:
+    """The compilers only build what starts qemu, and do not stay."""
+    requests = (
+        PackageRequest(name="qemu", specs=("qemu-execve-aarch64>=9",)),
+        _compiler("arm-gcc", platform.conda_subdir, GCC, platform),
+        _compiler("own-gcc", "linux-64", "13", platform),
+        _ZLIB,
+    )
+    return Layer(title="qemu", recipe="arm-emulator.sh", scripts=("run_arm.c",), requests=requests)
+
+
+def gcc_layer(spec: ImageSpec) -> Layer:
+    version = spec.gcc or (GCC if spec.toolkit.torch_takes_gcc(GCC) else spec.toolkit.default_gcc)
+    return Layer(
+        title=f"GCC {version} for Arm",
+        recipe="arm-gcc.sh",
+        scripts=("arm_stub.py",),
+        arguments=(spec.platform.baseline,),
+        requests=(_compiler("arm-gcc", spec.platform.conda_subdir, version, spec.platform), _ZLIB),
+    )
+
+
+def with_arm_packages(layer: Layer) -> Layer:
+    """A layer of programs and libraries that the wheel meets, as it is for Arm."""
+    requests = tuple(
+        one if one.name == "patchelf" else ArmRequest(**vars(one)) for one in layer.requests
+    )
+    if layer.recipe == "pythons.sh":
+        layer = replace(layer, recipe="arm-pythons.sh", scripts=(layer.recipe, *layer.scripts))
+    return replace(layer, requests=requests)
