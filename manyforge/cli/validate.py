@@ -72,7 +72,12 @@ def command(
     from manyforge.model.results import Trial
     from manyforge.plan.planner import plan_project
     from manyforge.settings.values import parse_cuda, parse_python, parse_size
-    from manyforge.validation.project_settings import is_built_in, packed_source, with_settings
+    from manyforge.validation.project_settings import (
+        is_built_in,
+        needs_plan,
+        packed_source,
+        with_settings,
+    )
     from manyforge.validation.published import PublishedRelease, fetch_release
     from manyforge.validation.session import Overrides, Session
     from manyforge.validation.subjects import subjects_of
@@ -95,7 +100,9 @@ def command(
     if project is None and (config or is_built_in(Path.cwd(), subjects)):
         project = Path.cwd()
         note(f"Using the settings and tests of {project}")
-    plan = plan_project(project, Selection(), config=config) if project else Plan(jobs=())
+    plan = Plan(jobs=())
+    if project and (config or chosen.requirements or needs_plan(project, subjects)):
+        plan = plan_project(project, Selection(), config=config)
     if network is None and indexes.on_loopback:
         network = "host"  # a container's own loopback has no server
 

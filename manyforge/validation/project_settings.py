@@ -11,7 +11,7 @@ from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.model.job import PROJECT_FOLDER, Job, Plan, ValidationSpec
 from manyforge.project.metadata import Package
-from manyforge.settings.file import settings_place
+from manyforge.settings.file import check_project, settings_place
 from manyforge.source.snapshot import take_snapshot
 from manyforge.validation.subjects import FileToValidate
 from manyforge.wheels.names import parse_wheel_name
@@ -21,6 +21,12 @@ def is_built_in(folder: Path, subjects: Sequence[FileToValidate]) -> bool:
     """Whether `run` made some of them with that folder's settings. Others get none of its tests."""
     ours = (one.recorded and one.file.resolve().is_relative_to(folder) for one in subjects)
     return any(ours) and bool(settings_place(folder))
+
+
+def needs_plan(project: Path, subjects: Sequence[FileToValidate]) -> bool:
+    """The tests of an archive may lie in a folder that is no Python project."""
+    check_project(project)
+    return any(one.file.suffix == ".whl" for one in subjects) or bool(settings_place(project))
 
 
 def with_settings(

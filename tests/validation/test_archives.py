@@ -79,7 +79,7 @@ def test_a_program_is_built_against_it_and_run(tmp_path):
     archive = as_zip(tmp_path / "demo-1.0.zip", members())
     project = write_files(tmp_path / "project", PROGRAM)
     test = "cmake -S {project} -B . && cmake --build . && ./user | grep =84 && ls $ARCHIVE/lib"
-    done = manyforge("validate", archive, "--test", test, cwd=project)
+    done = manyforge("validate", archive, "--test", test, "--project", project)
     assert "load 2 libraries, test" in done.stdout
     assert "demo-1.0.zip: passed" in done.stderr
     failed = manyforge("validate", archive, "--test", "gcc -v && false", cwd=project, expect=1)
