@@ -47,6 +47,12 @@ def _within(case: str, seconds: float, limit: float) -> Row:
     return Row(case, f"{seconds:.2f} s", "", "", f"under {limit:g} s", seconds < limit)
 
 
+def _means(one: Callable[[], Measure], other: Callable[[], Measure]) -> tuple[float, float]:
+    """Each twice, in an order by which a machine that drifts favours neither."""
+    times = [turn().seconds for turn in (one, other, other, one)]
+    return statistics.mean(times[::3]), statistics.mean(times[1:3])
+
+
 class Cases:
     """Each public method is a case. A time that two cases need is measured once."""
 
@@ -59,7 +65,7 @@ class Cases:
 
     @cached_property
     def _plain_cold(self) -> Measure:
-        return self._plain.run("--rebuild")
+        return self._plain.run_cold()
 
     @cached_property
     def _plain_peers(self) -> dict[str, float]:
@@ -72,7 +78,7 @@ class Cases:
     @cached_property
     def _serial_cold(self) -> float:
         self._serial.commit()
-        return self._serial.run("--rebuild").seconds
+        return self._serial.run_cold().seconds
 
     @cached_property
     def _torch(self) -> Project:
@@ -100,10 +106,7 @@ class Cases:
 
     def five(self) -> Iterator[Row]:
         project = Project(self._bench, "plain", ALL_PYTHONS)
-        # In the order 1, 5, 5, 1, so that a machine that drifts favours neither.
-        turns = (ONE_PYTHON, ALL_PYTHONS, ALL_PYTHONS, ONE_PYTHON)
-        times = [project.run("--rebuild", pythons=some).seconds for some in turns]
-        one, five = statistics.mean(times[::3]), statistics.mean(times[1:3])
+        one, five = _means(lambda: project.run_cold(ONE_PYTHON), project.run_cold)
         yield _at_most("Plain CUDA, five Pythons", five, "one Python", one, 1.5)
 
     def serial(self) -> Iterator[Row]:
@@ -121,12 +124,10 @@ class Cases:
         yield Row(case, f"{seconds:.1f} s", "", f"{count} compiled", "none", not count)
 
     def arm(self) -> Iterator[Row]:
-        times = []
-        for platform in ("x86_64", "aarch64"):
-            cell = ("--platform", platform, "--cuda", "13.0")
-            project = Project(self._bench, "plain", _ON_ARM, "cross = true", cell)
-            times.append(project.run("--rebuild").seconds)
-        yield _at_most("Plain CUDA for Arm, three Pythons, cold", times[1], "x86_64", times[0], 1.5)
+        cells = (("--platform", one, "--cuda", "13.0") for one in ("x86_64", "aarch64"))
+        own, arm = (Project(self._bench, "plain", _ON_ARM, "cross = true", one) for one in cells)
+        native, cross = _means(own.run_cold, arm.run_cold)
+        yield _at_most("Plain CUDA for Arm, three Pythons, cold", cross, "x86_64", native, 1.5)
 
     def retag(self) -> Iterator[Row]:
         bench, tags = self._bench, ["--python-tag", "py3", "--abi-tag", "none"]
@@ -179,18 +180,18 @@ class Cases:
         yield _within("Making and removing four torch environments", times[1] - times[2], 10)
 
     def torch(self) -> Iterator[Row]:
-        ours = self._torch.run("--rebuild").seconds
+        ours = self._torch.run_cold().seconds
         yield _against("torch extension, four Pythons, cold", ours, self._torch_peers, 3)
 
     def lean(self) -> Iterator[Row]:
         settings = f"packages = {list(CACHES)}\nlean-headers = true"
-        ours = Project(self._bench, "torch", PYTHONS, settings).run("--rebuild").seconds
+        ours = Project(self._bench, "torch", PYTHONS, settings).run_cold().seconds
         yield _against("The same with `lean-headers`", ours, self._torch_peers, 4.5)
 
     def binding(self) -> Iterator[Row]:
         project = Project(self._bench, "binding", PYTHONS)
         case = "The binding in the `.cu` file, three architectures, four Pythons"
-        yield _against(case, project.run("--rebuild").seconds, project.run_peers(), 1.7)
+        yield _against(case, project.run_cold().seconds, project.run_peers(), 1.7)
 
 
 CASES: dict[str, Callable[[Cases], Iterator[Row]]] = {

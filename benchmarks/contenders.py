@@ -50,6 +50,13 @@ class Bench:
     folder: Path
     caches: tuple[str, ...] = CACHES  # for the peer
     volumes: set[str] = field(default_factory=set)
+    generation: int = 0  # of manyforge's caches
+
+    def empty_caches(self) -> None:
+        """Not by `--rebuild`, which also asks the index again for every download."""
+        self.generation += 1
+        for jobs in self.folder.glob("cache/jobs-*"):
+            shutil.rmtree(jobs)
 
     def volume(self, purpose: str) -> str:
         self.volumes.add(name := f"{self.folder.name}-{purpose}")
@@ -64,7 +71,7 @@ class Bench:
     def manyforge(self, *arguments: str | Path, folder: Path | None = None) -> Measure:
         env = {
             "MANYFORGE_CACHE_DIR": str(self.folder / "cache"),
-            "MANYFORGE_OBJECTS_VOLUME": self.volume("objects"),
+            "MANYFORGE_OBJECTS_VOLUME": self.volume(f"objects-{self.generation}"),
         }
         command = [sys.executable, "-m", "manyforge", *arguments]
         return measure(command, folder=folder or self.folder, env=env)
@@ -115,14 +122,18 @@ class Project:
         for command in (["init"], ["add", "."], ["commit", "--message=Edit"]):
             measure([*git, *command], folder=self.folder)
 
-    def run(self, *flags: str, pythons: tuple[str, ...] = (), expect: str = "built") -> Measure:
+    def run_cold(self, pythons: tuple[str, ...] = ()) -> Measure:
+        self._bench.empty_caches()
+        return self.run(pythons=pythons)
+
+    def run(self, pythons: tuple[str, ...] = (), expect: str = "built") -> Measure:
         """Every job must end with the status `expect`."""
         pythons = pythons or self.pythons
-        say(f"{self._name}: manyforge for {', '.join(pythons)} {' '.join(flags)}")
+        say(f"{self._name}: manyforge for {', '.join(pythons)}")
         output = self.folder.with_name("wheels")
         shutil.rmtree(output, ignore_errors=True)
         chosen = ["--python", ",".join(pythons), "--output", str(output), "--no-validate"]
-        measured = self._bench.manyforge("run", *chosen, *self._flags, *flags, folder=self.folder)
+        measured = self._bench.manyforge("run", *chosen, *self._flags, folder=self.folder)
         self.jobs = jobs = json.loads((output / "manifest.json").read_text())["jobs"]
         if [job["status"] for job in jobs] != [expect] * len(pythons):
             sys.exit(f"expected {len(pythons)} jobs that are {expect}, not: {jobs}")

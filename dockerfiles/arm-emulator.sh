@@ -20,7 +20,9 @@ done
 install_list own-gcc "$SCRATCH/own-gcc"
 flags=(-O2 -shared -fPIC "-DQEMU=\"$qemu\"" "-DROOT=\"$root\"" "$RECIPE/run_arm.c" -ldl)
 "$SCRATCH/arm-gcc/bin/$triple-gcc" "${flags[@]}" -o "$root/lib64/run-arm.so"
-"$SCRATCH/own-gcc/bin/x86_64-conda-linux-gnu-gcc" "${flags[@]}" -o "$FORGE/qemu/run-arm.so"
+own_gcc=$SCRATCH/own-gcc/bin/x86_64-conda-linux-gnu-gcc
+"$own_gcc" "${flags[@]}" -o "$FORGE/qemu/run-arm.so"
+"$own_gcc" -O1 -shared -fPIC -w "$RECIPE/huge_pages.c" -o "$FORGE/qemu/huge-pages.so"
 rm "$FORGE/contents/own-gcc.txt"
 echo /lib64/run-arm.so >"$root/etc/ld.so.preload"
 echo "$FORGE/qemu/run-arm.so" >/etc/ld.so.preload

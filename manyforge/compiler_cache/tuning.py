@@ -7,7 +7,9 @@ from pathlib import Path
 
 from manyforge.compiler_cache.config import GCC_HEAP
 
-_SOURCE = Path(__file__).with_name("huge_pages.c")
+HUGE_PAGES_SOURCE = Path(__file__).with_name("huge_pages.c")
+# An image for cross-builds brings it, as its compiler could not make it for this processor.
+_IN_CROSS_IMAGE = Path("/opt/manyforge/qemu/huge-pages.so")
 _KERNELS_CHOICE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _KILOBYTES_BEFORE_COLLECTING = 2 << 20  # half of what the budget has for a compiler
 
@@ -21,10 +23,14 @@ def tuning_variables(work: Path) -> dict[str, str]:
 
 
 def _huge_pages_library(work: Path) -> Path:
+    if _IN_CROSS_IMAGE.exists():
+        return _IN_CROSS_IMAGE
     target = subprocess.check_output(["gcc", "-dumpmachine"], text=True)
     if not target.startswith(platform.machine()):
         raise OSError("this is a cross-compiler")
     library = work / "huge-pages.so"
     flags = ["-O1", "-shared", "-fPIC", "-w"]
-    subprocess.run(["gcc", *flags, _SOURCE, "-o", library], check=True, capture_output=True)
+    subprocess.run(
+        ["gcc", *flags, HUGE_PAGES_SOURCE, "-o", library], check=True, capture_output=True
+    )
     return library

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from manyforge.compiler_cache.tuning import HUGE_PAGES_SOURCE
 from manyforge.model.image import ArmRequest, ImageSpec, Layer, PackageRequest
 from manyforge.model.platform import Platform
 
@@ -19,14 +20,20 @@ def _compiler(name: str, subdir: str, version: str, platform: Platform) -> Packa
 
 
 def emulator_layer(platform: Platform) -> Layer:
-    """The compilers only build what starts qemu, and do not stay."""
+    """The compilers only build two small libraries, and do not stay."""
     requests = (
         PackageRequest(name="qemu", specs=("qemu-execve-aarch64>=9",)),
         _compiler("arm-gcc", platform.conda_subdir, GCC, platform),
         _compiler("own-gcc", "linux-64", "13", platform),
         _ZLIB,
     )
-    return Layer(title="qemu", recipe="arm-emulator.sh", scripts=("run_arm.c",), requests=requests)
+    return Layer(
+        title="qemu",
+        recipe="arm-emulator.sh",
+        scripts=("run_arm.c",),
+        requests=requests,
+        files={HUGE_PAGES_SOURCE.name: HUGE_PAGES_SOURCE.read_text()},
+    )
 
 
 def gcc_layer(spec: ImageSpec) -> Layer:

@@ -22,6 +22,7 @@ from manyforge.project.tags import DeclaredTag, declared_tag
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake")
 _TORCH_HEADER = re.compile(r"(torch|ATen|c10)/")
+_DOES_WITHOUT_TORCH = rf'__has_include\s*\(\s*[<"]{_TORCH_HEADER.pattern}'
 _NUMPY_HEADER = re.compile(r"numpy/(nd)?arrayobject\.h")
 _PYTHON_HEADER = re.compile(r"Python\.h|(pybind11|nanobind|boost/python)\b|torch/extension\.h")
 _ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
@@ -183,7 +184,11 @@ class Build:
         if finding or self.package.compiles_nothing:
             return
         own = self._files_of_package()
-        using = self._sources.including(_TORCH_HEADER, own)
+        using = {
+            name: header
+            for name, header in self._sources.including(_TORCH_HEADER, own).items()
+            if not self._first(_DOES_WITHOUT_TORCH, [name])
+        }
         compiled = [name for name in own if name.endswith(_COMPILED)]
         named = f"{self.package.script_text} {self.package.meson.text}"
         for name, header in using.items():

@@ -42,6 +42,8 @@ MANY = {f"src/{name}.cpp": "" for name in "abcde"}
         kinds.scikit_build_core(cmake=kinds.CUDA_CMAKE + OPTIONAL) | {"k.cu": kinds.TORCH_KERNEL},
         kinds.scikit_build_core() | MANY | {"plugin/op.cu": kinds.TORCH_KERNEL},
         kinds.setuptools() | {"examples/op.cu": kinds.TORCH_KERNEL},
+        kinds.setuptools()
+        | {"k.cu": f"#if __has_include(<torch/extension.h>)\n{kinds.TORCH_KERNEL}#endif\n"},
         kinds.setuptools("# import torch\ntry:\n  import torch\nexcept ImportError:\n  pass"),
         LAYERED | {"setup.py": "import torch"},
     ],
