@@ -133,6 +133,7 @@ def _largest(subject: Subject) -> tuple[MemberSize, ...]:
 
 def _device_code(subject: Subject, path: str, members: Sequence[str]) -> DeviceCode:
     fatbins = [fatbin for member in members for fatbin in subject.fatbins.get(member, ())]
+    fatbins = [one for one in fatbins if not one.is_empty]
     others = {target for member in members for target in subject.targets.get(member, ())}
     by_number = sorted(others, key=lambda name: (name[:3], len(name), name))
     return DeviceCode(

@@ -14,6 +14,7 @@ _NATIVE = Option("-arch", "native")
 _FOR_ONE = {"-E", "-ptx", "-cubin", "-optix-ir"}
 _MAKES_NO_CODE = {"-E", "-M", "-MM", "-dryrun"}
 _CODE = re.compile(r"(sm|lto|compute)_(\d+[af]?)")
+_MESON_PROBE = re.compile(r"/meson-private/|(^|/)testfile\.cu$")
 
 
 def _plain(targets: Iterable[str]) -> set[str]:
@@ -75,6 +76,7 @@ def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[
     if config.pretend_gpu and _looks_for_gpus(options, probe):
         options.append(Option("-include", f"{config.work}/{PRETEND_GPU_HEADER}"))
     kernels = [one for one in sources_in(options) if one.endswith(".cu") or ("-x", "cu") in options]
+    kernels = [one for one in kernels if not _MESON_PROBE.search(one)]
     targets = named_targets(options)
     is_shipped = kernels and not probe and not names & {*_FOR_ONE, *_MAKES_NO_CODE, "-run"}
     if is_shipped and _plain(targets) != _plain(config.gpu_targets):

@@ -39,6 +39,7 @@ def built(engine, usual_image):
     ("name", "machine_code", "ptx"),
     [
         ("mixed.so", ("8.0", "9.0"), ()),
+        ("linked.so", ("8.0", "9.0"), ()),  # not the default one, of the link step's stub
         ("ptx.so", ("8.0",), ("8.0",)),
         ("static.a", ("8.0", "9.0"), ()),
         ("hopper.fatbin", ("9.0a",), ("9.0a",)),

@@ -63,7 +63,12 @@ def test_native_means_the_jobs_architectures_unless_that_is_turned_off(call):
 
 @pytest.mark.parametrize(
     "line",
-    [f"-c a.cu {JOBS}", "-c a.cu -arch=sm_80 -gencode arch=compute_90a,code=sm_90a", "a.o -shared"],
+    [
+        f"-c a.cu {JOBS}",
+        "-c a.cu -arch=sm_80 -gencode arch=compute_90a,code=sm_90a",
+        "a.o -shared",
+        "-c /b/meson-private/tmp1/testfile.cu",
+    ],
 )
 def test_calls_that_agree_or_compile_nothing_are_not_noted(call, line, tmp_path):
     call(line)
