@@ -27,7 +27,7 @@ _NETWORK_REMEDY = "check the network, HTTPS_PROXY, SSL_CERT_FILE and CONDA_CHANN
 
 
 @dataclass(frozen=True, kw_only=True)
-class Package:
+class CondaPackage:
     name: str
     version: str
     file: str  # as linux-64/zlib-1.3.1-h0_0.conda
@@ -35,7 +35,7 @@ class Package:
     sha256: str
 
 
-def contents_of(packages: Sequence[Package]) -> bytes:
+def contents_of(packages: Sequence[CondaPackage]) -> bytes:
     """The record of them that an image keeps. It has no URL, which may hold a password."""
     return "".join(f"{package.file} {package.sha256}\n" for package in packages).encode()
 
@@ -73,7 +73,7 @@ class Catalogue:
             for name, version in virtual.items()
         ]
 
-    def choose(self, request: PackageRequest) -> tuple[Package, ...]:
+    def choose(self, request: PackageRequest) -> tuple[CondaPackage, ...]:
         try:
             wanted = [self._parse(spec, request) for spec in request.specs]
             packages = self._first_solution(request)
@@ -90,7 +90,7 @@ class Catalogue:
             and (not request.only or package.name in request.only)
         )
 
-    def download(self, package: Package) -> Path:
+    def download(self, package: CondaPackage) -> Path:
         path = cache_folder() / "conda/archives" / package.file
         if not (path.exists() and sha256_of(path) == package.sha256):
             try:
@@ -100,7 +100,7 @@ class Catalogue:
             write_whole(path, content)
         return path
 
-    def _first_solution(self, request: PackageRequest) -> list[Package]:
+    def _first_solution(self, request: PackageRequest) -> list[CondaPackage]:
         try:
             return self._solve(request.specs, request.constraints)
         except SolverError:
@@ -110,8 +110,8 @@ class Catalogue:
             raise
 
     def _with_old_cxx_runtime(
-        self, request: PackageRequest, wanted: Sequence[str], newest: list[Package]
-    ) -> list[Package]:
+        self, request: PackageRequest, wanted: Sequence[str], newest: list[CondaPackage]
+    ) -> list[CondaPackage]:
         same = [f"{each.name} =={each.version}" for each in newest if each.name in wanted]
         try:
             return self._solve((*request.specs, *same), request.constraints + _OLD_CXX_RUNTIME)
@@ -119,7 +119,7 @@ class Catalogue:
             return newest
 
     @_retried
-    def _solve(self, specs: Sequence[str], constraints: Sequence[str]) -> list[Package]:
+    def _solve(self, specs: Sequence[str], constraints: Sequence[str]) -> list[CondaPackage]:
         records = asyncio.run(
             rattler.solve(
                 [channel(self._access)],
@@ -132,7 +132,7 @@ class Catalogue:
         )
         order = [record.name for record in rattler.PackageRecord.sort_topologically([*records])]
         return [
-            Package(
+            CondaPackage(
                 name=record.name.normalized,
                 version=str(record.version),
                 file=f"{record.subdir}/{unquote(record.file_name)}",
@@ -170,7 +170,7 @@ class Catalogue:
 
 
 @_retried
-def _fetch(package: Package) -> bytes:
+def _fetch(package: CondaPackage) -> bytes:
     content = asyncio.run(download_bytes(rattler.Client(), package.url))
     if hashlib.sha256(content).hexdigest() != package.sha256:
         raise OSError(f"{package.file} arrived damaged")

@@ -23,7 +23,7 @@ from manyforge.daemon.labels import owner_labels, remove_container, remove_orpha
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.images.archives import TarEntry, image_archive, tar_of
-from manyforge.images.conda import Package, contents_of
+from manyforge.images.conda import CondaPackage, contents_of
 from manyforge.images.recipes import recipe_text
 from manyforge.logs import LineSplitter, Log
 from manyforge.model.image import Layer
@@ -136,7 +136,7 @@ class LayerBuilder:
         self,
         container: str,
         layer: Layer,
-        packages: Mapping[str, Sequence[Package]],
+        packages: Mapping[str, Sequence[CondaPackage]],
         *,
         arch: str,
         log: Log,
@@ -174,7 +174,9 @@ class LayerBuilder:
         }
         self._daemon.api.commit(container, repository, tag, conf=settings)
 
-    def _recipe(self, layer: Layer, packages: Mapping[str, Sequence[Package]], arch: str) -> bytes:
+    def _recipe(
+        self, layer: Layer, packages: Mapping[str, Sequence[CondaPackage]], arch: str
+    ) -> bytes:
         files = {name: recipe_text(name) for name in ("common.sh", layer.recipe, *layer.scripts)}
         files |= {name: text.encode() for name, text in layer.files.items()}
         for name, chosen in packages.items():

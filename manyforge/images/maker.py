@@ -16,7 +16,7 @@ from manyforge.images import base_rootfs
 from manyforge.images import network as networks
 from manyforge.images.archives import TarEntry
 from manyforge.images.base import Bases
-from manyforge.images.conda import Catalogue, Package
+from manyforge.images.conda import Catalogue, CondaPackage
 from manyforge.images.description import DESCRIPTION_LABEL, description_of
 from manyforge.images.emulation import can_cross, cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
@@ -144,7 +144,7 @@ class ImageMaker:
         todo = steps[done[-1] + 1 :] if done else steps
         catalogue = Catalogue(self._access, plan.platform)
 
-        def choose(request: PackageRequest) -> tuple[Package, ...]:
+        def choose(request: PackageRequest) -> tuple[CondaPackage, ...]:
             if isinstance(request, ArmRequest):
                 arm = replace(plan.platform, arch=request.arch)
                 return Catalogue(self._access, arm).choose(request)
@@ -162,7 +162,7 @@ class ImageMaker:
     def _add(
         self,
         step: Step,
-        packages: Mapping[str, Sequence[Package]],
+        packages: Mapping[str, Sequence[CondaPackage]],
         files: Sequence[TarEntry],
         arch: str,
         log: Log,

@@ -14,7 +14,7 @@ from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
 from manyforge.plan.facts import Facts
 from manyforge.plan.guesses import StageGuesses
 from manyforge.plan.stages import ResolvedStage
-from manyforge.project.cmake import Options, read_commands
+from manyforge.project.cmake import CMakeOptions, read_commands
 from manyforge.project.fact import Fact
 from manyforge.project.switches import cuda_define, cuda_option
 
@@ -109,7 +109,7 @@ def _library_built_apart(
     commands = read_commands(project.tree, ".")
     if not (commands and project.build_of(".").compiles_kernels(also_outside=False)):
         return
-    found = cuda_define(commands, Options(commands, {}))
+    found = cuda_define(commands, CMakeOptions(commands, {}))
     define = f" -D{found.value.name}={found.value.value}" if found else ""
     script = [
         f"cmake -S . -B build -DCMAKE_BUILD_TYPE=Release{define}",

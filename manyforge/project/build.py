@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.files import slashed
-from manyforge.project.cmake import Command, read_commands
+from manyforge.project.cmake import CMakeCall, read_commands
 from manyforge.project.fact import Fact, read_text
 from manyforge.project.metadata import Package
 from manyforge.project.reach import named_paths, reached
@@ -55,7 +55,7 @@ class Build:
         return self.package.folder == "." or name.startswith(f"{self.package.folder}/")
 
     @cached_property
-    def cmake(self) -> list[Command]:
+    def cmake(self) -> list[CMakeCall]:
         """Also where a script runs CMake on another folder."""
         package = self.package
         if package.cmake or "cmake" not in package.script_text.lower():

@@ -20,7 +20,7 @@ _USUAL_SWITCH = re.compile(r"(?!CMAKE_|HAVE_|HAS_)(\w+_)?(USE|WITH|ENABLE|BUILD)
 
 
 @dataclass(frozen=True)
-class Command:
+class CMakeCall:
     name: str
     words: Words
     conditions: tuple[Words, ...]
@@ -40,7 +40,7 @@ def is_true(word: str) -> bool:
     return word.upper() in _TRUE
 
 
-def read_commands(tree: Path, folder: str) -> list[Command]:
+def read_commands(tree: Path, folder: str) -> list[CMakeCall]:
     """Of the folder's CMakeLists.txt, and of the files that it takes in by a plain path."""
     walk = _Walk(tree, folder)
     walk.read(posixpath.normpath(f"{folder}/CMakeLists.txt"), folder, ())
@@ -49,7 +49,7 @@ def read_commands(tree: Path, folder: str) -> list[Command]:
 
 class _Walk:
     def __init__(self, tree: Path, top: str) -> None:
-        self.commands: list[Command] = []
+        self.commands: list[CMakeCall] = []
         self._tree = tree
         self._read: set[str] = set()
         # Paths from the tree begin with "/" here, to tell them from relative ones.
@@ -72,7 +72,7 @@ class _Walk:
             expanded = [self._expanded(word, own) for word in words]
             paths = tuple(_from_root(word, folder) for word in expanded)
             conditions = (*outer, *inner)
-            self.commands.append(Command(command, words, conditions, place, paths))
+            self.commands.append(CMakeCall(command, words, conditions, place, paths))
             if command == "set" and len(words) > 1:
                 self._variables[words[0]] = expanded[1]
             elif command == "project":
@@ -113,14 +113,14 @@ def _parse(file: TextFile) -> Iterator[tuple[str, Words, Fact[None]]]:
             name, start = text.lower(), token.start()
 
 
-class Options:
+class CMakeOptions:
     """Tells which commands a default leaves out."""
 
-    def __init__(self, commands: list[Command], defined: Mapping[str, str | None]) -> None:
+    def __init__(self, commands: list[CMakeCall], defined: Mapping[str, str | None]) -> None:
         """`defined` has what the build passes to CMake; None is a value that is not known."""
         self._defined = defined
         self.defaults: dict[str, Fact[str]] = {}
-        self._settings: dict[str, list[Command]] = {}  # that may turn a variable on
+        self._settings: dict[str, list[CMakeCall]] = {}  # that may turn a variable on
         for command in filter(lambda one: one.words, commands):
             name, *rest = command.words
             is_cached = command.name == "set" and "CACHE" in rest and "FORCE" not in rest
@@ -136,7 +136,7 @@ class Options:
                 self._settings.setdefault(name, []).append(command)
         self._known: dict[str, Fact[Define] | None] = {}
 
-    def leaving_out(self, command: Command) -> Fact[Define] | None:
+    def leaving_out(self, command: CMakeCall) -> Fact[Define] | None:
         """What must be defined for CMake to reach `command`, if anything is known to be."""
         for condition in command.conditions:
             either = [self._for_all(terms, command) for terms in " ".join(condition).split(" OR ")]
@@ -144,7 +144,7 @@ class Options:
                 return either[0]
         return None
 
-    def _for_all(self, terms: str, command: Command) -> Fact[Define] | None:
+    def _for_all(self, terms: str, command: CMakeCall) -> Fact[Define] | None:
         for term in re.sub(r"\$\{(\w+)\}", r"\1", terms).split(" AND "):
             match term.split():
                 case [name] if found := self.to_turn_on(name, command.place):

@@ -15,7 +15,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from manyforge.errors import UsageError
-from manyforge.project.cmake import Command, read_commands
+from manyforge.project.cmake import CMakeCall, read_commands
 from manyforge.project.fact import Fact, TextFile, read_text
 from manyforge.project.scripts import Script, called, read_scripts, text_of
 from manyforge.settings.fields import as_list
@@ -112,7 +112,7 @@ class Package:
         return "\n".join(script.file.text for script in self.scripts)
 
     @cached_property
-    def cmake(self) -> list[Command]:
+    def cmake(self) -> list[CMakeCall]:
         """Empty unless the build runs CMake."""
         said = f"{self.backend} {self._hatch_hooks} {self.script_text}"
         if not re.search(r"(?i)cmake|skbuild|scikit.build", said):

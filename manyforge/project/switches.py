@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from manyforge.project.cmake import Command, Define, Options, is_true
+from manyforge.project.cmake import CMakeCall, CMakeOptions, Define, is_true
 from manyforge.project.fact import Fact
 from manyforge.project.layout import is_side
 from manyforge.project.metadata import Package
@@ -92,7 +92,7 @@ def _compared_with(script: Script, reading: ast.Call) -> Iterator[str]:
             yield from (text for one in node.comparators for text, _ in script.texts(one))
 
 
-def cmake_options(package: Package, commands: list[Command], said: str = "") -> Options:
+def cmake_options(package: Package, commands: list[CMakeCall], said: str = "") -> CMakeOptions:
     """`said` is the text of the user's settings: an option that it names is theirs to decide."""
     tool = package.tool("scikit-build")
     cmake = table_at(tool, "cmake")
@@ -105,16 +105,16 @@ def cmake_options(package: Package, commands: list[Command], said: str = "") -> 
         defined[name] = str(value.get("default", "") if isinstance(value, dict) else value)
         if isinstance(value, dict) and str(value.get("env")) in said:
             defined[name] = None
-    return Options(commands, defined | dict.fromkeys(re.findall(r"(?:-D)?(\w+)", open_text)))
+    return CMakeOptions(commands, defined | dict.fromkeys(re.findall(r"(?:-D)?(\w+)", open_text)))
 
 
-def cuda_option(package: Package, commands: list[Command], said: str) -> Fact[CudaOption] | None:
+def cuda_option(package: Package, commands: list[CMakeCall], said: str) -> Fact[CudaOption] | None:
     found = (*_in_cmake(package, commands, said), *_in_meson(package), *_in_cargo(package))
     named = set(re.findall(r"(?:-D)?([\w-]+)", said))
     return next((one for one in found if one.value.name not in named), None)
 
 
-def _enables_cuda(command: Command) -> bool:
+def _enables_cuda(command: CMakeCall) -> bool:
     """Whether CMake can compile kernels after it."""
     languages = command.name in ("project", "enable_language") or (
         command.name in ("set", "list") and "LANG" in " ".join(command.words[:2]).upper()
@@ -126,14 +126,14 @@ def _enables_cuda(command: Command) -> bool:
     return command.name == "add_custom_command" and "nvcc" in " ".join(command.words).lower()
 
 
-def cuda_gates(commands: list[Command], options: Options) -> list[Fact[Define] | None]:
+def cuda_gates(commands: list[CMakeCall], options: CMakeOptions) -> list[Fact[Define] | None]:
     """For each command that lets CMake compile the project's kernels: what keeps it from that."""
     own = (one for one in commands if _enables_cuda(one) and not is_side(one.place.file))
     gates = map(options.leaving_out, own)
     return [gate for gate in gates if not (gate and _OF_EXTRAS.search(gate.value.name))]
 
 
-def cuda_define(commands: list[Command], options: Options) -> Fact[Define] | None:
+def cuda_define(commands: list[CMakeCall], options: CMakeOptions) -> Fact[Define] | None:
     """The option that leaves CUDA off: by where it stands, else by its name."""
     if gates := cuda_gates(commands, options):
         causes = gates if all(gates) else []
@@ -146,7 +146,7 @@ def cuda_define(commands: list[Command], options: Options) -> Fact[Define] | Non
     )
 
 
-def _in_cmake(package: Package, commands: list[Command], said: str) -> Iterator[Fact[CudaOption]]:
+def _in_cmake(package: Package, commands: list[CMakeCall], said: str) -> Iterator[Fact[CudaOption]]:
     options = cmake_options(package, commands, said)
     if cause := cuda_define(commands, options):
         other_ways = _OTHER_WAYS.search(f"{package.script_text} {package.tool('scikit-build')}")
