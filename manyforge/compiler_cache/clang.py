@@ -1,6 +1,6 @@
 """Compiles by the forms of clang that AMD and Intel ship.
 
-The key holds the preprocessed text of every pass. That takes a tenth of the compile's time, and
+The key holds the preprocessed text of every pass. That is quick beside the compile, and
 leaves nothing about the search for headers to be known.
 """
 
