@@ -4,8 +4,7 @@ import os
 from contextlib import suppress
 
 from manyforge.compiler_cache.call_log import note
-from manyforge.compiler_cache.command import Command
-from manyforge.compiler_cache.compile import CompileResult
+from manyforge.compiler_cache.command import Command, CompileResult
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.lookup import Lookup
 from manyforge.compiler_cache.recipe import Compiler

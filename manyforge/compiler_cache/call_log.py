@@ -2,11 +2,13 @@
 
 import json
 import os
+import threading
 from typing import Any
 
 from manyforge.compiler_cache.config import CALL_LOG_FILE
 
 COMPILING = "compiling"
+WAITING_FOR_SLOT = "waiting for a compiler slot"
 
 
 def note(work: str, **facts: object) -> None:
@@ -19,8 +21,8 @@ def note(work: str, **facts: object) -> None:
 
 
 def note_doing(work: str, what: str) -> None:
-    """`COMPILING`, or what this process waits for. It holds until its next note or its end."""
-    note(work, doing=what, pid=os.getpid())
+    """`COMPILING`, or what this thread waits for. It holds until its next note or its end."""
+    note(work, doing=what, pid=threading.get_native_id())
 
 
 def read_call_log(work: str) -> list[dict[str, Any]]:

@@ -14,9 +14,9 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import ctext, locks, store
 from manyforge.compiler_cache.call_log import note, note_doing
-from manyforge.compiler_cache.command import Command, NotUnderstood, spelled
-from manyforge.compiler_cache.compile import CompileResult, file_clock, refuse_secrets
+from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood, spelled
 from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.describe import file_clock, refuse_secrets
 from manyforge.compiler_cache.digests import (
     digest_bytes,
     digest_of,

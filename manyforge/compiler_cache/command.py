@@ -129,6 +129,17 @@ class Command(NamedTuple):
     probe: bool  # CMake is asking what the compiler can do
 
 
+class CompileResult(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+    content: bytes = b""
+    files: Sequence[str] = ()  # those read, the source first
+    repeatable: bool = True  # nothing but those files and the recipe went into it
+    seconds: float = 0.0  # in the compiler
+    has_shared_kernels: bool = False  # its device half came from another interpreter's job
+
+
 def is_probe(arguments: Sequence[str]) -> bool:
     return any(_CMAKE_PROBE.search(argument) for argument in arguments)
 

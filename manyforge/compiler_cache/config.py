@@ -27,7 +27,6 @@ class Config(NamedTuple):
     verify_sharing: bool
     namespace: str
     slots: int
-    spare_slots: int
     compilers: dict[str, str]  # each host compiler's shim, and the real program
     gpu_targets: list[str]  # the job's architectures, as "80" or "90a", the oldest first
     gpu_ptx: list[str]  # those of them that get PTX too

@@ -20,6 +20,10 @@ _PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
 _BINDING_NAMESPACES = frozenset({"pybind11", "nanobind"})
 _ALIAS = re.compile(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
 _TAG = re.compile(rb"\b(?:struct|union)\s+(_\w+)")
+# What `PYBIND11_MODULE` becomes, up to the body that the project wrote.
+_MODULE_HEAD = re.compile(
+    rb"(?:module_def\s+)?pybind11_(?:module_def|exec)_.*?\bpybind11_init_\w+\s*\([^;{]*\{", re.S
+)
 # Python-side headers define these only for compilers that lack them.
 _BUILT_IN = re.compile(r"static_assert|__has_\w+")
 _DECLARED, _PYTHONS_OWN = "declared", "python"
@@ -87,6 +91,24 @@ def _used_words(text: Mapping[Origin, bytes]) -> set[str]:
         if not (word.search(text[Origin.TOOLCHAIN]) or word.search(text[Origin.TORCH])):
             raise DependsOnPython("it uses Python")
     return used
+
+
+def text_beside_binding(preprocessed: bytes, origins: Origins) -> str:
+    """The digest of all that can shape a pass's device code. Raises `DependsOnPython`.
+
+    The project may use pybind11's public names, which only the host can run. It may not reach
+    through them to Python's structures, whose sizes a kernel could take.
+    """
+    text, _ = _by_origin(preprocessed, origins)
+    project = _MODULE_HEAD.sub(b"{", text[Origin.PROJECT])
+    code = ctext.bare_code(project)
+    spellings = b"|".join({b"pybind11", *_ALIAS.findall(text[Origin.BINDING] + code)})
+    binding = rb"\b(?:%s)\s*::\s*" % spellings
+    measured = rb"\b(?:sizeof|_*alignof_*|__builtin_offsetof)\b[^;{]*" + binding
+    if re.search(rb"%s(?:template\s+)?detail\b|\bmodule_def\b|%s" % (binding, measured), code):
+        raise DependsOnPython("it uses Python")
+    _used_words({**text, Origin.PROJECT: re.sub(binding + rb"\w+", b" ", code)})
+    return digest_bytes(project + text[Origin.TORCH])
 
 
 def outline_of_python(

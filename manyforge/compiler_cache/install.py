@@ -43,7 +43,6 @@ class ShimSettings:
     verify_sharing: bool
     namespace: str  # if not empty, only entries made under this name are used
     slots: int  # compilers that may run at once on the whole machine
-    spare_slots: int = 0  # more that its memory has room for
     gpu_archs: tuple[str, ...] = ()
     force_gpu_archs: bool = False
     pretend_gpu: bool = False
@@ -135,7 +134,6 @@ def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
         verify_sharing=settings.verify_sharing,
         namespace=settings.namespace,
         slots=max(1, settings.slots),
-        spare_slots=settings.spare_slots,
         compilers=compilers,
         gpu_targets=_nvcc_names(settings.gpu_archs),
         gpu_ptx=_nvcc_names(filter(wants_ptx, settings.gpu_archs)),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from manyforge.compiler_cache.call_log import COMPILING, note_doing
+from manyforge.compiler_cache.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
 from manyforge.compiler_cache.config import Config
 
 _POLL_SECONDS = 0.04
@@ -53,9 +53,9 @@ def holding(path: str, meanwhile: Callable[[], bool] = lambda: False) -> Iterato
         os.close(handle)
 
 
-def _free_slots(config: Config, wanted: int, among: range) -> list[int]:
+def _free_slots(config: Config, wanted: int) -> list[int]:
     handles: list[int] = []
-    for number in among:
+    for number in range(config.slots):
         if len(handles) == wanted:
             break
         if (handle := try_lock(f"{config.cache}/slots/{number}")) is not None:
@@ -70,19 +70,13 @@ def has_idle_slot(config: Config) -> bool:
 
 
 @contextmanager
-def slots(config: Config, wanted: int = 1, *, useful: int = 1) -> Iterator[int]:
-    """Wait for one of the machine's slots, take up to `wanted`, and yield how many.
-
-    A spare slot is added if `useful` is more. It has memory but no core of its own, and pays off
-    when a build's last file would leave the other cores idle.
-    """
-    note_doing(config.work, "waiting for a compiler slot")
+def slots(config: Config, wanted: int = 1) -> Iterator[int]:
+    """Wait for one of the machine's slots, take up to `wanted`, and yield how many."""
+    note_doing(config.work, WAITING_FOR_SLOT)
     with holding(f"{config.cache}/slots/queue"):
-        while not (handles := _free_slots(config, wanted, range(config.slots))):
+        while not (handles := _free_slots(config, wanted)):
             time.sleep(_POLL_SECONDS)
     note_doing(config.work, COMPILING)
-    if len(handles) < useful:
-        handles += _free_slots(config, 1, range(config.slots, config.slots + config.spare_slots))
     try:
         yield len(handles)
     finally:

@@ -8,21 +8,16 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import locks, store
 from manyforge.compiler_cache.call_log import COMPILING, note, note_doing
-from manyforge.compiler_cache.command import Command, NotUnderstood
-from manyforge.compiler_cache.compile import (
-    CompileResult,
-    compile_object,
-    describe,
-    file_clock,
-    scratch_folder,
-)
+from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood
+from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.depfile import write_depfile
+from manyforge.compiler_cache.describe import describe, file_clock
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, file_digest, read_bytes
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
 from manyforge.compiler_cache.recipe import Compiler, make_recipe
-from manyforge.compiler_cache.search import Hit, Search
+from manyforge.compiler_cache.search import Search
 
 _OF_ALL_OPERATORS = "/ATen/ops/zeros_like_native.h"
 _MODULE_MARKS = (b"PYBIND11_MODULE", b"NB_MODULE", b"PyMODINIT_FUNC", b"PyInit_")
@@ -65,12 +60,15 @@ class Lookup:
                 note_doing(self._config.work, COMPILING)
                 if not self._search.has_news():
                     before_compiling()
-                    return self._compile()
+                    result = self._compile()
+                    return self._verified(result) if result.has_shared_kernels else result
             disappointed = True
         if made := self._claim_own_guess(hit.entry.name):
             self._note("compiled", **made)
-            return hit.result
-        return self._verified(hit) if self._config.verify_sharing else self._used(hit)
+            return self._verified(hit.result) if made["shared_kernels"] else hit.result
+        outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
+        self._note(outcome, entry=hit.entry.name, proof=hit.proof)
+        return self._verified(hit.result)
 
     def _compile_lock(self, *, alone: bool) -> str:
         """Jobs wait for each other only where they can hope to get the same object."""
@@ -122,6 +120,7 @@ class Lookup:
                 entry = describe(config, recipe, result, started=started)
                 made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
                 made["all_of_torch"] = any(one.endswith(_OF_ALL_OPERATORS) for one in result.files)
+                made["shared_kernels"] = result.has_shared_kernels
                 if not for_build:
                     with open(self._guess_record(entry.name), "w") as stream:
                         json.dump(made, stream)
@@ -144,18 +143,12 @@ class Lookup:
             return dict(json.load(stream))
         return None
 
-    def _used(self, hit: Hit) -> CompileResult:
-        outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
-        self._note(outcome, entry=hit.entry.name, proof=hit.proof)
-        return hit.result
-
-    def _verified(self, hit: Hit) -> CompileResult:
-        self._used(hit)
-        if self._command.probe:
-            return hit.result
+    def _verified(self, result: CompileResult) -> CompileResult:
+        if self._command.probe or not self._config.verify_sharing:
+            return result
         with scratch_folder(self._recipe):
-            fresh = compile_object(self._config, self._command, self._recipe)
-        if not fresh.status and fresh.content != hit.result.content:
+            fresh = compile_object(self._config, self._command, self._recipe, plainly=True)
+        if not fresh.status and fresh.content != result.content:
             note(self._config.work, mismatch=self._command.source)
         return fresh
 

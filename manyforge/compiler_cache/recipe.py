@@ -28,7 +28,7 @@ from manyforge.compiler_cache.digests import digest_of, file_digest, program_dig
 from manyforge.compiler_cache.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
-FORMAT = 6
+FORMAT = 7
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
 _REFUSED_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG")
@@ -136,10 +136,10 @@ def _program_digests(config: Config, programs: Sequence[str], env: Mapping[str, 
     return digests
 
 
-def _nvcc_steps(nvcc: Compiler, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+def nvcc_steps(dry_run_lines: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The variables that nvcc would set, and the shell lines that it would run."""
     variables, lines = {}, []
-    for line in dry_run(nvcc, ["--dryrun", *arguments]):
+    for line in dry_run_lines:
         if setting := re.fullmatch(r"#\$ (\w+)=(.*)", line):
             variables[setting[1]] = setting[2]
         elif line.startswith("#$ ") and not line.startswith(("#$ --", "#$ rm ")):
@@ -155,7 +155,7 @@ def _host_options(step: Sequence[str], probe: bool) -> list[Option]:
 
 
 def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, object]:
-    variables, lines = _nvcc_steps(recipe.compiler, recipe.arguments)
+    variables, lines = nvcc_steps(dry_run(recipe.compiler, ["--dryrun", *recipe.arguments]))
     if probe:  # its folder is new each time, and the path gets only into symbol names
         lines = [re.sub(r'--orig_src_path_name "[^"]*"', "", line) for line in lines]
     steps = [shell_words(line) for line in lines]
@@ -228,8 +228,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
     unit = digest_of(words, source, os.path.basename(command.output))[:20]
     scratch = f"{config.work}/units/{unit}"
     added = _added_flags(command, unit, scratch)
-    outputs = ["-o", f"{scratch}/out.o", "-MD", "-MF", f"{scratch}/out.d"]
-    arguments = [*spelled(options), *added, source, *outputs]
+    arguments = [*spelled(options), *added, source, "-o", f"{scratch}/out.o"]
     recipe = Recipe("", compiler, arguments, source, scratch, compiler, [], None, False, False)
     if command.family == "nvcc":
         os.makedirs(scratch, exist_ok=True)

@@ -34,6 +34,7 @@ def summarize(work: Path) -> CompileSummary:
             compiled=outcomes["compiled"],
             cached=outcomes["cached"],
             shared=outcomes["shared"],
+            shared_kernels=sum(bool(call.get("shared_kernels")) for call in calls),
             passed_through=outcomes["passed through"],
             reasons=dict(reasons.most_common()),
             lean=sum("lean" in note for note in notes),

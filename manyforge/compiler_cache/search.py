@@ -5,16 +5,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from manyforge.compiler_cache import store
-from manyforge.compiler_cache.compile import (
-    CompileResult,
+from manyforge.compiler_cache.command import CompileResult
+from manyforge.compiler_cache.compile import scratch_folder
+from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.describe import (
     describe,
     file_clock,
     files_in,
     origins_for,
     preprocess,
-    scratch_folder,
 )
-from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.disk import Disk
 from manyforge.compiler_cache.independence import (
     DependsOnPython,

@@ -72,7 +72,6 @@ def _shim_settings(request: BuildRequest) -> ShimSettings:
         verify_sharing=request.options.verify_sharing,
         namespace=request.options.namespace,
         slots=request.budget.compilers,
-        spare_slots=request.budget.spare,
         gpu_archs=nvccs_archs,
         force_gpu_archs=spec.force_gpu_archs,
         pretend_gpu=spec.pretend_gpu and bool(nvccs_archs),

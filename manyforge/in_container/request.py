@@ -27,7 +27,6 @@ class Budget:
 
     compilers: int  # on the whole machine at once; the shims see to it
     parallel: int  # what the build tools may start; the extra ones wait in the shims
-    spare: int = 0  # compilers that may have a second thread, since the memory allows it
     frugal: bool = False  # memory is short
 
 

@@ -27,7 +27,7 @@ class _Watcher:
     def __init__(self, archs: Sequence[str]) -> None:
         self._archs = archs
         self._told_of_targets = False
-        self._doing: dict[int, tuple[str, float]] = {}  # by process: what, and since when
+        self._doing: dict[int, tuple[str, float]] = {}  # by thread: what, and since when
         self._shown_wait = ""
 
     def read(self, note: dict[str, Any]) -> None:

@@ -82,6 +82,7 @@ class CompileStats:
     compiled: int = 0
     cached: int = 0
     shared: int = 0  # taken from another interpreter's build
+    shared_kernels: int = 0  # compiled, with the device code of another interpreter's build
     passed_through: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
     slowest: Mapping[str, float] = field(default_factory=dict)  # seconds, by source file

@@ -67,14 +67,11 @@ def jobs_at_once(machine: Machine) -> int:
 
 
 def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
-    room = _fitting(machine, MEMORY_FOR_A_COMPILER)
-    compilers = min(machine.cores, room)
+    compilers = min(machine.cores, _fitting(machine, MEMORY_FOR_A_COMPILER))
     if frugal:
         fewer = max(1, compilers // 2)
         return Budget(compilers=fewer, parallel=fewer, frugal=True)
-    return Budget(
-        compilers=compilers, parallel=compilers + 1, spare=min(compilers, room - compilers)
-    )
+    return Budget(compilers=compilers, parallel=compilers + 1)
 
 
 def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:

@@ -212,6 +212,7 @@ def compiler_calls(stats: CompileStats) -> str:
     reasons = ", ".join(f"{reason}: {count}" for reason, count in stats.reasons.items())
     counts = {
         "compiled" + (f" ({reasons})" if reasons else ""): stats.compiled,
+        "of them with another Python's kernels": stats.shared_kernels,
         "from the cache": stats.cached,
         "shared between Pythons": stats.shared,
         "passed through": stats.passed_through,

@@ -35,7 +35,7 @@ class Lab:
 
     def job(self, script, files=None, *, python="3.11", cache="", expect=0, **shim):
         usual = {"share_objects": True, "verify_sharing": False, "namespace": ""}
-        usual |= {"slots": 2, "spare_slots": 2}
+        usual |= {"slots": 2}
         order = {
             "script": dedent(script),
             "files": {name: dedent(text) for name, text in (files or {}).items()},

@@ -85,22 +85,3 @@ def test_a_lone_serial_build_fills_every_slot_and_counts_only_what_it_asked_for(
     assert job.output.split() == ["1", "1", "1"]
     assert job.outcomes == dict.fromkeys(("a.c", "b.c", "c.c"), "compiled")
     assert sorted(job.stats["slowest"]) == ["a.c", "b.c", "c.c"]
-
-
-TWO_ARCHS = "nvcc -c a.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
-
-
-@pytest.mark.parametrize("flags", ["", "-lineinfo", "-rdc=true"])
-def test_nvccs_threads_do_not_change_the_object(lab, flags):
-    source = "namespace { template <int> __global__ void k() {} void* used = (void*) k<1>; }\n"
-    first = lab.job(f"{TWO_ARCHS} {flags} --threads 8", {"a.cu": source})
-    second = lab.job(f"{TWO_ARCHS} {flags} -t0", slots=1, spare_slots=0, verify_sharing=True)
-    assert (first.outcome, second.outcome, second.mismatches) == ("compiled", "cached", [])
-
-
-@pytest.mark.parametrize(("spare_slots", "threads"), [(0, []), (2, ["2"])])
-def test_nvcc_gets_a_second_thread_only_where_there_is_memory_to_spare(lab, spare_slots, threads):
-    telling = '#!/bin/sh\ncat /proc/[0-9]*/cmdline 2>/dev/null | tr "\\0" " " >seen; exec as "$@"\n'
-    script = f"{TWO_ARCHS} -Xcompiler -Btools; grep -ao -e '--thread[s].[0-9]*' seen || true"
-    job = lab.job(script, {"a.cu": "", "tools/as": telling}, slots=1, spare_slots=spare_slots)
-    assert sorted({line[-1] for line in job.output.splitlines()}) == threads

@@ -94,6 +94,4 @@ def test_memory_limits_the_compilers_as_well_as_cores_do():
     roomy = replace(starved, memory=256 * 2**30)
     assert (budget_for(starved).compilers, jobs_at_once(starved)) == (1, 3)
     assert budget_for(roomy).compilers == 32
-    assert budget_for(starved).spare == budget_for(roomy, frugal=True).spare == 0
-    assert budget_for(Machine(arch="x86_64", cores=4, memory=24 * 2**30)).spare == 1
     assert budget_for(roomy, frugal=True).parallel == 16
