@@ -137,7 +137,7 @@ class CompileResult(NamedTuple):
     files: Sequence[str] = ()  # those read, the source first
     repeatable: bool = True  # nothing but those files and the recipe went into it
     seconds: float = 0.0  # in the compiler
-    has_shared_kernels: bool = False  # its device half came from another interpreter's job
+    shortcut: str = ""  # "kernels" of another interpreter's job, or a "precompiled" header
 
 
 def is_probe(arguments: Sequence[str]) -> bool:

@@ -61,7 +61,7 @@ def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
     # With these, the object holds GCC's flags.
     is_recorded = recipe.debug or re.search("-flto|-frecord-gcc", " ".join(recipe.arguments))
     flags = _for_host(command, f"--param={GCC_HEAP}={heap}") if heap and not is_recorded else []
-    return _with(recipe, *flags, **tuning)
+    return recipe.with_flags(*flags, **tuning)
 
 
 def _in_one_call(config: Config, command: Command, recipe: Recipe) -> CompileResult:
@@ -100,7 +100,7 @@ def _in_steps(config: Config, recipe: Recipe) -> CompileResult:
     note_doing(config.work, COMPILING)
     return result._replace(
         files=files_in(recipe, (read_bytes(one.text) for one in passes)),
-        has_shared_kernels=halves[-1].has_shared_kernels,
+        shortcut=halves[-1].shortcut,
     )
 
 
@@ -110,22 +110,17 @@ def _in_steps_if_known(config: Config, command: Command, recipe: Recipe) -> Comp
     return _in_one_call(config, command, recipe)
 
 
-def _with(recipe: Recipe, *flags: str, **variables: str) -> Recipe:
-    compiler = recipe.compiler._replace(env={**recipe.compiler.env, **variables})
-    return recipe._replace(compiler=compiler, arguments=[*flags, *recipe.arguments])
-
-
 def _dateless_if_possible(recipe: Recipe, run: Callable[[Recipe], CompileResult]) -> CompileResult:
     """No search of the code's text could tell whether it does without the date.
 
     GCC reads SOURCE_DATE_EPOCH only to expand `__DATE__` or `__TIME__`, so a bad value shows that.
     """
-    result = run(_with(recipe, "-D__TIMESTAMP__=__DATE__", **{_EPOCH: "none"}))
+    result = run(recipe.with_flags("-D__TIMESTAMP__=__DATE__", **{_EPOCH: "none"}))
     if not (result.status and _EPOCH in result.stderr):
         return result
     # Otherwise the source's modification time, which differs between clones.
     stamp = time.asctime(time.gmtime(int(recipe.compiler.env.get(_EPOCH) or time.time())))
-    return run(_with(recipe, f'-D__TIMESTAMP__="{stamp}"'))._replace(repeatable=False)
+    return run(recipe.with_flags(f'-D__TIMESTAMP__="{stamp}"'))._replace(repeatable=False)
 
 
 def compile_object(
@@ -138,7 +133,7 @@ def compile_object(
         flags += _for_host(command, "-Xassembler", f"--MD={recipe.scratch}/{_ASSEMBLER_DEPFILE}")
     in_steps = command.family == "nvcc" and not (plainly or command.probe)
     run = partial(_in_steps_if_known if in_steps else _in_one_call, config, command)
-    result = _dateless_if_possible(_with(recipe, *flags), run)
+    result = _dateless_if_possible(recipe.with_flags(*flags), run)
     if result.status:
         return result
     return result._replace(

@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 UNIT_HEADER = "unit.h"
+ALL_OF_TORCH_HEADER = "all-of-torch.cpp"
 PRETEND_GPU_HEADER = "pretend-gpu.h"
 SET_ASIDE = ".manyforge-real"  # ends the name of a program that a shim has replaced
 LINE_TABLE_STAMP = ", 1, 0"  # the time and size that line tables give for every file

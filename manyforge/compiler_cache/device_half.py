@@ -22,11 +22,8 @@ _BINDING = re.compile(rb"\bPYBIND11_MODULE\b|\b(?:py|pybind11)::")
 
 
 def may_be_shared(config: Config, recipe: Recipe) -> bool:
-    """Debug information and bytecode would hold the names of a stub's temporaries, which vary."""
-    has_names = recipe.debug or any("-flto" in word for word in recipe.arguments)
-    return (
-        config.share_objects and not has_names and bool(_BINDING.search(read_bytes(recipe.source)))
-    )
+    holds_binding = bool(_BINDING.search(read_bytes(recipe.source)))
+    return holds_binding and config.share_objects and not recipe.shows_its_making
 
 
 class DeviceHalf:
@@ -55,7 +52,7 @@ class DeviceHalf:
         note_doing(self._config.work, "waiting for another job's compile")
         with locks.holding(f"{self._config.cache}/making/{digest_of(key, self._config.namespace)}"):
             if taken := self._take(key):
-                return joined([read, taken])._replace(has_shared_kernels=True)
+                return joined([read, taken])._replace(shortcut="kernels")
             made = self._translate()
             if not self._runner.has_failed:
                 with suppress(Uncacheable, NotUnderstood, OSError):

@@ -16,6 +16,7 @@ import manyforge
 from manyforge.accelerators.cuda.targets import target_of, wants_ptx
 from manyforge.compiler_cache.command import ANY_SOURCE_SUFFIXES
 from manyforge.compiler_cache.config import (
+    ALL_OF_TORCH_HEADER,
     CALL_LOG_FILE,
     CONFIG_FILE,
     LINE_TABLE_STAMP,
@@ -79,6 +80,7 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
     for shim, real in compilers.items():
         write_script(Path(shim), _host_script(settings.work, real))
     (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
+    (settings.work / ALL_OF_TORCH_HEADER).write_text("#include <torch/all.h>\n")
     shim_toolkits(settings)
     for clang in settings.clangs:
         replace_program(Path(clang), _launch_line(settings.work, "clang", clang + SET_ASIDE))

@@ -16,6 +16,7 @@ from manyforge.compiler_cache.describe import describe, file_clock
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, file_digest, read_bytes
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
+from manyforge.compiler_cache.precompiled import compile_on_header
 from manyforge.compiler_cache.recipe import Compiler, make_recipe
 from manyforge.compiler_cache.search import Search
 
@@ -26,6 +27,7 @@ _MODULE_MARKS = (b"PYBIND11_MODULE", b"NB_MODULE", b"PyMODINIT_FUNC", b"PyInit_"
 class Lookup:
     def __init__(self, config: Config, compiler: Compiler, command: Command) -> None:
         self._config = config
+        self._compiler = compiler
         self._command = command
         self._links = Links(config)
         self._recipe = make_recipe(config, compiler, command, self._links)
@@ -61,11 +63,11 @@ class Lookup:
                 if not self._search.has_news():
                     before_compiling()
                     result = self._compile()
-                    return self._verified(result) if result.has_shared_kernels else result
+                    return self._verified(result) if result.shortcut else result
             disappointed = True
         if made := self._claim_own_guess(hit.entry.name):
             self._note("compiled", **made)
-            return self._verified(hit.result) if made["shared_kernels"] else hit.result
+            return self._verified(hit.result) if made["shortcut"] else hit.result
         outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
         self._note(outcome, entry=hit.entry.name, proof=hit.proof)
         return self._verified(hit.result)
@@ -111,7 +113,8 @@ class Lookup:
         reason = self._search.reason or self._why_new()
         with scratch_folder(recipe):
             started = file_clock()
-            result = compile_object(config, self._command, recipe)
+            result = compile_on_header(config, self._compiler, self._command, recipe)
+            result = result or compile_object(config, self._command, recipe)
             if result.status:
                 if for_build:
                     self._note("failed")
@@ -120,7 +123,7 @@ class Lookup:
                 entry = describe(config, recipe, result, started=started)
                 made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
                 made["all_of_torch"] = any(one.endswith(_OF_ALL_OPERATORS) for one in result.files)
-                made["shared_kernels"] = result.has_shared_kernels
+                made["shortcut"] = result.shortcut
                 if not for_build:
                     with open(self._guess_record(entry.name), "w") as stream:
                         json.dump(made, stream)

@@ -71,6 +71,16 @@ class Recipe(NamedTuple):
     def depfile(self) -> str:
         return f"{self.scratch}/out.d"
 
+    @property
+    def shows_its_making(self) -> bool:
+        """Debug information and bytecode show how an object was made, and not only its code."""
+        return self.debug or any("-flto" in word for word in self.arguments)
+
+    def with_flags(self, *flags: str, **variables: str) -> "Recipe":
+        """For those that do not change the object, and so leave the key as it is."""
+        compiler = self.compiler._replace(env={**self.compiler.env, **variables})
+        return self._replace(compiler=compiler, arguments=[*flags, *self.arguments])
+
 
 def _which(name: str, env: Mapping[str, str]) -> str | None:
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in os.get_exec_path(env)]

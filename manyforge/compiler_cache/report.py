@@ -28,13 +28,15 @@ def summarize(work: Path) -> CompileSummary:
     calls = [note for note in notes if "outcome" in note and not note.get("probe")]
     outcomes = Counter(call["outcome"] for call in calls)
     reasons = Counter(call["reason"] for call in calls if call["outcome"] == "compiled")
+    shortcuts = Counter(call.get("shortcut") for call in calls)
     times = Counter({call["source"]: call["seconds"] for call in calls if "seconds" in call})
     return CompileSummary(
         stats=CompileStats(
             compiled=outcomes["compiled"],
             cached=outcomes["cached"],
             shared=outcomes["shared"],
-            shared_kernels=sum(bool(call.get("shared_kernels")) for call in calls),
+            shared_kernels=shortcuts["kernels"],
+            precompiled=shortcuts["precompiled"],
             passed_through=outcomes["passed through"],
             reasons=dict(reasons.most_common()),
             lean=sum("lean" in note for note in notes),

@@ -83,6 +83,7 @@ class CompileStats:
     cached: int = 0
     shared: int = 0  # taken from another interpreter's build
     shared_kernels: int = 0  # compiled, with the device code of another interpreter's build
+    precompiled: int = 0  # compiled, on a precompiled `torch/all.h`
     passed_through: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
     slowest: Mapping[str, float] = field(default_factory=dict)  # seconds, by source file

@@ -65,6 +65,7 @@ def _summed(job: Job, results: Sequence[JobResult], wheel: Artifact) -> JobResul
             cached=sum(one.cached for one in each),
             shared=sum(one.shared for one in each),
             shared_kernels=sum(one.shared_kernels for one in each),
+            precompiled=sum(one.precompiled for one in each),
             passed_through=sum(one.passed_through for one in each),
             lean=sum(one.lean for one in each),
             not_lean=tuple(dict.fromkeys(source for one in each for source in one.not_lean)),

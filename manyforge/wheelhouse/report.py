@@ -213,6 +213,7 @@ def compiler_calls(stats: CompileStats) -> str:
     counts = {
         "compiled" + (f" ({reasons})" if reasons else ""): stats.compiled,
         "of them with another Python's kernels": stats.shared_kernels,
+        "of them on a precompiled header": stats.precompiled,
         "from the cache": stats.cached,
         "shared between Pythons": stats.shared,
         "passed through": stats.passed_through,

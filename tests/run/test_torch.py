@@ -115,3 +115,19 @@ def test_lean_headers_keep_the_meaning_of_files_that_include_all_of_torch(tmp_pa
     run(folder, *CELL, "--python", "3.12", "--verify-sharing")
     compiles = jobs_of(folder)["wheel_cp312"]["compiles"]
     assert (compiles["lean"], compiles["not_lean"]) == (1, [])
+
+
+@pytest.mark.exhaustive
+def test_shared_kernels_and_a_precompiled_header_give_the_objects_of_plain_compiles(tmp_path):
+    folder = shutil.copytree(REPOSITORY / "benchmarks/projects/binding", tmp_path / "project")
+    for name in "abc":
+        (folder / f"{name}.cpp").write_text(
+            "#include <torch/extension.h>\n"
+            f"py::object {name}(torch::Tensor x) {{ return py::cast(x + 1); }}\n"
+        )
+    setup = folder / "setup.py"
+    setup.write_text(setup.read_text().replace('"leaky.cu"', '"leaky.cu", "a.cpp"'))
+    run(folder, *CELL, "--python", "3.9,3.12", "--verify-sharing")
+    compiles = [job["compiles"] for job in jobs_of(folder).values()]
+    counts = sorted((one["shared_kernels"], one["precompiled"]) for one in compiles)
+    assert counts == [(0, 1), (1, 1)]
