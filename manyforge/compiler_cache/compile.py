@@ -136,8 +136,9 @@ def compile_object(
     result = _dateless_if_possible(recipe.with_flags(*flags), run)
     if result.status:
         return result
+    has_list = not command.probe and "c++-header" not in recipe.arguments
     return result._replace(
         content=read_bytes(recipe.output),
         seconds=round(result.seconds, 1),
-        repeatable=result.repeatable and (command.probe or not _assembler_read_files(recipe)),
+        repeatable=result.repeatable and not (has_list and _assembler_read_files(recipe)),
     )

@@ -9,7 +9,14 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import ctext, locks, store
 from manyforge.compiler_cache.call_log import note_doing
-from manyforge.compiler_cache.command import PRE_INCLUDES, Command, CompileResult, NotUnderstood
+from manyforge.compiler_cache.command import (
+    PRE_INCLUDES,
+    Command,
+    CompileResult,
+    NotUnderstood,
+    Option,
+    spelled,
+)
 from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import ALL_OF_TORCH_HEADER, Config
 from manyforge.compiler_cache.describe import describe, file_clock
@@ -52,9 +59,16 @@ def _suits(config: Config, command: Command, recipe: Recipe) -> bool:
     return count >= _FEWEST_FILES and _opens_with_all_of_torch(recipe, name)
 
 
+def _names_the_extension(option: Option) -> bool:
+    return "".join(spelled([option])).startswith("-DTORCH_EXTENSION_NAME=")
+
+
 def _header(config: Config, compiler: Compiler, command: Command) -> CompileResult:
     """Its content is what GCC precompiled. Raises `Uncacheable`."""
-    command = command._replace(source=f"{config.work}/{ALL_OF_TORCH_HEADER}", output="all.gch")
+    # One header serves all extensions. GCC sets it aside if it should ever mention this macro.
+    options = tuple(one for one in command.options if not _names_the_extension(one))
+    source = f"{config.work}/{ALL_OF_TORCH_HEADER}"
+    command = command._replace(options=options, source=source, output="all.gch")
     recipe = make_recipe(config, compiler, command, Links(config))
     search = Search(config, recipe)
     if hit := search.find():

@@ -165,7 +165,9 @@ def _host_options(step: Sequence[str], probe: bool) -> list[Option]:
 
 
 def _nvcc_recipe(config: Config, recipe: Recipe, probe: bool) -> tuple[Recipe, object]:
-    variables, lines = nvcc_steps(dry_run(recipe.compiler, ["--dryrun", *recipe.arguments]))
+    # Without a dependency file, a C++ source has no preprocessing step.
+    asking = ["--dryrun", *recipe.arguments, "-MD", "-MF", recipe.depfile]
+    variables, lines = nvcc_steps(dry_run(recipe.compiler, asking))
     if probe:  # its folder is new each time, and the path gets only into symbol names
         lines = [re.sub(r'--orig_src_path_name "[^"]*"', "", line) for line in lines]
     steps = [shell_words(line) for line in lines]

@@ -25,6 +25,22 @@ def test_one_header_serves_each_python_and_gives_a_plain_compiles_object(lab):
         assert "inc/value.h" in job.output and int(job.output.split()[-1]) == entries
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "#define VALUE 1\n",
+        "#ifdef TORCH_EXTENSION_NAME\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n",
+    ],
+    ids=["as torch's is", "one that mentions the name"],
+)
+def test_one_header_serves_each_extension_and_leaves_it_its_name(lab, header):
+    for name, entries in ((7, 2), (8, 3)):
+        script = f"{BUILD} -DTORCH_EXTENSION_NAME={name}{ENTRIES}"
+        job = lab.job(script, files() | {"inc/value.h": header}, verify_sharing=True)
+        assert (job.stats["precompiled"], job.mismatches) == (1, [])
+        assert int(job.output.split()[-1]) == entries
+
+
 @pytest.mark.parametrize("folder", ["inc", "first"])
 def test_a_change_to_what_the_header_reads_reaches_the_object(lab, folder):
     first = lab.job(BUILD, files())
