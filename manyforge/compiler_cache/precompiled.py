@@ -28,8 +28,12 @@ from manyforge.compiler_cache.search import Search
 
 # Making it takes as long as three files save.
 _FEWEST_FILES = 3
+# Newer releases of torch leave the header out where one of these is defined.
+_SWITCH = r"TORCH_(?:STABLE_ONLY|TARGET_VERSION|INDUCTOR_CPP_WRAPPER)"
+_UNSET = rf"!defined\({_SWITCH}\)"
+_PRELUDE = rf"pragma\s+once|ifndef {_SWITCH}|if {_UNSET}(?: && {_UNSET})*"
 _OPENING = re.compile(
-    rb"\s*(?:#\s*pragma\s+once\s*)?#\s*include\s*<(torch/(?:all|extension|torch)\.h)>"
+    rf"\s*(?:#\s*(?:{_PRELUDE})\s*)*#\s*include\s*<(torch/(?:all|extension|torch)\.h)>".encode()
 )
 
 
@@ -50,6 +54,8 @@ def _suits(config: Config, command: Command, recipe: Recipe) -> bool:
     """The project alone decides, and not the machine or the list of Pythons."""
     has_other_start = any(name in (*PRE_INCLUDES, "-x") for name, _ in recipe.passes[-1])
     if command.family != "gcc" or config.lean_headers or recipe.shows_its_making or has_other_start:
+        return False
+    if re.search(_SWITCH, " ".join(recipe.arguments)):
         return False
     folder, suffix = os.path.dirname(command.source) or ".", os.path.splitext(command.source)[1]
     if suffix == ".c" or not (name := _opening_header(command.source)):

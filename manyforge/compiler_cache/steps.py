@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from manyforge.compiler_cache import locks
-from manyforge.compiler_cache.call_log import WAITING_FOR_SLOT, note_doing
+from manyforge.compiler_cache.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
 from manyforge.compiler_cache.command import CompileResult, NotUnderstood
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.recipe import Compiler, dry_run, nvcc_steps, shell_words
@@ -102,7 +102,9 @@ class Runner:
     def side_by_side(self, chains: Sequence[Sequence[str]]) -> CompileResult:
         note_doing(self._config.work, WAITING_FOR_SLOT)
         with ThreadPoolExecutor(len(chains)) as pool:
-            return joined(list(pool.map(self.in_turn, chains)))
+            results = list(pool.map(self.in_turn, chains))
+        note_doing(self._config.work, COMPILING)
+        return joined(results)
 
     def in_turn(self, lines: Sequence[str]) -> CompileResult:
         """In one of the machine's slots. After any failure, no more lines are begun."""

@@ -18,7 +18,8 @@ OBJECTS_OUT = "objects-out.tar"
 STEP_MARK = "==> manyforge: "
 # These may follow a line that the build has not ended yet.
 NOTICE_MARK = "==> manyforge notes: "
-WAIT_MARK = "==> manyforge is: "  # what the step waits for; nothing, once it goes on
+WAIT_MARK = "==> manyforge is: "  # what the step waits for, and then `AT_WORK`
+AT_WORK = "at work again"
 
 
 @dataclass(frozen=True, kw_only=True)

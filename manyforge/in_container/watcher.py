@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.compiler_cache.call_log import COMPILING
-from manyforge.in_container.request import NOTICE_MARK, WAIT_MARK
+from manyforge.in_container.request import AT_WORK, NOTICE_MARK, WAIT_MARK
 
 _POLL_SECONDS = 0.5
 _SHORTEST_WAIT = 5  # seconds
@@ -28,7 +28,7 @@ class _Watcher:
         self._archs = archs
         self._told_of_targets = False
         self._doing: dict[int, tuple[str, float]] = {}  # by thread: what, and since when
-        self._shown_wait = ""
+        self._shown_wait = AT_WORK
 
     def read(self, note: dict[str, Any]) -> None:
         if "doing" in note:
@@ -45,7 +45,7 @@ class _Watcher:
         long_ago = time.monotonic() - _SHORTEST_WAIT
         waits = [what for what, since in self._doing.values() if since < long_ago]
         at_work = any(what == COMPILING for what, _ in self._doing.values())
-        wait = "" if at_work or not waits else waits[0]
+        wait = AT_WORK if at_work or not waits else waits[0]
         if wait != self._shown_wait:
             self._shown_wait = wait
             _say(WAIT_MARK + wait)

@@ -10,7 +10,7 @@ from typing import Protocol, TextIO
 
 from manyforge.diagnosis.log import LogReader
 from manyforge.files import replacing
-from manyforge.in_container.request import NOTICE_MARK, STEP_MARK, WAIT_MARK
+from manyforge.in_container.request import AT_WORK, NOTICE_MARK, STEP_MARK, WAIT_MARK
 from manyforge.logs import Masker
 from manyforge.model.job import Job
 from manyforge.model.results import QUEUED, WAITING, Failure, JobResult, Span
@@ -60,7 +60,8 @@ class JobLog:
         elif NOTICE_MARK in text:
             self._observer.notice(f"{self._job.id}: {text.partition(NOTICE_MARK)[2]}")
         elif WAIT_MARK in text and self._step:
-            self._show(text.partition(WAIT_MARK)[2] or self._step[0])
+            wait = text.partition(WAIT_MARK)[2]
+            self._show(self._step[0] if wait == AT_WORK else wait)
         else:
             self._reader.feed(text)
             self._observer.line(self._job.id, text)

@@ -6,12 +6,21 @@ pytestmark = pytest.mark.docker
 
 BUILD = "g++ -c a.cpp -O2 -I$PYTHON_INCLUDE -Ifirst -Iinc -MD"
 SOURCE = "// Binds.\n#include <torch/extension.h>\nint answer = VALUE + PY_MINOR_VERSION;\n"
+EXTENSION_H = """\
+#if !defined(TORCH_STABLE_ONLY) && !defined(TORCH_TARGET_VERSION)
+#pragma once
+#ifndef TORCH_INDUCTOR_CPP_WRAPPER
+#include <torch/all.h>
+#endif
+#include <Python.h>
+#endif
+"""
 ENTRIES = "; ls $CACHE/entries/*/* | wc -l"
 
 
 def files(source=SOURCE, names="abc"):
     return {
-        "inc/torch/extension.h": "#pragma once\n#include <torch/all.h>\n#include <Python.h>\n",
+        "inc/torch/extension.h": EXTENSION_H,
         "inc/torch/all.h": "#pragma once\n#include <vector>\n#include <value.h>\n",
         "inc/value.h": "#ifndef VALUE\n#define VALUE 1\n#endif\n",
         **{f"{name}.cpp": source for name in names},
@@ -57,8 +66,9 @@ def test_a_change_to_what_the_header_reads_reaches_the_object(lab, folder):
         (files() | {"first/torch/extension.h": "#define VALUE 5\n#include <Python.h>\n"}, ""),
         (files() | {"early.h": "#define VALUE 5\n"}, "-include early.h"),
         (files(), "-g"),
+        (files(), "-DTORCH_INDUCTOR_CPP_WRAPPER -DVALUE=5"),
     ],
-    ids=["too few files", "a macro first", "a shadowing header", "a forced header", "debugging"],
+    ids=["too few", "a macro first", "shadowed", "a forced header", "debugging", "switched off"],
 )
 def test_other_files_are_compiled_as_written(lab, project, flags):
     job = lab.job(f"{BUILD} {flags}", project)
