@@ -118,7 +118,7 @@ class Build:
         found = declared_tag(self.package)
         if found and found.value.tag == "py3-none":
             # Some projects say so of a wheel that holds an extension module.
-            inside = list(filter(self._is_inside, self._own_files))
+            inside = list(filter(self._is_inside, self._files_of_package()))
             return None if self._sources.including(_PYTHON_HEADER, inside) else found
         return found
 

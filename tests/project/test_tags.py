@@ -27,6 +27,12 @@ DECLARING = {
     ),
     "get_tag abi3": (kinds.setuptools(GET_TAG.format("'cp38', 'abi3'")), "abi3", "setup.py:4"),
     "get_tag none": (kinds.setuptools(GET_TAG.format("'py3', 'none'")), "py3-none", "setup.py:4"),
+    "around a package with an extension module": (
+        kinds.setuptools(GET_TAG.format("'py3', 'none'"))
+        | kinds.under("demo-jax", kinds.setuptools() | {"k.cu": "#include <Python.h>"}),
+        "py3-none",
+        "setup.py:4",
+    ),
     "scikit-build-core abi3": (
         kinds.scikit_build_core("[tool.scikit-build]\nwheel.py-api = 'cp39'"),
         "abi3",
