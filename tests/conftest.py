@@ -16,9 +16,12 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the tests of the daemon in turn, while another takes the rest."""
+    """One worker takes the tests of the daemon in turn, while another takes the rest.
+
+    The compiler cache's tests keep to their own containers, and to one core, so they join the rest.
+    """
     for item in items:
-        if item.get_closest_marker("docker"):
+        if item.get_closest_marker("docker") and item.path.parent.name != "compiler_cache":
             item.add_marker(pytest.mark.xdist_group("docker"))
 
 
