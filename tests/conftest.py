@@ -18,7 +18,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 def pytest_collection_modifyitems(items):
     """One worker takes the tests of the daemon in turn, while another takes the rest.
 
-    The compiler cache's tests keep to their own containers, and to one core, so they join the rest.
+    The compiler cache's tests keep to their own containers, so they can join the rest.
     """
     for item in items:
         if item.get_closest_marker("docker") and item.path.parent.name != "compiler_cache":
