@@ -128,10 +128,9 @@ def test_the_reason_for_each_compile_is_given(lab):
 
 def test_removing_the_shims_restores_nvcc_also_after_a_killed_job(lab):
     def listing():
-        lines = []
-        lab.sandbox.run(
-            ["sh", "-c", "ls -l /usr/local/cuda/bin/nvcc* >/tmp/nvcc"], log=lines.append
-        )
+        # Without times: a restored link is a new one, made whenever the job ended.
+        list_them = "stat -c '%A %h %U %G %s %N' /usr/local/cuda/bin/nvcc* >/tmp/nvcc"
+        assert lab.sandbox.run(["sh", "-c", list_them], log=print) == 0
         return lab.sandbox.read(lab.sandbox.work.parent.parent / "tmp/nvcc")
 
     before = listing()
