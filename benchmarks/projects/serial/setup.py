@@ -19,5 +19,5 @@ class WithKernels(build_ext):
         super().build_extension(extension)
 
 
-module = Extension("bench_serial", ["src/module.cpp"], libraries=["cudart_static"])
+module = Extension("bench_serial", ["src/module.cpp"], libraries=["cudart_static", "rt"])
 setup(ext_modules=[module], packages=[], cmdclass={"build_ext": WithKernels})
