@@ -33,10 +33,16 @@ def test_a_heartbeat_says_what_a_long_step_is_doing(heartbeat):
     assert "[core] still at image (" in line and line.endswith(" into the job): adding GCC 11")
 
 
-def test_so_does_its_json_form(heartbeat):
+def test_an_old_line_is_shown_with_its_age(heartbeat, monkeypatch):
+    monkeypatch.setattr(progress, "OLD_AFTER_SECONDS", 0)
+    assert re.search(r"job\): silent for [\d.]+ s after: adding GCC 11$", heartbeat("console"))
+
+
+def test_the_json_heartbeat_has_the_bare_line_and_its_age(heartbeat):
     event = json.loads(heartbeat("json"))
     assert (event["event"], event["step"]) == ("heartbeat", "image")
     assert event["last_line"] == "adding GCC 11" and event["seconds"] >= 0
+    assert 0 <= event["quiet_seconds"] <= event["seconds"] + 1
 
 
 def test_piped_text_has_a_line_for_a_jobs_start_and_one_for_its_end(capsys, tmp_path):

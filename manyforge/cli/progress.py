@@ -21,6 +21,7 @@ from manyforge.model.results import JobResult
 from manyforge.wheelhouse.report import duration
 
 HEARTBEAT_SECONDS = 30
+OLD_AFTER_SECONDS = 30
 _STYLES = {"built": "green", "cached": "green", "failed": "red"}
 
 
@@ -29,10 +30,21 @@ class _Activity:
     began: float
     step: str = ""
     last_line: str = ""
+    last_line_at: float = 0
 
     @property
     def plain_line(self) -> str:
         return Text.from_ansi(self.last_line).plain.strip()
+
+    @property
+    def quiet_seconds(self) -> float:
+        return round(time.monotonic() - self.last_line_at, 1)
+
+
+def _with_age(line: str, quiet_seconds: float) -> str:
+    """A compiler can be silent for minutes, and the line before it is not what takes the time."""
+    is_old = line and quiet_seconds >= OLD_AFTER_SECONDS
+    return f"silent for {duration(quiet_seconds)} after: {line}" if is_old else line
 
 
 class _Progress:
@@ -45,17 +57,19 @@ class _Progress:
     def step(self, job_id: str, name: str) -> None:
         activity = self._active.setdefault(job_id, _Activity(time.monotonic()))
         activity.step, activity.last_line = name, ""
+        activity.last_line_at = time.monotonic()
 
     def line(self, job_id: str, text: str) -> None:
         if text.strip() and (activity := self._active.get(job_id)):
-            activity.last_line = text[:300]
+            activity.last_line, activity.last_line_at = text[:300], time.monotonic()
 
 
 def _plain_line(_logger: object, _level: str, event: EventDict) -> str:
     job = f"[{event['job']}] " if "job" in event else ""
     details = [str(event[key]) for key in ("step", "status", "line", "message") if key in event]
     if event["event"] == "heartbeat":
-        said = f": {event['last_line']}" if event["last_line"] else ""
+        line = _with_age(event["last_line"], event["quiet_seconds"])
+        said = f": {line}" if line else ""
         details.append(f"({duration(event['seconds'])} into the job){said}")
     elif event.get("seconds"):
         details.append(f"({duration(event['seconds'])})")
@@ -127,6 +141,7 @@ class PlainProgress(_Progress):
                         step=activity.step,
                         seconds=round(time.monotonic() - activity.began, 1),
                         last_line=activity.plain_line,
+                        quiet_seconds=activity.quiet_seconds,
                     )
 
         threading.Thread(target=beat, daemon=True).start()
@@ -178,7 +193,8 @@ class LiveProgress(_Progress):
         )
         for job_id, activity in list(self._active.items()):
             elapsed = duration(time.monotonic() - activity.began)
-            table.add_row(Text(job_id), Text(activity.step), elapsed, Text(activity.plain_line))
+            line = _with_age(activity.plain_line, activity.quiet_seconds)
+            table.add_row(Text(job_id), Text(activity.step), elapsed, Text(line))
         return Group(table, Text(f"{self._finished} of {self._total} jobs finished", style="dim"))
 
     @contextmanager
