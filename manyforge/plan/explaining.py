@@ -52,12 +52,14 @@ def _torch(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[G
 
 def _cuda(stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]) -> Iterator[Guess]:
     with_gpu = [job for job in jobs if isinstance(job.cell.accelerator, Cuda)]
-    if with_gpu and not stage.axes["cuda"] and (sign := facts.project.sources.use_of_cuda):
+    sources, build = facts.project.sources, facts.guesses(stage.name).build
+    if with_gpu and not stage.axes["cuda"] and sources.use_of_cuda:
+        sign = sources.sign_of_cuda(build.kernels or build.files) or sources.use_of_cuda
         cell = with_gpu[0].cell
         whose = "one that this torch is built for" if cell.torch else "the default version"
         yield sign.guess(stage.name, {"cuda": cell.accelerator.version}, f"it uses CUDA; {whose}")
     if with_gpu and "cuda_libs" not in stage.settings.said():
-        for library in facts.guesses(stage.name).build.cuda_libs:
+        for library in build.cuda_libs:
             yield library.guess(stage.name, {"cuda-libs": [library.value]}, "the sources use it")
 
 

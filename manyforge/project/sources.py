@@ -62,8 +62,11 @@ class Sources:
 
     @cached_property
     def use_of_cuda(self) -> Fact[None] | None:
-        """The first sign of it, in the project's own code if there is one."""
-        names = sorted(self._counting, key=lambda name: (not self.is_own(name), name))
+        return self.sign_of_cuda(self._counting)
+
+    def sign_of_cuda(self, files: Collection[str]) -> Fact[None] | None:
+        """The first in these files, in the project's own code if there is one."""
+        names = sorted(files, key=lambda name: (not self.is_own(name), name))
         if kernels := next((name for name in names if name.endswith(_CUDA)), None):
             return Fact(None, kernels)
         signs = ((name, sign) for name in names for sign in self._uses_of(name).libraries.values())

@@ -25,6 +25,12 @@ def test_the_package_is_found_below_the_top(tmp_path, top):
     assert (job.path, job.has_cuda_sources) == ("bindings/python", True)
 
 
+def test_the_sign_of_cuda_is_one_that_the_package_compiles(tmp_path):
+    planned = plan(tmp_path, files={"analysis/other.cu": kinds.KERNEL} | PACKAGE)
+    (sign,) = (guess for guess in planned.guesses if "cuda" in guess.settings)
+    assert sign.file.startswith("bindings/python/")
+
+
 def test_a_real_package_at_the_top_or_a_setting_wins(tmp_path):
     assert first_job(tmp_path / "real", files=kinds.setuptools() | PACKAGE).path == "."
     for settings in ("path = '.'", "cuda = 'cpu'", "build = 'sdist'"):
