@@ -40,3 +40,9 @@ def with_packages(advice: str, build: BuildSpec, *packages: str) -> str:
 
 def with_env(advice: str, build: BuildSpec, **variables: str) -> str:
     return with_settings(advice, env={**build.env, **variables})
+
+
+def with_flags(advice: str, build: BuildSpec, flags: str, *variables: str) -> str:
+    """`flags` go after those that each of the variables has."""
+    longer = {name: f"{build.env.get(name, '')} {flags}".lstrip() for name in variables}
+    return with_env(advice, build, **longer)

@@ -7,8 +7,8 @@ from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.accelerators.cuda.targets import target_of
 from manyforge.accelerators.cuda.toolkits import describe
-from manyforge.diagnosis import missing
-from manyforge.diagnosis.advice import with_env, with_requires, with_settings
+from manyforge.diagnosis import glibc, missing
+from manyforge.diagnosis.advice import with_env, with_flags, with_requires, with_settings
 from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
@@ -62,11 +62,8 @@ def _standard_header(header: str, build: BuildSpec) -> str:
     if numbers(build.image.gcc or build.image.toolkit.default_gcc)[0] > int(_LENIENT_GCC):
         why = f"which GCC {_LENIENT_GCC} often brought along unasked: add it, or use that GCC"
         return with_settings(f"{advice}, {why}", gcc=_LENIENT_GCC)
-    flags = {
-        name: f"{build.env.get(name, '')} -include {header}".lstrip()
-        for name in ("CXXFLAGS", "NVCC_APPEND_FLAGS")
-    }
-    return with_env(f"{advice}: add it, or have the compilers include it", build, **flags)
+    advice += ": add it, or have the compilers include it"
+    return with_flags(advice, build, f"-include {header}", "CXXFLAGS", "NVCC_APPEND_FLAGS")
 
 
 def _architecture(arch: str, build: BuildSpec) -> str:
@@ -159,7 +156,7 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     ),
     (
         r"undefined (?:reference to [`'\u2018]|symbol: )(\w+)",
-        lambda name, _: advice_for_symbol(name),
+        lambda name, build: advice_for_symbol(name) or glibc.cure_for_symbol(name, build),
     ),
     (
         r"can not be used when making a shared object|recompile with -fPIC",
@@ -201,6 +198,12 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         r"|Network is unreachable|Connection refused|[Cc]onnection timed out|Failed to connect",
         "the build cannot reach the server: set HTTPS_PROXY on this machine if your network "
         "needs a proxy, or try `--network host`; `manyforge doctor` tests the network",
+    ),
+    (
+        r"Failed to clone repository|Each download failed|Failed to (?:init|update) submodules",
+        "the build downloads a part of itself, and could not: check the address and the network "
+        "(`manyforge doctor`), or keep a copy in the project and name it to CMake with "
+        "FETCHCONTENT_SOURCE_DIR_<NAME>; a released sdist (`--package`) often has one",
     ),
     (r"No solution found|Could not find a version that|ERROR: Cannot install ", _resolution),
     (

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from manyforge.diagnosis.advice import with_settings
+from manyforge.diagnosis.glibc import cure_for_symbol
 from manyforge.diagnosis.missing import hidden_module, requirement
 from manyforge.model.job import BuildSpec
 
@@ -21,6 +22,8 @@ def cure_for_checks(
 
 
 def cure_for_trial(reason: str, build: BuildSpec) -> str | None:
-    """Not where a test lacks a module, which may be only the test's."""
-    found = re.search(r"No module named '(\w+)'; put ", reason)
-    return requirement(found[1], build) if found else None
+    # Not where a test lacks a module, which may be only the test's.
+    if module := re.search(r"No module named '(\w+)'; put ", reason):
+        return requirement(module[1], build)
+    symbol = re.search(r"undefined symbol: (\w+)", reason)
+    return cure_for_symbol(symbol[1], build) if symbol else None

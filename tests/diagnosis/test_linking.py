@@ -1,6 +1,8 @@
 import pytest
 
+from manyforge.diagnosis.findings import cure_for_trial
 from tests.diagnosis.reading import failure_of
+from tests.helpers import make_job
 
 UNDEFINED = "k.cu:(.text+0x1d): undefined reference to `{}'"
 
@@ -20,6 +22,11 @@ UNDEFINED = "k.cu:(.text+0x1d): undefined reference to `{}'"
         (UNDEFINED.format("cublasLtMatmul"), "link -lcublasLt,"),
         (UNDEFINED.format("cusparseSpMM"), "link -lcusparse,"),
         (UNDEFINED.format("__nvJitLinkAddData_12_4"), "nvJitLink 12.4 or later"),
+        (UNDEFINED.format("shm_open"), "link -lrt"),
+        (UNDEFINED.format("dlsym"), "link -ldl"),
+        (UNDEFINED.format("pthread_create"), "link -lpthread"),
+        (UNDEFINED.format("openpty"), "link -lutil"),
+        (UNDEFINED.format("timer_start"), "read the log"),
         (UNDEFINED.format("customer"), "read the log"),
         ("ptxas fatal   : Unresolved extern function '_Z1fv'", "-rdc=true"),
         ("nvlink error   : Undefined reference to '_Z1fv' in 'k.o'", "-rdc=true"),
@@ -32,3 +39,15 @@ UNDEFINED = "k.cu:(.text+0x1d): undefined reference to `{}'"
 )
 def test_a_link_error_is_given_its_cause(line, cure):
     assert cure in failure_of(line, cuda="12.4").next_step
+
+
+def test_linker_flags_are_added_to_and_not_advised_twice():
+    flags = "-s -Wl,--push-state,--no-as-needed,-lrt,--pop-state"
+    reason = "ImportError: a.so: undefined symbol: shm_open"
+    assert f'"{flags}"' in cure_for_trial(reason, make_job(env={"LDFLAGS": "-s"}).build)
+    assert "own build" in cure_for_trial(reason, make_job(env={"LDFLAGS": flags}).build)
+
+
+def test_an_unknown_symbol_does_not_hide_the_cure_for_a_missing_module():
+    reason = "a.so: undefined symbol: gone\nNo module named 'numpy'; put numpy into the wheel"
+    assert 'dependencies = ["numpy"]' in cure_for_trial(reason, make_job().build)

@@ -60,6 +60,26 @@ BREAKAGES = {
     "undefined symbol": Breakage(
         "echo 'int f(); int main() { return f(); }' > a.c; gcc a.c", "undefined reference to `f'"
     ),
+    "function that older glibc keeps apart": Breakage(
+        "echo 'int shm_open(); int main() { return shm_open(); }' > a.c; gcc a.c",
+        "undefined reference to `shm_open'",
+        "link -lrt",
+    ),
+    "download under CMake": Breakage(
+        """python -u -m http.server --bind 127.0.0.1 0 > served 2>&1 & server=$!
+        until url=$(grep -o 'http://[0-9.:]*' served); do kill -0 $server || break; sleep 0.1; done
+        no_proxy=127.0.0.1 cmake_project 'project(p NONE)' 'include(FetchContent)' \
+            "FetchContent_Declare(a URL $url/absent.tar.gz)" 'FetchContent_MakeAvailable(a)'
+        kill $server""",
+        "absent.tar.gz",
+        "FETCHCONTENT_SOURCE_DIR_",
+    ),
+    "clone under CMake": Breakage(
+        """cmake_project 'project(p NONE)' 'include(FetchContent)' \
+            'FetchContent_Declare(a GIT_REPOSITORY /absent.git)' 'FetchContent_MakeAvailable(a)'""",
+        "absent.git",
+        "FETCHCONTENT_SOURCE_DIR_",
+    ),
     "CUDA header": Breakage(
         "echo '#include <cublas_v2.h>' > a.cu; nvcc -c a.cu",
         "cublas_v2.h: No such file",

@@ -153,3 +153,14 @@ def test_numpy_behind_a_system_error_is_cured_by_requiring_it(tmp_path):
     assert 'dependencies = ["numpy"]' in done.stderr
     paste_advice(folder, "wheel_cp311")
     run(folder)
+
+
+USES_LIBRT = '#include <sys/mman.h>\nint share(void) { return shm_open("/a", 0, 0); }\n'
+
+
+@pytest.mark.exhaustive
+def test_a_function_that_older_glibc_keeps_apart_is_cured_by_linking_its_library(tmp_path):
+    folder = project(tmp_path, {**NATIVE, "tiny.c": MODULE_C + USES_LIBRT}, cell=ONE_CELL)
+    assert "shm_open is in librt" in run(folder, expect=1).stderr
+    paste_advice(folder, "wheel_cp311")
+    run(folder)
