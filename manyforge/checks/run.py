@@ -27,6 +27,7 @@ from manyforge.checks.siblings import overlap, siblings
 from manyforge.checks.subject import Faults, Subject
 from manyforge.checks.variant import wheel_variant
 from manyforge.errors import ForgeError, UsageError
+from manyforge.model.build_checks import BUILD_CHECKS
 from manyforge.model.expected import Expected
 from manyforge.model.results import DeviceCode, FileReport, Finding, MemberSize
 from manyforge.wheels.names import WheelName
@@ -84,7 +85,7 @@ def name_of(check: Check) -> str:
     return check.__name__.replace("_", "-")
 
 
-CHECK_NAMES = tuple(map(name_of, _OF_ANY_FILE + _OF_BUILT_FILES))
+CHECK_NAMES = (*map(name_of, _OF_ANY_FILE + _OF_BUILT_FILES), *BUILD_CHECKS)
 
 
 def require_check_names(names: Iterable[str]) -> None:

@@ -132,6 +132,7 @@ class JobOutcome:
     saved_seconds: float = 0.0  # what the build of a cached job once took
     rebuild_reason: str = ""
     compiles: CompileStats = CompileStats()
+    interventions: Mapping[str, str] = field(default_factory=dict, hash=False)  # details, by name
     provenance: Provenance = Provenance()
     reports: tuple[FileReport, ...] = ()
     trials: tuple[Trial, ...] = ()  # empty: not validated

@@ -48,6 +48,7 @@ class JobFacts:
     ignore_checks: tuple[str, ...] = ()
     combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
     runtime_bases: Mapping[str, str] = field(default_factory=dict, hash=False)  # by `cuda`
+    settings_digest: str = ""
 
     @property
     def cell(self) -> Cell:
@@ -134,6 +135,7 @@ def facts_of(job: Job) -> JobFacts:
         local_version=wheel.local_version,
         max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,
         ignore_checks=job.checks.ignore,
+        settings_digest=job.settings_digest,
         combined=tuple(part.cell.accelerator.version for part in job.parts),
         runtime_bases={
             part.cell.accelerator.version: base

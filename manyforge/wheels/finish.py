@@ -2,11 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-
-from packaging.utils import canonicalize_name
 
 from manyforge.binaries.bounded_reader import BadBinary
 from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
@@ -19,23 +16,18 @@ from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
 from manyforge.wheels.linkage import Linkage
 from manyforge.wheels.mending import mended_scripts, spare_copies
-from manyforge.wheels.names import WheelName, labelled
+from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import policy_of
-from manyforge.wheels.python_api import untrue_python_tags
 from manyforge.wheels.repair import Binary, Repair
 from manyforge.wheels.requirements import with_dependencies, with_vendor_packages
-from manyforge.wheels.rewrite import Changes, rewrite, true_name
+from manyforge.wheels.rewrite import Changes, rewrite
 from manyforge.wheels.sbom import SBOM_FILE, sbom_text
+from manyforge.wheels.tagging import final_name
 from manyforge.wheels.torch_use import with_its_torch
 from manyforge.wheels.wheel import Wheel, open_wheel
 
 # Well past the newest, since a wheel for every Python outlives its release.
 _PYTHONS = (*(f"3.{n}" for n in range(7, 20)), *(f"3.{n}t" for n in range(13, 20)))
-_WHEN_UNTRUE = {
-    "py3-none": 'set tag = "" for this stage, or move the extension to a stage of its own',
-    "abi3": 'build it for the limited API (setuptools: `py_limited_api=True`), or set tag = ""',
-    None: "delete what earlier builds left in the source, or have git ignore it",
-}
 
 
 def finish_wheel(
@@ -63,7 +55,7 @@ def finish_wheel(
     with open_wheel(wheel) as built, tempfile.TemporaryDirectory(dir=output, prefix=".") as folder:
         scratch = Path(folder).resolve()
         hashes, binaries = _unpack_binaries(built, scratch)
-        name = _final_name(built, spec, {member: one.elf for member, one in binaries.items()})
+        name = final_name(built, spec, {member: one.elf for member, one in binaries.items()})
         spare = _spare(built, spec, hashes, binaries)
         for member in sorted(spare):
             log(f"leaving out {member}: it is a copy, and nothing asks for that name")
@@ -151,27 +143,3 @@ def _unpack_binaries(wheel: Wheel, scratch: Path) -> tuple[dict[str, Recorded], 
             if elf.kind != "device":
                 binaries[member] = Binary(file, elf)
     return hashes, binaries
-
-
-def _final_name(wheel: Wheel, spec: BuildSpec, binaries: Mapping[str, Elf]) -> WheelName:
-    built = true_name(wheel)
-    tag = None if spec.wheel.tag_is_optional else spec.wheel.tag
-    name = replace(
-        built,
-        name=canonicalize_name(built.name).replace("-", "_"),
-        version=labelled(built.version, spec.wheel.local_version),
-    )
-    if tag == "py3-none":
-        name = replace(name, pythons=("py3",), abis=("none",))
-    if built.platforms == ("any",) and not binaries:
-        return name
-    name = replace(name, platforms=(spec.cell.platform.tag,))
-    interpreter = python_tag(spec.cell.python)
-    if tag == "abi3" and "abi3" not in built.abis:
-        name = replace(name, pythons=(interpreter,), abis=("abi3",))
-    if tag is None and built.abis == ("none",) and any(untrue_python_tags(name, binaries)):
-        # The back end took an extension for package data.
-        name = replace(name, pythons=(interpreter.removesuffix("t"),), abis=(interpreter,))
-    for member, reason in untrue_python_tags(name, binaries):
-        raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[tag])
-    return name

@@ -7,6 +7,7 @@ import typer
 from manyforge.checks.run import CHECK_NAMES
 from manyforge.cli.check import command
 from manyforge.errors import UsageError
+from manyforge.model.build_checks import BUILD_CHECKS
 from tests.helpers import REPOSITORY, manyforge
 from tests.wheels.making import ANSWER, altered, compiled, make_wheel, needing
 
@@ -16,7 +17,7 @@ def test_the_manual_has_an_entry_for_each_check_and_no_other():
     entries = dict(
         re.findall(r"^### `([a-z-]+)`\n(.*?)(?=^#|\Z)", manual, re.MULTILINE | re.DOTALL)
     )
-    assert sorted(entries) == sorted(CHECK_NAMES)
+    assert sorted(entries) == sorted(set(CHECK_NAMES) - set(BUILD_CHECKS))
     assert all("Mend:" in text for text in entries.values())
 
 
