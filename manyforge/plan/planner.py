@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from manyforge.plan.locating import locate
 from manyforge.plan.matrix import MOST_JOBS, check_size, too_many
 from manyforge.plan.needs import Needs
 from manyforge.plan.resolve_job import resolve_job
+from manyforge.plan.settings_digest import settings_digest
 from manyforge.plan.stages import ResolvedStage, resolve_stages
 from manyforge.project.layout import CORE_STAGE
 from manyforge.settings.fields import suggestion, usual_stage_name
@@ -44,7 +46,8 @@ def plan_settings(
     settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str] = ()
 ) -> Plan:
     """The layout and the sources are those in `tree`, wherever the settings come from."""
-    located = locate(settings, read_flags(selection), tree)
+    asked = read_flags(selection)
+    located = locate(settings, asked, tree)
     flags = located.flags
     stages = resolve_stages(located.settings, flags, located.tree)
     skipped = _skipped(selection.skip, stages)
@@ -72,7 +75,9 @@ def plan_settings(
 
     chosen = {wholes[id] for id in _matching(selection.only, wanted, drafts)}
     chosen.update(with_needs(chosen, jobs))
-    ordered = [jobs[id] for id in dict.fromkeys(wholes.values()) if id in chosen]
+    digest = settings_digest(settings, asked, stages.values())
+    ids = (id for id in dict.fromkeys(wholes.values()) if id in chosen)
+    ordered = [replace(jobs[id], settings_digest=digest) for id in ids]
     built = tuple(job for job in ordered if job.cell.stage not in skipped)
     narrowed = any(getattr(flags, axis) for axis in AXES if axis != "platform")
     said = (
@@ -129,10 +134,16 @@ def _complete(
         draft = waiting.pop()
         if draft.id not in jobs:
             needed = needs.of(draft)
-            discovered = stages[draft.cell.stage].discovered
-            jobs[draft.id] = resolve_job(draft, needed, facts, discovered=discovered)
+            jobs[draft.id] = _job(draft, needed, stages[draft.cell.stage], facts)
             waiting += needed
     return jobs
+
+
+def _job(draft: Draft, needed: tuple[Draft, ...], stage: ResolvedStage, facts: Facts) -> Job:
+    job = resolve_job(draft, needed, facts, discovered=stage.discovered)
+    names = {one.value.name for one in facts.guesses(stage.name).variables}
+    guessed = {name: value for name, value in job.build.env.items() if name in names}
+    return replace(job, guessed=guessed)
 
 
 def _matched(globs: Sequence[str], drafts: Sequence[Draft]) -> dict[str, set[str]]:
