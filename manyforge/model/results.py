@@ -73,6 +73,7 @@ class Trial:
     system_libraries: tuple[str, ...] = ()  # what the user's machine must supply
     installed_size: int = 0
     reason: str = ""
+    test: str | None = None  # a digest of the test command; empty without one, None if unknown
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,8 +93,7 @@ def _trials(
     )
     trials = run.runner.validate(task, log.line)
     trials = tuple(replace(trial, reason=run.masker.mask(trial.reason)) for trial in trials)
-    if _failure(trials) is None:
-        run.cache.put(key, trials)
+    run.cache.put(key, () if _failure(trials) else trials)  # a failure ends an earlier pass
     return trials
 
 
