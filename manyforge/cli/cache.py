@@ -52,12 +52,10 @@ def prune(
     everything: Annotated[
         bool, typer.Option("--all", help="Empty the job and compiler caches.")
     ] = False,
-    downloads: Annotated[
-        bool, typer.Option("--downloads", help="Empty the downloads; not while a run uses them.")
-    ] = False,
+    downloads: Annotated[bool, typer.Option("--downloads", help="Empty the downloads.")] = False,
     engine: options.Engine = options.EngineName.docker,
 ) -> None:
-    """Remove job results and compiled objects; by default those unused for 30 days."""
+    """Remove job results, compiled objects and downloads; by default those unused for 30 days."""
     from rich.filesize import decimal
 
     from manyforge.in_container.caches import Pruning

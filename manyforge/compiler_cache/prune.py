@@ -9,12 +9,14 @@ from manyforge.compiler_cache.locks import try_lock
 from manyforge.compiler_cache.store import ENTRIES_FOLDER, ENTRY_NAME
 
 _DAY = 24 * 60 * 60
+# Also the folders of other releases, whose entries this one never uses.
+_ANY_ENTRIES = ENTRIES_FOLDER.partition("-")[0] + "*"
 
 
 def _entries(cache: Path) -> list[tuple[float, int, Path]]:
     """Time of last use, size and path; the last used first."""
     found = []
-    for path in (cache / ENTRIES_FOLDER).glob("*/*"):
+    for path in cache.glob(f"{_ANY_ENTRIES}/*/*"):
         if ENTRY_NAME.fullmatch(f"{path.parent.name}/{path.name}"):
             with suppress(FileNotFoundError):
                 status = path.stat()
@@ -44,7 +46,7 @@ def prune(cache: Path, *, older_than: float | None, max_size: int | None, everyt
 
 def _sweep(cache: Path, *, before: float) -> None:
     """Remove notes, idle locks, the remains of killed writers, and empty folders."""
-    for pattern in ("programs/*", "sources/*", f"{ENTRIES_FOLDER}/*/*.*"):
+    for pattern in ("programs/*", "sources/*", f"{_ANY_ENTRIES}/*/*.*"):
         for path in cache.glob(pattern):
             with suppress(FileNotFoundError):
                 if path.lstat().st_mtime < before:
@@ -53,6 +55,6 @@ def _sweep(cache: Path, *, before: float) -> None:
         if (lock := try_lock(str(path))) is not None:
             path.unlink(missing_ok=True)
             os.close(lock)
-    for folder in (cache / ENTRIES_FOLDER).glob("*"):
+    for folder in cache.glob(f"{_ANY_ENTRIES}/*"):
         with suppress(OSError):
             folder.rmdir()

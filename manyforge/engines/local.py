@@ -18,6 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from manyforge.client_files import cache_folder, locked
+from manyforge.engines.cache_limit import limit_variables
 from manyforge.engines.container_code import launch_command
 from manyforge.engines.protocol import HOME, WORK, Machine
 from manyforge.engines.this_machine import build_image, gpu_present, runtime_image, this_machine
@@ -39,7 +40,8 @@ _INHERITED = re.compile(
 
 
 def _inherited_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    return inherited | limit_variables()
 
 
 def _read_in_background(stream: IO[bytes]) -> "queue.Queue[bytes]":

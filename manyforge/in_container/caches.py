@@ -1,16 +1,20 @@
-"""Measure and prune the caches that sandboxes share: `caches FOLDER WORK_FOLDER PRUNING`."""
+"""Measure and prune the caches that sandboxes share: `caches FOLDER WORK_FOLDER PRUNING`.
+
+`caches FOLDER` only cuts the objects to their limit.
+"""
 
 import json
 import os
-import shutil
 import sys
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from manyforge.compiler_cache.prune import prune, usage
+from manyforge.in_container.downloads import Downloads
 
 ANSWER_FILE = "caches.json"
+USUAL_LIMITS = {"jobs": 20 * 10**9, "objects": 20 * 10**9, "downloads": 40 * 10**9}
+LIMIT_VARIABLE = "MANYFORGE_CACHE_BYTES"  # the user's limit, as a sandbox gets it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +33,8 @@ class Usage:
     freed: int
 
 
-def _size_of(folder: Path) -> int:
-    sizes = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                stat = os.lstat(f"{parent}/{name}")
-                sizes[stat.st_ino] = stat.st_size
-    return sum(sizes.values())
+def size_limit(cache: str) -> int:
+    return int(os.environ.get(LIMIT_VARIABLE) or USUAL_LIMITS[cache])
 
 
 def _objects(folder: Path, pruning: Pruning) -> Usage:
@@ -53,15 +51,21 @@ def _objects(folder: Path, pruning: Pruning) -> Usage:
 
 
 def _downloads(folder: Path, pruning: Pruning) -> Usage:
-    before = _size_of(folder)
-    if not pruning.downloads:
+    downloads = Downloads(folder)
+    before = sum(entry.size for entry in downloads.entries())
+    max_size = -1 if pruning.downloads else pruning.max_size
+    if max_size is None and pruning.older_than is None:
         return Usage(size=before, freed=0)
-    shutil.rmtree(folder, ignore_errors=True)  # a mount point itself stays
-    after = _size_of(folder)
-    return Usage(size=after, freed=before - after)
+    downloads.prune(older_than=pruning.older_than, max_size=max_size)
+    after = sum(entry.size for entry in downloads.entries())
+    return Usage(size=after, freed=max(0, before - after))
 
 
-def main(caches: str, work: str, request: str) -> None:
+def main(caches: str, work: str = "", request: str = "") -> None:
+    if not request:
+        if usage(objects := Path(caches, "objects"))[1] > (limit := size_limit("objects")):
+            prune(objects, older_than=None, max_size=limit, everything=False)
+        return
     pruning = Pruning(**json.loads(request))
     answer = {
         "objects": asdict(_objects(Path(caches, "objects"), pruning)),

@@ -1,23 +1,21 @@
 """The job's one Python environment."""
 
-import os
-import zlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.errors import ForgeError
 from manyforge.frameworks.torch_builds import index_address
 from manyforge.in_container.commands import Variables, run
+from manyforge.in_container.downloads import Downloads
+from manyforge.in_container.installing import install_copies
 from manyforge.in_container.request import BuildRequest
 
-# Frameworks weigh gigabytes, nearly all in a few libraries. Those stay links into uv's cache.
-_SMALLEST_LINKED = 4_000_000
-# Older than the source, so that no generated file looks out of date beside a package's header.
-_FILE_TIME = 1_000_000_000
+# Builds use these, and torch's index has only old releases of them.
+_BUILD_TOOLS = ("jinja2", "numpy", "packaging", "pip", "setuptools", "typing-extensions", "wheel")
 
 
 def _name_of(requirement: str) -> str | None:
@@ -27,59 +25,24 @@ def _name_of(requirement: str) -> str | None:
         return None  # a path or a URL, which the installer will judge
 
 
-def _copy(source: str, target: str) -> None:
-    """With fewer system calls than `shutil.copy`: a framework has 20,000 files."""
-    # A module's bytecode goes by its time, so each file of the cache has one of its own.
-    age = zlib.crc32(os.fsencode(source)) >> 4 if source.endswith(".py") else 0
-    reading = os.open(source, os.O_RDONLY)
-    status = os.fstat(reading)
-    writing = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode)
-    left = status.st_size
-    while left > 0 and (sent := os.sendfile(writing, reading, None, left)):
-        left -= sent
-    os.utime(writing, (_FILE_TIME - age, _FILE_TIME - age))
-    os.close(writing)
-    os.close(reading)
-
-
-def _share_bytecode(folder: Path | str, module: str, cache: str) -> None:
-    """Otherwise every job compiles its back end and its framework again."""
-    kept = Path(cache).with_name("bytecode") / Path(module).parent.relative_to(cache)
-    with suppress(OSError):
-        kept.mkdir(parents=True, exist_ok=True)
-        Path(folder, "__pycache__").symlink_to(kept)
-
-
-def _copy_small_files(folder: Path | str, cache: str) -> None:
-    """Code that resolves its own path, and builds that edit a header, need real files."""
-    with os.scandir(folder) as listing:
-        entries = list(listing)
-    module = ""
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            _copy_small_files(entry.path, cache)
-        elif entry.is_symlink() and (target := os.readlink(entry)).startswith(cache):  # noqa: PTH115
-            library = entry.name.endswith((".so", ".a")) or ".so." in entry.name
-            if not library or entry.stat().st_size < _SMALLEST_LINKED:
-                os.unlink(entry)  # noqa: PTH108
-                _copy(target, entry.path)
-            module = target if target.endswith(".py") else module
-    if module:
-        _share_bytecode(folder, module, cache)
-
-
 class Virtualenv:
     def __init__(self, request: BuildRequest, variables: Variables) -> None:
         self._request = request
         self._variables = {**variables, "UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        self._downloads = Path(request.caches, "downloads")
         self._asked: list[str] = []
 
     def create(self) -> None:
         request = self._request
-        self._uv("venv", "--quiet", "--python", request.python, str(request.environment))
+        self._uv({}, "venv", "--quiet", "--python", request.python, str(request.environment))
+        if request.options.namespace:
+            Downloads(self._downloads).forget_index_pages()
         if request.spec.cell.torch and (index := request.spec.torch_index):
             # Alone, because that index also has old copies of many other packages.
-            self._uv("pip", "install", "--index", index_address(index), *self._torch())
+            own_index = ["--index", index_address(index)]
+            self._with_downloads(lambda cache: self._install(cache, self._torch(), own_index))
+            if old := sorted(self.versions().keys() & _BUILD_TOOLS):
+                self._uv({}, "pip", "uninstall", *old)  # `install` brings back what torch needs
 
     def install(self, requirements: Iterable[str]) -> None:
         """Earlier requirements are asked for again, so that a later one cannot undo them."""
@@ -87,15 +50,48 @@ class Virtualenv:
         if new := [one for one in dict.fromkeys(wanted) if one not in self._asked]:
             self._asked += new
             before = self._compiled_packages()
-            refresh = ["--refresh"] if self._request.options.namespace else []
-            self._uv("pip", "install", *refresh, "--", *self._asked)
+            self._with_downloads(lambda cache: self._install(cache, self._asked, []))
             # uv's cache does not know which toolkit, compiler and variables made a wheel.
             if compiled := sorted(self._compiled_packages() - before):
                 again = [f"--reinstall-package={name}" for name in compiled]
-                self._uv(
-                    "pip", "install", "--no-cache", "--link-mode=copy", *again, "--", *self._asked
-                )
-            _copy_small_files(self._request.environment, self._variables["UV_CACHE_DIR"])
+                self._uv({}, "pip", "install", "--no-cache", *again, "--", *self._asked)
+
+    def _with_downloads(self, install: Callable[[Variables], None]) -> None:
+        errors: list[ForgeError] = []
+
+        def attempt(cache: Variables) -> bool:
+            errors.clear()
+            try:
+                install(cache)
+            except ForgeError as error:
+                errors.append(error)
+            return not errors
+
+        install_copies(self._downloads, self._request.environment, attempt)
+        if errors:
+            raise errors[0]
+
+    def _install(self, cache: Variables, requirements: list[str], index: list[str]) -> None:
+        before = self._pins()
+        self._uv(cache, "pip", "install", *index, "--", *requirements)
+        if self._request.options.namespace and (new := sorted(self._pins() - before)):
+            # An index may have put another file under the same name. Only hashes tell uv so.
+            pins, hashed = (Path(self._request.work, f"pins.{end}") for end in ("in", "txt"))
+            pins.write_text("\n".join(new))
+            hashed.unlink(missing_ok=True)
+            alone = ["--quiet", "--no-deps", *index]
+            ask = ["--refresh", "--generate-hashes", str(pins), "--output-file", str(hashed)]
+            self._uv(cache, "pip", "compile", *alone, *ask)
+            self._uv(cache, "pip", "uninstall", "--quiet", "-r", str(pins))
+            self._uv(cache, "pip", "install", *alone, "-r", str(hashed))
+            self._uv(cache, "pip", "install", "--quiet", *index, "--", *requirements)
+
+    def _pins(self) -> set[str]:
+        """The installed packages that came from an index."""
+        found = distributions(path=[str(self._request.site_packages)])
+        return {
+            f"{one.name}=={one.version}" for one in found if not one.read_text("direct_url.json")
+        }
 
     def versions(self) -> dict[str, str]:
         found = distributions(path=[str(self._request.site_packages)])
@@ -114,10 +110,10 @@ class Virtualenv:
         """The cell decides which torch, whatever the project's build requirements say."""
         return not self._request.spec.cell.torch or _name_of(requirement) != "torch"
 
-    def _uv(self, *arguments: str) -> None:
+    def _uv(self, cache: Variables, *arguments: str) -> None:
         run(
             [self._request.uv, *arguments],
-            {**self._variables, "UV_LINK_MODE": "symlink", "UV_NO_PROGRESS": "1"},
+            {**self._variables, "UV_LINK_MODE": "copy", "UV_NO_PROGRESS": "1", **cache},
             folder=self._request.project,
             what=f"installing the build requirements for Python {self._request.spec.cell.python}",
             next_step="check `requires` and the project's [build-system] requirements",

@@ -26,7 +26,9 @@ def confirm_toolkit(spec: BuildSpec, variables: Variables) -> Mapping[str, str]:
 def _torch_facts(request: BuildRequest, variables: Variables) -> dict[str, Any]:
     """Importing torch takes many seconds, so the answer is kept for each build of torch."""
     identity = [*request.site_packages.glob("torch-*.dist-info/RECORD")]
+    # The files that answer, in case this job has edited them.
     identity += request.site_packages.glob("torch/version.py")
+    identity += request.site_packages.glob("torch/__init__.py")
     name = "".join(sha256_of(path)[:32] for path in identity)
     kept = Path(request.caches, "downloads/torch-facts-2", f"{name}.json")
     try:

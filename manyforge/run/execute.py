@@ -12,6 +12,7 @@ from pathlib import Path
 
 from manyforge.client_files import cache_folder
 from manyforge.daemon.access import host_access
+from manyforge.engines.cache_limit import chosen_limit
 from manyforge.errors import UnfitEnvironment
 from manyforge.logs import Log, Masker
 from manyforge.model.job import Job, Plan
@@ -24,6 +25,7 @@ from manyforge.run.job_flow import JobFlow
 from manyforge.run.job_log import JobLog, Observer
 from manyforge.run.machine_runner import MachineRunner
 from manyforge.run.overlaps import Overlaps
+from manyforge.run.prune import limit_job_cache
 from manyforge.run.scheduler import Scheduler
 from manyforge.run.store import Store
 from manyforge.run.tasks import Dependency, Runner
@@ -44,7 +46,7 @@ def _open_runner(plan: Plan, options: RunOptions, store: Store, notify: Log) -> 
         if find_spec("distributed") is None:
             raise UnfitEnvironment(
                 "--scheduler needs Dask, which is not installed",
-                next_step="install the dask extra: pip install 'manyforge[dask]'",
+                next_step="install it beside manyforge: pip install 'distributed>=2025.1'",
             )
         from manyforge.run.cluster.runner import ClusterRunner
 
@@ -131,6 +133,8 @@ def run_plan(
     shared = open_storage(options.cache_url) if options.cache_url else None
     hidden = [value for one in plan.builds for value in passed_env(one.pass_env).values()]
     with ExitStack() as stack:
+        chosen_limit()  # refuses a faulty one
+        stack.callback(limit_job_cache)
         store = stack.enter_context(closing(Store()))
         borrowed = preflight.borrow(plan, wheelhouse, store)
         runner = stack.enter_context(closing(_open_runner(plan, options, store, notify)))

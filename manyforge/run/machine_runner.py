@@ -16,6 +16,7 @@ from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import Trial
 from manyforge.run.building import budget_for, build_in, jobs_at_once, upload_inputs
+from manyforge.run.prune import limit_objects
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
 from manyforge.validation.job import has_gpu_for, validate_wheels
@@ -68,7 +69,10 @@ class MachineRunner:
             with self._engine.sandbox(image, name=task.name, building=True) as sandbox:
                 budget = budget_for(self._machine, frugal=task.frugal)
                 upload_inputs(sandbox, self._store, task, image, budget)
-                return build_in(sandbox, self._store, task, image, log)
+                built = build_in(sandbox, self._store, task, image, log)
+                if built.outcome.compiles.compiled or built.objects:
+                    limit_objects(sandbox)
+                return built
 
         return _despite_hiccups(attempt, log)
 

@@ -9,16 +9,19 @@ from dataclasses import asdict, dataclass
 from os import stat_result
 from pathlib import Path
 
-from manyforge.client_files import cache_folder
-from manyforge.engines.protocol import Engine
-from manyforge.errors import UnfitEnvironment
-from manyforge.in_container.caches import ANSWER_FILE, Pruning, Usage
+from manyforge.client_files import cache_folder, locked
+from manyforge.engines.cache_limit import chosen_limit
+from manyforge.engines.protocol import Engine, Sandbox
+from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.in_container.caches import ANSWER_FILE, USUAL_LIMITS, Pruning, Usage
 from manyforge.logs import Log
 from manyforge.model.image import ImageSpec
 from manyforge.model.platform import Platform
 from manyforge.run.job_cache import ENTRIES
 from manyforge.source.checkout import submodule_cache
 from manyforge.wheelhouse.handover import BLOBS
+
+_DAY = 24 * 60 * 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +49,39 @@ def job_cache(pruning: Pruning) -> CacheState:
         if pruning.everything or old or (pruning.max_size is not None and size > pruning.max_size):
             path.unlink(missing_ok=True)
             size -= stat.st_size
-    if pruning.downloads:
-        shutil.rmtree(submodule_cache(), ignore_errors=True)
+    _prune_submodules(pruning)
     usage = Usage(size=size, freed=before - size)
     return CacheState(name="jobs", place=str(cache_folder()), usage=usage)
+
+
+def _prune_submodules(pruning: Pruning) -> None:
+    """A run reads one without a lock, so only `--downloads` takes those that were used today."""
+    found = []
+    for folder in filter(Path.is_dir, submodule_cache().glob("*")):
+        with suppress(FileNotFoundError):
+            files = [path.lstat() for path in folder.rglob("*")]
+            unused = time.time() - folder.stat().st_mtime
+            found.append((unused, sum(file.st_size for file in files), folder))
+    size = 0
+    for unused, its_size, folder in sorted(found):
+        size += its_size
+        old = pruning.older_than is not None and unused > pruning.older_than
+        surplus = pruning.max_size is not None and size > pruning.max_size
+        if pruning.downloads or ((old or surplus) and unused > _DAY):
+            with locked(folder.with_suffix(".lock")):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def limit_job_cache() -> None:
+    """A run has links of its own to the files that it uses."""
+    limit = chosen_limit()
+    with suppress(OSError):
+        job_cache(Pruning(max_size=USUAL_LIMITS["jobs"] if limit is None else limit))
+
+
+def limit_objects(sandbox: Sandbox) -> None:
+    with suppress(ForgeError):  # the next build will see to it
+        sandbox.run(sandbox.module_command("caches", str(sandbox.caches)), log=lambda _line: None)
 
 
 def engine_caches(engine: Engine, pruning: Pruning, log: Log) -> Iterator[CacheState]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import manyforge
-from tests.run.projects import CMAKE_CUDA, NATIVE, files_in, jobs_of, project, run
+from tests.run.projects import CMAKE_CUDA, NATIVE, files_in, jobs_of, log_of, project, run
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
 
@@ -87,3 +87,24 @@ def test_prune_goes_by_age_and_can_empty_the_caches(tmp_path, new_machine):
     after = sizes()
     assert (after["jobs"], after["objects"]) == (0, 0) and after["downloads"]
     assert "soon" in manyforge("cache", "prune", "--older-than", "soon", expect=2).stderr
+
+
+def test_no_write_of_a_job_reaches_the_next_and_each_cache_keeps_its_size(
+    tmp_path, new_machine, docker_client, request
+):
+    downloads = f"manyforge-test-{secrets.token_hex(4)}"
+    request.addfinalizer(lambda: docker_client.api.remove_volume(downloads))
+    env = new_machine() | {"MANYFORGE_DOWNLOADS_VOLUME": downloads}
+    edits = """
+        before-build = '''
+        find /manyforge -path '*/setuptools/version.py' > /tmp/found
+        test -s /tmp/found && ! grep EDITED $(cat /tmp/found)
+        for file in $(cat /tmp/found); do test ! -L $file; echo EDITED = 1 >> $file; done
+        '''
+    """
+    folder = project(tmp_path / "project", NATIVE, edits)
+    built(folder, env=env)
+    built(folder, "--rebuild", env=env | {"MANYFORGE_CACHE_MAX_SIZE": "1"})
+    assert "was changed; downloading it again" in log_of(folder)
+    found = json.loads(manyforge("cache", "info", "--format", "json", env=env).stdout)["caches"]
+    assert [cache["size"] for cache in found] == [0, 0, 0]

@@ -9,6 +9,7 @@ from typing import IO
 from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon, daemon_errors
+from manyforge.engines.cache_limit import limit_variables
 from manyforge.engines.container_code import container_files, launch_command
 from manyforge.engines.docker import execution
 from manyforge.engines.docker.tar_stream import CHUNK, copy_only_file, tar_of
@@ -65,7 +66,7 @@ class Container:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> int:
-        variables = {**self.env, **(env or {})}
+        variables = {**self.env, **limit_variables(), **(env or {})}
         with daemon_errors(self.daemon):
             try:
                 status = execution.run_command(
@@ -121,4 +122,5 @@ class Container:
 
     def interact(self, argv: Sequence[str], *, env: Mapping[str, str]) -> int:
         with daemon_errors(self.daemon):
-            return execution.interact(self.daemon.api, self.id, argv, {**self.env, **env})
+            variables = {**self.env, **limit_variables(), **env}
+            return execution.interact(self.daemon.api, self.id, argv, variables)
