@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from manyforge.ci.rendering import quoted, render, requirement
+from manyforge.ci.rendering import installing, quoted, render
 from manyforge.ci.shards import Shard, split, without_only
 from manyforge.model.job import Plan
 
@@ -16,7 +16,7 @@ def child_pipeline(plan: Plan, *, runners: int | None, arguments: Sequence[str])
     waves = sorted({shard.wave for shard in shards})
     return render(
         "gitlab-child.yml",
-        install=quoted(requirement()),
+        **installing(),
         waves=", ".join(f"wave-{wave}" for wave in waves),
         plan_arguments=quoted(shlex.join(arguments)),
         arguments=quoted(shlex.join(without_only(arguments))),

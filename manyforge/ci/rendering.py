@@ -7,8 +7,6 @@ from importlib.metadata import PackageNotFoundError, distribution
 from importlib.resources import files
 from typing import Any
 
-from manyforge import __version__
-
 # JSON's strings are YAML's too, but for these characters, which YAML wants escaped.
 _NOT_PLAIN = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _BLANK = re.compile(r"^( *)@(\w+)@$|@(\w+)@", re.MULTILINE)
@@ -34,12 +32,24 @@ def render(template: str, **values: str) -> str:
     return _BLANK.sub(filled, (files("manyforge.ci") / "templates" / template).read_text("utf-8"))
 
 
+def installing() -> dict[str, str]:
+    """The blanks with which a workflow installs manyforge."""
+    return {
+        "install": quoted(requirement()),
+        "install_advice": render("install-advice.yml"),
+        "install_it": render("install.sh"),
+    }
+
+
 def requirement() -> str:
-    """Where a workflow installs manyforge from: where this one came from, if a runner can."""
+    """Where a workflow installs manyforge from: where this one came from, if a runner can.
+
+    Otherwise nothing: whoever registers the name on a public index would run with the secrets.
+    """
     origin = _direct_url()
     url, vcs = origin.get("url", ""), origin.get("vcs_info")
     if not _PLAIN_URL.fullmatch(url):
-        return f"{_NAME}=={__version__}"
+        return ""
     if vcs:
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if folder := origin.get("subdirectory"):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import yaml
 
-from manyforge.ci.rendering import quoted, render, requirement
+from manyforge.ci.rendering import installing, quoted, render
 from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
 
@@ -27,9 +27,7 @@ def workflow(
     main = top / ".gitlab-ci.yml"
     taken = main.exists() and b"manyforge plan" not in main.read_bytes()
     stage = _stage_in(main) if taken else _USUAL_STAGE
-    text = render(
-        "gitlab.yml", install=quoted(requirement()), project=quoted(folder), stage=quoted(stage)
-    )
+    text = render("gitlab.yml", **installing(), project=quoted(folder), stage=quoted(stage))
     return (top / ".gitlab/wheels.yml" if taken else main), text
 
 
@@ -55,29 +53,34 @@ def _github(folder: str, release_to: Collection[str]) -> str:
             next_step="rename the folder",
         )
     names = [f"wave-{wave}" for wave in range(1, WAVES + 1)]
-    set_up = render("github-set-up.yml")
+    cache = render("github-cache.yml")
+    steps = {
+        "cache": cache,
+        "set_up": render("github-set-up.yml", **installing()),
+        "wheelhouse": render("github-wheelhouse.yml", cache=cache),
+    }
     waves = (
         render(
             "github-wave.yml",
             wave=name,
             earlier=", ".join(["plan", *names[:index]]),
-            set_up=set_up,
+            **steps,
             build=render("shard.sh"),
             collect=render("collect.sh"),
         )
         for index, name in enumerate(names)
     )
     releases = [
-        render(template, set_up=set_up, release=render("release.sh"))
+        render(template, **steps, release=render("release.sh"))
         for place, template in _RELEASE_JOBS.items()
         if place in release_to
     ]
     usual = render(
         "github.yml",
         triggers="workflow_dispatch:" + '\npush:\n  tags: ["v*"]' * bool(releases),
-        install=quoted(requirement()),
+        **installing(),
         project=quoted(folder),
-        set_up=set_up,
+        **steps,
         outputs="\n".join(f"{name}: ${{{{ steps.plan.outputs.{name} }}}}" for name in names),
         waves="\n".join(waves),
         all_waves=", ".join(names),

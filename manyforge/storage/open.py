@@ -56,7 +56,7 @@ def _open_bucket(url: str, endpoint_url: str | None, acl: str | None) -> Storage
     if find_spec("boto3") is None:
         raise UnfitEnvironment(
             f"{url} needs boto3, which is not installed",
-            next_step="install the s3 extra: pip install 'manyforge[s3]'",
+            next_step="install it beside manyforge: pip install 'boto3>=1.36'",
         )
     from manyforge.storage.s3 import S3Storage
 

@@ -11,7 +11,8 @@ BLOBS = "blobs"  # the job cache keeps its files there too, so each wheel is sto
 def move_to_cache(folder: Path, cache: Storage) -> None:
     """Only the manifest, the reports and the logs stay."""
     for path, digest in _listed(folder).items():
-        cache.upload(path, f"{BLOBS}/{digest}")
+        if not cache.exists(key := f"{BLOBS}/{digest}"):
+            cache.upload(path, key)
         path.unlink()
 
 

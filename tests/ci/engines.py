@@ -48,7 +48,7 @@ class GitHub:
                 yield wave, entry
 
     def run(self, job, entry=None):
-        machine = Machine(self.repository, self.scratch, self.workflow["env"])
+        machine = Machine(self.repository, self.scratch, {})
         files = {name: machine.home / name for name in ("GITHUB_ENV", "GITHUB_OUTPUT")}
         machine.env |= {"RUNNER_TEMP": str(machine.home)} | {k: str(v) for k, v in files.items()}
         known = {f"matrix.{key}": value for key, value in (entry or {}).items()}
@@ -65,6 +65,8 @@ class GitHub:
                 for key, value in values.items()
             }
 
+        known["vars.AWS_REGION || 'us-east-1'"] = "us-east-1"
+        machine.env |= filled(self.workflow["env"])
         machine.env |= filled(self.workflow["jobs"][job].get("env", {}))
         well = True
         for step in self.workflow["jobs"][job]["steps"]:

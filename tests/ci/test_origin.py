@@ -8,6 +8,7 @@ import yaml
 
 from manyforge import __version__
 from manyforge.ci.gitlab import child_pipeline
+from manyforge.ci.rendering import render
 from manyforge.ci.workflows import workflow
 from tests.ci.helpers import layered
 from tests.helpers import commit_all, git, write_files
@@ -16,7 +17,6 @@ from tests.validation.conftest import index
 __all__ = ["index"]
 pytestmark = pytest.mark.slow
 
-BY_VERSION = f"manyforge[s3]=={__version__}"
 BACKEND = {
     "pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="copier"\nbackend-path=["."]',
     "copier.py": """
@@ -70,6 +70,14 @@ def test_a_git_url_is_handed_on_with_its_commit(index, wheel, written_after, mon
     assert written_after(written) == written
 
 
-def test_a_place_that_only_this_user_reaches_gives_the_version(index, wheel, written_after):
-    assert written_after(wheel) == BY_VERSION
-    assert written_after(f"{index.url}manyforge/{wheel.name}?token=made-up") == BY_VERSION
+def test_a_place_that_only_this_user_reaches_leaves_it_to_the_user(index, wheel, written_after):
+    assert written_after(wheel) == ""
+    assert written_after(f"{index.url}manyforge/{wheel.name}?token=made-up") == ""
+
+
+def test_a_workflow_that_was_not_told_installs_nothing_and_says_so(index, wheel):
+    script = render("install.sh").replace("python", sys.executable)
+    env = {"INSTALL": "", "PIP_INDEX_URL": index.url, "PIP_DRY_RUN": "1"}
+    done = subprocess.run(["/bin/bash", "-c", script], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Check INSTALL" in done.stderr

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from manyforge.storage.open import open_storage
+from manyforge.wheelhouse.handover import move_to_cache
 from tests.ci.engines import GitHub
 from tests.helpers import commit_all, manyforge, write_files
 from tests.publish.helpers import Houses, Page, plain, wheel
@@ -12,13 +14,21 @@ from tests.storage.s3_server import serving
 
 pytestmark = pytest.mark.slow
 
+# As with immutable releases: only a draft takes files, and only a published release serves them.
 GH = """\
 #!/bin/bash
-case "$1 $2" in
-"release view") ls "$RELEASES/download/$TAG" ;;
-"release create") mkdir -p "$RELEASES/download/$TAG" ;;
-"release upload") cp "${@: -1}" "$RELEASES/download/$TAG" ;;
-"release download") cat "$RELEASES/download/$TAG/$4" ;;
+draft=$RELEASES/drafts/$TAG published=$RELEASES/download/$TAG file=${@: -1}
+mkdir -p "$RELEASES"/{drafts,download}
+case "$*" in
+"release view --json isDraft"*) [ -d "$draft" ] && echo true || echo false ;;
+"release view"*) ls "$draft" 2> /dev/null || ls "$published" ;;
+"release create --draft"*) mkdir "$draft" ;;
+"release create"*) mkdir "$published" ;;
+"release upload"*)
+  [[ -d $draft && ( $3 = --clobber || ! -e $draft/${file##*/} ) ]] || exit 1
+  [ -z "$CUT_OFF" ] && cp "$file" "$draft" || { touch "$draft/${file##*/}"; exit 1; } ;;
+"release edit --draft=false"*) mv "$draft" "$published" ;;
+"release download"*) cat "$published/$4" ;;
 *) exit 1 ;;
 esac
 """
@@ -45,9 +55,11 @@ def released(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_REPOSITORY", "o/r")
     house = Houses(tmp_path)
 
-    def run(job, tag, file):
-        github = GitHub(project, tmp_path, TAG=tag)
+    def run(job, tag, file, **variables):
+        github = GitHub(project, tmp_path, TAG=tag, **variables)
         github.artifacts["wheelhouse"] = house(plain(file))
+        if cache := variables.get("CACHE_URL"):
+            move_to_cache(github.artifacts["wheelhouse"], open_storage(cache))
         return github.run(job)
 
     files = SharedDataMiddleware(NotFound(), {"/o/r/releases": str(tmp_path / "releases")})
@@ -69,6 +81,15 @@ def test_each_tag_adds_its_files_to_a_release_and_its_links_to_one_index(release
     assert (tmp_path / "releases/download/v1.0" / wheel()[0]).read_bytes() == wheel()[1]
     top = git(tmp_path / "origin", "ls-tree", "--name-only", "gh-pages")
     assert top.split() == [".nojekyll", "whl"]
+
+
+def test_a_release_that_was_cut_off_stays_a_draft_until_a_rerun(released, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUT_OFF", "1")
+    assert not released("release", "v1.0", wheel())
+    assert not (tmp_path / "releases/download/v1.0").exists()
+    monkeypatch.delenv("CUT_OFF")
+    assert released("release", "v1.0", wheel(), CACHE_URL=str(tmp_path / "cache"))
+    assert (tmp_path / "releases/download/v1.0" / wheel()[0]).read_bytes() == wheel()[1]
 
 
 def test_a_labelled_wheel_stops_the_job_before_pypis(released):

@@ -1,7 +1,9 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 from manyforge.ci.github import matrix
 from manyforge.ci.gitlab import child_pipeline
-from manyforge.ci.rendering import quoted
+from manyforge.ci.rendering import quoted, render
 from manyforge.ci.workflows import workflow
 from manyforge.errors import UsageError
 from tests.ci.helpers import ARM, CUDAS, layered, once, plan_of, stage, versions
@@ -23,9 +25,9 @@ ARGUMENTS = ["--env", f"NOTE={ODD}\n", "--only", "paddle*", "--cuda", "12.4"]
 @pytest.mark.slow
 def test_the_github_workflow_passes_actionlint(tmp_path):
     (tmp_path / "wheels.yml").write_text(workflow("github", tmp_path, ("github", "pypi"))[1])
-    done = subprocess.run(
-        ["actionlint", "wheels.yml"], cwd=tmp_path, capture_output=True, text=True
-    )
+    # GitHub added `queue` after this actionlint was released.
+    command = ["actionlint", "-ignore", 'unexpected key "queue" for "concurrency"', "wheels.yml"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
@@ -54,6 +56,25 @@ def test_both_gitlab_pipelines_keep_gitlabs_schema(tmp_path):
 def test_an_included_pipeline_takes_a_stage_that_the_project_has(tmp_path, theirs, stage):
     write_files(tmp_path, {".git/HEAD": "", ".gitlab-ci.yml": theirs})
     assert yaml.safe_load(workflow("gitlab", tmp_path)[1])[".wheels"]["stage"] == stage
+
+
+def test_a_shard_stops_in_time_to_hand_on_what_it_has(tmp_path):
+    github = yaml.safe_load(workflow("github", tmp_path)[1])
+    shard = yaml.safe_load(child_pipeline(layered(), runners=None, arguments=[]))[".shard"]
+    assert int(github["env"]["BUILD_MINUTES"]) + 45 <= github["jobs"]["wave-1"]["timeout-minutes"]
+    after = int(shard["variables"]["RUNNER_AFTER_SCRIPT_TIMEOUT"].removesuffix("m"))
+    assert int(shard["variables"]["BUILD_MINUTES"]) + 30 + after <= 3 * 60
+
+    stand_in = write_files(tmp_path, {"manyforge": '#!/bin/sh\necho "$MANYFORGE_STOP_AT"'})
+    (stand_in / "manyforge").chmod(0o755)
+    env = {"PATH": f"{stand_in}:{os.defpath}", "WORK": "w", "PROJECT": ".", "BUILD_MINUTES": "100"}
+    said = subprocess.check_output(["bash", "-ec", render("shard.sh")], cwd=tmp_path, env=env)
+    assert int(said) - time.time() == pytest.approx(6000, abs=30)
+
+
+def test_the_including_pipelines_variables_stay_out_of_the_child(tmp_path):
+    parent = yaml.safe_load(workflow("gitlab", tmp_path)[1])
+    assert parent["wheels"]["inherit"] == {"variables": False}
 
 
 def test_a_project_in_a_subfolder_gets_its_workflow_at_the_top(tmp_path):

@@ -45,4 +45,4 @@ def test_without_boto3_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(UnfitEnvironment) as caught:
         open_storage("s3://bucket")
-    assert "manyforge[s3]" in caught.value.next_step
+    assert "pip install 'boto3" in caught.value.next_step

@@ -1,1 +1,2 @@
-manyforge merge "$WORK/output" --only "$ONLY" --partial --output "$WORK/own/$SHARD"
+manyforge merge "$WORK/output" --only "$ONLY" --partial --to-cache "${CACHE_URL:-}" \
+  --output "$WORK/own/$SHARD"

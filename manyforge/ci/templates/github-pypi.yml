@@ -5,10 +5,7 @@ pypi-check:
   runs-on: ubuntu-24.04
   steps:
     @set_up@
-    - uses: actions/download-artifact@v8
-      with:
-        name: wheelhouse
-        path: ${{ runner.temp }}/manyforge/wheelhouse
+    @wheelhouse@
     - run: manyforge publish "$WORK/wheelhouse" "$WORK/dist" --for-pypi
     - uses: actions/upload-artifact@v7
       with:
@@ -16,6 +13,7 @@ pypi-check:
         path: ${{ runner.temp }}/manyforge/dist
         compression-level: 0
         overwrite: true
+        retention-days: 7
 
 # Once, on PyPI, add a trusted publisher with the workflow wheels.yml and the environment pypi.
 pypi:

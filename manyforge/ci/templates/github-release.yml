@@ -4,17 +4,14 @@ release:
   needs: merge
   if: ${{ !cancelled() && needs.merge.result == 'success' && github.ref_type == 'tag' }}
   runs-on: ubuntu-24.04
-  concurrency: wheel-index
+  concurrency: { group: wheel-index, queue: max } # or a third tag would cancel the second
   permissions: { contents: write, pages: write }
   env:
     TAG: ${{ github.ref_name }}
   steps:
-    - uses: actions/checkout@v5
+    - uses: actions/checkout@v6
     @set_up@
-    - uses: actions/download-artifact@v8
-      with:
-        name: wheelhouse
-        path: ${{ runner.temp }}/manyforge/wheelhouse
+    @wheelhouse@
     - name: Upload the files, and add them to the index
       env:
         GH_TOKEN: ${{ github.token }}

@@ -3,5 +3,5 @@
     python-version: "3.12"
 - name: Install manyforge
   run: |
-    python -m pip install "$INSTALL"
+    @install_it@
     echo "WORK=$RUNNER_TEMP/manyforge" >> "$GITHUB_ENV"

@@ -6,6 +6,7 @@
     fail-fast: false
     matrix: ${{ fromJSON(needs.plan.outputs.@wave@) }}
   runs-on: ${{ matrix.arch == 'aarch64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
+  timeout-minutes: 360 # the most on GitHub's own runners; keep it 45 above BUILD_MINUTES
   env:
     SHARD: ${{ matrix.shard }}
     ONLY: ${{ matrix.only }}
@@ -18,7 +19,7 @@
         sudo rm -rf /usr/share/dotnet /usr/share/swift /usr/local/lib/android /usr/local/.ghcup \
           /opt/ghc /opt/hostedtoolcache/CodeQL
         df -h "$RUNNER_TEMP"
-    - uses: actions/checkout@v5
+    - uses: actions/checkout@v6
       with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
     @set_up@
     - uses: actions/cache/restore@v5
@@ -34,13 +35,13 @@
         path: ${{ runner.temp }}/manyforge/shards
     - name: Build
       env:
-        CACHE_URL: ${{ vars.CACHE_URL }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_SECRET_ACCESS_KEY }}
+        @cache@
       run: |
         @build@
     - name: Collect this shard's wheels and logs
       if: ${{ always() }}
+      env:
+        @cache@
       run: |
         @collect@
     - if: ${{ always() }}

@@ -4,7 +4,10 @@
 #   PUBLISH_TO   s3://bucket/prefix, with the secrets PUBLISH_ACCESS_KEY_ID and
 #                PUBLISH_SECRET_ACCESS_KEY. Without it the wheelhouse is only kept as an artifact.
 #   CACHE_URL    s3://bucket/prefix, with the secrets CACHE_ACCESS_KEY_ID and
-#                CACHE_SECRET_ACCESS_KEY. Without it each shard uses GitHub's cache.
+#                CACHE_SECRET_ACCESS_KEY. Without it each shard uses GitHub's cache, and the
+#                wheels travel as artifacts, which count against a private repository's storage.
+#   AWS_ENDPOINT_URL, AWS_REGION
+#                For both, on a server other than AWS, such as R2.
 name: wheels
 
 on:
@@ -22,11 +25,13 @@ defaults:
     shell: bash
 
 env:
-  # Where pip gets manyforge. It is not on PyPI: unless your own index has it, write
-  # "manyforge[s3] @ git+https://HOST/manyforge.git@COMMIT", or a wheel's URL after the first @.
+  @install_advice@
   INSTALL: @install@
   PROJECT: @project@
   RUNNERS: "20" # how many jobs your account runs at once
+  BUILD_MINUTES: "315" # then a shard stops, and leaves what it has compiled in the cache
+  AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
+  AWS_DEFAULT_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}
 
 jobs:
   plan:
@@ -34,7 +39,7 @@ jobs:
     outputs:
       @outputs@
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
       @set_up@
       - name: Plan
@@ -56,6 +61,7 @@ jobs:
           name: plan
           path: ${{ runner.temp }}/manyforge/plan.json
           overwrite: true
+          retention-days: 7
 
   # Stages that others need are built in an earlier wave. A wave with no shards is skipped.
   @waves@
@@ -76,7 +82,11 @@ jobs:
           merge-multiple: true
           path: ${{ runner.temp }}/manyforge/shards
       - name: Merge, and fail unless every job of the plan is there
-        run: manyforge merge "$WORK"/shards/* --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
+        env:
+          @cache@
+        run: |
+          manyforge merge "$WORK"/shards/* --from-cache "$CACHE_URL" --to-cache "$CACHE_URL" \
+            --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
       - if: ${{ always() }}
         uses: actions/upload-artifact@v7
         with:
@@ -84,6 +94,7 @@ jobs:
           path: ${{ runner.temp }}/manyforge/wheelhouse
           compression-level: 0
           overwrite: true
+          retention-days: ${{ github.ref_type == 'tag' && 90 || 7 }}
 
   # Signed proof of which commit and workflow made each file: `gh attestation verify FILE`.
   # Outside GitHub Enterprise, only public repositories have it.
@@ -97,11 +108,11 @@ jobs:
     steps:
       - uses: actions/download-artifact@v8
         with: { name: wheelhouse, path: wheelhouse }
+      - name: List the files, which may be in the cache
+        run: |
+          jq -r '.jobs[].artifacts[] | "\(.sha256)  \(.file)"' wheelhouse/manifest.json | sort -u > files
       - uses: actions/attest-build-provenance@v3
-        with:
-          subject-path: |
-            wheelhouse/*.whl
-            wheelhouse/*.tar.gz
+        with: { subject-checksums: files }
 
   publish:
     needs: merge
@@ -112,10 +123,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       @set_up@
-      - uses: actions/download-artifact@v8
-        with:
-          name: wheelhouse
-          path: ${{ runner.temp }}/manyforge/wheelhouse
+      @wheelhouse@
       - name: Publish
         env:
           PUBLISH_TO: ${{ vars.PUBLISH_TO }}

@@ -20,7 +20,8 @@ variables:
 default:
   image: python:3.12
   before_script:
-    - python -m pip install "$INSTALL"
+    - |
+      @install_it@
     # Artifacts and caches must lie in the checkout, but they are no part of the source.
     - mkdir -p "$WORK" && echo '*' > "$WORK/.gitignore"
 
@@ -35,6 +36,8 @@ default:
     DOCKER_TLS_CERTDIR: /certs
     DOCKER_CERT_PATH: /certs/client
     DOCKER_TLS_VERIFY: "1"
+    BUILD_MINUTES: "130" # then it stops, and leaves what it has compiled in the cache
+    RUNNER_AFTER_SCRIPT_TIMEOUT: 20m # the usual five minutes would cut the handing on short
   cache:
     key: manyforge-$SHARD
     paths: [.wheels/cache]
@@ -42,11 +45,9 @@ default:
   script:
     - |
       if [ -d "$WORK/own" ]; then mv "$WORK/own" "$WORK/shards"; fi
-      export MANYFORGE_FROM_CACHE="${CACHE_URL:-}"
       @build@
   after_script:
     - |
-      export MANYFORGE_TO_CACHE="${CACHE_URL:-}"  # an artifact is too small for many wheels
       @collect@
   artifacts:
     paths: [.wheels/own/$SHARD]

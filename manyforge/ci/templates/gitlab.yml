@@ -5,13 +5,14 @@
 #   PUBLISH_TO   s3://bucket/prefix. Without it the wheelhouse is only kept as an artifact.
 #   CACHE_URL    s3://bucket/prefix. Without it each shard uses GitLab's cache, and hands its wheels
 #                on as an artifact, which may hold 1 GB on GitLab.com and by default 100 MB elsewhere.
+#   AWS_ENDPOINT_URL, AWS_DEFAULT_REGION
+#                For both, on a server other than AWS, such as R2.
 .wheels:
   stage: @stage@ # one of your pipeline's `stages`
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   variables:
-    # Where pip gets manyforge. It is not on PyPI: unless your own index has it, write
-    # "manyforge[s3] @ git+https://HOST/manyforge.git@COMMIT", or a wheel's URL after the first @.
+    @install_advice@
     INSTALL: @install@
     PROJECT: { value: @project@, expand: false }
     RUNNERS: "20" # how many jobs run at once
@@ -27,7 +28,8 @@ wheels-plan:
     GIT_DEPTH: "0"
     GIT_SUBMODULE_STRATEGY: recursive
   before_script:
-    - python -m pip install "$INSTALL"
+    - |
+      @install_it@
   script:
     - |
       cd "$PROJECT"
@@ -40,6 +42,9 @@ wheels-plan:
 wheels:
   extends: .wheels
   needs: [wheels-plan]
+  # Your pipeline's top-level variables, such as GIT_DEPTH, would override the child's own.
+  # Put those that it needs into `.wheels` above, or into the project's CI/CD variables.
+  inherit: { variables: false }
   trigger:
     include:
       - artifact: wheels-pipeline.yml

@@ -9,16 +9,24 @@ tag_in_url=$(python -c 'import os, urllib.parse as u; print(u.quote(os.environ["
 files="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$tag_in_url/{file}"
 manyforge publish "$WORK/wheelhouse" whl --files-url "$files" --dry-run > /dev/null
 
-gh release view -- "$TAG" > /dev/null || gh release create --verify-tag --generate-notes -- "$TAG"
+# An immutable release takes no file once it is published, so it stays a draft until it has them all.
+gh release view -- "$TAG" > /dev/null ||
+  gh release create --draft --verify-tag --generate-notes -- "$TAG"
+is_draft=$(gh release view --json isDraft --jq .isDraft -- "$TAG")
 there=$(gh release view --json assets --jq '.assets[].name' -- "$TAG")
 shopt -s nullglob
 for file in "$WORK"/wheelhouse/*.{whl,tar.gz}; do
-  if grep -qxF -- "${file##*/}" <<< "$there"; then  # a released file never changes
+  if [ "$is_draft" = true ]; then  # an earlier try may have left half a file
+    gh release upload --clobber -- "$TAG" "$file"
+  elif grep -qxF -- "${file##*/}" <<< "$there"; then  # a released file never changes
     gh release download --pattern "${file##*/}" --output - -- "$TAG" | cmp - "$file"
   else
     gh release upload -- "$TAG" "$file"
   fi
 done
+if [ "$is_draft" = true ]; then
+  gh release edit --draft=false -- "$TAG"
+fi
 
 address=$(gh api "repos/$GITHUB_REPOSITORY/pages" --jq .html_url) ||
   address="https://${GITHUB_REPOSITORY%/*}.github.io/${GITHUB_REPOSITORY#*/}"
