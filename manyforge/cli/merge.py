@@ -81,5 +81,5 @@ def command(
     if reasons and not partial:
         raise ForgeError(
             f"{output} is incomplete, and `manyforge publish` will refuse it",
-            next_step=f"read {output / REPORT}, run those shards again, then merge again",
+            next_step=f"read {output / REPORT}, {manifest.remedy()}; then merge again",
         )

@@ -9,7 +9,7 @@ from manyforge.cli.output import note
 from manyforge.model.results import JobResult
 from manyforge.wheelhouse.folder import PAGE, Wheelhouse
 from manyforge.wheelhouse.github import annotations
-from manyforge.wheelhouse.manifest import REJECTED
+from manyforge.wheelhouse.manifest import REJECTED, shortened
 from manyforge.wheelhouse.report import duration
 
 
@@ -54,6 +54,11 @@ def _totals(results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float
     return f"{'; '.join(parts)}; see {wheelhouse.path / PAGE}"
 
 
+def say_faults(wheelhouse: Wheelhouse) -> None:
+    for fault in shortened(wheelhouse.faults()):
+        note(f"warning: {wheelhouse.path} is incomplete, and `publish` will refuse it: {fault}")
+
+
 def summarize(
     results: Sequence[JobResult], wheelhouse: Wheelhouse, seconds: float, *, as_text: bool
 ) -> None:
@@ -61,6 +66,7 @@ def summarize(
         print(wheelhouse.path / name, flush=True)
     if not as_text:
         return
+    say_faults(wheelhouse)
     for line in (*_warnings(results), *_failures(results, wheelhouse)):
         note(line)
     if os.environ.get("GITHUB_ACTIONS") == "true":

@@ -1,5 +1,6 @@
 """`manyforge validate`: install wheels into clean environments, check them and test them."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
     from manyforge.in_container.validation.request import IndexOptions
+    from manyforge.validation.session import FileVerdict
 
 Targets = Annotated[
     Many,
@@ -37,6 +39,9 @@ ExtraIndexUrl = Annotated[Many, flag("extra-index-url", "Use this index as well.
 Pre = Annotated[bool, flag("pre", "Let a requirement choose a pre-release.")]
 Variants = Annotated[bool, flag("wheel-variants", "Try the variant wheels that uv chooses.")]
 Report = Annotated[Path | None, flag("report", "Write the results as a page, too.", "FILE")]
+Forget = Annotated[
+    bool, flag("forget-failures", "Drop the failures that the wheelhouse keeps for these files.")
+]
 SystemSitePackages = Annotated[
     bool,
     flag("system-site-packages", "With --engine local, see the packages of manyforge's Python."),
@@ -63,10 +68,11 @@ def command(
     network: options.Network = None,
     system_site_packages: SystemSitePackages = False,
     report: Report = None,
+    forget_failures: Forget = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Install wheels into clean environments, check them and test them."""
-    from manyforge.cli.verdicts import announced, conclude, record_in_wheelhouses, write_page
+    from manyforge.cli.verdicts import conclude, write_page
     from manyforge.engines.open import open_engine
     from manyforge.model.job import Plan, Selection
     from manyforge.model.results import Trial
@@ -132,11 +138,34 @@ def command(
             gpu=gpu.value,
             stream=note if verbose else None,
         )
-        verdicts = [announced(verdict) for verdict in session.verdicts(subjects)]
-    record_in_wheelhouses(verdicts)
+        verdicts = _recorded(session.verdicts(subjects), forget_failures=forget_failures)
     if report:
         write_page(verdicts, report)
     conclude(verdicts, unfetched)
+
+
+def _recorded(coming: Iterable["FileVerdict"], *, forget_failures: bool) -> list["FileVerdict"]:
+    """A failure is kept even if an error or a Ctrl-C ends the other trials."""
+    from manyforge.cli.summary import say_faults
+    from manyforge.cli.verdicts import announced, record_in_wheelhouses
+    from manyforge.wheelhouse.folder import Wheelhouse
+    from manyforge.wheelhouse.manifest import MANIFEST
+
+    verdicts: list[FileVerdict] = []
+    houses: dict[Path, list[str]] = {}
+    try:
+        for verdict in coming:
+            verdicts.append(announced(verdict))
+            if (file := verdict.subject.file).with_name(MANIFEST).exists():
+                houses.setdefault(file.parent, []).append(file.name)
+        for folder, names in houses.items() if forget_failures else ():
+            for failure in Wheelhouse(folder).forget_failures(names):
+                note(f"note: forgotten: {failure.trial.file}: {failure}")
+    finally:
+        record_in_wheelhouses(verdicts)
+    for folder in houses:
+        say_faults(Wheelhouse(folder))
+    return verdicts
 
 
 def _index_options(

@@ -17,6 +17,7 @@ from rich.filesize import decimal
 from manyforge.errors import ForgeError, some_of
 from manyforge.files import sha256_of
 from manyforge.model.job import with_needs
+from manyforge.model.release_checks import GIT_VERSION
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, each, refuse
@@ -118,15 +119,17 @@ class Candidate:
 
 def passed_jobs(manifest: Manifest, *, partial: bool, watcher: Watcher) -> list[JobRecord]:
     reasons = manifest.incomplete()
-    jobs = [job for job in manifest.jobs if job.ok and job.artifacts]
+    jobs = _without_failed([job for job in manifest.jobs if job.ok and job.artifacts], manifest)
     if not jobs:
-        refuse("the wheelhouse holds no file that passed", reasons, "see its report.md and logs")
+        remedy = manifest.remedy() if manifest.faults() else "see its report.md and logs"
+        refuse("the wheelhouse holds no file that passed", reasons, remedy)
     if reasons and not partial:
         refuse(
             "the wheelhouse is incomplete",
             reasons,
-            "run those jobs again, or publish what passed with --partial",
+            f"{manifest.remedy()}; or publish what passed with --partial",
         )
+    _refuse_wrong_versions(jobs)
     for reason in reasons:
         watcher.warn(f"publishing although {reason}")
     for warning in (*manifest.warnings(), *_findings(jobs)):
@@ -134,6 +137,28 @@ def passed_jobs(manifest: Manifest, *, partial: bool, watcher: Watcher) -> list[
     if untried := [job.id for job in jobs if job.build == "wheel" and not _was_tried(job)]:
         watcher.warn(f"not validated: {len(untried)} of {len(jobs)} jobs, such as {untried[0]}")
     return jobs
+
+
+def _without_failed(jobs: Sequence[JobRecord], manifest: Manifest) -> list[JobRecord]:
+    """As in a run, a job goes with the jobs that it needs."""
+    failed = {job.id for job in jobs if manifest.failures_of(job)}
+    by_id = {job.id: job for job in jobs}
+    return [job for job in jobs if failed.isdisjoint((job.id, *with_needs(job.needs, by_id)))]
+
+
+def _refuse_wrong_versions(jobs: Sequence[JobRecord]) -> None:
+    """No flag lifts this: an index keeps a wrong version for good."""
+    wrong = defaultdict(list)
+    for job in jobs:
+        if job.wrong_version and GIT_VERSION not in job.ignore_checks:
+            wrong[job.wrong_version].append(job.artifacts[0].file)
+    if wrong:
+        refuse(
+            "the release does not have its true version",
+            [f"{some_of(files, 2)}: {why} [{GIT_VERSION}]" for why, files in wrong.items()],
+            "do that and run again; or, if the version is meant, run again with "
+            f'ignore-checks = ["{GIT_VERSION}"]',
+        )
 
 
 def _findings(jobs: Sequence[JobRecord]) -> Iterator[str]:

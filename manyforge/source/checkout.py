@@ -136,6 +136,7 @@ def _download(submodule: Submodule, parent: Git, access: GitConfig) -> Git:
     with locked(folder.with_suffix(".lock")):
         store = checkout_at(folder)
         if store and store.commit_of(kept):
+            os.utime(folder)  # pruning goes by last use
             return store
         if store is None or any(store.git_dir.glob("*.lock")):
             shutil.rmtree(folder, ignore_errors=True)

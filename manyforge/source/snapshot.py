@@ -19,7 +19,7 @@ from manyforge.source.gitdir import git_members
 from manyforge.source.links import settle_links
 from manyforge.source.members import FILE, PROGRAM, Member, write_tar
 from manyforge.source.times import file_times
-from manyforge.source.versions import version_warnings
+from manyforge.source.versions import VersionDoubt, version_doubt
 from manyforge.wheels.stand_ins import LFS_POINTER_SIZES, is_lfs_pointer
 
 # 2 January 1980: the first day that a zip file can record in every time zone.
@@ -33,6 +33,7 @@ class Snapshot:
     commit: str | None
     epoch: int
     warnings: tuple[str, ...]
+    version_doubt: VersionDoubt | None
     members: Mapping[str, Member] = field(repr=False)
     repositories: tuple[Repository, ...] = field(repr=False)
     included: tuple[str, ...] = field(repr=False)  # members that only `include` brought in
@@ -94,7 +95,8 @@ def take_snapshot(
         warnings += settle_links(collector, tree, git)
         warnings += _left_behind(collector.settle_leftovers())
         members, repositories = collector.members, collector.repositories
-        warnings += version_warnings(members, repositories) + _pointers(members)
+        doubt = version_doubt(members, repositories)
+        warnings += ([doubt.problem] if doubt else []) + _pointers(members)
 
         own = next((each.history for each in repositories if not each.prefix), None)
         epoch = min(max(EARLIEST_EPOCH, (own and own.time) or 0), _LATEST_EPOCH)
@@ -105,6 +107,7 @@ def take_snapshot(
             commit=own.commit if own else None,
             epoch=epoch,
             warnings=tuple(warnings),
+            version_doubt=doubt,
             members=members,
             repositories=tuple(repositories),
             included=included,

@@ -1,9 +1,12 @@
-"""Warnings for a project whose version comes from git, where git cannot give the right one."""
+"""A project whose version comes from git, where git cannot give the right one."""
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from manyforge.source.git import Repository
 from manyforge.source.members import FILE, PROGRAM, Member
@@ -20,9 +23,38 @@ _FROM_GIT = re.compile(
     r"|\bgit\W{1,6}describe\b"
 )
 _ROOT_ABOVE = re.compile(r"""\broot["']?\s*[=:]\s*["']\.\.""")
+_FALLBACK = re.compile(
+    r"""(?i)(?:fallback|starting|default)[-_]?(?:version|tag)\W{1,6}(\d[\w.]*)"""
+)
 
 
-def version_warnings(members: Mapping[str, Member], repositories: list[Repository]) -> list[str]:
+@dataclass(frozen=True)
+class VersionDoubt:
+    problem: str
+    fallbacks: tuple[str, ...] = ()  # what the project names for when git gives nothing
+
+    def explains(self, built: str, given: Iterable[str] = ()) -> bool:
+        """Whether a version is such as tools make up without a tag, and none of those `given`.
+
+        Any other came from elsewhere, as when git is asked only for the name of the build.
+        """
+        version = _public(built)
+        if version is None or version in map(_public, given):
+            return False
+        is_counted = version.is_devrelease or version.is_postrelease
+        return is_counted or version <= Version("0.0.1") or version in map(_public, self.fallbacks)
+
+
+def _public(text: str) -> Version | None:
+    try:
+        return Version(Version(text).public)
+    except InvalidVersion:
+        return None
+
+
+def version_doubt(
+    members: Mapping[str, Member], repositories: list[Repository]
+) -> VersionDoubt | None:
     own = next((repository for repository in repositories if not repository.prefix), None)
     others = tuple(repository.prefix for repository in repositories if repository.prefix)
     names = (n for n in members if n.endswith((".toml", "setup.py", ".cfg")))
@@ -36,8 +68,9 @@ def version_warnings(members: Mapping[str, Member], repositories: list[Repositor
         ):
             looks_above = "/" not in name and _ROOT_ABOVE.search(text) is not None
             problem = _problem(own, members, looks_above=looks_above)
-            return [f"'{name}' takes the version from git, but {problem}"] if problem else []
-    return []
+            said = f"'{name}' takes the version from git, but {problem}"
+            return VersionDoubt(said, tuple(_FALLBACK.findall(text))) if problem else None
+    return None
 
 
 def _problem(own: Repository | None, members: Mapping[str, Member], *, looks_above: bool) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from manyforge.files import write_whole
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import Artifact, JobResult, Trial
 from manyforge.plan.job_facts import JobFacts, facts_of
+from manyforge.source.versions import VersionDoubt
+from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, joined
 from manyforge.wheelhouse.github import append_summary
 from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
 from manyforge.wheelhouse.manifest import (
@@ -25,7 +27,14 @@ from manyforge.wheelhouse.manifest import (
     write_manifest,
 )
 from manyforge.wheelhouse.page import MARK, report_page
-from manyforge.wheelhouse.records import Claims, record_of, unfinished, with_later_trials
+from manyforge.wheelhouse.records import (
+    Claims,
+    record_of,
+    storable,
+    unfinished,
+    with_later_trials,
+    without_later_failures,
+)
 from manyforge.wheelhouse.report import TITLE, report
 from manyforge.wheelhouse.staging import STATE, Staging, holds
 
@@ -62,6 +71,7 @@ class Wheelhouse:
         self._staging: Staging | None = None
         self._arrivals: list[Arrival] = []
         self._written_at = 0.0
+        self._version_doubt: VersionDoubt | None = None
         self._lendable: dict[str, JobRecord] | None = None
 
     def log_path(self, job_id: str) -> Path:
@@ -79,7 +89,8 @@ class Wheelhouse:
                 return found if all(holds(path, item) for item, path in found) else ()
         return ()
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, plan: Plan, version_doubt: VersionDoubt | None = None) -> None:
+        self._version_doubt = version_doubt
         self.expect(map(facts_of, plan.jobs), map(facts_of, plan.borrowed))
 
     def expect(self, jobs: Iterable[JobFacts], borrowed: Iterable[JobFacts] = ()) -> None:
@@ -108,7 +119,7 @@ class Wheelhouse:
                     f"job {result.job.id} gave a file named {item.file!r}",
                     next_step="make its build write a wheel or an sdist with a usual name",
                 )
-        stored = self.add(record_of(result), files)
+        stored = self.add(record_of(result, self._version_doubt), files, was_tried=True)
         return replace(
             result,
             status=stored.status,
@@ -118,7 +129,9 @@ class Wheelhouse:
             warnings=stored.warnings,
         )
 
-    def add(self, record: JobRecord, files: Mapping[str, Path]) -> JobRecord:
+    def add(
+        self, record: JobRecord, files: Mapping[str, Path], *, was_tried: bool = False
+    ) -> JobRecord:
         assert self._staging, "begin() comes first"
         self._sources.update((item.sha256, files[item.sha256]) for item in record.files().values())
         record = self._claims.settle(record)
@@ -126,7 +139,7 @@ class Wheelhouse:
             path: self._staging.add(self._sources[item.sha256], item, self.path / path)
             for path, item in record.files().items()
         }
-        self._arrivals.append(Arrival(record, staged))
+        self._arrivals.append(Arrival(record, staged, was_tried))
         if not self._is_due():
             return record
         self._admit()
@@ -149,11 +162,39 @@ class Wheelhouse:
     def add_trials(self, trials: Mapping[Artifact, Sequence[Trial]]) -> None:
         """Keep what `manyforge validate` found for these files, and write the reports again."""
         with self._ledger.held():
-            for job in list(self._ledger.jobs.values()):
-                new = [trial for item in job.artifacts for trial in trials.get(item, ())]
-                self._ledger.jobs[job.id] = with_later_trials(job, new)
+            ledger, found = self._ledger, {item: storable(some) for item, some in trials.items()}
+            for job in list(ledger.jobs.values()):
+                new = [trial for item in job.artifacts for trial in found.get(item, ())]
+                ledger.jobs[job.id] = with_later_trials(job, new)
+            for item, some in found.items():
+                failed = ledger.failed_trials
+                ledger.failed_trials = after_trials(failed, item.sha256, some, in_run=False)
+            self._save()
+
+    def add_failures(self, failures: Iterable[FailedTrial]) -> None:
+        """Those that another wheelhouse knows of."""
+        with self._ledger.held():
+            self._ledger.failed_trials = joined(self._ledger.failed_trials, failures)
             write_manifest(self.path, self._ledger.manifest())
-            self._write_reports(self._ledger.manifest())
+
+    def forget_failures(self, files: Collection[str]) -> list[FailedTrial]:
+        """Return those that these files had."""
+        with self._ledger.held():
+            ledger, before = self._ledger, self._ledger.failed_trials
+            jobs = list(ledger.jobs.values())
+            digests = {item.sha256 for job in jobs for item in job.artifacts if item.file in files}
+            ledger.jobs = {job.id: without_later_failures(job, files) for job in jobs}
+            ledger.failed_trials = tuple(old for old in before if old.sha256 not in digests)
+            self._save()
+        return [old for old in before if old.sha256 in digests]
+
+    def faults(self) -> tuple[str, ...]:
+        """Why `publish` would refuse it although jobs passed; nothing if it is no wheelhouse."""
+        return read_manifest(self.path).faults() if (self.path / MANIFEST).exists() else ()
+
+    def _save(self) -> None:
+        write_manifest(self.path, self._ledger.manifest())
+        self._write_reports(self._ledger.manifest())
 
     def _is_due(self) -> bool:
         listed = len(self._ledger.jobs)

@@ -10,6 +10,7 @@ from pathlib import Path
 from manyforge.client_files import locked
 from manyforge.model.results import Artifact
 from manyforge.wheelhouse import aside
+from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, bounded
 from manyforge.wheelhouse.manifest import (
     MANIFEST,
     JobRecord,
@@ -28,6 +29,7 @@ DISPLACED = "displaced"
 class Arrival:
     record: JobRecord
     staged: Mapping[str, Path]  # by path in the wheelhouse
+    was_tried: bool  # just now; a shard's pass may be older than another shard's failure
 
 
 class Ledger:
@@ -36,6 +38,7 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.jobs: dict[str, JobRecord] = {}
+        self.failed_trials: tuple[FailedTrial, ...] = ()
         self._seen: bytes | None = None
         self._expected: dict[str, JobRecord] = {}
         self._borrowed: list[JobRecord] = []
@@ -50,7 +53,9 @@ class Ledger:
             self._seen = self._stored()
 
     def manifest(self) -> Manifest:
-        return Manifest(jobs=tuple(self.jobs.values()))
+        listed = {item.sha256 for item in _files(self.jobs.values()).values()}
+        failed = bounded(self.failed_trials, listed)
+        return Manifest(jobs=tuple(self.jobs.values()), failed_trials=failed)
 
     def expect(self, records: Iterable[JobRecord], borrowed: Iterable[JobRecord]) -> None:
         """List jobs as unfinished, and stop listing files that somebody removed or changed."""
@@ -79,7 +84,8 @@ class Ledger:
             moving = (
                 replace(item, file=path) for path, item in [*leaving.items(), *coming.items()]
             )
-            write_manifest(self.folder, Manifest(jobs=tuple(between), moving=tuple(moving)))
+            meanwhile = replace(self.manifest(), jobs=tuple(between), moving=tuple(moving))
+            write_manifest(self.folder, meanwhile)
         for path, item in leaving.items():
             self._remove_if_ours(path, item)
         for arrival in arrivals:
@@ -89,6 +95,9 @@ class Ledger:
         for id in filter(aside.is_aside, self.jobs.keys() - after.keys()):
             (self.folder / log_name(id)).unlink(missing_ok=True)
         self.jobs = after
+        for arrival in (arrival for arrival in arrivals if arrival.was_tried):
+            for sha256, trials in arrival.record.trials_by_sha256().items():
+                self.failed_trials = after_trials(self.failed_trials, sha256, trials, in_run=True)
         write_manifest(self.folder, self.manifest())
 
     def displace(self, name: str) -> str:
@@ -155,6 +164,7 @@ class Ledger:
         there = (self.folder / MANIFEST).exists()
         manifest = read_manifest(self.folder) if there else Manifest(jobs=())
         self.jobs = {job.id: job for job in manifest.jobs}
+        self.failed_trials = manifest.failed_trials
         if manifest.moving:
             for item in manifest.moving:
                 self._remove_if_ours(item.file, item)

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -12,12 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from manyforge.errors import UsageError, some_of
 from manyforge.files import write_whole
+from manyforge.model.release_checks import FAILED_TRIAL, MIXED_SETTINGS
 from manyforge.model.results import (
     Artifact,
     JobOutcome,
     Trial,
 )
 from manyforge.plan.job_facts import JobFacts
+from manyforge.wheelhouse.failed_trials import FailedTrial, joined
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -33,11 +35,23 @@ class JobRecord(JobOutcome, JobFacts):
     earlier: tuple[Artifact, ...] = ()  # of a past run; kept until this job has a new result
     later_trials: tuple[Trial, ...] = ()  # of the last `manyforge validate` on each Python
     external: bool = False  # built elsewhere, from an unknown source
+    wrong_version: str = ""  # why git could not give its files their true version
 
     def files(self) -> dict[str, Artifact]:
         """All that is listed for this job, by its path in the wheelhouse."""
         listed = {item.file: item for item in self.earlier + self.artifacts}
         return listed | {f"{REJECTED}/{item.file}": item for item in self.rejected}
+
+    def trials_by_sha256(self) -> dict[str, list[Trial]]:
+        """An sdist answers for the wheel that was built from it."""
+        return {
+            item.sha256: [
+                trial
+                for trial in self.trials
+                if self.build == "sdist" or trial.file == item.file.rpartition("/")[2]
+            ]
+            for item in self.artifacts + self.rejected
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +60,44 @@ class Manifest:
     jobs: tuple[JobRecord, ...]
     # Files on their way in or out. They may be absent, and the next run removes them.
     moving: tuple[Artifact, ...] = ()
+    failed_trials: tuple[FailedTrial, ...] = ()  # each until the same trial passes
 
     def incomplete(self) -> tuple[str, ...]:
         """Why this wheelhouse is not a whole release; empty if it is one."""
         if not self.jobs:
             return ("the manifest lists no job",)
         unfinished = (_why_unfinished(job) for job in self.jobs if not job.ok)
-        return (*unfinished, *(tuple(self._mixed_versions()) or self._mixed_sources()))
+        return (*unfinished, *self.faults())
+
+    def faults(self) -> tuple[str, ...]:
+        """Those of its reasons that hold although jobs passed."""
+        failed = (
+            f"{file}: {failure}" for job in self.jobs for file, failure in self.failures_of(job)
+        )
+        sources = tuple(self._mixed_versions()) or tuple(self._mixed_sources())
+        return (*dict.fromkeys(failed), *(sources or self._mixed_settings()))
+
+    def failures_of(self, job: JobRecord) -> list[tuple[str, FailedTrial]]:
+        """The trials that the job's files have failed and not passed since, with the file."""
+        if FAILED_TRIAL in job.ignore_checks:
+            return []
+        return [
+            (item.file, failure)
+            for item in job.artifacts
+            for failure in self.failed_trials
+            if failure.sha256 == item.sha256
+        ]
+
+    def remedy(self) -> str:
+        """What makes an incomplete wheelhouse whole."""
+        if not all(job.ok for job in self.jobs):
+            return "run those jobs again"
+        if any(map(self.failures_of, self.jobs)):
+            return (
+                "mend the wheel, or pass the same trial with `manyforge validate`; "
+                "if the trial itself was wrong, validate with --forget-failures"
+            )
+        return "run all jobs again, into an empty folder"
 
     def warnings(self) -> Iterator[str]:
         """Each once, with the jobs that gave it."""
@@ -61,11 +106,12 @@ class Manifest:
             yield f"these jobs were built from {len(commits)} commits"
         elif len({one.source for one in made}) > 1 and not all(one.files for one in made):
             yield "these jobs may have been built from different sources"
+        digests = {job.settings_digest for job in self.jobs if job.ok and not job.external}
+        if len(digests) > 1 and "" in digests:  # earlier releases stored none
+            yield "these jobs may have been built with different settings"
         said = defaultdict(list)
         for job in self.jobs:
-            failed = (one for one in job.later_trials if one.status == "failed")
-            later = (f"a later validation failed on Python {t.python}: {t.reason}" for t in failed)
-            for warning in dict.fromkeys((*job.warnings, *later)):
+            for warning in dict.fromkeys(job.warnings):
                 said[warning].append(job.id)
         yield from (f"{some_of(ids)}: {warning}" for warning, ids in said.items())
 
@@ -80,6 +126,16 @@ class Manifest:
         if len(groups) > 1:
             each = "; ".join(map(_built_from, groups.values()))
             yield f"its jobs were built from different sources: {each}"
+
+    def _mixed_settings(self) -> Iterator[str]:
+        """A narrowed rerun after a trial with some flag leaves that trial's files behind."""
+        groups = defaultdict(list)
+        for job in self.jobs:
+            if job.ok and job.settings_digest and MIXED_SETTINGS not in job.ignore_checks:
+                groups[job.settings_digest].append(job.id)
+        if len(groups) > 1:
+            each = "; ".join(f"{some_of(ids)} ({digest[:12]})" for digest, ids in groups.items())
+            yield f"its jobs were built with different settings or flags: {each} [{MIXED_SETTINGS}]"
 
     def _mixed_versions(self) -> Iterator[str]:
         """A narrowed rerun after a change of version leaves the old version's files behind."""
@@ -121,7 +177,7 @@ def _adapter() -> TypeAdapter[Manifest]:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    left_out = None if manifest.moving else {"moving"}
+    left_out = {name for name in ("moving", "failed_trials") if not getattr(manifest, name)}
     write_whole(
         folder / MANIFEST, _adapter().dump_json(manifest, indent=2, exclude=left_out) + b"\n"
     )
@@ -143,7 +199,16 @@ def read_manifest(folder: Path) -> Manifest:
     )
     if problem := next(_wrong_names(manifest), None):
         raise UsageError(f"{path} {fault}: {problem}", next_step=remedy)
-    return manifest
+    return replace(manifest, failed_trials=joined(manifest.failed_trials, _failed_later(manifest)))
+
+
+def _failed_later(manifest: Manifest) -> Iterator[FailedTrial]:
+    """Earlier releases kept such a failure only with its job."""
+    for job in manifest.jobs:
+        for item in job.artifacts + job.earlier:
+            for trial in job.later_trials:
+                if trial.status == "failed" and trial.file == item.file:
+                    yield FailedTrial(sha256=item.sha256, trial=trial)
 
 
 def log_name(job_id: str) -> str:

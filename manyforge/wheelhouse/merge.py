@@ -76,7 +76,8 @@ def merge(
             f"the output folder {output} is also one of the shards",
             next_step="name another with --output",
         )
-    copies = _read_shards(shards, plan is not None, notify)
+    manifests = _read_shards(shards, plan is not None, notify)
+    copies = _copies(manifests)
     wanted = {job.id: job for job in plan or (found[0].record for found in copies.values())}
     wanted |= {id: found[0].record for id, found in copies.items() if found[0].record.external}
     if strays := [id for id in copies if id not in wanted]:
@@ -89,6 +90,7 @@ def merge(
     house = Wheelhouse(output)
     house.expect([*jobs, *(record for record, _ in external.values())])
     try:
+        house.add_failures(old for known in manifests.values() for old in known.failed_trials)
         for job in jobs:
             if job.id in copies:
                 _take(house, _chosen(copies[job.id]))
@@ -119,14 +121,21 @@ def _external(
 
 def _read_shards(
     shards: Iterable[Path], has_plan: bool, notify: Callable[[str], None]
-) -> dict[str, list[_Copy]]:
-    copies = defaultdict(list)
+) -> dict[Path, Manifest]:
+    manifests = {}
     for shard in shards:
         # Only a plan can tell what such a shard was to hold; without one it is an error.
         if has_plan and not (shard / MANIFEST).exists():
             notify(f"the shard {shard} is missing: it has no {MANIFEST}")
             continue
-        for record in read_manifest(shard).jobs:
+        manifests[shard] = read_manifest(shard)
+    return manifests
+
+
+def _copies(manifests: Mapping[Path, Manifest]) -> dict[str, list[_Copy]]:
+    copies = defaultdict(list)
+    for shard, manifest in manifests.items():
+        for record in manifest.jobs:
             copies[record.id].append(_Copy(shard, record))
     return dict(copies)
 

@@ -1,5 +1,6 @@
 """From a job's result to its entry in the manifest, and what later becomes of an entry."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from manyforge.logs import Masker
 from manyforge.model.results import Artifact, Failure, JobOutcome, JobResult, Trial
 from manyforge.plan.job_facts import JobFacts, facts_of
+from manyforge.source.versions import VersionDoubt
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord
+from manyforge.wheels.names import parse_name
 
 _mask = Masker().mask
 
@@ -50,16 +53,26 @@ class Claims:
         return replace(artifact, file=f"{record.id}/{artifact.file}")
 
 
-def record_of(result: JobResult) -> JobRecord:
+def record_of(result: JobResult, doubt: VersionDoubt | None = None) -> JobRecord:
     outcome = {item.name: getattr(result, item.name) for item in fields(JobOutcome)}
     outcome["seconds"] = round(result.seconds, 3)
     outcome["steps"] = {step: round(seconds, 3) for step, seconds in result.steps.items()}
-    return JobRecord(**_storable({**vars(facts_of(result.job)), **outcome}))
+    outcome["wrong_version"] = doubt.problem if doubt and _shows(doubt, result) else ""
+    return JobRecord(**storable({**vars(facts_of(result.job)), **outcome}))
+
+
+def _shows(doubt: VersionDoubt, result: JobResult) -> bool:
+    """A version that the settings hand in, as with SETUPTOOLS_SCM_PRETEND_VERSION, is meant."""
+    build = result.job.build
+    variables = {**build.env, **{name: os.environ.get(name, "") for name in build.pass_env}}
+    given = [value for name, value in variables.items() if "VERSION" in name.upper()]
+    names = filter(None, (parse_name(item.file) for item in result.artifacts))
+    return any(doubt.explains(str(name.version), given) for name in names)
 
 
 def unfinished(job: JobFacts) -> JobRecord:
     facts = {fact.name: getattr(job, fact.name) for fact in fields(JobFacts)}
-    return JobRecord(**_storable(facts), status="cancelled")
+    return JobRecord(**storable(facts), status="cancelled")
 
 
 def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:
@@ -81,7 +94,12 @@ def with_later_trials(record: JobRecord, trials: Sequence[Trial]) -> JobRecord:
     """A Python that was not tried this time keeps its earlier result."""
     new = [trial for trial in trials if trial.status != "not run"]
     kept = (old for old in record.later_trials if all(old.python != one.python for one in new))
-    return replace(record, later_trials=(*kept, *_storable(new)))
+    return replace(record, later_trials=(*kept, *new))
+
+
+def without_later_failures(record: JobRecord, files: Collection[str]) -> JobRecord:
+    kept = (t for t in record.later_trials if t.status != "failed" or t.file not in files)
+    return replace(record, later_trials=tuple(kept))
 
 
 def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRecord:
@@ -105,16 +123,16 @@ def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRec
     )
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """A copy whose every text is valid UTF-8 and holds no URL's password."""
     if isinstance(value, str):
         return _mask(value).encode(errors="replace").decode()
     if isinstance(value, tuple | list):
-        return tuple(map(_storable, value))
+        return tuple(map(storable, value))
     if isinstance(value, Mapping):
-        return {_storable(key): _storable(item) for key, item in value.items()}
+        return {storable(key): storable(item) for key, item in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **_storable(vars(value)))
+        return replace(value, **storable(vars(value)))
     return value
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.filesize import decimal
 
 from manyforge.checks.grouping import grouped
+from manyforge.errors import some_of
 from manyforge.model.results import CompileStats, FileReport, Trial
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.markdown import block, bullets, table, text
@@ -35,6 +36,7 @@ def report(manifest: Manifest) -> str:
             ("Job", "Status", "Time", "Time by step", "Compiler calls", "Why it was built"),
             map(_job_row, jobs),
         ),
+        "How manyforge changed the builds": _interventions(jobs),
         "Slowest files": _slowest(jobs),
         "Made with": _made_with(jobs),
     }
@@ -60,7 +62,8 @@ def _verdict(manifest: Manifest) -> str:
     reasons = shortened(manifest.incomplete())
     if not reasons:
         return f"**Complete.** Jobs: {tally}."
-    return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}"
+    remedy = text(manifest.remedy())
+    return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}\n\nTo complete it, {remedy}."
 
 
 def _failure(job: JobRecord) -> Iterator[str]:
@@ -224,6 +227,15 @@ def compiler_calls(stats: CompileStats) -> str:
     if stats.with_all_of_torch and not (stats.lean or stats.not_lean):
         text += f"; lean-headers = true would shorten {stats.with_all_of_torch} of the compiles"
     return text
+
+
+def _interventions(jobs: Sequence[JobRecord]) -> str:
+    users = defaultdict(list)
+    for job in jobs:
+        for name, detail in job.interventions.items():
+            users[name, detail].append(job.id)
+    rows = [(name, detail, some_of(ids)) for (name, detail), ids in sorted(users.items())]
+    return table(("Intervention", "Details", "Jobs"), rows)
 
 
 def _slowest(jobs: Sequence[JobRecord]) -> str:

@@ -1,12 +1,17 @@
 """What a run knew to be doubtful reaches whoever publishes its wheelhouse."""
 
+from dataclasses import replace
+
 import pytest
 
 from manyforge.errors import ForgeError
 from manyforge.model.results import FileReport, Finding, Provenance
 from manyforge.source.snapshot import take_snapshot
-from tests.helpers import commit_all, write_files
+from manyforge.wheelhouse.folder import Wheelhouse
+from manyforge.wheelhouse.merge import merge
+from tests.helpers import commit_all, make_job, write_files
 from tests.publish.helpers import wheel
+from tests.wheelhouse.helpers import plan_of
 
 
 def built(house, *provenances, **changes):
@@ -51,3 +56,53 @@ def test_warnings_and_findings_are_said_again_once_for_all_jobs(folder, house):
     reports = (FileReport(file="any", findings=(finding,)),)
     folder.publish(built(house, Provenance(), Provenance(), warnings=("no tag",), reports=reports))
     assert folder.warnings[:2] == ["part0, part1: no tag", "part0, part1: is large [size]"]
+
+
+def job_with(id, digest="", ignore=(), **changes):
+    job = make_job(id, **changes)
+    return replace(job, settings_digest=digest, checks=replace(job.checks, ignore=ignore))
+
+
+def test_jobs_with_different_settings_are_no_whole_release(folder, house):
+    def shard(id, *settings):
+        return house((job_with(id, *settings), [wheel(id)]))
+
+    def merged(*shards):
+        merge(shards, output := house.root / f"with-{shards[-1].name}", notify=print)
+        return output
+
+    first = shard("a", "1")
+    with pytest.raises(ForgeError, match=r"different settings or flags: a \(1\); b \(2\)"):
+        folder.publish(merged(first, shard("b", "2")))
+    assert folder.publish(merged(first, shard("b", "1"))).uploaded
+    assert folder.publish(merged(first, shard("c", "2", ("mixed-settings",)))).uploaded
+    assert folder.publish(merged(first, shard("d", ""))).uploaded  # of an earlier release
+    assert "may have been built with different settings" in folder.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "is_refused"),
+    [
+        ("0.1.dev1+g1234567", {}, True),
+        ("0+untagged.1.g1234567", {}, True),
+        ("0.0.0", {"env": {"MAX_JOBS": "0"}}, True),
+        ("9.9", {}, True),  # the fallback
+        ("1.2.0", {}, False),  # from somewhere else
+        ("1.2.dev3", {"env": {"SETUPTOOLS_SCM_PRETEND_VERSION": "1.2.dev3"}}, False),
+        ("0.1.dev1", {"ignore": ("git-version",)}, False),
+    ],
+)
+def test_a_version_that_git_could_not_give_is_refused(folder, house, version, settings, is_refused):
+    files = {"pyproject.toml": '[tool.setuptools_scm]\nfallback_version = "9.9"'}
+    project = commit_all(write_files(house.root / "project", files))
+    result = house.store.result(job_with("a", **settings), dict([wheel(version=version)]))
+    out = Wheelhouse(house.root / "out")
+    with take_snapshot(project) as snapshot:
+        out.begin(plan_of(result), snapshot.version_doubt)
+    out.record(result, house.store)
+    out.finish()
+    if is_refused:
+        with pytest.raises(ForgeError, match=r"reaches no version tag.*\[git-version\]"):
+            folder.publish(out.path, partial=True)
+    else:
+        assert folder.publish(out.path).uploaded

@@ -86,17 +86,17 @@ def test_somebody_elses_page_is_kept(store, out):
     assert (out / "displaced/report.html").read_text() == "mine"
 
 
-def test_a_later_validation_reaches_the_page_and_the_warnings_until_it_passes(store, out):
+def test_a_later_validation_reaches_the_page_until_it_passes(store, out):
     [result] = store.run(out, store.result("a", {wheel(): b"1"}))
     trial = Trial(file=wheel(), python="3.11", status="failed", reason="no kernel image")
     Wheelhouse(out).add_trials({replace(result.artifacts[0], sha256="other"): [trial]})
-    assert not list(read_manifest(out).warnings())
+    assert not read_manifest(out).incomplete()
     Wheelhouse(out).add_trials({result.artifacts[0]: [trial]})
-    [warning] = read_manifest(out).warnings()
-    assert warning == "a: a later validation failed on Python 3.11: no kernel image"
-    assert warning in (out / "report.html").read_text()
+    [reason] = read_manifest(out).incomplete()
+    assert "validation failed on Python 3.11 without a GPU: no kernel image" in reason
+    assert reason in (out / "report.html").read_text()
     Wheelhouse(out).add_trials({result.artifacts[0]: [replace(trial, status="passed")]})
-    assert not list(read_manifest(out).warnings())
+    assert not read_manifest(out).incomplete()
 
 
 def thousand_jobs(store):
