@@ -64,8 +64,8 @@ def command(
     for path, text in files.items():
         write_whole(path, text.encode())
         print(f"Wrote {path}")
-    if ci and "==" in (install := requirement()):
-        note(f"note: The workflow installs {install}, which is not on PyPI: check INSTALL.")
+    if ci and not requirement():
+        note("note: Set INSTALL in the workflow: it says where the runners get manyforge.")
     if left_behind:
         note("Not carried over from [tool.cibuildwheel]:")
     for line in left_behind:

@@ -46,9 +46,23 @@ def _whole(id: str, parts: Sequence[Job]) -> Job:
         newest,
         id=id,
         parts=tuple(parts),
+        per_python=_per_python(parts),
         # Each part is held to its own toolkit and architectures.
         checks=replace(newest.checks, cuda=None, gpu_archs=(), max_size=max(sizes)),
         validation=replace(newest.validation, runtime=runtime, also_in=also),
+    )
+
+
+def _per_python(parts: Sequence[Job]) -> tuple[Job, ...]:
+    """A part whose tag is not a guess serves each Python as it is."""
+
+    def part_for(part: Job, python: str) -> Job:
+        own = (job for job in part.per_python if job.cell.python == python)
+        return next(own, replace(part, per_python=()))
+
+    return tuple(
+        _whole(job.id, [part_for(part, job.cell.python) for part in parts])
+        for job in parts[-1].per_python
     )
 
 

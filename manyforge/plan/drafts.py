@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manyforge.model.cell import Cell, torch_tag
 from manyforge.model.job import LeftOut
@@ -28,6 +28,18 @@ class Draft:
     @property
     def settings(self) -> Stage:
         return self.served[self.cell.python]
+
+    def for_each_python(self) -> list["Draft"]:
+        """What its cells would be without a tag. Only logs name them."""
+        return [
+            replace(
+                self,
+                id=f"{self.id}-{python_tag(python)}",
+                cell=replace(self.cell, python=python),
+                served={python: settings.model_copy(update={"tag": None})},
+            )
+            for python, settings in self.served.items()
+        ]
 
     def serves(self, python: str) -> bool:
         if self.settings.tag == "abi3":

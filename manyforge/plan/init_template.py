@@ -53,17 +53,19 @@ def _with_guesses(
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The keys, and for each the lines of the project that it comes from."""
     keys, reasons = dict(top), defaultdict(list)
-    # Written out, each of these would hold for every cell.
-    uneven = {key for key in ("torch", "tag") if len({getattr(job, key) for job in jobs}) > 1}
+    # Written out, a torch would hold for every cell, and a tag would overrule the back end.
+    uneven = {"torch"} if len({job.torch for job in jobs}) > 1 else set()
     for guess in guesses:
         if not guess.applied and jobs[0].cuda == CPU:
             continue
-        for key in sorted(guess.settings.keys() - {"cuda", "python", "cuda-libs", *uneven}):
+        for key in sorted(guess.settings.keys() - {"cuda", "python", "cuda-libs", "tag", *uneven}):
             value, earlier = guess.settings[key], keys.get(key)
             keys[key] = _added(earlier, value) if earlier else value
             reasons[key].append(f"{guess_place(guess)}: {printable(guess.reason)}")
     if "torch" in keys:
-        keys |= {"local-version": "", "cuda-runtime": jobs[0].cuda_runtime}
+        keys["local-version"] = ""
+        if {job.cuda_runtime for job in jobs} == {jobs[0].cuda_runtime} != {"torch"}:
+            keys["cuda-runtime"] = jobs[0].cuda_runtime
         reasons["local-version"].append(
             "Delete this to have the torch and the CUDA in the version."
         )

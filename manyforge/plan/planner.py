@@ -141,9 +141,15 @@ def _complete(
 
 def _job(draft: Draft, needed: tuple[Draft, ...], stage: ResolvedStage, facts: Facts) -> Job:
     job = resolve_job(draft, needed, facts, discovered=stage.discovered)
-    names = {one.value.name for one in facts.guesses(stage.name).variables}
-    guessed = {name: value for name, value in job.build.env.items() if name in names}
-    return replace(job, guessed=guessed)
+    guesses = facts.guesses(stage.name)
+    names = {found.value.name for found in guesses.variables}
+    job = replace(
+        job, guessed={name: text for name, text in job.build.env.items() if name in names}
+    )
+    if not (guesses.tag and job.build.wheel.tag):
+        return job
+    per_python = (_job(other, needed, stage, facts) for other in draft.for_each_python())
+    return replace(job, per_python=tuple(per_python))
 
 
 def _matched(globs: Sequence[str], drafts: Sequence[Draft]) -> dict[str, set[str]]:

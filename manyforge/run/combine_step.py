@@ -1,19 +1,19 @@
 """A job of several toolkits: each part is built and checked, and then their one wheel."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from manyforge.files import digest_of
 from manyforge.model.job import Job
-from manyforge.model.results import Artifact, CompileStats, JobResult
+from manyforge.model.results import Artifact, JobResult
 from manyforge.run import verdict_steps
 from manyforge.run.build_step import BuildResult, BuildStep
 from manyforge.run.context import RunContext
 from manyforge.run.job_cache import product_digest
 from manyforge.run.job_log import JobLog
+from manyforge.run.summing import summed
 from manyforge.run.tasks import Dependency
 from manyforge.wheels.combining import combine_wheels
 
@@ -32,7 +32,8 @@ def build_combined(
         results.append(result)
     log.step("combine")
     wheel = _one_wheel(run, [wheel for result in results for wheel in result.artifacts])
-    whole = verdict_steps.check(run, BuildResult(_summed(job, results, wheel)), needed, log)
+    made = BuildResult(replace(summed(job, results), artifacts=(wheel,)))
+    whole = verdict_steps.check(run, made, needed, log)
     (report,) = whole.reports
     of_parts = (one for result in results for its in result.reports for one in its.findings)
     findings = tuple(dict.fromkeys((*report.findings, *of_parts)))
@@ -48,28 +49,3 @@ def _one_wheel(run: RunContext, parts: Sequence[Artifact]) -> Artifact:
             made = run.store.add(file, file.name)
         run.cache.put(key, made, [made])
     return made
-
-
-def _summed(job: Job, results: Sequence[JobResult], wheel: Artifact) -> JobResult:
-    each = [result.compiles for result in results]
-    return replace(
-        results[-1],
-        job=job,
-        status="built" if any(result.status == "built" for result in results) else "cached",
-        artifacts=(wheel,),
-        warnings=tuple(dict.fromkeys(one for result in results for one in result.warnings)),
-        rebuild_reason=next(filter(None, (result.rebuild_reason for result in results)), ""),
-        saved_seconds=sum(result.saved_seconds for result in results),
-        compiles=CompileStats(
-            compiled=sum(one.compiled for one in each),
-            cached=sum(one.cached for one in each),
-            shared=sum(one.shared for one in each),
-            shared_kernels=sum(one.shared_kernels for one in each),
-            precompiled=sum(one.precompiled for one in each),
-            passed_through=sum(one.passed_through for one in each),
-            lean=sum(one.lean for one in each),
-            not_lean=tuple(dict.fromkeys(source for one in each for source in one.not_lean)),
-            with_all_of_torch=sum(one.with_all_of_torch for one in each),
-            reasons=dict(sum((Counter(one.reasons) for one in each), Counter())),
-        ),
-    )

@@ -11,6 +11,7 @@ from manyforge.run import verdict_steps
 from manyforge.run.build_step import BuildStep
 from manyforge.run.combine_step import build_combined
 from manyforge.run.context import RunContext
+from manyforge.run.each_python import for_python, trial_groups, with_other_pythons
 from manyforge.run.job_log import JobLog
 from manyforge.run.tasks import Dependency, only_wheels
 from manyforge.run.variant_step import with_variant_wheels
@@ -47,24 +48,33 @@ class JobFlow:
         self._phase(self._validate)
 
     def _build(self) -> JobResult:
-        if self.result.job.parts:
-            return build_combined(self._run, self.result.job, self._needed, self._log)
-        made = BuildStep(self._run, self.result.job, self._needed, self._log).obtain()
+        return with_other_pythons(self._built(self.result.job), self._built, self._log)
+
+    def _built(self, job: Job) -> JobResult:
+        run, needed = self._run, for_python(self._needed, job.cell.python)
+        if job.parts:
+            return build_combined(run, job, needed, self._log)
+        is_part = job is not self.result.job
+        made = BuildStep(run, job, needed, self._log, is_part=is_part).obtain()
         if not made.result.ok:
             return made.result
-        made = replace(made, result=with_variant_wheels(self._run, made.result))
-        return verdict_steps.check(self._run, made, self._needed, self._log)
+        made = replace(made, result=with_variant_wheels(run, made.result))
+        return verdict_steps.check(run, made, needed, self._log)
 
     def _validate(self) -> JobResult:
         run, result = self._run, self.result
-        if wheels := only_wheels(result.artifacts):
-            result = verdict_steps.validate(run, result, wheels, self._needed, self._log)
+        for wheels, spec in trial_groups(self.result):
+            if result.ok:
+                result = verdict_steps.validate(
+                    run, result, wheels, self._needed, self._log, spec=spec
+                )
         return self._prove_sdist(result) if result.ok and result.job.test_sdist else result
 
     def _prove_sdist(self, result: JobResult) -> JobResult:
         """The wheel that the sdist gives is tried, and not shipped."""
         run, job = self._run, result.job
-        proof = BuildStep(run, job, self._needed, self._log, via_sdist=True).obtain().result
+        needed = for_python(self._needed, job.cell.python)
+        proof = BuildStep(run, job, needed, self._log, via_sdist=True).obtain().result
         if proof.failure:
             cause = f"no wheel can be built from the sdist alone: {proof.failure.cause}"
             next_step = "add what is missing to the sdist, for instance in MANIFEST.in"

@@ -11,6 +11,7 @@ from manyforge.model.job import Job, Plan
 from manyforge.run import preflight
 from manyforge.run.building import budget_for, upload_inputs
 from manyforge.run.context import RunOptions, engine_for
+from manyforge.run.each_python import for_python
 from manyforge.run.execute import packed_source
 from manyforge.run.store import Store
 from manyforge.run.tasks import BuildTask, wheels_of
@@ -39,7 +40,7 @@ def open_shell(
             name=job.id,
             spec=job.build,
             source=source.packed(),
-            needed=wheels_of(tuple(needed.values())),
+            needed=wheels_of(for_python(tuple(needed.values()), job.cell.python)),
             options=BuildOptions(epoch=source.snapshot.epoch),
         )
         image = engine.image(job.build.image, log)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 
 from manyforge.binaries.elf import Elf
 from manyforge.errors import ForgeError
-from manyforge.model.job import BuildSpec
-from manyforge.model.versions import python_tag
-from manyforge.wheels.names import WheelName, labelled
+from manyforge.model.job import BuildSpec, WheelTag
+from manyforge.model.versions import numbers, python_tag
+from manyforge.wheels.names import WheelName, labelled, parse_wheel_name
 from manyforge.wheels.python_api import untrue_python_tags
 from manyforge.wheels.rewrite import true_name
 from manyforge.wheels.wheel import Wheel
@@ -43,3 +44,19 @@ def final_name(wheel: Wheel, spec: BuildSpec, binaries: Mapping[str, Elf]) -> Wh
     for member, reason in untrue_python_tags(name, binaries):
         raise ForgeError(f"{member} {reason}", next_step=_WHEN_UNTRUE[tag])
     return name
+
+
+def has_tag(file: str, tag: WheelTag | None) -> bool:
+    name = parse_wheel_name(file)
+    return "abi3" in name.abis if tag == "abi3" else "py3" in name.pythons and "none" in name.abis
+
+
+def is_for_python(file: str, python: str) -> bool:
+    """Whether that CPython would install a wheel of this name, whatever its platform."""
+    version, abi = numbers(python), python_tag(python)
+    accepted = (
+        *cpython_tags(version, [abi + "m" * (version < (3, 8))], ["any"]),
+        *compatible_tags(version, abi.removesuffix("t"), ["any"]),
+    )
+    name = parse_wheel_name(file)
+    return any(tag.interpreter in name.pythons and tag.abi in name.abis for tag in accepted)

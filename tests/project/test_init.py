@@ -37,6 +37,8 @@ def test_the_written_settings_give_the_same_plan(tmp_path, files):
     before = flat_plan(write_files(tmp_path, files), Selection())
     assert "manyforge.toml" in init(tmp_path).stdout
     after = flat_plan(tmp_path, Selection())
+    for job in (*before.jobs, *after.jobs):
+        del job.settings_digest, job.whole  # they tell what was said from what was found
     assert (after.jobs, after.left_out) == (before.jobs, before.left_out)
 
 
@@ -218,7 +220,7 @@ def test_what_cannot_be_carried_over_is_listed(tmp_path, line):
     assert flat_plan(tmp_path, Selection()).jobs
 
 
-def test_a_workflow_that_names_only_a_version_to_install_comes_with_a_note(tmp_path):
+def test_a_workflow_that_does_not_know_what_to_install_comes_with_a_note(tmp_path):
     done = init(write_files(tmp_path, PLAIN), "--ci", "github")
-    assert "manyforge[s3]==" in (tmp_path / ".github/workflows/wheels.yml").read_text()
-    assert "not on PyPI: check INSTALL" in done.stderr
+    assert 'INSTALL: ""' in (tmp_path / ".github/workflows/wheels.yml").read_text()
+    assert "Set INSTALL" in done.stderr

@@ -243,7 +243,7 @@ def test_init_writes_the_findings_as_settings(tmp_path, files):
     keys = ("path", "torch", "cuda", "tag", "pythons", "requires", "packages", "env")
     for key in (*keys, "local_version", "cuda_runtime"):
         assert [vars(job)[key] for job in after.jobs] == [vars(job)[key] for job in before.jobs]
-    assert not after.guesses
+    assert [list(guess.settings) for guess in after.guesses] == [["tag"]]
 
 
 def test_init_turns_cuda_on(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.helpers import manyforge, write_files
 from tests.plan.projects import jobs, plan
 from tests.project import kinds
 
@@ -140,9 +141,18 @@ def test_settings_for_each_python_keep_a_job_for_each(tmp_path, settings):
     assert len(jobs(tmp_path, settings, ABI3, python=PYTHONS)) == 3
 
 
-def test_a_guessed_tag_is_forced_only_on_a_wheel_that_must_serve_several(tmp_path):
-    assert jobs(tmp_path, files=ABI3, python="3.12")["wheel_cp312"].tag_is_optional
-    assert not jobs(tmp_path, files=ABI3, python=PYTHONS)["wheel_cp310"].tag_is_optional
+def test_a_guessed_tag_comes_with_a_build_for_each_python_in_case_it_is_wrong(tmp_path):
+    combining = "cuda = ['12.8', '13.0']\ncombine = true"
+    for settings, parts in (("", 1), (combining, 2)):
+        (job,) = plan(tmp_path, settings, ABI3, python=PYTHONS).jobs
+        found = [[(b.cell.python, b.wheel.tag) for b in other.builds] for other in job.per_python]
+        assert found == [[(python, None)] * parts for python in PYTHONS.split(",")]
+    assert not plan(tmp_path, "tag = 'abi3'", ABI3, python=PYTHONS).jobs[0].per_python
+
+
+def test_init_does_not_make_an_order_of_a_guessed_tag(tmp_path):
+    manyforge("init", cwd=write_files(tmp_path, ABI3))
+    assert plan(tmp_path, files={}).jobs[-1].per_python
 
 
 def test_kernels_that_ship_as_text_promise_no_device_code(tmp_path):
