@@ -28,6 +28,7 @@ nav:
       - matrix.md
       - source.md
       - images.md
+      - interventions.md
       - gpu-builds.md
       - rocm-and-xpu.md
       - windows.md

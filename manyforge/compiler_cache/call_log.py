@@ -20,6 +20,10 @@ def note(work: str, **facts: object) -> None:
         os.close(handle)
 
 
+def note_intervention(work: str, name: str, source: str) -> None:
+    note(work, intervention=name, on=source)
+
+
 def note_doing(work: str, what: str) -> None:
     """`COMPILING`, or what this thread waits for. It holds until its next note or its end."""
     note(work, doing=what, pid=threading.get_native_id())

@@ -14,9 +14,10 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import ctext, locks, store
 from manyforge.compiler_cache.call_log import note, note_doing
+from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood, spelled
 from manyforge.compiler_cache.config import Config
-from manyforge.compiler_cache.describe import file_clock, refuse_secrets
+from manyforge.compiler_cache.describe import refuse_secrets
 from manyforge.compiler_cache.digests import (
     digest_bytes,
     digest_of,
@@ -33,6 +34,7 @@ from manyforge.compiler_cache.recipe import (
     shell_words,
     stable_env,
     stable_options,
+    watch_inputs,
 )
 from manyforge.compiler_cache.store import Damaged, ObjectEntry
 
@@ -92,7 +94,8 @@ class ClangLookup:
         )
 
     def _result(self) -> CompileResult:
-        config, started = self._config, file_clock()
+        config = self._config
+        changes = watch_inputs(self._source, self._command.options)
         key, files = self._key_and_files()
         note_doing(config.work, "waiting for another job's compile")
         with locks.holding(f"{config.cache}/making/{digest_of(key, config.namespace)}"):
@@ -103,7 +106,7 @@ class ClangLookup:
             if result.status:
                 self._note("failed")
             elif not hit:
-                self._keep(key, result, started)
+                self._keep(key, result, changes)
             elif hit.content != result.content:
                 note(config.work, mismatch=self._command.source)
             return result
@@ -168,7 +171,7 @@ class ClangLookup:
             seconds=round(time.monotonic() - started, 1),
         )
 
-    def _keep(self, key: str, result: CompileResult, started: int) -> None:
+    def _keep(self, key: str, result: CompileResult, changes: Changes) -> None:
         config = self._config
         entry = ObjectEntry(
             key=key,
@@ -182,7 +185,7 @@ class ClangLookup:
             python_dependence="",
         )
         try:
-            if any(os.stat(file).st_ctime_ns >= started for file in result.files):
+            if changes.affect(result.files):
                 raise Uncacheable
             if config.secrets:
                 texts = list(map(read_bytes, result.files))

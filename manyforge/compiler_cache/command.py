@@ -226,6 +226,17 @@ def sources_in(options: Sequence[Option]) -> list[str]:
     return [one for one in inputs if one.endswith(ANY_SOURCE_SUFFIXES)]
 
 
+def linked_in(options: Sequence[Option]) -> list[str]:
+    return [value for name, value in options if not name and value and value.endswith((".o", ".a"))]
+
+
+def is_relocatable(options: Sequence[Option]) -> bool:
+    """Whether nvcc leaves the device code for a later link."""
+    given = dict(options)
+    by_value = "true" in (given.get("-rdc"), given.get("--relocatable-device-code"))
+    return by_value or bool(given.keys() & {"-dc", "-dlto", "-ewp", "--extensible-whole-program"})
+
+
 def spelled(options: Sequence[Option]) -> list[str]:
     return [word for name, value in options for word in (name or None, value) if word is not None]
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -15,12 +15,14 @@ from manyforge.compiler_cache.config import GCC_HEAP, UNIT_HEADER, Config, unit_
 from manyforge.compiler_cache.depfile import read_depfile
 from manyforge.compiler_cache.describe import files_in, sources_among
 from manyforge.compiler_cache.device_half import DeviceHalf, may_be_shared
-from manyforge.compiler_cache.digests import read_bytes
+from manyforge.compiler_cache.digests import digest_of, read_bytes
+from manyforge.compiler_cache.disk import Disk
 from manyforge.compiler_cache.recipe import Recipe
 from manyforge.compiler_cache.steps import Runner, joined, read_steps
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _ASSEMBLER_DEPFILE = "as.d"
+_ENDS_IN_PROCESS_ID = re.compile(rb"_[0-9a-f]{8}_\d+\s*$")
 
 
 @contextmanager
@@ -28,13 +30,31 @@ def scratch_folder(recipe: Recipe) -> Iterator[None]:
     """Its name gets into objects, so it is fixed, and taken in turns."""
     with locks.holding(f"{recipe.scratch}.lock"):
         os.makedirs(recipe.scratch, exist_ok=True)
-        _empty(recipe.scratch)
-        with open(f"{recipe.scratch}/{UNIT_HEADER}", "w") as stream:
-            stream.write(unit_header(recipe.scratch))
+        _begin(recipe, "" if recipe.relocatable else os.path.basename(recipe.scratch))
         try:
             yield
         finally:
             _empty(recipe.scratch)
+
+
+def _begin(recipe: Recipe, unit: str) -> None:
+    _empty(recipe.scratch)
+    with open(f"{recipe.scratch}/{UNIT_HEADER}", "w") as stream:
+        stream.write(unit and unit_header(unit))
+
+
+def _has_no_global_symbol(recipe: Recipe) -> bool:
+    """nvcc has then named the file's private symbols after its process id."""
+    names = (name for name in os.listdir(recipe.scratch) if name.endswith(".module_id"))
+    texts = (read_bytes(f"{recipe.scratch}/{name}") for name in names)
+    return recipe.relocatable and any(map(_ENDS_IN_PROCESS_ID.search, texts))
+
+
+def _name_by_content(config: Config, recipe: Recipe, files: Sequence[str]) -> str:
+    """A device link tells files apart by this name, so it must differ wherever their text does."""
+    disk = Disk(config.python_include)
+    digests = {disk.digest(path) or "" for path in files if not disk.is_pythons(path)}
+    return digest_of(recipe.scratch, sorted(digests))[:20]
 
 
 def _empty(folder: str) -> None:
@@ -94,14 +114,14 @@ def _in_steps(config: Config, recipe: Recipe) -> CompileResult:
     result = joined([CompileResult(0, "", steps.warnings), *halves])
     if result.status:
         return result
+    result = result._replace(files=files_in(recipe, (read_bytes(one.text) for one in passes)))
+    if _has_no_global_symbol(recipe):
+        return result  # it is compiled again, with one
     if len({read_bytes(one.module_id) for one in passes}) > 1:
         raise NotUnderstood
-    result = joined([result, runner.in_turn(steps.joining)])
+    whole = joined([result, runner.in_turn(steps.joining)])
     note_doing(config.work, COMPILING)
-    return result._replace(
-        files=files_in(recipe, (read_bytes(one.text) for one in passes)),
-        shortcut=halves[-1].shortcut,
-    )
+    return whole._replace(files=result.files, shortcut=halves[-1].shortcut)
 
 
 def _in_steps_if_known(config: Config, command: Command, recipe: Recipe) -> CompileResult:
@@ -134,6 +154,9 @@ def compile_object(
     in_steps = command.family == "nvcc" and not (plainly or command.probe)
     run = partial(_in_steps_if_known if in_steps else _in_one_call, config, command)
     result = _dateless_if_possible(recipe.with_flags(*flags), run)
+    if not result.status and _has_no_global_symbol(recipe):
+        _begin(recipe, _name_by_content(config, recipe, result.files))
+        result = _dateless_if_possible(recipe.with_flags(*flags), run)
     if result.status:
         return result
     has_list = not command.probe and "c++-header" not in recipe.arguments

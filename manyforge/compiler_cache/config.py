@@ -1,12 +1,12 @@
 """What a job's shims are told, and where they keep things."""
 
 import json
-import os
 from typing import NamedTuple
 
 UNIT_HEADER = "unit.h"
 ALL_OF_TORCH_HEADER = "all-of-torch.cpp"
 PRETEND_GPU_HEADER = "pretend-gpu.h"
+PRETENDED_PROPERTIES = "manyforge_device_properties"  # stands for `cudaDeviceProp` in that header
 SET_ASIDE = ".manyforge-real"  # ends the name of a program that a shim has replaced
 LINE_TABLE_STAMP = ", 1, 0"  # the time and size that line tables give for every file
 CONFIG_FILE = "config.json"
@@ -51,9 +51,9 @@ def read_config(work: str) -> Config:
         return Config(**json.load(stream))
 
 
-def unit_header(scratch: str) -> str:
+def unit_header(unit: str) -> str:
     """nvcc names a file's private symbols after its first global, or else after its process id."""
-    name = f"manyforge_unit_{os.path.basename(scratch)}"
+    name = f"manyforge_unit_{unit}"
     return (
         "#ifdef __CUDACC__\n"
         f'extern "C" {{ __attribute__((visibility("hidden"))) char {name} = 0; }}\n'

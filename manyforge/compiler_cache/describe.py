@@ -3,10 +3,10 @@
 import json
 import os
 import re
-import time
 from collections.abc import Iterable, Sequence
 
 from manyforge.compiler_cache import ctext, locks
+from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import CompileResult, spelled
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.digests import digest_bytes, read_bytes
@@ -16,17 +16,6 @@ from manyforge.compiler_cache.inputs import Uncacheable, record
 from manyforge.compiler_cache.origins import Origin, Origins
 from manyforge.compiler_cache.recipe import Recipe, search_folders
 from manyforge.compiler_cache.store import ObjectEntry
-
-# Linux stamps files with this clock, which lags the precise one by up to a tick.
-_CLOCK_REALTIME_COARSE = 5
-
-
-def file_clock() -> int:
-    """A time after that of every change so far, and not after that of any later one."""
-    now = time.time_ns()
-    while (coarse := time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)) <= now:
-        time.sleep(0.001)
-    return coarse
 
 
 def sources_among(recipe: Recipe, files: Iterable[str]) -> list[str]:
@@ -72,7 +61,7 @@ def describe(
     recipe: Recipe,
     result: CompileResult,
     *,
-    started: int,
+    changes: Changes,
     passes: Sequence[bytes] = (),
 ) -> ObjectEntry:
     """Raises `Uncacheable`."""
@@ -81,7 +70,7 @@ def describe(
     texts = {path: read_bytes(path) for path in result.files}
     folders, compilers_folders = search_folders(recipe)
     origins = origins_for(config, recipe, texts, compilers_folders)
-    inputs = record(recipe, texts, folders, origins, Disk(config.python_include), started=started)
+    inputs = record(recipe, texts, folders, origins, Disk(config.python_include), changes=changes)
     independence, python_dependence = None, ""
     if inputs.python_files and config.share_objects:
         try:

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from manyforge.compiler_cache import locks, store
 from manyforge.compiler_cache.call_log import note, note_doing
+from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import CompileResult, NotUnderstood
 from manyforge.compiler_cache.config import Config
-from manyforge.compiler_cache.describe import describe, file_clock, files_in, origins_for
+from manyforge.compiler_cache.describe import describe, files_in, origins_for
 from manyforge.compiler_cache.digests import digest_of, read_bytes
 from manyforge.compiler_cache.disk import Disk
 from manyforge.compiler_cache.independence import DependsOnPython, text_beside_binding
@@ -38,7 +39,7 @@ class DeviceHalf:
 
     def make(self) -> CompileResult:
         """Leave the products of every device pass in the scratch folder."""
-        started = file_clock()
+        changes = self._recipe.watch()
         read = self._runner.side_by_side([[one.preprocess] for one in self._passes])
         if self._runner.has_failed:
             return read
@@ -56,7 +57,7 @@ class DeviceHalf:
             made = self._translate()
             if not self._runner.has_failed:
                 with suppress(Uncacheable, NotUnderstood, OSError):
-                    self._keep(key, made._replace(files=files), started)
+                    self._keep(key, made._replace(files=files), changes)
         return joined([read, made])
 
     def _translate(self) -> CompileResult:
@@ -69,13 +70,13 @@ class DeviceHalf:
         digests = [text_beside_binding(text, origins) for text in texts]
         return digest_of(recipe.key, config.abi, digests)
 
-    def _keep(self, key: str, made: CompileResult, started: int) -> None:
+    def _keep(self, key: str, made: CompileResult, changes: Changes) -> None:
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for name, path in self._products.items():
                 archive.add(path, name)
         made = made._replace(content=packed.getvalue())
-        entry = describe(self._config, self._recipe._replace(key=key), made, started=started)
+        entry = describe(self._config, self._recipe._replace(key=key), made, changes=changes)
         store.write_entry(self._config.cache, entry, made.content)
         note(self._config.work, entry=entry.name)
 

@@ -39,7 +39,12 @@ class Disk:
         self._python = python_include + "/"
         self.digest = cache(file_digest)
         self._real_folder = cache(self._resolve)
-        self._entries = cache(_entries)
+        self.searched: dict[str, dict[str, os.DirEntry[str]]] = {}  # the folders listed so far
+
+    def _entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
+        if folder not in self.searched:
+            self.searched[folder] = _entries(folder)
+        return self.searched[folder]
 
     def _resolve(self, folder: str) -> str:
         """As `os.path.realpath`, which would ask about every parent again."""

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from manyforge.compiler_cache.call_log import note
+from manyforge.compiler_cache.call_log import note, note_intervention
 from manyforge.compiler_cache.command import Option, sources_in
-from manyforge.compiler_cache.config import PRETEND_GPU_HEADER, Config
+from manyforge.compiler_cache.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
+from manyforge.compiler_cache.digests import read_bytes
 
 _ARCH_OPTIONS = ("-arch", "-code", "-gencode")
 _NATIVE = Option("-arch", "native")
@@ -61,6 +62,19 @@ def _looks_for_gpus(options: Sequence[Option], probe: bool) -> bool:
     return is_run and any(source.endswith(".cu") for source in sources)
 
 
+def _pretending(config: Config, sources: Sequence[str]) -> list[Option]:
+    """Libraries' headers need the real `cudaDeviceProp`, so only a file that asks gets ours."""
+    texts = (read_bytes(source) for source in sources if os.path.isfile(source))
+    asks = any(b"cudaGetDeviceProperties" in text for text in texts)
+    header = Option("-include", f"{config.work}/{PRETEND_GPU_HEADER}")
+    return [header, Option("-D", PRETENDED_PROPERTIES.upper())] if asks else [header]
+
+
+def _note_sources(config: Config, name: str, options: Sequence[Option], probe: bool) -> None:
+    for source in () if probe else sources_in(options):
+        note_intervention(config.work, name, source)
+
+
 def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[Option]:
     """The options that nvcc gets. A call for other architectures than the job's is noted."""
     options = list(options)
@@ -71,10 +85,12 @@ def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[
     # CMake learns nvcc's default architecture from a probe that names none.
     if config.force_gpu_archs and not names & _FOR_ONE and (own or not probe):
         options = _replaced(config, options, own)
+        _note_sources(config, "forced-gpu-archs", options, probe)
     elif _NATIVE in options and (config.pretend_gpu or config.force_gpu_archs):
         options = _replaced(config, options, [_NATIVE])
+        _note_sources(config, "pretended-gpus", options, probe)
     if config.pretend_gpu and _looks_for_gpus(options, probe):
-        options.append(Option("-include", f"{config.work}/{PRETEND_GPU_HEADER}"))
+        options += _pretending(config, sources_in(options))
     kernels = [one for one in sources_in(options) if one.endswith(".cu") or ("-x", "cu") in options]
     kernels = [one for one in kernels if not _MESON_PROBE.search(one)]
     targets = named_targets(options)

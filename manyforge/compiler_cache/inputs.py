@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import PRE_INCLUDES
 from manyforge.compiler_cache.config import LINE_TABLE_STAMP
 from manyforge.compiler_cache.ctext import directives, header_names
@@ -144,9 +145,9 @@ def record(
     origins: Origins,
     disk: Disk,
     *,
-    started: int,
+    changes: Changes,
 ) -> Inputs:
-    """`texts` are the files read, the source first. None may have changed since `started`."""
+    """`texts` are the files read, the source first. Raises `Uncacheable`."""
     includers = {".", *(os.path.dirname(path) or "." for path in texts)}.difference(search_path)
     names = _names_asked_for(recipe, texts, origins) | _names_of_files(texts, {".", *search_path})
     dated = _line_table_files(recipe) if recipe.line_info else ()
@@ -163,9 +164,9 @@ def record(
     )
     outside, inside = _look_up(inputs, disk)
     # After the stamps were taken, so that each stands for the text that was read.
-    for path in {*texts, *(path for _, path in outside)}:
-        if path.endswith(".gch") or os.stat(path).st_ctime_ns >= started:
-            raise Uncacheable
+    paths = {*texts, *(path for _, path in outside)}
+    if any(path.endswith(".gch") for path in paths) or changes.affect(paths, disk.searched, names):
+        raise Uncacheable
     inputs.files.update(_read_unlisted(inputs, outside, disk))
     return inputs._replace(found=digest_of(outside), found_in_python=inside)
 

@@ -176,8 +176,8 @@ def _launch_line(work: Path, family: str, real: str) -> str:
 
 
 def _host_script(work: Path, real: str) -> str:
-    """Python starts only for what may be a compile. GCC answers CMake's probes sooner than it."""
-    compiles = "|".join(f'*"{end} "*' for end in (" -c", *ANY_SOURCE_SUFFIXES))
+    """Python starts only for a compile or a link. GCC answers CMake's probes sooner than it."""
+    compiles = "|".join(f'*"{end} "*' for end in (" -c", ".o", *ANY_SOURCE_SUFFIXES))
     return (
         f'case "${{{NESTED}:+nested}} $* " in\n'
         "nested* | *CompilerId.* | */cmTC_*.dir/*) ;;\n"
@@ -200,7 +200,10 @@ def _ptxas_script(real: str) -> str:
 def _rustc_script(work: Path) -> str:
     """Rust is not cached, but a build that compiled some has not just downloaded its wheel."""
     log = shlex.quote(str(work / CALL_LOG_FILE))
-    return f"""case "$*" in *--emit*) echo '{{"rust": true}}' >>{log} ;; esac\nexec "$@"\n"""
+    return (
+        f"""case "$*" in *--emit*target-cpu=native*) echo '{{"rust": "native"}}' >>{log} ;;\n"""
+        f"""*--emit*) echo '{{"rust": true}}' >>{log} ;; esac\nexec "$@"\n"""
+    )
 
 
 def _move(source: Path, target: Path) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from manyforge.compiler_cache import locks, store
-from manyforge.compiler_cache.call_log import COMPILING, note, note_doing
+from manyforge.compiler_cache.call_log import COMPILING, note, note_doing, note_intervention
 from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood
 from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.depfile import write_depfile
-from manyforge.compiler_cache.describe import describe, file_clock
+from manyforge.compiler_cache.describe import describe
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, file_digest, read_bytes
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
@@ -67,6 +67,7 @@ class Lookup:
             disappointed = True
         if made := self._claim_own_guess(hit.entry.name):
             self._note("compiled", **made)
+            note_intervention(self._config.work, "compiling-ahead", self._command.source)
             return self._verified(hit.result) if made["shortcut"] else hit.result
         outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
         self._note(outcome, entry=hit.entry.name, proof=hit.proof)
@@ -112,7 +113,7 @@ class Lookup:
         config, recipe = self._config, self._recipe
         reason = self._search.reason or self._why_new()
         with scratch_folder(recipe):
-            started = file_clock()
+            changes = recipe.watch()
             result = compile_on_header(config, self._compiler, self._command, recipe)
             result = result or compile_object(config, self._command, recipe)
             if result.status:
@@ -120,7 +121,7 @@ class Lookup:
                     self._note("failed")
                 return result
             try:
-                entry = describe(config, recipe, result, started=started)
+                entry = describe(config, recipe, result, changes=changes)
                 made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
                 made["all_of_torch"] = any(one.endswith(_OF_ALL_OPERATORS) for one in result.files)
                 made["shortcut"] = result.shortcut

@@ -10,21 +10,20 @@ from typing import NoReturn
 
 from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.command import (
-    FLAG_VARIABLES,
     Call,
     Command,
     NotUnderstood,
     is_probe,
+    linked_in,
     read_command,
     read_options,
     sources_in,
-    spelled,
     unexpanded_options,
 )
-from manyforge.compiler_cache.config import NESTED, Config, read_config
+from manyforge.compiler_cache.config import NESTED, PRETENDED_PROPERTIES, Config, read_config
 from manyforge.compiler_cache.gpu_flags import for_the_job
+from manyforge.compiler_cache.products import note_product
 
-_NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 # How GCC and nvcc say that one of their programs got SIGKILL.
 _KILLED = re.compile(
     r"Killed signal terminated|error: Killed \(program|^Killed$|died due to signal 9\b", re.M
@@ -46,15 +45,13 @@ def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> 
     command = None
     with suppress(NotUnderstood, OSError):
         command = read_command(family, call.options, call.probe) if call.expanded else None
-    has_work = has_inputs if family == "nvcc" else command or sources_in(call.options)
+    makes_code = command or sources_in(call.options) or linked_in(call.options)
+    has_work = has_inputs if family == "nvcc" else makes_code
     if family == "clang" and call.probe:
         has_work = False
     if not has_work or _ONLY_PREPROCESSES & dict(call.options).keys():
         _become(real, name, call.arguments)
 
-    flags = [os.environ.get(one, "") for one in FLAG_VARIABLES if family == "nvcc"]
-    if not call.probe and (native := _NATIVE.findall(" ".join([*spelled(call.options), *flags]))):
-        note(work, native=native)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     outcome = _from_cache(config, call, command) if command else None
     if outcome is None:
@@ -64,6 +61,8 @@ def main(work: str, family: str, real: str, called_as: str, *arguments: str) -> 
     status, messages = outcome
     if status in (-signal.SIGKILL, 128 + signal.SIGKILL) or (status and _KILLED.search(messages)):
         note(work, killed=True)
+    if status and PRETENDED_PROPERTIES in messages:
+        note(work, asked_for_gpu=True)
     os._exit(status if status >= 0 else 128 - status)
 
 
@@ -97,4 +96,5 @@ def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str]
     except Exception as error:  # no fault of the cache may fail a build
         print(f"manyforge: compiling without the cache, after {error!r}", file=sys.stderr)
         return None
+    note_product(config.work, call, result.status, result.stderr)
     return result.status, result.stderr

@@ -19,7 +19,7 @@ from manyforge.compiler_cache.command import (
 )
 from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import ALL_OF_TORCH_HEADER, Config
-from manyforge.compiler_cache.describe import describe, file_clock
+from manyforge.compiler_cache.describe import describe
 from manyforge.compiler_cache.digests import digest_of, read_bytes
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
@@ -84,11 +84,11 @@ def _header(config: Config, compiler: Compiler, command: Command) -> CompileResu
         if hit := search.find():
             return hit.result
         with scratch_folder(recipe):
-            started = file_clock()
+            changes = recipe.watch()
             made = compile_object(config, command, recipe.with_flags("-x", "c++-header"))
             if made.status:
                 raise Uncacheable
-            entry = describe(config, recipe, made, started=started)
+            entry = describe(config, recipe, made, changes=changes)
         store.write_entry(config.cache, entry, made.content)
         return made
 

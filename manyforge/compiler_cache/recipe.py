@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import (
     FLAG_VARIABLES,
     FOLDER_OPTIONS,
@@ -20,6 +21,7 @@ from manyforge.compiler_cache.command import (
     NotUnderstood,
     Option,
     gcc_options,
+    is_relocatable,
     refuse_unknown_to_gcc,
     spelled,
 )
@@ -28,7 +30,7 @@ from manyforge.compiler_cache.digests import digest_of, file_digest, program_dig
 from manyforge.compiler_cache.links import Links
 
 # Raise this with any change to what an entry means or to how an object is made.
-FORMAT = 7
+FORMAT = 8
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
 _REFUSED_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG")
@@ -62,6 +64,7 @@ class Recipe(NamedTuple):
     toolkit: str | None
     debug: bool  # the object describes the types and files that went into it
     line_info: bool  # it has a table of the files with device code
+    relocatable: bool = False  # a device link must be able to tell it from every other object
 
     @property
     def output(self) -> str:
@@ -76,10 +79,18 @@ class Recipe(NamedTuple):
         """Debug information and bytecode show how an object was made, and not only its code."""
         return self.debug or any("-flto" in word for word in self.arguments)
 
+    def watch(self) -> Changes:
+        return watch_inputs(self.source, self.passes[-1])
+
     def with_flags(self, *flags: str, **variables: str) -> "Recipe":
         """For those that do not change the object, and so leave the key as it is."""
         compiler = self.compiler._replace(env={**self.compiler.env, **variables})
         return self._replace(compiler=compiler, arguments=[*flags, *self.arguments])
+
+
+def watch_inputs(source: str, options: Sequence[Option]) -> Changes:
+    folders = [value for name, value in options if value and name in FOLDER_OPTIONS]
+    return Changes([".", os.path.dirname(source), *folders])
 
 
 def _which(name: str, env: Mapping[str, str]) -> str | None:
@@ -237,7 +248,10 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
     options = list(stable_options(config, command, links))
     source = links.stable(command.source)
     words = _less_warnings(spelled(options))
-    unit = digest_of(words, source, os.path.basename(command.output))[:20]
+    relocatable = command.family == "nvcc" and is_relocatable(options)
+    whole_path = links.pattern(os.path.abspath(command.output))
+    output = whole_path if relocatable else os.path.basename(command.output)
+    unit = digest_of(words, source, output)[:20]
     scratch = f"{config.work}/units/{unit}"
     added = _added_flags(command, unit, scratch)
     arguments = [*spelled(options), *added, source, "-o", f"{scratch}/out.o"]
@@ -262,7 +276,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
         env["PWD"] if debug or lto else None,
         None if config.share_objects else config.interpreter,
     )
-    return recipe._replace(key=key, debug=debug)
+    return recipe._replace(key=key, debug=debug, relocatable=relocatable)
 
 
 def search_folders(recipe: Recipe) -> tuple[list[str], list[str]]:

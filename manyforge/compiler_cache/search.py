@@ -10,7 +10,6 @@ from manyforge.compiler_cache.compile import scratch_folder
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.describe import (
     describe,
-    file_clock,
     files_in,
     origins_for,
     preprocess,
@@ -123,11 +122,11 @@ class Search:
 
     def _shared_by_text(self, entry: ObjectEntry, doubt: str) -> Hit:
         config, recipe = self._config, self._recipe
-        started = file_clock()
+        changes = recipe.watch()
         passes = preprocess(config, recipe)
         result = self._hit(entry).result._replace(files=files_in(recipe, passes))
         try:
-            ours = describe(config, recipe, result, started=started, passes=passes)
+            ours = describe(config, recipe, result, changes=changes, passes=passes)
         except Uncacheable:
             raise DependsOnPython("it cannot be cached") from None
         if not (

@@ -1,40 +1,58 @@
 """Move the entries that a job made or used between machines."""
 
+import os
+import shutil
 import tarfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 from manyforge.compiler_cache import store
-from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.compiler_cache.digests import digest_bytes
 from manyforge.compiler_cache.install import ShimSettings
 
 _LARGEST_ENTRY = 2 << 30
 
 
-def export_used(settings: ShimSettings, tar: Path) -> None:
-    names = {note["entry"] for note in read_call_log(str(settings.work)) if "entry" in note}
-    with tarfile.open(tar, "w") as archive:
-        for name in sorted(names):
-            path = Path(store.entry_path(str(settings.cache), name))
-            with suppress(FileNotFoundError), path.open("rb") as stream:  # pruned meanwhile
-                member = tarfile.TarInfo(name)
-                member.size = stream.seek(0, 2)
-                stream.seek(0)
-                archive.addfile(member, stream)
+def export_entry(settings: ShimSettings, tar: Path, name: str) -> None:
+    """Add to the end of `tar`, which is of use at any moment: the job may be killed."""
+    path = Path(store.entry_path(str(settings.cache), name))
+    with suppress(FileNotFoundError), path.open("rb") as entry:  # pruned meanwhile
+        member = tarfile.TarInfo(name)
+        member.size = os.fstat(entry.fileno()).st_size
+        with tar.open("ab") as stream:
+            stream.write(member.tobuf())
+            shutil.copyfileobj(entry, stream)
+            stream.write(bytes(-member.size % tarfile.BLOCKSIZE))
+
+
+def _members(tar: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+    """As far as the file is whole."""
+    with suppress(tarfile.TarError, EOFError), tarfile.open(tar, "r:") as archive:
+        for member in archive:
+            plain = member.isreg() and not member.issparse() and member.size <= _LARGEST_ENTRY
+            whole = member.offset_data + member.size <= tar.stat().st_size
+            named = store.ENTRY_NAME.fullmatch(member.name)
+            if plain and whole and named and (stream := archive.extractfile(member)):
+                yield member, stream
+
+
+def merge_exports(tars: Iterable[Path], target: Path) -> None:
+    names = set()
+    with tarfile.open(target, "w") as merged:
+        for member, stream in chain.from_iterable(map(_members, tars)):
+            if member.name not in names:
+                names.add(member.name)
+                merged.addfile(member, stream)
 
 
 def import_entries(settings: ShimSettings, tar: Path) -> None:
     """Take the sound entries and ignore the rest: at worst, their objects are compiled again."""
     cache = str(settings.cache)
-    with suppress(tarfile.TarError, EOFError), tarfile.open(tar, "r:") as archive:
-        for member in archive:
-            plain = member.isreg() and not member.issparse() and member.size <= _LARGEST_ENTRY
-            if not plain or not store.ENTRY_NAME.fullmatch(member.name):
-                continue
-            stream = archive.extractfile(member)
-            if stream is None or Path(store.entry_path(cache, member.name)).exists():
-                continue
+    for member, stream in _members(tar):
+        if not Path(store.entry_path(cache, member.name)).exists():
             with suppress(store.Damaged):
                 entry = store.parse_entry(stream.readline(), stream.readline(), member.name)
                 if digest_bytes(content := stream.read()) == entry.content_digest:

@@ -8,18 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 
 from manyforge.compiler_cache import locks
-from manyforge.compiler_cache.call_log import note
+from manyforge.compiler_cache.call_log import note, note_intervention
 from manyforge.compiler_cache.command import (
     FLAG_VARIABLES,
     Call,
     NotUnderstood,
     Option,
+    is_relocatable,
     sources_in,
     spelled,
 )
 from manyforge.compiler_cache.config import NESTED, UNIT_HEADER, Config, unit_header
 from manyforge.compiler_cache.digests import digest_of
 from manyforge.compiler_cache.links import Links
+from manyforge.compiler_cache.products import note_product
 from manyforge.compiler_cache.split import Parts, split
 
 
@@ -43,9 +45,9 @@ def _fixed_names(config: Config, call: Call, folder: str) -> list[str]:
     given = dict(call.options)
     sources = sources_in(call.options)
     flags = []
-    if sources or "-x" in given:
+    if (sources or "-x" in given) and not is_relocatable(call.options):
         with open(f"{folder}/{UNIT_HEADER}", "w") as stream:
-            stream.write(unit_header(folder))
+            stream.write(unit_header(os.path.basename(folder)))
         flags += ["-include", f"{folder}/{UNIT_HEADER}"]
     if "-lib" in given and not any(name.startswith(("-arbin", "--archiver")) for name in given):
         flags += ["-arbin", f"{config.bin}/ar"]  # else nvcc asks GCC for one, which dates members
@@ -71,7 +73,9 @@ def _run_whole(config: Config, call: Call, folder: str) -> tuple[int, str]:
     with locks.slots(config, wanted) if sources else nullcontext():
         done = subprocess.run(argv, executable=call.real, stderr=subprocess.PIPE, close_fds=False)
     _show(b"", done.stderr)
-    return done.returncode, os.fsdecode(done.stderr)
+    messages = os.fsdecode(done.stderr)
+    note_product(config.work, call, done.returncode, messages)
+    return done.returncode, messages
 
 
 def _run_parts(config: Config, call: Call, parts: Parts, folder: str) -> tuple[int, str]:
@@ -100,5 +104,6 @@ def run(config: Config, call: Call, *, may_split: bool) -> tuple[int, str]:
             with suppress(NotUnderstood):
                 parts = split(call.family, call.options, folder)
         if parts:
+            note_intervention(config.work, "split-calls", dict(parts.compiles[0])[""] or "")
             return _run_parts(config, call, parts, folder)
         return _run_whole(config, call, folder)

@@ -116,7 +116,8 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     (r"unsupported GNU version|unsupported clang version|amx\w+intrin\.h\(\d+\): error", _compiler),
     (
         r"No CUDA GPUs are available|Found no NVIDIA driver"
-        r"|no (?:NVIDIA )?GPU was detected",
+        r"|no (?:NVIDIA )?GPU was detected|a pretended GPU has no true answer"
+        r'|manyforge_device_properties" has no member',
         missing.gpu,
     ),
     (r"Unsupported gpu architecture '([^']*)'|Unknown CUDA arch \(([^)]*)\)", _architecture),

@@ -48,6 +48,13 @@ def declared_requirements(folder: Path) -> list[str]:
     return list(_build_system(folder)["requires"])
 
 
+def uses_setuptools(folder: Path) -> bool:
+    """Also behind a back end of the project's own."""
+    system = _build_system(folder)
+    is_wrapped = "backend-path" in system and (folder / "setup.py").exists()
+    return is_wrapped or str(system["build-backend"]).startswith("setuptools")
+
+
 class Backend:
     def __init__(self, folder: Path, request: BuildRequest, variables: Variables) -> None:
         def runner(

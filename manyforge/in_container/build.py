@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +19,7 @@ from manyforge.compiler_cache.install import (
     shim_toolkits,
 )
 from manyforge.compiler_cache.report import CompileSummary, summarize
-from manyforge.compiler_cache.transfer import export_used, import_entries
+from manyforge.compiler_cache.transfer import export_entry, import_entries
 from manyforge.errors import ForgeError
 from manyforge.in_container.backend import (
     Backend,
@@ -26,11 +27,13 @@ from manyforge.in_container.backend import (
     declared_requirements,
     normalise_sdist,
     replace_source,
+    uses_setuptools,
 )
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
 from manyforge.in_container.link_maps import has_maps, mapping_variables, static_libraries
+from manyforge.in_container.observing import observe, unrecorded_files
 from manyforge.in_container.pretend_gpu import pretend_gpus
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
@@ -43,8 +46,9 @@ from manyforge.in_container.request import (
     read_request,
 )
 from manyforge.in_container.toolchain import confirm_toolkit, confirm_torch
-from manyforge.in_container.variables import build_variables
+from manyforge.in_container.variables import build_variables, with_interpreters_flags
 from manyforge.in_container.watcher import watching
+from manyforge.model.build_checks import Observed
 from manyforge.model.results import Failure
 from manyforge.wheels.contents import read_contents
 from manyforge.wheels.finish import finish_wheel
@@ -115,15 +119,21 @@ def prepare(building: BuildEnvironment) -> None:
 def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, BuildOutcome]:
     request = building.request
     building.environment.install(declared_requirements(folder))  # the edits may have changed them
-    backend = Backend(folder, request, building.variables)
+    flags = with_interpreters_flags(request, building.variables) if uses_setuptools(folder) else {}
+    backend = Backend(folder, request, {**building.variables, **flags})
     building.environment.install(backend.requirements(kind))
     shim_toolkits(_shim_settings(request))
     tools = confirm_toolkit(request.spec, building.variables)
     confirm_torch(request, building.variables)
+    began = time.time_ns()
     made = backend.build(kind, Path(request.work, "raw"))
     abi = confirm_torch(request, building.variables)  # again: a setup.py can call pip
     return made, BuildOutcome(
-        tools=tools, requirements=building.environment.versions(), torch_cxx11_abi=abi
+        tools=tools,
+        requirements=building.environment.versions(),
+        torch_cxx11_abi=abi,
+        observed=Observed(in_environment=tuple(unrecorded_files(request.site_packages, began))),
+        interventions={"interpreter-flags": ", ".join(flags)} if flags else {},
     )
 
 
@@ -152,34 +162,28 @@ def build(building: BuildEnvironment) -> BuildOutcome:
     return replace(outcome, files=(wheel.name,))
 
 
-def _warnings(
-    request: BuildRequest, outcome: BuildOutcome, summary: CompileSummary
-) -> Iterator[str]:
+def _warnings(request: BuildRequest, outcome: BuildOutcome) -> Iterator[str]:
     is_native = any(file.endswith(".whl") and "-none-any" not in file for file in outcome.files)
     if request.spec.wheel.sbom and is_native and not has_maps(request):
         yield "no link went through GCC, so the SBOM lists no static libraries"
-    for flag in summary.native_flags:
-        yield f"the build passes {flag}, so the wheel may crash on other processors"
     toolkit = request.spec.image.toolkit.version
     if (static := outcome.tools.get("cuda-static", toolkit)) != toolkit:
         yield (
             f"conda-forge has no static libraries for CUDA {toolkit}, so those of {static} were "
             f"linked; PTX from them needs a driver for CUDA {static}"
         )
+
+
+def _observed(request: BuildRequest, outcome: BuildOutcome, summary: CompileSummary) -> Observed:
     wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
-    compiled = summary.calls or summary.compiled_rust
-    if not compiled and any(read_contents(wheel).libraries for wheel in wheels):
-        yield (
-            "the wheel holds native code, but no C, C++ or CUDA compiler ran; if the project "
-            "downloads a released wheel, set its force-build variable in `env`"
-        )
+    wheel = read_contents(wheels[0]) if wheels else None
+    lost = (path for path in outcome.observed.in_environment if wheel and path not in wheel.files)
+    return replace(observe(summary, request.project, wheel), in_environment=tuple(lost))
 
 
 def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
     settings = _shim_settings(request)
     summary = summarize(settings.work)
-    if request.options.export_objects:
-        export_used(settings, Path(request.work, OBJECTS_OUT))
     if summary.mismatches:
         cause = f"a shared object differs from a fresh compile: {', '.join(summary.mismatches)}"
         outcome = BuildOutcome(
@@ -194,8 +198,15 @@ def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome
         compiler_killed=summary.killed,
         asked_for_gpu=summary.asked_for_gpu,
         missing_modules=summary.missing_modules,
-        warnings=tuple(_warnings(request, outcome, summary)),
+        warnings=tuple(_warnings(request, outcome)),
+        observed=_observed(request, outcome, summary),
+        interventions={**outcome.interventions, **summary.interventions},
     )
+
+
+def _export(request: BuildRequest, entry: str) -> None:
+    if request.options.export_objects:
+        export_entry(_shim_settings(request), Path(request.work, OBJECTS_OUT), entry)
 
 
 def main(work: str) -> None:
@@ -203,7 +214,8 @@ def main(work: str) -> None:
     try:
         step("environment")
         call_log = _shim_settings(request).work / CALL_LOG_FILE
-        with build_environment(request) as building, watching(call_log, request.spec.gpu_archs):
+        watched = watching(call_log, request.spec.gpu_archs, partial(_export, request))
+        with build_environment(request) as building, watched:
             prepare(building)
             outcome = build(building)
     except ForgeError as error:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from manyforge.model.build_checks import Observed
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import CompileStats, Failure
 
@@ -80,6 +81,8 @@ class BuildOutcome:
     missing_modules: tuple[str, ...] = ()  # that the project's scripts could not import
     warnings: tuple[str, ...] = ()
     compiles: CompileStats = CompileStats()  # noqa: RUF009
+    observed: Observed = field(default_factory=Observed)
+    interventions: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
     requirements: Mapping[str, str] = field(default_factory=dict)
     torch_cxx11_abi: bool | None = None

@@ -1,13 +1,17 @@
 """The variables that a build runs with."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from manyforge.in_container.commands import Variables, output_of
 from manyforge.in_container.request import BuildRequest
 from manyforge.model.user_variables import apply_env
 
 _FIRST_ZIP_TIME = 315_532_800  # some back ends fail on an earlier one
+_ASK_FLAGS = "import sysconfig; print(sysconfig.get_config_var('CFLAGS'))"
+_OPTIMISATION = re.compile(r"-O\w*|-DNDEBUG|-fwrapv|-fno-strict-overflow")
 
 
 def _extended(name: str, *folders: str | None) -> dict[str, str]:
@@ -21,17 +25,14 @@ def _for_toolkit(request: BuildRequest) -> dict[str, str]:
     return {**stub, **toolkit.build_variables(request.spec.gpu_archs)}
 
 
-def _pip_cache(request: BuildRequest) -> Path:
-    """Jobs share pip's downloads, but not the wheels that it builds with one job's toolkit."""
-    own = Path(request.work, "pip-cache")
-    if not own.exists():
-        own.mkdir()
-        for name in ("http", "http-v2"):
-            (shared := Path(request.caches, "downloads/pip", name)).mkdir(
-                parents=True, exist_ok=True
-            )
-            (own / name).symlink_to(shared)
-    return own
+def with_interpreters_flags(request: BuildRequest, variables: Variables) -> dict[str, str]:
+    """CFLAGS and CXXFLAGS for setuptools, which takes them in place of the interpreter's own."""
+    names = [name for name in ("CFLAGS", "CXXFLAGS") if name in variables]
+    own = names and output_of([request.interpreter, "-I", "-c", _ASK_FLAGS], variables)
+    kept = filter(_OPTIMISATION.fullmatch, own.split() if own else ())
+    # Of two flags the later counts, so the user's overrule these.
+    flags = " ".join(dict.fromkeys(kept))
+    return {name: f"{flags} {variables[name]}" for name in names if flags}
 
 
 def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str, str]:
@@ -51,10 +52,8 @@ def build_variables(request: BuildRequest, shims: Mapping[str, str]) -> dict[str
         "CMAKE_BUILD_PARALLEL_LEVEL": parallel,
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_ROOT_USER_ACTION": "ignore",
-        "PIP_CACHE_DIR": str(_pip_cache(request)),
-        "UV_CACHE_DIR": str(Path(request.caches, "downloads/uv")),
-        "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
-        "UV_LINK_MODE": "copy",
+        "PIP_CACHE_DIR": str(Path(request.work, "pip-cache")),
+        "UV_CACHE_DIR": str(Path(request.work, "uv-cache")),
     }
     chosen = apply_env(variables, request.spec.env)
     if "PATH" in request.spec.env:

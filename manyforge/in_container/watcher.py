@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,10 @@ def other_targets_notice(file: str, targets: Sequence[str], archs: Sequence[str]
 
 
 class _Watcher:
-    def __init__(self, archs: Sequence[str]) -> None:
+    def __init__(self, archs: Sequence[str], on_entry: Callable[[str], None]) -> None:
         self._archs = archs
+        self._on_entry = on_entry
+        self._entries: set[str] = set()
         self._told_of_targets = False
         self._doing: dict[int, tuple[str, float]] = {}  # by thread: what, and since when
         self._shown_wait = AT_WORK
@@ -33,6 +35,9 @@ class _Watcher:
     def read(self, note: dict[str, Any]) -> None:
         if "doing" in note:
             self._doing[note["pid"]] = (note["doing"], time.monotonic())
+        elif "entry" in note and note["entry"] not in self._entries:
+            self._entries.add(note["entry"])
+            self._on_entry(note["entry"])
         elif "other_targets" in note and not self._told_of_targets:
             self._told_of_targets = True
             _say(
@@ -56,8 +61,11 @@ def _say(line: str) -> None:
 
 
 @contextmanager
-def watching(call_log: Path, archs: Sequence[str]) -> Iterator[None]:
-    ended, watcher = threading.Event(), _Watcher(archs)
+def watching(
+    call_log: Path, archs: Sequence[str], on_entry: Callable[[str], None]
+) -> Iterator[None]:
+    """`on_entry` gets the name of each entry of the object cache that the job made or used."""
+    ended, watcher = threading.Event(), _Watcher(archs, on_entry)
 
     def watch() -> None:
         with call_log.open("rb") as stream:

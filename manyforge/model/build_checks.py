@@ -1,3 +1,29 @@
-"""The checks of what a build did, which its files alone do not show."""
+"""What a build was seen to do, and the checks of that. Its files alone do not show it."""
 
-BUILD_CHECKS: tuple[str, ...] = ()
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+BUILD_CHECKS = (
+    "failed-compile",
+    "dropped-metadata",
+    "installed-outside",
+    "native-cpu",
+    "not-compiled",
+    "secrets",
+    "unoptimised",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    """Paths are seen from the project where they lie in it. Configure probes are left out."""
+
+    sources: tuple[str, ...] = ()  # all that a compiler was given
+    failed: Mapping[str, str] = field(default_factory=dict)  # for good: each with its error
+    native: Mapping[str, str] = field(default_factory=dict)  # shipped sources, with the flag
+    unoptimised: tuple[str, ...] = ()  # shipped sources
+    device_debug: tuple[str, ...] = ()
+    not_packed: tuple[str, ...] = ()  # libraries that were linked, and are not in the wheel
+    in_environment: tuple[str, ...] = ()  # put among the build's packages, and not in the wheel
+    not_compiled: tuple[str, ...] = ()  # the wheel's libraries, if no compiler ran
+    log_lines: tuple[str, ...] = ()  # those of the back end's that the checks read

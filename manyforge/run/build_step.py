@@ -1,25 +1,22 @@
 """Getting a job's files: from the job cache, or by building them."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from manyforge.diagnosis.cures import out_of_memory
+from manyforge.diagnosis.build_checks import leak_failure
 from manyforge.files import digest_of
 from manyforge.in_container.request import BuildOptions, BuildOutcome
+from manyforge.model.build_checks import Observed
 from manyforge.model.image import Image
 from manyforge.model.job import BuildSpec, Job
-from manyforge.model.results import Artifact, Failure, JobResult, Provenance
+from manyforge.model.results import Artifact, JobResult, Provenance
+from manyforge.run.attempts import Attempts
 from manyforge.run.context import RunContext
-from manyforge.run.gpu_verdict import lacking_archs, serves_without_gpu
 from manyforge.run.job_cache import build_inputs, rebuild_reason
 from manyforge.run.job_log import JobLog
+from manyforge.run.leaks import leaks_in, secrets_of
 from manyforge.run.tasks import BuildTask, Dependency, TaskResult, wheels_of
 from manyforge.validation.job import passed_env
-
-_OUT_OF_MEMORY = (
-    "a process of the build was killed, most likely for lack of memory, also on a second try with "
-    "fewer compilers"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +28,8 @@ class CachedBuild:
     torch_cxx11_abi: bool | None
     seconds: float = 0.0
     missing_modules: tuple[str, ...] = ()
+    observed: Observed
+    interventions: Mapping[str, str]
 
     def files(self) -> tuple[Artifact, ...]:
         return (*self.artifacts, self.log)
@@ -41,6 +40,7 @@ class BuildResult:
     result: JobResult
     torch_cxx11_abi: bool | None = None
     missing_modules: tuple[str, ...] = ()
+    observed: Observed = field(default_factory=Observed)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ class BuildStep:
         )
 
     def _key(self, inputs: dict[str, str]) -> str:
-        return digest_of("build", inputs, self.via_sdist)
+        return digest_of("build", inputs, self.via_sdist, self._ignores("secrets"))
+
+    def _ignores(self, check: str) -> bool:
+        return check in self.job.checks.ignore
 
     def _last_key(self) -> str:
         output = str(self.run.options.output.absolute())
@@ -105,8 +108,9 @@ class BuildStep:
             warnings=cached.warnings,
             provenance=cached.provenance,
             saved_seconds=cached.seconds,
+            interventions=cached.interventions,
         )
-        return BuildResult(result, cached.torch_cxx11_abi, cached.missing_modules)
+        return BuildResult(result, cached.torch_cxx11_abi, cached.missing_modules, cached.observed)
 
     def _task(self, image: Image) -> BuildTask:
         run, objects = self.run, None
@@ -129,47 +133,15 @@ class BuildStep:
             ),
         )
 
-    def _ran_out_of_memory(self, built: TaskResult) -> bool:
-        return bool(built.outcome.failure) and (built.out_of_memory or self.log.out_of_memory)
-
-    def _attempt(self, task: BuildTask) -> TaskResult:
-        built = self.run.runner.build(task, self.log.line)
-        if not self._ran_out_of_memory(built):
-            return built
-        warning = "the first try ran out of memory; it was repeated with fewer compilers"
-        self.log.line(f"manyforge: {warning}")
-        built = self.run.runner.build(replace(task, frugal=True), self.log.line)
-        outcome = replace(built.outcome, warnings=(*built.outcome.warnings, warning))
-        return replace(built, outcome=outcome)
-
-    def _best_attempt(self, task: BuildTask) -> tuple[TaskResult, Failure | None]:
-        """A build that a pretended GPU misleads may be right without one."""
-        built = self._attempt(task)
-        failure = self._failure(built)
-        if not built.outcome.asked_for_gpu:
-            return built, failure
-        failure = failure or lacking_archs(self.job, self._files(built))
-        if failure is None or built.out_of_memory:
-            return built, failure
-        self.log.line(f"manyforge: {failure.cause}; trying again without the pretended GPU")
-        self.log.step("source")
-        plain = self._attempt(replace(task, spec=replace(task.spec, pretend_gpu=False)))
-        if plain.outcome.failure or not serves_without_gpu(
-            self.job, self._files(plain), has_kernels=bool(built.artifacts)
-        ):
-            return built, failure
-        self.log.notice(
-            "the build went wrong with a pretended GPU, and was repeated without one; "
-            "`pretend-gpu = false` saves the first try"
-        )
-        return plain, None
-
-    def _files(self, built: TaskResult) -> list[Path]:
-        return [self.run.store.path(artifact) for artifact in built.artifacts]
-
     def _build(self, image: Image, reason: str) -> BuildResult:
         self.log.step("source")
-        built, failure = self._best_attempt(self._task(image))
+        attempts = Attempts(self.run, self.job, self.log, self._objects_key(image))
+        built, failure = attempts.best(self._task(image))
+        if leaks := self._leaks(built):
+            built, failure = (
+                replace(built, artifacts=()),
+                leak_failure(leaks, self.job.checks.ignore),
+            )
         outcome = built.outcome
         result = JobResult(
             job=self.job,
@@ -180,21 +152,38 @@ class BuildStep:
             warnings=tuple(map(self.run.masker.mask, outcome.warnings)),
             rebuild_reason=reason,
             compiles=outcome.compiles,
+            interventions=self._interventions(outcome),
             provenance=self._provenance(built.image, outcome),
         )
-        if result.ok:
-            self._remember(result, built)
-        return BuildResult(result, outcome.torch_cxx11_abi, outcome.missing_modules)
+        mask = self.run.masker.mask
+        failed = {path: mask(error) for path, error in outcome.observed.failed.items()}
+        observed = replace(outcome.observed, failed=failed)
+        # A compile may have failed for a passing reason, such as a lack of memory.
+        if result.ok and (not failed or self._ignores("failed-compile")):
+            self._remember(result, built, observed)
+        return BuildResult(result, outcome.torch_cxx11_abi, outcome.missing_modules, observed)
 
-    def _failure(self, built: TaskResult) -> Failure | None:
-        if (failure := built.outcome.failure) is None:
-            return None
-        explained = self.log.explain(
-            failure.cause, failure.next_step, built.outcome.missing_modules
-        )
-        if self._ran_out_of_memory(built):
-            return replace(explained, cause=_OUT_OF_MEMORY, next_step=out_of_memory("", self._spec))
-        return explained
+    def _leaks(self, built: TaskResult) -> dict[str, str]:
+        if self._ignores("secrets"):
+            return {}
+        passed, commit = passed_env(self._spec.pass_env), self.run.source.snapshot.commit
+        secrets = secrets_of(self._spec, passed, commit)
+        files = map(self.run.store.path, built.artifacts)
+        found = (leak for file in files for leak in leaks_in(file, secrets).items())
+        return {self.run.masker.mask(member): origin for member, origin in found}
+
+    def _interventions(self, outcome: BuildOutcome) -> dict[str, str]:
+        """docs/interventions.md lists them."""
+        spec = self._spec
+        offered = spec.image.toolkit.build_variables(spec.gpu_archs)
+        switches = {name: value for name, value in offered.items() if name not in spec.env}
+        used = {
+            "switches": " ".join(map("=".join, {**switches, **self.job.guessed}.items())),
+            "guessed-tag": (spec.wheel.tag or "") if spec.wheel.tag_is_optional else "",
+            "pretended-gpus": ", ".join(spec.gpu_archs) if outcome.asked_for_gpu else "",
+        }
+        used |= outcome.interventions
+        return {name: self.run.masker.mask(detail) for name, detail in used.items() if detail}
 
     def _provenance(self, image: Image, outcome: BuildOutcome) -> Provenance:
         snapshot = self.run.source.snapshot
@@ -208,7 +197,7 @@ class BuildStep:
             requirements=outcome.requirements,
         )
 
-    def _remember(self, result: JobResult, built: TaskResult) -> None:
+    def _remember(self, result: JobResult, built: TaskResult, observed: Observed) -> None:
         cache, inputs = self.run.cache, self._inputs(built.image)
         entry = CachedBuild(
             artifacts=result.artifacts,
@@ -218,8 +207,8 @@ class BuildStep:
             torch_cxx11_abi=built.outcome.torch_cxx11_abi,
             seconds=round(sum(s for step, s in self.log.steps.items() if step != "image"), 2),
             missing_modules=built.outcome.missing_modules,
+            observed=observed,
+            interventions=result.interventions,
         )
         cache.put(self._key(inputs), entry, entry.files())
         cache.put_here(self._last_key(), inputs)
-        if built.objects:
-            cache.put_shared(self._objects_key(built.image), built.objects, [built.objects])

@@ -79,6 +79,14 @@ def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:
     return store.add(scratch, path.name)
 
 
+def _objects(sandbox: Sandbox, store: Store) -> Artifact | None:
+    """Those that were exported, however the build ended."""
+    try:
+        return _fetch(sandbox, store, sandbox.work / names.OBJECTS_OUT)
+    except FileNotFoundError:
+        return None
+
+
 def _failed(cause: str, next_step: str) -> BuildOutcome:
     return BuildOutcome(failure=Failure(cause=cause, next_step=next_step))
 
@@ -102,14 +110,14 @@ def build_in(sandbox: Sandbox, store: Store, task: BuildTask, image: Image, log:
         status = sandbox.run(command, log=log, env=task.passed_env, timeout=task.timeout)
     except TimeoutError:
         cause = f"the build took longer than its limit of {task.timeout:g} s"
-        return TaskResult(image=image, outcome=_failed(cause, "raise `timeout`"))
+        outcome = _failed(cause, "raise `timeout`")
+        objects = _objects(sandbox, store)
+        return TaskResult(image=image, outcome=outcome, objects=objects, timed_out=True)
     log(names.STEP_MARK + "collect")
-    outcome = _outcome(sandbox, status)
+    outcome, objects = _outcome(sandbox, status), _objects(sandbox, store)
     if outcome.failure:
         killed = outcome.compiler_killed or status == KILLED or sandbox.ran_out_of_memory()
-        return TaskResult(image=image, outcome=outcome, out_of_memory=killed)
+        return TaskResult(image=image, outcome=outcome, objects=objects, out_of_memory=killed)
     output = sandbox.work / names.OUTPUT_FOLDER
     artifacts = tuple(_fetch(sandbox, store, output / name) for name in outcome.files)
-    exported = task.options.export_objects
-    objects = _fetch(sandbox, store, sandbox.work / names.OBJECTS_OUT) if exported else None
     return TaskResult(image=image, outcome=outcome, artifacts=artifacts, objects=objects)

@@ -8,6 +8,7 @@ from manyforge.checks import cuda
 from manyforge.checks.reading import read_subject
 from manyforge.checks.run import Check, findings_of, name_of
 from manyforge.diagnosis.findings import FORCE_ARCHS
+from manyforge.model.build_checks import Observed
 from manyforge.model.expected import Expected
 from manyforge.model.job import Job
 from manyforge.model.results import Failure
@@ -39,4 +40,9 @@ def lacking_archs(job: Job, files: Sequence[Path]) -> Failure | None:
 def serves_without_gpu(job: Job, files: Sequence[Path], *, has_kernels: bool) -> bool:
     """Whether a build that saw no GPU has compiled the kernels all the same."""
     expected = replace(job.checks, needs_device_code=has_kernels or job.checks.needs_device_code)
-    return not _errors([cuda.device_code, cuda.gpu_archs], files, expected)
+    return not (_errors([cuda.device_code], files, expected) or lacking_archs(job, files))
+
+
+def builds_as_much(second: Observed, first: Observed) -> bool:
+    """Whether a second try has compiled every source that the first gave to a compiler."""
+    return set(first.sources) <= set(second.sources) - second.failed.keys()

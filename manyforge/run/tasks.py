@@ -59,6 +59,7 @@ class TaskResult:
     artifacts: tuple[Artifact, ...] = ()
     objects: Artifact | None = None
     out_of_memory: bool = False
+    timed_out: bool = False
 
     def outputs(self) -> tuple[Artifact, ...]:
         return (*self.artifacts, *filter(None, [self.objects]))

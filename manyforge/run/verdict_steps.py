@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from manyforge.checks.run import check_file
+from manyforge.diagnosis.build_checks import check_build, cure_for_build, not_packed_cure
 from manyforge.diagnosis.findings import cure_for_checks, cure_for_trial
 from manyforge.files import digest_of
 from manyforge.model.job import ValidationSpec
@@ -47,6 +48,11 @@ def check(
 ) -> JobResult:
     log.step("check")
     reports = tuple(_report(run, made, file, needed) for file in made.result.artifacts)
+    job, sources = made.result.job, run.source.snapshot.members
+    of_build = check_build(made.observed, job.build, sources, job.checks.ignore)
+    if of_build:  # first, as they are the cause of what the file then lacks
+        findings = (*(found.finding for found in of_build), *reports[0].findings)
+        reports = (replace(reports[0], findings=findings), *reports[1:])
     errors = []
     for report in reports:
         for finding in report.findings:
@@ -57,7 +63,9 @@ def check(
     if not errors:
         return result
     failed = {finding.check for report in reports for finding in report.errors}
-    cure = cure_for_checks(failed, made.missing_modules, result.job.build)
+    cures = (cure_for_build(found, job.checks.ignore) for found in of_build if found.is_error)
+    cure = next(cures, None) or not_packed_cure(failed, made.observed)
+    cure = cure or cure_for_checks(failed, made.missing_modules, result.job.build)
     failure = Failure(
         cause=f"{', '.join(report.file for report in reports if report.errors)} failed its checks",
         next_step=cure or "mend the build; a check that does not apply goes in `ignore-checks`",

@@ -2,10 +2,13 @@
 
 import pytest
 
+from manyforge.accelerators.cuda.device_limits import fixed_limits
 from manyforge.compiler_cache.call_log import read_call_log
 from manyforge.compiler_cache.command import read_options, spelled
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.gpu_flags import for_the_job
+from manyforge.in_container.pretend_gpu import _as_in_torch
+from manyforge.in_container.probes.build_hooks import _torch_answers
 
 JOBS = (
     "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
@@ -38,9 +41,10 @@ def call(tmp_path):
 def test_forcing_replaces_every_spelling(call, own, tmp_path):
     assert call(f"-c a.cu {own}", force_gpu_archs=True) == f"-c a.cu {JOBS}"
     assert call("-c a.cu", env={"NVCC_APPEND_FLAGS": own}, force_gpu_archs=True).endswith(JOBS)
-    assert read_call_log(str(tmp_path)) == []
+    forced = {"intervention": "forced-gpu-archs", "on": "a.cu"}
+    assert read_call_log(str(tmp_path)) == [forced, forced]
     call(f"-c a.cu {own}")
-    assert [note["file"] for note in read_call_log(str(tmp_path))] == ["a.cu"]
+    assert [note["file"] for note in read_call_log(str(tmp_path))[2:]] == ["a.cu"]
 
 
 def test_forcing_keeps_a_suffix_and_link_time_optimisation(call):
@@ -114,6 +118,38 @@ def test_cmakes_native_gives_every_architecture_of_the_job(lab):
 def test_programs_answer_from_the_job(lab, question, answer):
     job = lab.job(question, {"detect.cu": DETECT}, gpu_archs=["9.0", "8.0"], pretend_gpu=True)
     assert (job.output, job.asked_for_gpu) == (answer, True)
+
+
+LIMITS = """
+    #include <cstdio>
+    int main() {
+        cudaDeviceProp p;
+        int threads = 0, count = -1;
+        cudaGetDeviceProperties(&p, 0);
+        cudaDeviceGetAttribute(&threads, cudaDevAttrMaxThreadsPerMultiProcessor, 0);
+        bool told = !cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, 0);
+        printf("%d %zu %d %d", p.FIELD, p.sharedMemPerBlockOptin, threads, told);
+    }
+"""
+
+
+@pytest.mark.docker
+def test_a_pretended_gpu_tells_its_architectures_limits_and_nothing_of_one_card(lab):
+    script = """
+        nvcc --run limits.cu -DFIELD=maxThreadsPerBlock
+        ! nvcc --run limits.cu -DFIELD=multiProcessorCount 2>/dev/null
+    """
+    job = lab.job(script, {"limits.cu": LIMITS}, gpu_archs=["8.6"], pretend_gpu=True)
+    assert job.output == "1024 101376 1536 0"
+
+
+def test_torchs_properties_lack_what_differs_between_cards():
+    gpu = _as_in_torch(fixed_limits(9, 0))
+    properties = _torch_answers([gpu])["get_device_properties"](0)
+    assert properties.shared_memory_per_block_optin == 232_448
+    for name in ("multi_processor_count", "total_memory"):
+        with pytest.raises(AttributeError, match=f"no true answer for {name}"):
+            getattr(properties, name)
 
 
 @pytest.mark.docker

@@ -80,16 +80,16 @@ def test_other_calls_go_to_the_real_compilers(lab):
     job = lab.job(script, {"a.c": "int line = __LINE__;\n", "k.cu": "__global__ void k() {}\n"})
     assert job.output.startswith("nvcc: NVIDIA (R) Cuda compiler driver")
     assert "int line = 1;" in job.output
-    assert job.calls == job.stats["passed_through"] == 3
+    assert job.stats["passed_through"] == 3
 
 
 def test_a_build_that_only_asks_for_versions_has_no_calls(lab):
-    assert lab.job("nvcc --version; g++ -dumpfullversion").calls == 0
+    assert lab.job("nvcc --version; g++ -dumpfullversion").products == []
 
 
 def test_tuning_for_this_processor_is_recorded(lab):
     job = lab.job("gcc -c a.c @flags", {"a.c": "int x;\n", "flags": "-O2 -march=native"})
-    assert job.native_flags == ["-march=native"]
+    assert [product["native"] for product in job.products] == ["-march=native"]
 
 
 @pytest.mark.parametrize(
@@ -147,12 +147,16 @@ def test_entries_move_between_caches(lab):
         import sys; sys.path.append("/manyforge/lib")
         from pathlib import Path
         from manyforge.compiler_cache.install import ShimSettings
-        from manyforge.compiler_cache.transfer import export_used, import_entries
+        from manyforge.compiler_cache.transfer import export_entry, import_entries
+        from manyforge.compiler_cache.call_log import read_call_log
         settings = ShimSettings(Path("$CACHE"), Path("/manyforge/work/shim"), Path(), 1, 0, "", 1)
-        {{}}(settings, Path("entries.tar"))
+        tar, notes = Path("entries.tar"), read_call_log(settings.work)
+        {{}}
         END
     """
     lab.job("gcc -c other.c", {"a.c": "int a;\n", "other.c": "int other;\n"})
-    lab.job("        gcc -c a.c" + call.format("export_used"))
-    job = lab.job(call.format("import_entries") + "    gcc -c a.c; gcc -c other.c", cache="-far")
+    export = "[export_entry(settings, tar, note['entry']) for note in notes if 'entry' in note]"
+    lab.job("        gcc -c a.c" + call.format(export))
+    imported = call.format("import_entries(settings, tar)")
+    job = lab.job(imported + "    gcc -c a.c; gcc -c other.c", cache="-far")
     assert job.outcomes == {"a.c": "cached", "other.c": "compiled"}

@@ -8,7 +8,7 @@ from manyforge.in_container.request import NOTICE_MARK, WAIT_MARK
 
 def said_for(notes, tmp_path, capsys):
     (log := tmp_path / "calls").write_text("".join(json.dumps(note) + "\n" for note in notes))
-    with watcher.watching(log, ["9.0"]):
+    with watcher.watching(log, ["9.0"], print):
         pass
     return capsys.readouterr().out.splitlines()
 
@@ -27,14 +27,14 @@ def test_a_wait_is_shown_unless_a_compiler_of_the_job_is_at_work(tmp_path, capsy
 
 
 def test_nvidia_smi_answers_as_scripts_ask_it():
-    gpus = [{"name": "A", "major": major, "minor": 0, "total_memory": 1 << 30} for major in (8, 9)]
+    gpus = [{"name": "A", "major": major, "minor": 0} for major in (8, 9)]
 
     def asked(line):
         return answer("12.4", gpus, line.split())
 
     assert asked("--query-gpu=compute_cap --format=csv") == ["compute_cap", "8.0", "9.0"]
     assert asked("-i 1 --query-gpu=gpu_name,memory.total --format=csv,noheader,nounits") == [
-        "A, 1024"
+        "A, [N/A]"
     ]
     assert [line[:6] for line in asked("-L")] == ["GPU 0:", "GPU 1:"]
     assert "CUDA Version: 12.4" in asked("")[0]

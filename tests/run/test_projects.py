@@ -87,16 +87,12 @@ def test_a_ref_is_built_with_its_submodule_and_its_version_from_the_tag(tmp_path
 
 
 @pytest.mark.exhaustive
-def test_leftovers_of_the_host_are_not_packed_and_cpu_tuning_is_noticed(tmp_path):
+def test_leftovers_of_the_host_are_not_packed(tmp_path):
     stale = "build/lib.linux-x86_64-cpython-311/old.py"
     files = NATIVE | {".gitignore": "build/\n", stale: ""}
-    files["setup.py"] = NATIVE["setup.py"].replace(
-        "])])", '], extra_compile_args=["-march=native"])])'
-    )
-    done = run(project(tmp_path, files, 'before-build = "rm manyforge.toml"'), "--no-validate")
+    run(project(tmp_path, files, 'before-build = "rm manyforge.toml"'), "--no-validate")
     with zipfile.ZipFile(tmp_path / "wheelhouse" / WHEEL.format("1.0")) as wheel:
         assert "old.py" not in wheel.namelist()
-    assert "-march=native" in done.stderr
     assert (tmp_path / "manyforge.toml").exists()
 
     ready_made = {

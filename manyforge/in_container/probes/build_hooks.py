@@ -47,9 +47,13 @@ class MissingModules:
 def _torch_answers(gpus: list[dict[str, Any]]) -> dict[str, Callable[..., Any]]:
     from types import SimpleNamespace
 
+    class Properties(SimpleNamespace):
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"a pretended GPU has no true answer for {name}")
+
     def properties(device: Any = None) -> Any:
         text = "" if device is None else str(device).rpartition(":")[2]
-        return SimpleNamespace(**gpus[int(text) if text.isdigit() else 0])
+        return Properties(**gpus[int(text) if text.isdigit() else 0])
 
     def capability(device: Any = None) -> tuple[int, int]:
         return properties(device).major, properties(device).minor

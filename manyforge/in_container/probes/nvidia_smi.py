@@ -13,7 +13,7 @@ _DRIVERS = {"10": "440.33.01", "11": "520.61.05", "12": "575.57.08", "13": "580.
 
 
 def _fields(index: int, gpu: dict[str, Any], count: int, driver: str) -> dict[str, str]:
-    memory = f"{gpu['total_memory'] >> 20} MiB"
+    """Any other is "[N/A]", as for a card that does not tell."""
     return {
         "index": str(index),
         "count": str(count),
@@ -21,17 +21,13 @@ def _fields(index: int, gpu: dict[str, Any], count: int, driver: str) -> dict[st
         "uuid": f"GPU-00000000-0000-0000-0000-{index:012}",
         "compute_cap": f"{gpu['major']}.{gpu['minor']}",
         "driver_version": driver,
-        "memory.total": memory,
-        "memory.free": memory,
-        "memory.used": "0 MiB",
     }
 
 
 def _table(gpus: list[dict[str, str]], query: str, form: str) -> list[str]:
     names = [name.strip() for name in query.split(",")]
     rows = [[gpu.get(name.removeprefix("gpu_"), "[N/A]") for name in names] for gpu in gpus]
-    lines = [", ".join(row) for row in (rows if "noheader" in form else [names, *rows])]
-    return [line.replace(" MiB", "") for line in lines] if "nounits" in form else lines
+    return [", ".join(row) for row in (rows if "noheader" in form else [names, *rows])]
 
 
 def answer(cuda: str, described: list[dict[str, Any]], arguments: list[str]) -> list[str]:
