@@ -14,6 +14,15 @@ Log = Callable[[str], None]  # takes one line, without its line end
 MASK = "***"
 # Hiding values such as "1" or "true" would garble the log and protect nothing.
 SHORTEST_SECRET = 6
+# Text is cut in many places, also by the build's own tools, so a piece this long is hidden too.
+_SHORTEST_PIECE = 12
+_SHORTEST_PIECE_OF_TEXT = 20  # a path, a URL or words have much in common with harmless lines
+_STRIDE = _SHORTEST_PIECE // 2
+_CUT = re.compile(r" ?(?:\.\.\.|…) ?|\Z")
+_TERMINAL_CODES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]+[0-~])"
+    r"|[\x00-\x08\x0e-\x1f\x7f]"
+)
 _QUOTING = ("\\", "'", '"', "$")
 
 # Greedy up to the last "@", as pip and git read it: people leave an "@" in a password unescaped.
@@ -46,8 +55,53 @@ class LineSplitter:
         self._rest = ""
 
 
+def plain_text(text: str) -> str:
+    """Without colours and the other codes that a terminal does not show."""
+    return _TERMINAL_CODES.sub("", text)
+
+
+class _Remnants:
+    """Finds what a cut has left of secrets."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._windows: set[str] = set()
+        self._heads: set[str] = set()
+        self._tails: set[str] = set()
+        for secret in secrets:
+            is_token = re.fullmatch(r"[^\s/]\S*", secret) and "://" not in secret
+            length = _SHORTEST_PIECE if is_token else _SHORTEST_PIECE_OF_TEXT
+            for form in _encoded_forms(secret):
+                self._windows.update(
+                    part for part in _windows(form, length) if part == part.strip()
+                )
+            # Beside the mark of a cut, a shorter piece is known for what it is.
+            for size in range(SHORTEST_SECRET, length) if is_token else ():
+                self._heads.add(secret[:size])
+                self._tails.add(secret[-size:])
+        self._samples = {part for window in self._windows for part in _windows(window, _STRIDE)}
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        # Every window covers one of these samples, and most lines have none.
+        if not self._samples.isdisjoint(_windows(text, _STRIDE, step=_STRIDE)):
+            for length in (_SHORTEST_PIECE, _SHORTEST_PIECE_OF_TEXT):
+                for start, window in enumerate(_windows(text, length)):
+                    if window in self._windows:
+                        yield start, start + length
+        for cut in _CUT.finditer(text):
+            start, end = cut.span()
+            for size in range(SHORTEST_SECRET, _SHORTEST_PIECE):
+                if size <= start and text[start - size : start] in self._heads:
+                    yield start - size, start
+                if text[end : end + size] in self._tails:
+                    yield end, end + size
+
+
+def _windows(text: str, length: int, step: int = 1) -> Iterator[str]:
+    return (text[start : start + length] for start in range(0, len(text) - length + 1, step))
+
+
 class Masker:
-    """Hides the given values, and the password of any URL."""
+    """Hides the given values, what a cut leaves of them, and the password of any URL."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         pieces = {piece for secret in secrets for piece in _pieces(secret)}
@@ -55,13 +109,20 @@ class Masker:
         patterns = {re.escape(form) for form in forms if len(form) >= SHORTEST_SECRET}
         patterns.update(filter(None, map(_however_quoted, pieces)))
         self._patterns = tuple(map(re.compile, patterns))
+        self._remnants = _Remnants(pieces)
 
     def finds(self, text: str) -> bool:
         """Whether `text` holds one of the given values."""
         return any(pattern.search(text) for pattern in self._patterns)
 
     def mask(self, text: str) -> str:
-        if self.finds(text):
+        """Colours could part a secret, so a text that shows one loses them."""
+        if (plain := plain_text(text)) != text and (masked := self._mask(plain)) != plain:
+            return masked
+        return self._mask(text)
+
+    def _mask(self, text: str) -> str:
+        if self._patterns:
             text = self._without_secrets(text)
         if "@" in text and "://" in text:
             text = _URL_TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}@", text))
@@ -70,7 +131,8 @@ class Masker:
     def _without_secrets(self, text: str) -> str:
         """Secrets may overlap, and replacing one after another would leave a piece showing."""
         kept, position = [], 0
-        for start, end in sorted(span for one in self._patterns for span in _spans(one, text)):
+        whole = (span for pattern in self._patterns for span in _spans(pattern, text))
+        for start, end in sorted((*whole, *self._remnants.spans(text))):
             if start >= position:
                 kept += [text[position:start], MASK]
             position = max(position, end)

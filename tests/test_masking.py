@@ -100,3 +100,28 @@ def test_urls_without_a_password_are_left(text):
 def test_no_secret_survives(secrets, filler):
     masked = Masker(secrets).mask(filler.join(["", *secrets, ""]))
     assert not any(secret in masked for secret in secrets)
+
+
+TOKEN = "ghp_madeUp4Tq8ZrX1vN6bK3mW9sYc2LdE7fHj5A"
+
+
+@pytest.mark.parametrize("code", ["\x1b[m\x1b[K", "\x1b[38:5:9m", "\x1b(B", "\x1b]8;;a\x07", "\0"])
+def test_a_secret_is_hidden_across_terminal_codes(code):
+    assert Masker([TOKEN]).mask(f"<{code.join(TOKEN)}>") == "<***>"
+    assert Masker().mask(f"https:{code}//me:pw{code}@a.invalid") == "https://me:***@a.invalid"
+    assert Masker([TOKEN]).mask(f"a{code}b") == f"a{code}b"
+
+
+@given(st.integers(0, len(TOKEN) - 12), st.integers(12, len(TOKEN)), st.text("< ", max_size=7))
+def test_what_a_cut_leaves_of_a_secret_is_hidden(start, length, before):
+    assert Masker([TOKEN]).mask(f"{before}{TOKEN[start:][:length]}>") == f"{before}***>"
+
+
+def test_shorter_pieces_are_hidden_where_the_cut_shows():
+    masker = Masker([TOKEN])
+    assert masker.mask(f"'{TOKEN[:9]}...{TOKEN[-8:]}' {TOKEN[:7]}") == "'***...***' ***"
+
+
+def test_a_path_that_is_handed_in_does_not_garble_its_neighbours():
+    line = "/usr/local/cuda/bin/nvcc"
+    assert Masker(["/usr/local/cuda/lib64"]).mask(line) == line

@@ -1,15 +1,11 @@
 """A build's output, made fit to be shown somewhere else."""
 
 import os
-import re
 from pathlib import Path
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
+from manyforge.logs import plain_text
+
 _WIDEST = 400  # a compiler's command line can fill a screen
-
-
-def plain_text(text: str) -> str:
-    return _TERMINAL_CODES.sub("", text)
 
 
 def last_lines(log: Path, count: int) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from manyforge.wheelhouse.log_text import plain_text
+from manyforge.logs import plain_text
 
 # An underscore inside a word starts no emphasis, and names are easier to search for without `\`.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")

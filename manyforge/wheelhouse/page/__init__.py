@@ -9,9 +9,10 @@ from urllib.parse import quote
 import jinja2
 from rich.filesize import decimal
 
+from manyforge.logs import plain_text
 from manyforge.model.versions import numbers
 from manyforge.wheelhouse import report
-from manyforge.wheelhouse.log_text import last_lines, plain_text
+from manyforge.wheelhouse.log_text import last_lines
 from manyforge.wheelhouse.manifest import JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.page import sizes, timeline
 
