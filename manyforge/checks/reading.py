@@ -3,7 +3,6 @@
 import hashlib
 import re
 import stat
-import tarfile
 import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -45,7 +44,7 @@ def read_subject(path: Path, *, hashed: bool = True) -> Subject:
     with suppress(BadArchive):
         subject.name = parse_wheel_name(path.name)
     try:
-        if path.suffix.lower() in (".whl", ".zip"):
+        if archive.is_zip(path):
             _read_zip(path, subject, hashed)
         else:
             _read_tar(path, subject)
@@ -61,6 +60,10 @@ def _read_zip(path: Path, subject: Subject, hashed: bool) -> None:
     with archive.open_zip(path) as opened:
         entries = {}
         for entry in archive.files_of(opened):
+            # An installer takes a wheel's names as they are.
+            name = entry.filename if subject.kind == "wheel" else archive.portable_name(entry)
+            if name.endswith("/"):
+                continue
             mode = entry.external_attr >> 16
             member = ArchiveMember(
                 size=entry.file_size,
@@ -69,12 +72,9 @@ def _read_zip(path: Path, subject: Subject, hashed: bool) -> None:
                 is_executable=bool(mode & 0o111),
                 crc=entry.CRC,
             )
-            _list(subject, entry.filename, member)
-            entries[entry.filename] = entry
+            _list(subject, name, member)
+            entries[name] = entry
         subject.zip_oddities.update(_oddities(path, opened))
-        # Members that share their data could make a small file unpack for hours.
-        if sum(entry.compress_size for entry in entries.values()) > subject.size:
-            raise bad_archive("its members overlap, or are longer than the file")
         if hashed and (record := entries.pop(f"{subject.dist_info}/RECORD", None)):
             _read_record(subject, opened, record)
         for name, entry in entries.items():
@@ -107,38 +107,12 @@ def _read_record(subject: Subject, opened: zipfile.ZipFile, entry: zipfile.ZipIn
 
 
 def _read_tar(path: Path, subject: Subject) -> None:
-    unpacked = 0
-    for count, (entry, chunks) in enumerate(_tar_members(path), start=1):
-        unpacked += entry.size
-        archive.require_limits(path.name, count, unpacked)
-        if not entry.isdir():
-            facts = (not entry.isfile(), bool(entry.mode & 0o111))
+    for entry, chunks in archive.members_of(path):
+        if entry.kind != "folder":
+            facts = (entry.kind != "file", entry.is_executable)
             _list(subject, entry.name, ArchiveMember(entry.size, None, *facts))
-        if entry.isfile():
+        if entry.kind == "file":
             _read_member(subject, entry.name, chunks)
-
-
-def _tar_members(path: Path) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
-    with path.open("rb") as stream, archive.reading(path.name):
-        if not tarfile.is_tarfile(stream):
-            raise bad_archive(f"{path.name} is not a wheel, a .zip or a tar file that can be read")
-        with tarfile.open(fileobj=stream) as opened:
-            position = -1
-            for entry in opened:
-                if entry.offset <= position or entry.size < 0:
-                    raise ValueError("a member's size is negative")
-                position = entry.offset
-                yield entry, _tar_chunks(opened, entry)
-            # tarfile takes a damaged or missing header for the end; a true end is all zeros.
-            rest = iter(lambda: opened.fileobj.read(archive.CHUNK), b"")
-            if {bool(chunk.strip(b"\0")) for chunk in rest} != {False}:
-                raise ValueError("it is cut off, or a header is damaged")
-
-
-def _tar_chunks(opened: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[bytes]:
-    with archive.reading(entry.name):
-        if stream := opened.extractfile(entry):
-            yield from archive.pieces(stream, entry.size)
 
 
 def _list(subject: Subject, name: str, member: ArchiveMember) -> None:

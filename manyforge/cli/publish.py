@@ -120,6 +120,7 @@ def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
         print(f"gone, {'would no longer be' if dry_run else 'no longer'} listed:")
         print("\n".join(f"  {key}" for key in outcome.unlisted))
     for offer in offers([*outcome.uploaded, *outcome.present], outcome.index.layout):
-        print(f"\n# {offer.channel}", *offer.commands(outcome.index, "pip"), sep="\n")
+        heading = ": ".join(filter(None, (offer.channel, offer.prerequisite)))
+        print(f"\n# {heading}", *offer.commands(outcome.index, "pip"), sep="\n")
     landing = f"landing page: {outcome.index.address}{outcome.landing}"
     print("\n" + ("dry run: nothing was written" if dry_run else landing))

@@ -21,6 +21,14 @@ class TorchRelease:
     cudas: tuple[str, ...]  # with the other accelerators
     pythons: tuple[str, ...]
 
+    def build_for(self, cuda: str) -> str | None:
+        """The one of `cudas` that serves. A build for ROCm serves all patches of its version."""
+        return next((build for build in self.cudas if _minor(build) == _minor(cuda)), None)
+
+
+def _minor(cuda: str) -> list[str]:
+    return cuda.split(".")[:2]
+
 
 @cache
 def _table() -> dict[str, Any]:
@@ -63,7 +71,7 @@ def newest_for(cell: Cell) -> str | None:
     """The newest torch that was published for the cell's Python, CUDA and processor."""
     for version in sorted(_table().get(cell.platform.arch, {}), key=numbers, reverse=True):
         found = release(version, cell.platform.arch)
-        if found and cell.python in found.pythons and cell.accelerator.version in found.cudas:
+        if found and cell.python in found.pythons and found.build_for(cell.accelerator.version):
             return str(version)
     return None
 
@@ -72,7 +80,14 @@ def torch_index_for(cell: Cell) -> str | None:
     """None where PyPI has that build."""
     if not cell.torch or cell.accelerator.version == pypi_cuda(cell.torch, cell.platform.arch):
         return None
-    return OWN_TORCH_INDEX + cell.accelerator.torch_label
+    return OWN_TORCH_INDEX + label_for(cell)
+
+
+def label_for(cell: Cell) -> str:
+    """What follows the `+` in the version of the cell's torch."""
+    found = release(cell.torch, cell.platform.arch) if cell.torch else None
+    build = found.build_for(cell.accelerator.version) if found else None
+    return build if build and cell.accelerator.key == "rocm" else cell.accelerator.torch_label
 
 
 def index_address(index: str) -> str:

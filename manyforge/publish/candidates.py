@@ -1,10 +1,7 @@
 """The files of a wheelhouse that may be published: those that its manifest lists as passed."""
 
-import gzip
 import hashlib
-import io
 import re
-import tarfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +13,7 @@ from rich.filesize import decimal
 
 from manyforge.errors import ForgeError, some_of
 from manyforge.files import sha256_of
+from manyforge.frameworks.torch_builds import label_for
 from manyforge.model.job import with_needs
 from manyforge.model.release_checks import GIT_VERSION
 from manyforge.model.results import Artifact
@@ -23,7 +21,7 @@ from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, each, refuse
 from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord, Manifest
-from manyforge.wheels.archive import BadArchive, bad_archive, open_zip, reading
+from manyforge.wheels.archive import BadArchive, bad_archive, members_of, open_zip
 from manyforge.wheels.names import parse_name, split_variant
 from manyforge.wheels.variants import VARIANT_FILE, Properties
 from manyforge.wheels.wheel import open_wheel
@@ -71,29 +69,15 @@ def _properties(path: Path) -> Properties | None:
             raise bad_archive(f"{path.name} does not describe its variant {label}") from None
 
 
-def require_whole(path: Path) -> None:
-    """Raise BadArchive unless all of it can be unpacked."""
-    with reading(path.name):
-        if path.name.endswith(".whl"):
-            with open_zip(path) as wheel:
-                if damaged := wheel.testzip():
-                    raise bad_archive(f"{damaged} in {path.name} is damaged")
-        else:
-            with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:"):
-                stream.seek(0, io.SEEK_END)  # the checksum is at the end
-
-
 def _wheel_metadata(path: Path) -> bytes:
     with open_wheel(path) as wheel:
         return wheel.read("METADATA")
 
 
 def _sdist_metadata(path: Path) -> bytes:
-    with reading(path.name), tarfile.open(path, "r:gz") as archive:
-        for member in archive:
-            is_metadata = member.isfile() and re.fullmatch(r"(\./)?[^/]+/PKG-INFO", member.name)
-            if is_metadata and (stream := archive.extractfile(member)):
-                return stream.read(_MAX_PKG_INFO)
+    for member, chunks in members_of(path):
+        if member.kind == "file" and re.fullmatch(r"(\./)?[^/]+/PKG-INFO", member.name):
+            return b"".join(chunks) if member.size <= _MAX_PKG_INFO else next(chunks)
     raise bad_archive(f"{path.name} has no PKG-INFO")
 
 
@@ -102,8 +86,7 @@ def largest_members(path: Path, count: int = 3) -> list[tuple[str, int]]:
         with open_zip(path) as wheel:
             sizes = [(member.filename, member.compress_size) for member in wheel.infolist()]
     else:
-        with reading(path.name), tarfile.open(path, "r:gz") as sdist:
-            sizes = [(member.name, member.size) for member in sdist]
+        sizes = [(member.name, member.size) for member, _ in members_of(path)]
     return sorted(sizes, key=lambda pair: -pair[1])[:count]
 
 
@@ -257,6 +240,7 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
     entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=channels)
     if not name.tags or job.cuda == UNKNOWN:
         return entry
+    entry = entry.changed(system_libraries=_system_libraries(job, item))
     if name.variant:
         return entry.changed(torch=job.torch)
     # A login, even a masked one, has no place on a public page.
@@ -264,11 +248,22 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
     return entry.changed(cuda=job.cuda, torch=_torch_version(job), torch_index=index)
 
 
+def _system_libraries(job: JobRecord, item: Artifact) -> tuple[str, ...]:
+    """What its users must install themselves, besides the driver."""
+    trials = [trial for trial in job.trials + job.later_trials if trial.file == item.file]
+    accelerator = job.cell.accelerator
+    if not trials and accelerator.uses_gpu and job.cuda_runtime == "system" and job.reports:
+        has_gpu_code = any(report.gpu_archs or report.ptx_archs for report in job.reports)
+        return (f"the libraries of {accelerator.title}",) if has_gpu_code else ()
+    names = {name for trial in trials for name in trial.system_libraries}
+    return tuple(sorted(names - {"libcuda.so.1"}))
+
+
 def _torch_version(job: JobRecord) -> str | None:
     """With its label, a pin also replaces another CUDA's build of the same torch."""
     if not job.torch or not job.torch_index:
         return job.torch
-    labelled = job.torch if "+" in job.torch else f"{job.torch}+{job.cell.accelerator.torch_label}"
+    labelled = job.torch if "+" in job.torch else f"{job.torch}+{label_for(job.cell)}"
     # Some builds for other processors carry no label.
     usual = labelled if job.platform.endswith("x86_64") else job.torch
     return job.provenance.requirements.get("torch", usual)

@@ -48,6 +48,7 @@ class IndexedFile(_Stored):
     torch: str | None = None  # the version to install, with its label where it has one
     torch_index: str | None = None
     needs: tuple[str, ...] = ()  # pins of the wheels that it was validated with
+    system_libraries: tuple[str, ...] = ()  # that no requirement brings
     url: str | None = None  # where it is, if not at its key
     properties: Properties | None = None  # of a variant wheel
     adopted: bool = False

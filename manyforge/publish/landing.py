@@ -45,6 +45,12 @@ class Offer:
     def entry(self) -> IndexedFile:
         return self.files[0]
 
+    @property
+    def prerequisite(self) -> str:
+        """What the commands do not install; empty if they are enough."""
+        names = sorted({name for entry in self.files for name in entry.system_libraries})
+        return f"Your machine must have {', '.join(names)}." if names else ""
+
     def commands(self, index: Index, installer: Installer) -> list[str]:
         entry = self.entry
         install = ["pip", "install"] if installer == "pip" else ["uv", "pip", "install"]
@@ -141,10 +147,11 @@ def _offer(offer: Offer, index: Index, *, say_purpose: bool) -> str:
     name = offer.entry.name
     tags = {tag for entry in offer.files for tag in entry.name.tags}
     facts = [_built_for(offer) if say_purpose else "", _pythons(offer, tags), _processors(tags)]
+    note = f"<p>{escape(offer.prerequisite)}</p>\n" if offer.prerequisite else ""
     commands = "".join(_command(offer, index, installer) for installer in ("pip", "uv"))
     return (
         f"<p><b>{escape(name.project)}</b> {escape(str(name.version))}"
-        f" <small>{escape(' · '.join(filter(None, facts)))}</small></p>\n{commands}"
+        f" <small>{escape(' · '.join(filter(None, facts)))}</small></p>\n{note}{commands}"
     )
 
 

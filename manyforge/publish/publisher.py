@@ -13,7 +13,6 @@ from manyforge.publish.candidates import (
     Metadata,
     passed_jobs,
     read_metadata,
-    require_whole,
     verified,
 )
 from manyforge.publish.catalog import (
@@ -44,7 +43,7 @@ from manyforge.publish.update import (
 from manyforge.storage.open import open_storage, without_login
 from manyforge.storage.protocol import Progress, Storage
 from manyforge.wheelhouse.manifest import read_manifest
-from manyforge.wheels.archive import BadArchive
+from manyforge.wheels.archive import BadArchive, require_whole
 
 
 @dataclass(frozen=True, kw_only=True)

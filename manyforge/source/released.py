@@ -1,8 +1,5 @@
 """A released sdist as the source: from a file, or from the package index."""
 
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +15,7 @@ from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.files import SDIST_ENDINGS
 from manyforge.logs import Masker
 from manyforge.wheels.requirements import parse_requirement
+from manyforge.wheels.unpack import unpack
 
 _SECONDS = 60
 
@@ -25,19 +23,8 @@ _SECONDS = 60
 @contextmanager
 def unpacked(sdist: Path) -> Iterator[Path]:
     with TemporaryDirectory(prefix="manyforge-sdist-") as scratch:
-        try:
-            if sdist.suffix.lower() == ".zip":
-                with zipfile.ZipFile(sdist) as archive:
-                    archive.extractall(scratch)
-            else:
-                with tarfile.open(sdist) as tar:
-                    tar.extractall(scratch, filter="data")
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError) as error:
-            raise UsageError(
-                f'cannot unpack "{sdist.name}": {error}',
-                next_step="name an sdist that is whole, or unpack it and name its folder",
-            ) from None
-        tops = list(Path(scratch).iterdir())
+        unpack(sdist, Path(scratch))
+        tops = [path for path in Path(scratch).iterdir() if path.name != ".DS_Store"]
         yield tops[0] if len(tops) == 1 and tops[0].is_dir() else Path(scratch)
 
 

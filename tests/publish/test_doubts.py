@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from manyforge.errors import ForgeError
-from manyforge.model.results import FileReport, Finding, Provenance
+from manyforge.model.results import FileReport, Finding, Provenance, Trial
 from manyforge.source.snapshot import take_snapshot
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.merge import merge
@@ -106,3 +106,10 @@ def test_a_version_that_git_could_not_give_is_refused(folder, house, version, se
             folder.publish(out.path, partial=True)
     else:
         assert folder.publish(out.path).uploaded
+
+
+def test_the_landing_page_names_what_its_commands_do_not_install(folder, house):
+    needs = ("libcuda.so.1", "libcublas.so.12")
+    trial = Trial(file=wheel("part0")[0], python="3.11", status="passed", system_libraries=needs)
+    folder.publish(built(house, Provenance(), trials=(trial,)))
+    assert "Your machine must have libcublas.so.12." in (folder.path / "index.html").read_text()

@@ -137,6 +137,7 @@ def test_it_can_be_ignored_or_forgotten(run, validate, out):
 @pytest.mark.slow
 def test_the_commands_keep_it_say_it_and_clear_it(house, out, tmp_path):
     job = make_job("a", cuda="cpu", python=own_python())
+    job = replace(job, checks=replace(job.checks, ignore=("record",)))
     house.store.run(out, house.store.result(job, dict([wheel()])))
     test = ("--engine", "local", "--test", f"test -e {tmp_path}/mended")
     manyforge("validate", out, *test, expect=1)

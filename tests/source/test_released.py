@@ -89,5 +89,5 @@ def test_a_damaged_sdist_or_one_that_leaves_its_folder_is_refused(tmp_path):
     cut = sdist(tmp_path, "2.6.0")
     cut.write_bytes(cut.read_bytes()[:100])
     for file in (cut, sdist(tmp_path, "2.7.0", top="../outside")):
-        with pytest.raises(UsageError, match="cannot unpack"):
+        with pytest.raises(UsageError, match=r"cannot be read|outside the target"):
             planned_torch(file)
