@@ -1,4 +1,7 @@
-"""Variant wheels (PEP 825): one version with several builds, among which the installer chooses."""
+"""Variant wheels: one version with several builds, among which the installer chooses.
+
+The format is that of uv's preview. The draft of PEP 825 has another schema, without `providers`.
+"""
 
 import json
 from collections.abc import Mapping

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.accelerators.beside_cuda import CLANG_SCRIPTS, BesideCuda
-from manyforge.accelerators.rocm.targets import USUAL, amd_target
+from manyforge.accelerators.rocm.targets import amd_target, usual_targets
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.accelerator import Accelerator, Ask, NoGpu
 from manyforge.model.expected import NO_SIZE_LIMIT
@@ -15,6 +15,7 @@ from manyforge.model.sonames import soname_number, soname_stem
 from manyforge.model.versions import numbers
 
 HOME = "/opt/rocm"
+_LAST_WITH_IMAGE = (7, 2)  # AMD ships later ones as wheels
 GPU_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _LIBRARIES = re.compile(
     r"amdhip64|amd_(comgr|smi)|hsa-runtime64|hsakmt|rccl|MIOpen|migraphx\w*|roctx64|roctracer64"
@@ -42,12 +43,17 @@ class Rocm(BesideCuda):
         return tuple(filter(amd_target, named))
 
     def targets(self, named: Sequence[str], *, cell: Accelerator, torch: bool) -> tuple[str, ...]:
-        return self.own_targets(named) or USUAL
+        return self.own_targets(named) or usual_targets(self.release)
 
     @property
     def defaults(self) -> Mapping[str, object]:
         # Code for each architecture makes these wheels far larger than any for CUDA.
         return {**super().defaults, "max_size": NO_SIZE_LIMIT}
+
+    def refusal(self, arch: str, settings: Mapping[str, object]) -> str | None:
+        if numbers(self.release)[:2] > _LAST_WITH_IMAGE and not settings["image"]:
+            return f"AMD publishes no image of {self.title}; set `image` to one with it in {HOME}"
+        return super().refusal(arch, settings)
 
     @property
     def is_installable(self) -> bool:
