@@ -3,6 +3,7 @@
 import json
 import platform
 import shutil
+import ssl
 import sys
 import tarfile
 import threading
@@ -20,6 +21,8 @@ from docker.errors import APIError, DockerException
 from docker.tls import TLSConfig
 from docker.types import DeviceRequest
 from docker.utils import version_lt
+from requests.adapters import HTTPAdapter
+from urllib3.util import create_urllib3_context
 
 from manyforge.daemon.endpoint import PIPE_ERRORS, Endpoint, choose_endpoint
 from manyforge.errors import SandboxLost, UnfitEnvironment
@@ -173,6 +176,9 @@ def _unreachable(endpoint: Endpoint, error: BaseException, from_ssh: str) -> Unf
     root = _root_cause(error)
     if endpoint.address.startswith("ssh:"):
         remedy = "see that `ssh HOST docker info` works, and asks no question"
+    elif isinstance(root, ssl.SSLError):
+        remedy = "the daemon's certificate or yours was not accepted: check DOCKER_CERT_PATH, or "
+        remedy += "the context's files, with `docker info`"
     elif isinstance(root, PermissionError):
         remedy = "join the group `docker` and log in again, or use a rootless daemon"
     else:
@@ -187,12 +193,23 @@ def _root_cause(error: BaseException) -> BaseException:
     return error
 
 
+class _AsStrictAsDocker(HTTPAdapter):
+    """From 3.13 on Python refuses a CA without `keyUsage`, which Docker's own guide long made."""
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        context = create_urllib3_context()
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        super().init_poolmanager(*arguments, **options, ssl_context=context)
+
+
 def _client(url: str, tls: TLSConfig | None, version: str, timeout: int) -> APIClient:
     """`version` is never "auto": that would send a request before `trust_env` is cleared."""
     api = APIClient(base_url=url, version=version, timeout=timeout, tls=tls or False)
     if tls or url.startswith(("unix:", "npipe:")):
         # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.
         api.trust_env = False
+    if tls and tls.verify and tls.ca_cert:
+        api.mount("https://", _AsStrictAsDocker())
     return api
 
 

@@ -27,6 +27,7 @@ class ImageCache:
         self._check_open = check_open
         self._daemon = daemon
         self._storage = open_storage(url)
+        self.is_bucket = self._storage.is_bucket
         self._damaged: set[str] = set()  # as when a bucket has let a layer expire
 
     def has(self, name: str) -> bool:

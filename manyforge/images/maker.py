@@ -18,6 +18,7 @@ from manyforge.images.archives import TarEntry
 from manyforge.images.base import Bases
 from manyforge.images.conda import Catalogue, CondaPackage
 from manyforge.images.description import DESCRIPTION_LABEL, description_of
+from manyforge.images.driver_probe import OPEN_DRIVER, driver_problem
 from manyforge.images.emulation import can_cross, cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LayerPlan, Step, plan_layers, rootfs_name
@@ -81,7 +82,7 @@ class ImageMaker:
             note_use(name)
             return description_of(name, self._daemon.api.inspect_image(name))
 
-    def save(self, name: str, log: Log) -> None:
+    def save(self, name: str, log: Log, *, to_folder: bool = True) -> None:
         """Put the image in the registry and the cache, unless they are read-only or have it.
 
         Only the first call for an image tries, and later ones do not wait for it.
@@ -91,18 +92,19 @@ class ImageMaker:
                 return
             self._offered.add(name)
         with self._explained():
-            self._remotes.save(name, log=log)
+            self._remotes.save(name, log=log, to_folder=to_folder)
 
     def gpu_problem(self) -> str | None:
-        """Why no container starts with the GPU that the daemon offers."""
+        """Why no container can use the GPU that the daemon offers."""
         catalogue = Catalogue(self._access, Platform(self._daemon.arch))
         with self._explained():
             image = import_rootfs(self._builder, catalogue, lambda _line: None)
             try:
-                self._builder.execute(image, ["bash", "-c", ":"], arch=self._daemon.arch, gpu=True)
+                command = ["bash", "-c", OPEN_DRIVER, "probe", "/dev"]
+                _, said = self._builder.execute(image, command, arch=self._daemon.arch, gpu=True)
             except APIError as error:
                 return str(error.explanation)
-        return None
+        return driver_problem(said)
 
     def network(self, image: Image) -> str | None:
         if self._network_chosen:

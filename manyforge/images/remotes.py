@@ -56,7 +56,7 @@ class Remotes:
             self._notify(f"{error.cause}; making the image instead")
         return False
 
-    def save(self, name: str, *, log: Log) -> None:
+    def save(self, name: str, *, log: Log, to_folder: bool = True) -> None:
         """What is there already stays: that is what keeps later builds from changing."""
         remote = f"{self._prefix}/{name}"
         if self._prefix and not self._registries.have(remote):
@@ -66,7 +66,7 @@ class Remotes:
             finally:
                 self._untag(remote)
         with self._cache_errors():
-            if self._cache and not self._cache.has(name):
+            if self._cache and (to_folder or self._cache.is_bucket) and not self._cache.has(name):
                 log(f"saving {name} to the cache")
                 self._cache.save(name)
 

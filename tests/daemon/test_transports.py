@@ -124,7 +124,7 @@ def test_a_gpu_that_the_daemon_only_lists_is_no_gpu(usual_image, monkeypatch):
     with closing(DockerEngine(notify=notices.append)) as engine:
         assert not engine.has_gpu() and not engine.has_gpu()
     [notice] = notices
-    assert "no container starts with it" in notice
+    assert "no container can use it" in notice
 
 
 @pytest.mark.slow

@@ -38,6 +38,12 @@ def _mounts() -> list[Mount]:
     return scratch + caches
 
 
+def _is_on_vendors_base(spec: ImageSpec) -> bool:
+    """Saved with it, the base would lie twice on a CI runner's disk, and AMD's has tens of GB."""
+    vendors = spec.toolkit.vendor_image
+    return bool(spec.base and vendors and spec.base.endswith(vendors))
+
+
 class DockerEngine:
     isolated = True
 
@@ -81,7 +87,7 @@ class DockerEngine:
 
     def _gpu_works(self) -> bool:
         if problem := self._maker.gpu_problem():
-            self._notify(f"the daemon offers a GPU, but no container starts with it: {problem}")
+            self._notify(f"the daemon offers a GPU, but no container can use it: {problem}")
         return not problem
 
     def cache_place(self, cache: str) -> str:
@@ -91,7 +97,7 @@ class DockerEngine:
         image = self._maker.image(spec, log)
         # Cached results are tied to the image's id, so other machines need this very image.
         try:
-            self._maker.save(image.name, log)
+            self._maker.save(image.name, log, to_folder=not _is_on_vendors_base(spec))
         except ForgeError as error:  # it costs later runs time, but never this one its wheels
             self._notify(f"{image.name} was not saved for other machines: {error.cause}")
         return image
