@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from manyforge.accelerators.cuda import fatbin
 from manyforge.binaries import elf_layout
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import read_elf
+from manyforge.binaries.texts import read_texts
 from manyforge.checks.formats import foreign, offloading
 from manyforge.checks.subject import Subject
 from manyforge.wheels.stand_ins import is_link_stub
@@ -61,6 +63,9 @@ def _read_elf(subject: Subject, member: str, file: BoundedReader) -> None:
         subject.stand_ins[member] = "is the toolkit's stub, which is only for linking against"
     if elf.kind != "device":
         subject.binaries[member] = elf
+    if elf.is_loadable:
+        with suppress(BadBinary):  # the loader reads no section
+            subject.binary_texts[member] = read_texts(file, elf)
     _read_device_code(subject, member, fatbin.fatbins_in_elf(file))
     _read_targets(subject, member, _targets_in_elf(file))
 

@@ -27,12 +27,23 @@ def stand_ins(subject: Subject, _expected: Expected) -> Faults:
             yield fault(path, "is an object file or debug data, and cannot be loaded as a library")
 
 
-def empty_wheel(subject: Subject, _expected: Expected) -> Faults:
+def empty_wheel(subject: Subject, expected: Expected) -> Faults:
     if subject.dist_info is None or not subject.is_whole:
         return
     paths = [path for path in subject.members if not path.startswith(f"{subject.dist_info}/")]
-    if not paths and not subject.requires_dist:
-        yield warning("", "installs no file and requires nothing: the build found no package")
+    if paths:
+        return
+    cure = "tell the back end where the packages are"
+    if not subject.requires_dist:
+        yield error("", f"installs no file and requires nothing; {cure}")
+    elif not (subject.requires_a_relative or expected.siblings):
+        # A wheel of nothing but requirements has no package in its source.
+        inits = (path for path in expected.source_files if path.endswith("/__init__.py"))
+        if found := [path for path in inits if not (is_test_data(path) or _STRAYS.match(path))]:
+            package = posixpath.dirname(min(found, key=len))
+            yield error(
+                "", f"installs no file, though the source has the package {package}; {cure}"
+            )
 
 
 def programs(subject: Subject, _expected: Expected) -> Faults:

@@ -1,5 +1,6 @@
 """Checks of device code, and of the CUDA version that a wheel claims."""
 
+import json
 import posixpath
 import re
 from collections import Counter
@@ -58,6 +59,23 @@ def gpu_archs(subject: Subject, expected: Expected) -> Faults:
     for arch in dict.fromkeys(expected.gpu_archs) if code or subject.targets else ():
         gpu = amd_target(arch) or intel_target(arch)
         yield from gpu_targets.promise(subject, gpu) if gpu else _promise(code, arch)
+    offered = expected.offered_archs
+    if others := list(filter(None, (amd_target(arch) or intel_target(arch) for arch in offered))):
+        yield from gpu_targets.offer(subject, others)
+    elif offered and code:
+        yield from _offer(code, max(map(target_of, offered)))
+
+
+def _offer(code: _Code, newest: Target) -> Faults:
+    """A project may have its own list, but one that ends early is for the GPU of its author."""
+    fatbins = [fatbin for found in code.values() for fatbin in found]
+    if not any(fatbin.runs_on(newest) for fatbin in fatbins):
+        held = sorted({target for fatbin in fatbins for target in fatbin.cubins | fatbin.ptx})
+        yield error(
+            "",
+            f"has no code that runs on {newest}, the newest GPU that the build was offered;"
+            f" if that is meant, set gpu-archs = {json.dumps(list(map(str, held)))}",
+        )
 
 
 def _promise(code: _Code, arch: str) -> Faults:

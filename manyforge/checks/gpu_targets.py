@@ -1,6 +1,8 @@
 """The check of promised GPUs of AMD and Intel, whose code runs on exactly the one that it names."""
 
+import json
 import re
+from collections.abc import Sequence
 
 from manyforge.accelerators.xpu.targets import SPIR_V
 from manyforge.checks.subject import Faults, Subject, error, warning
@@ -40,3 +42,16 @@ def promise(subject: Subject, gpu: str) -> Faults:
     else:
         holds = ", ".join(sorted(targets)) or "none of that vendor's GPUs"
         yield error("", f"has no code that runs on {gpu}; it has code for {holds}")
+
+
+def offer(subject: Subject, gpus: Sequence[str]) -> Faults:
+    """These vendors' families are in no order, so any of the offered GPUs will do."""
+    held = {target for targets in subject.targets.values() for target in targets}
+    own = sorted(target for target in held if _is_amd(target) == _is_amd(gpus[0]))
+    serves = any(_runs_on(target, gpu) for target in own for gpu in gpus)
+    if own and not serves and held.isdisjoint((SPIR_V, _AMD_SPIR_V)):
+        yield error(
+            "",
+            "has no code for any GPU that the build was offered;"
+            f" if that is meant, set gpu-archs = {json.dumps(own)}",
+        )

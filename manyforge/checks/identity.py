@@ -9,13 +9,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from rich.filesize import decimal
 
+from manyforge.binaries.elf import has_library_name
 from manyforge.checks.reading import STRONG_HASHES
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.model.expected import DEFAULT_MAX_SIZE, Expected
 from manyforge.wheels.dist_info import UNHASHED, Headers
 from manyforge.wheels.names import WheelName, parse_version
 from manyforge.wheels.requirements import parse_requirement
-from manyforge.wheels.wheel import data_scheme, top_folders
+from manyforge.wheels.wheel import data_scheme, is_test_data, top_folders
 
 
 def archive(subject: Subject, _expected: Expected) -> Faults:
@@ -23,7 +24,9 @@ def archive(subject: Subject, _expected: Expected) -> Faults:
     if subject.kind == "wheel":
         for path, member in subject.members.items():
             if member.is_link:
-                yield warning(path, "is a symbolic link, which pip installs as a file of text")
+                is_code = has_library_name(path) or path.endswith(".py")
+                fault = error if is_code and not is_test_data(path) else warning
+                yield fault(path, "is a symbolic link, which pip installs as a file of text")
 
 
 def metadata(subject: Subject, expected: Expected) -> Faults:

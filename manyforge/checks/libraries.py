@@ -1,6 +1,7 @@
 """Checks of the libraries that a file needs, and of those that it must not hold."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 
 from manyforge.accelerators import is_driver, vendor_libraries
@@ -12,7 +13,9 @@ from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.frameworks import FRAMEWORKS, framework_of
 from manyforge.model.expected import Expected
 from manyforge.model.platform import Platform
+from manyforge.model.sonames import soname_stem
 from manyforge.wheels.linkage import may_be_excluded
+from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
 from manyforge.wheels.requirements import required
@@ -52,7 +55,8 @@ def _comes_from_outside(soname: str, user: Elf, expected: Expected) -> bool:
         return True
     if soname in vendor_libraries(user.needed):
         return expected.cuda_runtime != "bundle"
-    return is_driver(soname) or bool(framework_of(soname)) or soname.startswith("libc.musl-")
+    is_known = is_driver(soname) or framework_of(soname) or plugin_host(soname)
+    return bool(is_known) or soname.startswith("libc.musl-")
 
 
 def _loaded_by_import(binaries: Mapping[str, Elf]) -> set[str]:
@@ -81,6 +85,19 @@ def bundled_driver(subject: Subject, _expected: Expected) -> Faults:
         # A toolkit's stubs are there to link against, and are on no search path.
         if any(map(is_driver, names)) and "stubs" not in path.split("/"):
             yield error(path, "is part of the GPU driver, and must come from the user's machine")
+
+
+def plugin_hosts(subject: Subject, _expected: Expected) -> Faults:
+    """Only a repair renames a library. A wheel with the host's plug-ins is a whole copy of it."""
+    for path, (file, _) in _library_names(subject) if subject.kind == "wheel" else ():
+        host = plugin_host(file)
+        is_renamed = re.search(r"-[0-9a-f]{8}\.so", file)
+        if host and is_renamed and not any(map(host.is_plugin, subject.members)):
+            yield error(
+                path,
+                f"is a copy from {host.title}, which cannot use the plug-ins of the user's machine;"
+                f" leave it to the machine, as with `--exclude 'lib{soname_stem(file)}.so*'`",
+            )
 
 
 def bundled_framework(subject: Subject, _expected: Expected) -> Faults:

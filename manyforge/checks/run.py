@@ -13,6 +13,8 @@ from manyforge.checks import (
     imports,
     libraries,
     linux,
+    numpy_build,
+    opened,
     other_systems,
     process,
     python_tags,
@@ -29,6 +31,8 @@ from manyforge.checks.variant import wheel_variant
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.build_checks import BUILD_CHECKS
 from manyforge.model.expected import Expected
+from manyforge.model.job import TRIED
+from manyforge.model.release_checks import RELEASE_CHECKS
 from manyforge.model.results import DeviceCode, FileReport, Finding, MemberSize
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.rewrite import Retag
@@ -61,12 +65,15 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     libraries.needed_libraries,
     libraries.bundled_driver,
     libraries.bundled_framework,
+    libraries.plugin_hosts,
+    opened.opened_libraries,
     cuda.fatbin_structure,
     cuda.device_code,
     cuda.gpu_archs,
     cuda.cuda_label,
     torch_build.torch_requirement,
     torch_build.torch_abi,
+    numpy_build.numpy_requirement,
     contents.empty_wheel,
     contents.programs,
     contents.duplicate_libraries,
@@ -85,7 +92,8 @@ def name_of(check: Check) -> str:
     return check.__name__.replace("_", "-")
 
 
-CHECK_NAMES = (*map(name_of, _OF_ANY_FILE + _OF_BUILT_FILES), *BUILD_CHECKS)
+_OF_FILES = tuple(map(name_of, _OF_ANY_FILE + _OF_BUILT_FILES))
+CHECK_NAMES = tuple(dict.fromkeys((*_OF_FILES, *TRIED, *BUILD_CHECKS, *RELEASE_CHECKS)))
 
 
 def require_check_names(names: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from manyforge.errors import some_of
 from manyforge.model.expected import Expected
 from manyforge.wheels.archive import BadArchive
 from manyforge.wheels.dist_info import COMMAND_GROUPS, parse_entry_points
+from manyforge.wheels.linked_stages import requirement_for, unrequired_stages
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import processor_of
 from manyforge.wheels.requirements import requirements_on
@@ -27,10 +28,6 @@ class _Sibling:
     name: WheelName
     requires_dist: tuple[str, ...]
     files: _Installed
-
-    @property
-    def libraries(self) -> set[str]:
-        return set(map(posixpath.basename, filter(has_library_name, self.files)))
 
 
 def _commands(entry_points: bytes) -> dict[str, str]:
@@ -73,9 +70,15 @@ def siblings(subject: Subject, expected: Expected) -> Faults:
             yield error(place, f'requires "{line}", which {path.name} does not satisfy')
         for line in _refusals(other.requires_dist, subject.name):
             yield error(place, f'{path.name} requires "{line}", which this wheel does not satisfy')
-        linked = sorted(needed & other.libraries)
-        if linked and not requirements_on(other.name.name, subject.requires_dist):
-            yield warning(place, f"does not require {other.name.name}, whose {linked[0]} it links")
+    with suppress(BadArchive):
+        for stage, soname in unrequired_stages(
+            subject.name.name, subject.requires_dist, needed, expected.siblings
+        ):
+            yield error(
+                place,
+                f"does not require {stage.name}, whose {soname} it links;"
+                f' set dependencies = ["{requirement_for(stage)}"]',
+            )
 
 
 def _refusals(requires_dist: tuple[str, ...], wheel: WheelName) -> list[str]:

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.binaries.elf import Elf
+from manyforge.binaries.texts import ElfTexts
 from manyforge.checks.formats.foreign import ForeignBinary
 from manyforge.wheels.dist_info import Headers, Recorded
 from manyforge.wheels.names import WheelName
+from manyforge.wheels.requirements import parse_requirement, required
 from manyforge.wheels.wheel import install_path, top_folders
 
 
@@ -69,6 +73,7 @@ class Subject:
     record: dict[str, Recorded] | None = None
     hashes: dict[str, str] = field(default_factory=dict)  # by the algorithm that RECORD uses
     binaries: dict[str, Elf] = field(default_factory=dict)  # for a processor, not for a GPU
+    binary_texts: dict[str, ElfTexts] = field(default_factory=dict)  # of those that can be loaded
     bad_binaries: dict[str, str] = field(default_factory=dict)
     fatbins: dict[str, Counter[Fatbin]] = field(default_factory=dict)
     device_bytes: dict[str, Counter[str]] = field(default_factory=dict)  # by architecture
@@ -103,6 +108,18 @@ class Subject:
     def requires_dist(self) -> tuple[str, ...]:
         metadata = self.headers("METADATA")
         return metadata.all("Requires-Dist") if metadata else ()
+
+    @cached_property
+    def required_names(self) -> frozenset[str]:
+        return frozenset(canonicalize_name(entry.name) for entry in required(self.requires_dist))
+
+    @property
+    def requires_a_relative(self) -> bool:
+        """Whether it names another part of its project, as `mylib-core`, if only in an extra."""
+        itself = canonicalize_name(self.name.name if self.name else "")
+        named = filter(None, map(parse_requirement, self.requires_dist))
+        others = {canonicalize_name(entry.name) for entry in named} - {itself}
+        return any(itself.partition("-")[0] in name.split("-") for name in others)
 
     @property
     def entry_points(self) -> bytes:

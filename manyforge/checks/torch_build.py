@@ -11,7 +11,7 @@ from packaging.version import Version
 from manyforge.binaries.elf import Elf
 from manyforge.checks.subject import Faults, Subject, error
 from manyforge.model.expected import Expected
-from manyforge.wheels.requirements import admits_torch, requirements_on
+from manyforge.wheels.requirements import admits_minor, requirements_on
 from manyforge.wheels.torch_use import links_torch, unstable_imports
 from manyforge.wheels.wheel import install_path
 
@@ -51,7 +51,7 @@ def _admits_several(own: Sequence[Requirement], common: SpecifierSet) -> bool:
     """A requirement with a marker may narrow the others."""
     minors = [f"{major}.{minor}" for major in (1, 2, 3) for minor in range(40)]
     ranges = (common & one.specifier for one in own)
-    return all(sum(admits_torch(one, minor) for minor in minors) > 1 for one in ranges)
+    return all(sum(admits_minor(one, minor) for minor in minors) > 1 for one in ranges)
 
 
 def _has_copies(extensions: Collection[str]) -> bool:
@@ -73,7 +73,7 @@ def _fits(specifier: SpecifierSet, torch: str, is_stable: bool) -> bool:
     version = Version(torch)
     minors = [version.minor - 1] if is_stable else [version.minor - 1, version.minor + 1]
     others = (f"{version.major}.{minor}" for minor in minors if minor >= 0)
-    return admits_torch(specifier, torch) and not any(admits_torch(specifier, v) for v in others)
+    return admits_minor(specifier, torch) and not any(admits_minor(specifier, v) for v in others)
 
 
 def torch_abi(subject: Subject, expected: Expected) -> Faults:

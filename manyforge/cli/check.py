@@ -1,6 +1,7 @@
 """`manyforge check`: static checks of wheels, sdists and archives of libraries."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 from manyforge.cli import options
 from manyforge.cli.options import parsed, require_files
 from manyforge.cli.output import print_json
-from manyforge.errors import some_of
+from manyforge.errors import UsageError, some_of
 from manyforge.model.results import FileReport
 
 _SHOWN_PER_CHECK = 20
@@ -59,6 +60,14 @@ def command(
             print("\n".join(_lines(reports[-1])), flush=True)
     if format is options.TextOrJson.json:
         print_json({"files": [asdict(report) for report in reports]})
+    for folder in sorted(
+        {file.parent for file in files if (file.parent / "manifest.json").exists()}
+    ):
+        from manyforge.cli.summary import say_faults
+        from manyforge.wheelhouse.folder import Wheelhouse
+
+        with suppress(UsageError):  # it may be another tool's manifest
+            say_faults(Wheelhouse(folder))
     if any(report.errors for report in reports):
         raise typer.Exit(1)
 

@@ -13,7 +13,7 @@ from manyforge.model.results import Artifact, Failure, Trial
 from manyforge.validation.session import FileVerdict
 from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.github import annotations, append_summary
-from manyforge.wheelhouse.manifest import JobRecord, Manifest
+from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, Manifest
 from manyforge.wheelhouse.page import report_page
 from manyforge.wheelhouse.report import trials_table
 
@@ -34,10 +34,10 @@ def announced(verdict: FileVerdict) -> FileVerdict:
 
 
 def record_in_wheelhouses(verdicts: Sequence[FileVerdict]) -> None:
-    """So that the report shows these trials, and `publish` warns of one that failed."""
+    """So that the report shows these trials, and `publish` refuses a file that failed one."""
     by_folder: dict[Path, dict[Artifact, Sequence[Trial]]] = defaultdict(dict)
     for verdict in verdicts:
-        if verdict.subject.recorded and verdict.trials:
+        if (verdict.subject.file.parent / MANIFEST).exists() and verdict.trials:
             by_folder[verdict.subject.file.parent][_artifact(verdict)] = verdict.trials
     for folder, trials in by_folder.items():
         try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from manyforge.diagnosis.advice import with_settings
+from manyforge.diagnosis.advice import with_dependencies, with_settings
 from manyforge.diagnosis.glibc import cure_for_symbol
 from manyforge.diagnosis.missing import hidden_module, requirement
 from manyforge.model.job import BuildSpec
@@ -22,6 +22,9 @@ def cure_for_checks(
 
 
 def cure_for_trial(reason: str, build: BuildSpec) -> str | None:
+    if bounds := re.search(r"dependencies = (\[.*\]) \[oldest-cuda\]", reason):
+        advice = "require the versions that it loads with"
+        return with_dependencies(advice, build, *re.findall(r'"(.+?)"', bounds[1]))
     # Not where a test lacks a module, which may be only the test's.
     if module := re.search(r"No module named '(\w+)'; put ", reason):
         return requirement(module[1], build)

@@ -15,6 +15,7 @@ class Expected:
     """The defaults expect nothing, as fits a file that was built elsewhere."""
 
     gpu_archs: tuple[str, ...] = ()
+    offered_archs: tuple[str, ...] = ()  # what the build was given where none were promised
     needs_device_code: bool = False
     max_size: int | None = None  # None: only warn, at the usual ceiling
     ignore: tuple[str, ...] = ()

@@ -14,12 +14,15 @@ from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.guess import Guess
 from manyforge.model.image import ImageSpec
 
-# What `{project}` stands for. Compilers see it, so it is the same in every job.
+# What `{project}` stands for in a build. Compilers see it, so it is the same in every job.
 PROJECT_FOLDER = "/project"
 
 # Checks whose faults the repair mends, and those that validation also looks for.
-MENDED = ("arithmetic-mode", "duplicate-libraries", "programs")
-TRIED = ("arithmetic-mode", "entry-points", "overlap", "programs")
+MENDED = (
+    *("arithmetic-mode", "duplicate-libraries", "numpy-requirement"),
+    *("plugin-hosts", "programs", "siblings"),
+)
+TRIED = ("arithmetic-mode", "entry-points", "oldest-cuda", "overlap", "programs", "python-syntax")
 
 BuildKind = Literal["wheel", "sdist"]
 WheelTag = Literal["py3-none", "abi3"]
@@ -32,6 +35,7 @@ class WheelSpec:
     tag: WheelTag | None = None
     local_version: str = ""
     cuda_runtime: CudaRuntime = "system"
+    runtime_is_default: bool = False  # then a torch that the project pins supplies what it has
     repair_exclude: tuple[str, ...] = ()
     torch_stable_abi: bool = False
     dependencies: tuple[str, ...] = ()
@@ -69,7 +73,7 @@ class BuildSpec:
 class RuntimeNeeds:
     """What a wheel leaves to its user's machine."""
 
-    toolkit: Accelerator = NO_ACCELERATOR
+    toolkit: Accelerator = NO_ACCELERATOR  # the one that it was compiled with
     cuda_libs: tuple[str, ...] = ()
     cuda_runtime: CudaRuntime = "system"
     repair_exclude: tuple[str, ...] = ()
@@ -95,7 +99,7 @@ class Tests:
     extras: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     with_sets: tuple[tuple[str, ...], ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)  # with `{project}` still to be filled in
 
 
 @dataclass(frozen=True, kw_only=True)

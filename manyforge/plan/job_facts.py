@@ -48,6 +48,8 @@ class JobFacts:
     ignore_checks: tuple[str, ...] = ()
     combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
     runtime_bases: Mapping[str, str] = field(default_factory=dict, hash=False)  # by `cuda`
+    torch_indexes: Mapping[str, str] = field(default_factory=dict, hash=False)  # of parts, likewise
+    pypi: bool = False
     settings_digest: str = ""
 
     @property
@@ -62,9 +64,10 @@ class JobFacts:
 
     @property
     def checks(self) -> Expected:
-        uses_gpu = self.cell.accelerator.uses_gpu
+        archs = self.gpu_archs if self.cell.accelerator.uses_gpu else ()
         return Expected(
-            gpu_archs=self.gpu_archs if self.gpu_archs_promised and uses_gpu else (),
+            gpu_archs=archs if self.gpu_archs_promised else (),
+            offered_archs=() if self.gpu_archs_promised else archs,
             needs_device_code=needs_device_code(
                 self.cell, self.has_cuda_sources, self.gpu_archs_promised
             ),
@@ -77,6 +80,7 @@ class JobFacts:
             torch=None if self.torch_is_guessed else self.torch,
             torch_stable_abi=None if self.torch_is_guessed else self.torch_stable_abi,
             outside_libraries=self.repair_exclude,
+            for_pypi=self.pypi,
         )
 
     @property
@@ -92,16 +96,19 @@ class JobFacts:
         )
         cells = (replace(self.cell, accelerator=accelerator_of(one)) for one in self.combined[:-1])
 
-        def of_part(cell: Cell) -> RuntimeNeeds:
-            base = self.runtime_bases.get(cell.accelerator.version)
-            return replace(runtime, toolkit=cell.accelerator, base=base)
+        def part(cell: Cell) -> OtherCell:
+            version = cell.accelerator.version
+            needs = replace(runtime, toolkit=cell.accelerator, base=self.runtime_bases.get(version))
+            if cell.accelerator.key != "cuda" and needs.cuda_runtime == "pip":
+                needs = replace(needs, cuda_runtime="system")  # only NVIDIA has such packages
+            return OtherCell(cell, needs, self.torch_indexes.get(version) or torch_index_for(cell))
 
         return ValidationSpec(
             leave_untried=self.ignore_checks,
             cell=self.cell,
             pythons=self.pythons or (self.python,),
             runtime=runtime,
-            also_in=tuple(OtherCell(cell, of_part(cell), torch_index_for(cell)) for cell in cells),
+            also_in=tuple(map(part, cells)),
             frameworks=self.frameworks,
             torch_index=self.torch_index,
             gpu_archs=self.gpu_archs,
@@ -137,6 +144,12 @@ def facts_of(job: Job) -> JobFacts:
         ignore_checks=job.checks.ignore,
         settings_digest=job.settings_digest,
         combined=tuple(part.cell.accelerator.version for part in job.parts),
+        pypi=job.checks.for_pypi,
+        torch_indexes={
+            part.cell.accelerator.version: part.build.torch_index
+            for part in job.parts
+            if part.build.torch_index
+        },
         runtime_bases={
             part.cell.accelerator.version: base
             for part in job.parts or (job,)

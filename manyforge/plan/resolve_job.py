@@ -8,7 +8,7 @@ from typing import Any
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.cross import cross_refusal
-from manyforge.accelerators.cuda.libraries import with_implied
+from manyforge.accelerators.cuda.libraries import OLDEST_ON_PYPI, with_implied
 from manyforge.errors import UsageError
 from manyforge.frameworks import TORCH, frameworks_in, frameworks_named, torch_builds
 from manyforge.model.accelerator import Accelerator
@@ -17,6 +17,7 @@ from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import (
     MENDED,
+    PROJECT_FOLDER,
     TRIED,
     BuildSpec,
     Job,
@@ -39,7 +40,7 @@ TORCH_LABEL = "pt{torch}{cuda}"
 def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
     settings = draft.settings
     parts = _Parts(draft.id, draft.cell, settings, facts, discovered)
-    build = parts.build(serves_many=len(draft.served) > 1)
+    build = parts.build()
     served = {
         python: its for python, its in draft.served.items() if all(n.serves(python) for n in needs)
     }
@@ -70,7 +71,7 @@ class _Parts:
     facts: Facts
     discovered: bool
 
-    def build(self, *, serves_many: bool) -> BuildSpec:
+    def build(self) -> BuildSpec:
         settings = self.settings
         version_file = settings.version_file and self.facts.version_file(self.cell.stage, settings)
         return BuildSpec(
@@ -95,12 +96,13 @@ class _Parts:
             wheel=WheelSpec(
                 tag=settings.tag if settings.build == "wheel" else None,
                 cuda_runtime=self._cuda_runtime(),
+                runtime_is_default=not settings.cuda_runtime,
                 local_version=self._label(),
                 repair_exclude=settings.repair_exclude,
                 torch_stable_abi=settings.torch_stable_abi,
                 dependencies=tuple(map(self._dependency, settings.dependencies)),
                 torch_is_guessed=self._torch_is_guessed,
-                tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag) and not serves_many,
+                tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag),
                 is_needed=self.facts.is_needed(self.cell.stage),
                 sbom=settings.sbom,
                 leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
@@ -112,6 +114,7 @@ class _Parts:
         is_promised = self.cell.accelerator.own_targets(self.settings.gpu_archs)
         return Expected(
             gpu_archs=build.gpu_archs if is_promised else (),
+            offered_archs=() if is_promised else build.gpu_archs,
             needs_device_code=needs_device_code(self.cell, has_cuda_sources, bool(is_promised)),
             max_size=self._setting("max_size"),
             ignore=self.settings.ignore_checks,
@@ -238,7 +241,16 @@ class _Parts:
                 'cuda-runtime is "torch", but the stage does not build against torch',
                 "set `torch`, or choose system, pip or bundle",
             )
-        return chosen or ("torch" if self.cell.torch else "system")
+        return chosen or self._usual_runtime()
+
+    def _usual_runtime(self) -> CudaRuntime:
+        guesses, accelerator = self.facts.guesses(self.cell.stage), self.cell.accelerator
+        # A guessed torch may be only a tool of the build.
+        if self.cell.torch and (guesses.torch is None or guesses.build.includes_torch):
+            return "torch"
+        is_packaged = isinstance(accelerator, Cuda) and accelerator.major >= OLDEST_ON_PYPI
+        has_wheel = self.settings.build == "wheel" or self.settings.test_sdist
+        return "pip" if is_packaged and has_wheel else "system"
 
     def _tests(self, settings: Stage) -> Tests:
         grouped = self.facts.project.group_requirements(settings.path, settings.test_groups)
@@ -248,12 +260,12 @@ class _Parts:
             extras=settings.test_extras,
             packages=settings.test_packages,
             with_sets=settings.test_with,
-            env=self._env(settings),
+            env=self._env(settings, project="{project}"),
         )
 
-    def _env(self, settings: Stage) -> dict[str, str]:
+    def _env(self, settings: Stage, project: str = PROJECT_FOLDER) -> dict[str, str]:
         return {
-            name: fill(value, self.cell, self._gpu_archs, shell=False)
+            name: fill(value, self.cell, self._gpu_archs, shell=False, project=project)
             for name, value in settings.env.items()
         }
 

@@ -23,7 +23,7 @@ from manyforge.model.platform import BASELINES, PROCESSORS
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
 from manyforge.validation.facts import WheelFacts
-from manyforge.validation.job import GpuUse, gpu_use
+from manyforge.validation.job import GpuUse, gpu_use, source_folder, unpack_source
 from manyforge.validation.runtime import runtime_of
 from manyforge.wheels.contents import WheelContents, WheelLibrary
 from manyforge.wheels.names import parse_wheel_name
@@ -112,10 +112,10 @@ class ArchiveValidation:
         image, file = self.engine.image(wanted, self.log), self.archive.path
         has_gpu = gpu_use(self.engine, self.spec.cell, self.gpu) != "off"
         with self.engine.sandbox(image, name="validate-archive", gpu=has_gpu) as sandbox:
-            work, project = sandbox.work, str(sandbox.project)
+            work, project = sandbox.work, source_folder(sandbox)
             sandbox.put(file, work / "archive")
             if self.source and test:
-                sandbox.unpack(self.source, sandbox.project)
+                unpack_source(self.source, self.engine, sandbox, self.log)
             request = ArchiveRequest(
                 archive=str(work / "archive"),
                 # An image's tool Python has libraries of its own in reach.

@@ -15,17 +15,19 @@ from manyforge.accelerators.cuda.layers import CUDA_HOME
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.engines.this_machine import own_python
 from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.files import digest_of
 from manyforge.in_container.validation.request import IndexOptions, TrialRequest, TrialSetup
 from manyforge.logs import Log, Masker, secrets_in
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.cell import Cell
 from manyforge.model.image import Image, ImageSpec
-from manyforge.model.job import Job, RuntimeNeeds, ValidationSpec
+from manyforge.model.job import Job, RuntimeNeeds, Tests, ValidationSpec
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
 from manyforge.validation.facts import WheelFacts, facts_of_wheels
 from manyforge.validation.runtime import (
     Runtime,
+    cuda_packages,
     likely_image,
     runtime_of,
     system_packages,
@@ -195,7 +197,7 @@ class _Validation:
             for wheel in (*self.wheels, *self.needed):
                 sandbox.put(wheel.path, _place_of(wheel, sandbox))
             if self.source and self.spec.tests.command:
-                sandbox.unpack(self.source, sandbox.project)
+                unpack_source(self.source, self.engine, sandbox, self.log)
             sandbox.put(pickle.dumps(self._request(pairs, image, sandbox)), request)
             command = sandbox.module_command("validation.main", str(request), str(result))
             try:
@@ -205,7 +207,13 @@ class _Validation:
             except TimeoutError:
                 reason = f"validation took over {self.spec.timeout:g} s; raise `timeout`"
                 return [
-                    Trial(file=wheel.path.name, python=python, status="failed", reason=reason)
+                    Trial(
+                        file=wheel.path.name,
+                        python=python,
+                        status="failed",
+                        reason=reason,
+                        on_gpu=self.gpu != "off",
+                    )
                     for wheel, python in pairs
                 ]
             if status:
@@ -227,10 +235,19 @@ class _Validation:
     def _request(
         self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
     ) -> TrialRequest:
+        project, cell = source_folder(sandbox), self.spec.cell
+
+        def with_folder(tests: Tests) -> Tests:
+            env = {
+                name: fill(value, cell, self.spec.gpu_archs, shell=False, project=project)
+                for name, value in tests.env.items()
+            }
+            return replace(tests, env=env)
+
         return TrialRequest(
-            spec=self.spec,
+            spec=self.spec.with_tests(with_folder),
             setups=[self._setup(wheel, python, image, sandbox) for wheel, python in pairs],
-            project=str(sandbox.project),
+            project=project,
             downloads=str(sandbox.caches / "downloads"),
             uv=image.uv,
             driver_stub=image.driver_stub,
@@ -246,7 +263,7 @@ class _Validation:
         needed = {other.name: other for other in self.needed if other.serves(python)}
         together = [wheel, *needed.values()]
         test = self.spec.tests.command
-        cell, project = replace(self.spec.cell, python=python), str(sandbox.project)
+        cell, project = replace(self.spec.cell, python=python), source_folder(sandbox)
         has_bash = self.engine.machine().system == "Linux"
         return TrialSetup(
             python=python,
@@ -265,6 +282,7 @@ class _Validation:
             links_driver=self.runtime.links_driver,
             test=test and fill(test, cell, self.spec.gpu_archs, shell=has_bash, project=project),
             outside_libraries=wheel.contents.outside_libraries,
+            cuda_packages=cuda_packages(cell.accelerator, together),
         )
 
     def _completed(self, trial: Trial, image: Image) -> Trial:
@@ -277,7 +295,22 @@ class _Validation:
             versions={**offered, **trial.versions},
             system_libraries=self.runtime.system_libraries,
             installed_size=wheel.contents.installed_size,
+            test=digest_of(command)[:16] if (command := self.spec.tests.command) else "",
         )
+
+
+def source_folder(sandbox: Sandbox) -> str:
+    """`{project}` in a trial. Users lack the build's folder, so a wheel must not find it here."""
+    return str(sandbox.work / "tested-source")
+
+
+def unpack_source(source: Path, engine: Engine, sandbox: Sandbox, log: Log) -> None:
+    folder = source_folder(sandbox)
+    if engine.isolated:
+        sandbox.run(["mkdir", folder], log=log)
+    else:
+        Path(folder).mkdir()
+    sandbox.unpack(source, PurePosixPath(folder))
 
 
 def _place_of(wheel: WheelFacts, sandbox: Sandbox) -> PurePosixPath:

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from manyforge.logs import Log
 from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE
-from manyforge.model.job import PROJECT_FOLDER, Job, Plan, ValidationSpec
+from manyforge.model.job import Job, Plan, ValidationSpec
 from manyforge.project.metadata import Package
 from manyforge.settings.file import check_project, settings_place
 from manyforge.source.snapshot import take_snapshot
@@ -46,9 +46,11 @@ def with_settings(
         max_size=planned.checks.max_size if is_limited else None,
         ignore=planned.checks.ignore,
         outside_libraries=planned.checks.outside_libraries,
+        for_pypi=subject.checks.for_pypi or planned.checks.for_pypi,
     )
     if subject.recorded:
-        return replace(subject, checks=checks, spec=_with_tests(spec, planned.validation))
+        spec = _with_indexes(_with_tests(spec, planned.validation), planned.validation)
+        return replace(subject, checks=checks, spec=spec)
     needed = []
     for other, files in subject.needed:
         its = _nearest(other.cell, _stage_of(files[0], plan, project), files[0], plan)
@@ -64,7 +66,7 @@ def packed_source(
     planned = [spec.tests for job in plan.jobs for spec in job.validation.groups()]
     commands = [test] if test else [tests.command or "" for tests in planned]
     texts = [*commands, *(value for tests in planned for value in tests.env.values())]
-    if not any("{project}" in text or PROJECT_FOLDER in text for text in texts):
+    if not any("{project}" in text for text in texts):
         return None
     tree = (project / plan.root).resolve()
     wheelhouses = [*{wheel.resolve().parent for wheel in wheels} - {tree, *tree.parents}]
@@ -84,6 +86,15 @@ def _with_tests(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec
         built_with=planned.built_with or spec.built_with,
         runtime=replace(spec.runtime, repair_exclude=planned.runtime.repair_exclude),
     )
+
+
+def _with_indexes(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec:
+    """A manifest hides an index's password, and an older one lacks the indexes of parts."""
+    indexes = {part.cell: part.torch_index for part in planned.groups()}
+    parts = (
+        replace(part, torch_index=indexes.get(part.cell, part.torch_index)) for part in spec.also_in
+    )
+    return replace(spec, torch_index=indexes.get(spec.cell, spec.torch_index), also_in=tuple(parts))
 
 
 def _with_facts(spec: ValidationSpec, job: Job, wheel: Path) -> ValidationSpec:

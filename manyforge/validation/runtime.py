@@ -10,12 +10,13 @@ from manyforge.accelerators import CUDA, is_driver
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.libraries import STATIC, library_name
 from manyforge.frameworks import Framework, framework_of, frameworks_named
-from manyforge.model.accelerator import NO_ACCELERATOR
+from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import RuntimeNeeds, ValidationSpec
-from manyforge.model.versions import with_usual_pythons
+from manyforge.model.versions import numbers, with_usual_pythons
 from manyforge.validation.facts import WheelFacts, outside_libraries
 from manyforge.wheels.linkage import may_be_excluded
+from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.requirements import required
 
@@ -60,13 +61,13 @@ def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) 
                 continue
             if is_driver(soname):
                 driver.add(soname)
-            elif library_name(soname) and stage.cuda_runtime == "system":
+            elif library_name(soname) and _is_from_system(soname, stage, everyone):
                 cuda.add(soname)
             elif soname in of_vendor:
                 beside_cuda.update([soname] if stage.cuda_runtime == "system" else [])
             elif policy and policy.allows(soname):
                 allowed.add(soname)
-            elif may_be_excluded(soname, stage.repair_exclude):
+            elif may_be_excluded(soname, stage.repair_exclude) or _host_package(soname, everyone):
                 excluded.add(soname)
             else:
                 unexplained.add(soname)
@@ -82,6 +83,37 @@ def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) 
         links_driver=_DRIVER in driver,
         unexplained=tuple(sorted(unexplained)),
     )
+
+
+def cuda_packages(accelerator: Accelerator, wheels: Sequence[WheelFacts]) -> list[str]:
+    """NVIDIA's packages that the wheels require for libraries that they link."""
+    linked = filter(None, map(accelerator.library, outside_libraries(wheels, ())))
+    declared = {name for wheel in wheels for name in wheel.required_names}
+    return sorted(declared.intersection(library.package for library in linked))
+
+
+def _is_from_system(soname: str, stage: RuntimeNeeds, wheels: Sequence[WheelFacts]) -> bool:
+    """`repair-exclude` leaves a library of CUDA to users, unless the project requires it."""
+    if stage.cuda_runtime != "pip" or not may_be_excluded(soname, stage.repair_exclude):
+        return stage.cuda_runtime == "system"
+    library = stage.toolkit.library(soname)
+    return not any(library and library.package in wheel.required_names for wheel in wheels)
+
+
+def _host_package(soname: str, wheels: Sequence[WheelFacts]) -> str | None:
+    """The conda-forge package that stands in for the machine's host of plug-ins."""
+    host = plugin_host(soname)
+    declared = (name for wheel in wheels for name in wheel.required_names)
+    return host.package if host and not any(map(host.comes_with, declared)) else None
+
+
+def _oldest_toolkit(spec: ValidationSpec, stages: Sequence[RuntimeNeeds]) -> Accelerator:
+    """A wheel is for its cell's version, also where a later one compiled it."""
+    compiled = next((stage.toolkit for stage in stages if stage.toolkit.uses_gpu), NO_ACCELERATOR)
+    promised = spec.cell.accelerator
+    if "oldest-cuda" in spec.leave_untried or not promised.can_use(compiled):
+        return compiled
+    return min(compiled, promised, key=lambda toolkit: numbers(toolkit.version))
 
 
 def likely_image(spec: ValidationSpec, needed: Sequence[RuntimeNeeds]) -> ImageSpec:
@@ -109,7 +141,7 @@ def _image(
         platform=spec.cell.platform,
         pythons=with_usual_pythons(spec.pythons, spec.cell.platform.arch),
         base=base,
-        toolkit=next((one.toolkit for one in stages if one.toolkit.uses_gpu), NO_ACCELERATOR),
+        toolkit=_oldest_toolkit(spec, stages),
         cuda_libs=tuple(sorted(n for n in named if _is_opened(n.partition("=")[0], named))),
         packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),
         libraries=tuple(sorted(libraries)),
@@ -117,7 +149,14 @@ def _image(
 
 
 def system_packages(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> set[str]:
-    return {name for framework, _ in _installed(spec, wheels) for name in framework.also_links}
+    linked = {name for framework, _ in _installed(spec, wheels) for name in framework.also_links}
+    hosts = (
+        _host_package(soname, wheels)
+        for soname in outside_libraries(wheels, ())
+        # With both settings, the project has chosen the package itself.
+        if not (spec.tests.packages and may_be_excluded(soname, spec.runtime.repair_exclude))
+    )
+    return linked | set(filter(None, hosts))
 
 
 def _installed(

@@ -15,11 +15,13 @@ from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
 from manyforge.wheels.linkage import Linkage
+from manyforge.wheels.linked_stages import requirement_for, unrequired_stages
 from manyforge.wheels.mending import mended_scripts, spare_copies
 from manyforge.wheels.names import WheelName
+from manyforge.wheels.numpy_use import with_its_numpy
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.repair import Binary, Repair
-from manyforge.wheels.requirements import with_dependencies, with_vendor_packages
+from manyforge.wheels.requirements import is_pinned, with_dependencies, with_vendor_packages
 from manyforge.wheels.rewrite import Changes, rewrite
 from manyforge.wheels.sbom import SBOM_FILE, sbom_text
 from manyforge.wheels.tagging import final_name
@@ -66,18 +68,27 @@ def finish_wheel(
         requires = with_its_torch(
             requires, spec, [one.elf for one in binaries.values()], site_packages
         )
+        pins_torch = is_pinned("torch", requires)
+        linkage = Linkage(spec, policy, needed_wheels, site_packages, pins_torch=pins_torch)
         repaired = Repair(
             name,
             {member: one for member, one in binaries.items() if _is_for(spec, one.elf)},
-            linkage=Linkage(spec, policy, needed_wheels, site_packages),
+            linkage=linkage,
             policy=policy,
             pythons=_may_install(name),
             keep_arithmetic="arithmetic-mode" in spec.wheel.leave_unmended,
             scratch=scratch,
             log=log,
         ).run()
-        if repaired.from_vendor:
-            requires = with_vendor_packages(requires, repaired.from_vendor, cell.accelerator)
+        libraries = filter(None, map(linkage.vendor_library, sorted(repaired.from_vendor)))
+        requires = with_vendor_packages(requires, libraries)
+        if "numpy-requirement" not in spec.wheel.leave_unmended and name.name.lower() != "numpy":
+            requires = with_its_numpy(requires, repaired.texts, cell.python, site_packages, log)
+        if "siblings" not in spec.wheel.leave_unmended:
+            stages = unrequired_stages(name.name, requires, repaired.outside, needed_wheels)
+            for stage, soname in list(stages):
+                log(f"requiring {stage.name}, whose {soname} the wheel links")
+                requires = [*requires, requirement_for(stage)]
         scripts = (
             {} if "programs" in spec.wheel.leave_unmended else mended_scripts(built, scratch, log)
         )

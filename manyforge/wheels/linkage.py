@@ -10,13 +10,16 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from manyforge.accelerators import is_cuda_library, is_driver
+from manyforge.accelerators import is_cuda_library, is_driver, rules_out
+from manyforge.accelerators.cuda.libraries import library_name, no_older_than
 from manyforge.binaries.bounded_reader import BadBinary
 from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
 from manyforge.frameworks import FRAMEWORKS, TORCH, framework_of
+from manyforge.model.accelerator import VendorLibrary
 from manyforge.model.job import BuildSpec
 from manyforge.model.user_variables import apply_env
 from manyforge.wheels.contents import read_contents
+from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.wheel import expand, install_path, is_portable, open_wheel
 
@@ -49,8 +52,19 @@ class Graft:
 
 class Linkage:
     def __init__(
-        self, spec: BuildSpec, policy: Policy, needed_wheels: Sequence[Path], site_packages: Path
+        self,
+        spec: BuildSpec,
+        policy: Policy,
+        needed_wheels: Sequence[Path],
+        site_packages: Path,
+        *,
+        pins_torch: bool,
     ) -> None:
+        # A torch of known version brings its libraries, and admits no other release of them.
+        is_torchs = (
+            spec.wheel.runtime_is_default and spec.wheel.cuda_runtime == "pip" and pins_torch
+        )
+        self._runtime = "torch" if is_torchs else spec.wheel.cuda_runtime
         self._spec = spec
         self._policy = policy
         self._needed_wheels = needed_wheels
@@ -80,7 +94,31 @@ class Linkage:
             return Outside(name, (installed,))
         if framework_of(name) or self._is_excluded(name, file):
             return Outside(name)
-        return self._last_resort(name) if file is None else Graft(file)
+        source = self._last_resort(name) if file is None else Graft(file)
+        is_the_machines = (
+            plugin_host(name) and "plugin-hosts" not in self._spec.wheel.leave_unmended
+        )
+        return Outside(name) if is_the_machines and isinstance(source, Graft) else source
+
+    def vendor_library(self, soname: str) -> VendorLibrary | None:
+        """Of a library that has its own numbers, no release older than the toolkit's."""
+        accelerator = self._spec.cell.accelerator
+        library, file = accelerator.library(soname), self._find(soname, ())
+        if library and file and self._spec.image.toolkit == accelerator:
+            return no_older_than(library, file.resolve().name)
+        return library
+
+    def opened_from_vendor(self, sonames: Iterable[str]) -> dict[str, Outside]:
+        """Those that a binary opens by name, as far as `cuda-libs` names them."""
+        named = {entry.partition("=")[0] for entry in self._spec.image.cuda_libs}
+        accelerator = self._spec.cell.accelerator
+        sources = {
+            name: self._by_cuda_runtime(name)
+            for name in sonames
+            if library_name(name) in named and not rules_out(accelerator, name)
+            if self._runtime == "pip" and self._find(name, ())
+        }
+        return {name: source for name, source in sources.items() if source and source.from_vendor}
 
     def in_site_packages(self, folder: str) -> str | None:
         """An absolute folder as seen from site-packages, if it is in there."""
@@ -89,7 +127,7 @@ class Linkage:
         return real.relative_to(self._site).as_posix() if inside else None
 
     def _by_cuda_runtime(self, name: str) -> Outside | None:
-        runtime = self._spec.wheel.cuda_runtime
+        runtime = self._runtime
         if not is_cuda_library(name) or runtime == "bundle":
             return None
         library = self._spec.cell.accelerator.library(name)

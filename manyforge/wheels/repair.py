@@ -4,13 +4,16 @@ import posixpath
 import shutil
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from manyforge.binaries.bounded_reader import BadBinary
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import Elf, read_elf_file
 from manyforge.binaries.elf_layout import MAGIC
 from manyforge.binaries.start_code import switch_off
+from manyforge.binaries.texts import ElfTexts, read_texts
 from manyforge.errors import ForgeError
 from manyforge.logs import Log
 from manyforge.wheels.graft import companions, graft, libs_folder, run_tool
@@ -27,12 +30,20 @@ class Binary:
     file: Path  # an unpacked copy, which the repair may change
     elf: Elf
 
+    @cached_property
+    def texts(self) -> ElfTexts:
+        with self.file.open("rb") as stream, suppress(BadBinary):
+            return read_texts(BoundedReader.whole(stream), self.elf)
+        return ElfTexts()
+
 
 @dataclass(frozen=True)
 class Repaired:
     files: Mapping[str, Path]  # the members that changed or are new
     from_vendor: frozenset[str]  # sonames that the vendor's packages must supply
     bundled: Sequence[Path]  # where the copied libraries came from
+    outside: frozenset[str]  # sonames that are not in the wheel
+    texts: Mapping[str, ElfTexts]  # by member, also of the copies
 
 
 @dataclass
@@ -72,6 +83,10 @@ class Repair:
         self._own = {install_path(member): elf for member, elf in self._as_built.items()}
         self._changed: dict[str, Path] = {}
         self._survey = _Survey()
+        self._opened = {
+            member: linkage.opened_from_vendor(binary.texts.versioned)
+            for member, binary in binaries.items()
+        }
 
     def run(self) -> Repaired:
         self._take_survey()
@@ -80,8 +95,15 @@ class Repair:
         for member in list(self._binaries):
             self._relink(member)
             self._mend_start(member)
-        from_vendor = (one.name for one in self._survey.outside.values() if one.from_vendor)
-        return Repaired(self._changed, frozenset(from_vendor), self._survey.bundled)
+        outside = self._survey.outside.values()
+        from_vendor = {source.name for source in outside if source.from_vendor}
+        return Repaired(
+            self._changed,
+            frozenset(from_vendor.union(*self._opened.values())),
+            self._survey.bundled,
+            frozenset(source.name for source in outside),
+            {member: binary.texts for member, binary in self._binaries.items()},
+        )
 
     def _take_survey(self) -> None:
         waiting = deque((member, binary.elf) for member, binary in self._binaries.items())
@@ -189,7 +211,8 @@ class Repair:
             as_built = ("$ORIGIN",) if self._survey.has_companions else ()
         entries = [entry for entry in as_built if is_portable(entry)]
         folders = [self._linkage.in_site_packages(entry) for entry in as_built]
-        folders += [folder for one in self._sources(member).values() for folder in one.folders]
+        sources = self._sources(member) | self._opened.get(member, {})
+        folders += [folder for source in sources.values() for folder in source.folders]
         for folder in filter(None, folders):
             if folder not in {expand(entry, path) for entry in entries}:
                 entries += entries_to(folder, path, self._pythons)

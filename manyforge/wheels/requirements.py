@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.errors import ForgeError
-from manyforge.model.accelerator import Accelerator
+from manyforge.model.accelerator import VendorLibrary
 
 
 def parse_requirement(line: str) -> Requirement | None:
@@ -42,9 +42,10 @@ def with_dependencies(lines: Sequence[str], dependencies: Sequence[str]) -> list
     return [*kept, *last.values()]
 
 
-def admits_torch(specifier: SpecifierSet, torch: str) -> bool:
-    """A torch written without its patch number may be any of them."""
-    patches = [torch] if len(Version(torch).release) > 2 else [f"{torch}.{n}" for n in range(10)]
+def admits_minor(specifier: SpecifierSet, release: str) -> bool:
+    """A release written without its patch number may be any of them."""
+    is_exact = len(Version(release).release) > 2
+    patches = [release] if is_exact else [f"{release}.{n}" for n in range(10)]
     pins = [one.version for one in specifier if one.version.partition("+")[0] in patches]
     return any(specifier.contains(version, prereleases=True) for version in patches + pins)
 
@@ -61,7 +62,7 @@ def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[s
         if own is None:
             kept.append(line)
             continue
-        if not admits_torch(own.specifier, torch):
+        if not admits_minor(own.specifier, torch):
             raise ForgeError(
                 f'the project requires "{line}", but this job builds against torch {torch}',
                 next_step="widen that requirement, or take this version out of `torch`",
@@ -72,14 +73,14 @@ def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[s
 
 
 def with_vendor_packages(
-    lines: Sequence[str], sonames: Iterable[str], accelerator: Accelerator
+    lines: Sequence[str], libraries: Iterable[VendorLibrary]
 ) -> tuple[str, ...]:
     """Add the packages that hold these libraries, in the versions that do.
 
     A requirement of the project's own stands, and is narrowed only where it has no upper bound.
     """
     wanted: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
-    for library in filter(None, map(accelerator.library, sonames)):
+    for library in libraries:
         wanted[library.package] &= library.versions
     added = (
         package + ",".join(sorted(map(str, versions), reverse=True))
@@ -88,6 +89,10 @@ def with_vendor_packages(
         or (versions and not any(_is_bounded(one.specifier) for one in own))
     )
     return (*lines, *sorted(added))
+
+
+def is_pinned(project: str, lines: Iterable[str]) -> bool:
+    return any(_is_bounded(own.specifier) for own in requirements_on(project, lines))
 
 
 def _is_bounded(specifier: SpecifierSet) -> bool:

@@ -44,9 +44,22 @@ def test_files_that_only_look_like_stand_ins_pass(found):
 
 
 def test_a_wheel_without_files_must_at_least_require_something(found, tmp_path):
-    for requires, expected in (((), ["warning empty-wheel"]), (["other"], [])):
+    for requires, expected in (((), ["error empty-wheel"]), (["other"], [])):
         wheel = altered(make_wheel(tmp_path, requires=requires), {"demo/__init__.py": None})
         only(found(wheel, ignore=("record",)), *expected)
+
+
+@pytest.mark.parametrize(
+    ("requires", "source", "patterns"),
+    [
+        ("numpy", "src/demo/__init__.py", ["error empty-wheel .* has the package src/demo;"]),
+        ("numpy", "tests/__init__.py", []),
+        ("demo-core", "src/demo/__init__.py", []),
+    ],
+)
+def test_requirements_excuse_only_a_metapackage(found, tmp_path, requires, source, patterns):
+    wheel = altered(make_wheel(tmp_path, requires=[requires]), {"demo/__init__.py": None})
+    only(found(wheel, ignore=("record",), source_files=(source,)), *patterns)
 
 
 def test_a_command_needs_its_module(found):
@@ -57,7 +70,7 @@ def test_a_command_needs_its_module(found):
     only(found(commands("a = demo.cli:main"), requires=["demo-cli"]), "warning entry-points")
     only(found(commands("a = other:main"), requires=["other"]))
     plugin = {ENTRY_POINTS: b"[pytest11]\ndemo = demo.plugin\n"}
-    only(found(plugin), "warning entry-points .*pytest11 entry demo needs demo.plugin")
+    only(found(plugin), "error entry-points .*pytest11 entry demo needs demo.plugin")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +85,7 @@ def test_a_command_needs_its_module(found):
 )
 def test_an_import_of_a_part_that_the_wheel_lacks_is_named(found, tmp_path, code):
     files = {"demo/cli.py": code.encode()}
-    only(found(files), "warning own-imports demo/cli.py: imports demo.kernels, which")
+    only(found(files), "error own-imports demo/cli.py: imports demo.kernels, which")
     part = {"demo/kernels/gemm.py": b""}
     only(found(files | part))
     only(found(files, siblings=(make_wheel(tmp_path, part, name="part"),)))
@@ -96,7 +109,28 @@ def test_imports_that_may_work_are_no_finding(found, init, code):
 
 def test_an_extension_must_start_under_its_own_name(found):
     files = {"demo/_ext.cpython-311-x86_64-linux-gnu.so": compiled(EXTENSION)}
-    only(found(files, tag=f"cp311-cp311-{PLATFORM}"), "warning own-imports .*only PyInit_ext")
+    only(found(files, tag=f"cp311-cp311-{PLATFORM}"), "error own-imports .*only PyInit_ext")
+    files["demo/load.py"] = b"ExtensionFileLoader('ext', find('_ext'))"
+    only(found(files, tag=f"cp311-cp311-{PLATFORM}"), "warning own-imports")
+
+
+@pytest.mark.parametrize(
+    ("init", "settings", "severity"),
+    [
+        ("", {}, "warning"),
+        ("def run():\n    from .a import b", {}, "warning"),
+        ("from .a import b", {}, "error"),
+        ("", {"source_files": ("src/demo/gone.py",)}, "error"),
+        ("from .a import b", {"requires": ["demo-gone; extra == 'more'"]}, "warning"),
+        ("from .a import b", {"source_files": ("demo/gone/setup.py",)}, "warning"),
+    ],
+)
+def test_a_missing_import_in_a_corner_fails_if_it_is_reached_or_was_left_out(
+    found, init, settings, severity
+):
+    files = {"demo/__init__.py": init.encode(), "demo/a/__init__.py": b""}
+    findings = found(files | {"demo/a/b.py": b"import demo.gone"}, **settings)
+    only(findings, f"{severity} own-imports demo/a/b.py: imports demo.gone")
 
 
 def test_parts_of_the_source_that_the_wheel_would_use_are_named(found):

@@ -180,7 +180,7 @@ def test_a_linked_sibling_must_be_required(found, tmp_path):
     core = make_wheel(tmp_path, {"core/libcore.so": stub("libcore.so")}, name="core")
     files = {"demo/liba.so": needing("libcore.so")}
     only(found(files, siblings=(core,), requires=["core"]))
-    only(found(files, siblings=(core,)), "warning siblings .* does not require core")
+    only(found(files, siblings=(core,)), "error siblings .* does not require core, .*core==1.0")
 
 
 def test_an_sdist_must_hold_the_projects_headers(found, tmp_path):

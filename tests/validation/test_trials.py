@@ -297,7 +297,7 @@ def test_environments_are_removed_also_those_of_a_killed_run(locally, tmp_path):
     left = {path.name for path in folder.iterdir()}
     assert "in-use" in left
     assert "abandoned" not in left
-    assert not list(cache_folder().glob("local/downloads/uv/**/demo-1.0.dist-info"))
+    assert not list(cache_folder().glob("local/downloads/uv*/**/demo-1.0.dist-info"))
 
 
 def driver(folder, monkeypatch, *, error=0, cuda=12040):

@@ -63,7 +63,10 @@ def test_a_project_that_rules_out_the_jobs_torch_fails():
 def test_a_projects_own_requirement_on_a_cuda_library_stands():
     own = ["nvidia_cublas_cu12==12.4.5.8"]
     sonames = ["libcublas.so.12", "libcublasLt.so.12", "libcufft.so.11"]
-    assert with_vendor_packages(own, sonames, Cuda("12.4")) == (*own, "nvidia-cufft-cu12>=11,<12")
+    assert with_vendor_packages(own, filter(None, map(Cuda("12.4").library, sonames))) == (
+        *own,
+        "nvidia-cufft-cu12>=11,<12",
+    )
 
 
 def test_libraries_are_known_under_any_version_and_hashed_name():
@@ -101,4 +104,4 @@ def test_the_libraries_that_cures_send_to_cuda_libs_are_those_that_it_takes():
     ],
 )
 def test_a_requirement_admits_only_the_releases_that_hold_the_soname(cuda, sonames, own, added):
-    assert with_vendor_packages(own, sonames, Cuda(cuda)) == (*own, added)
+    assert with_vendor_packages(own, map(Cuda(cuda).library, sonames)) == (*own, added)

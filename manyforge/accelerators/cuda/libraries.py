@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.resources import files
 from typing import Any
@@ -13,6 +13,7 @@ from manyforge.model.sonames import soname_number, soname_stem
 from manyforge.model.versions import numbers
 
 RUNTIME = "cudart"
+OLDEST_ON_PYPI = 11  # the major version
 HEADERS_ONLY = "-headers"
 STATIC = "-static"
 _OF_ONE_MINOR = re.compile(r"lib(?:nvrtc-builtins|cupti)\.so\.(\d\d\.\d+)")
@@ -154,6 +155,14 @@ def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
         folder=f"nvidia/cu{major}/lib" if package == library.package else library.folder,
         comes_with_torch=library.with_torch,
     )
+
+
+def no_older_than(library: VendorLibrary, file: str) -> VendorLibrary:
+    """`file` is the toolkit's own, as `libcusparse.so.12.3.1.170`."""
+    row, release = _owner("sonames", soname_stem(file)), numbers(file.partition(".so")[2])
+    if row is None or row.numbering != "own" or row.separate or len(release) < 3:
+        return library
+    return replace(library, versions=f">={release[0]}.{release[1]},<{release[0] + 1}")
 
 
 def with_implied(libraries: Iterable[str], implied: Iterable[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Usage: validate_probe.py QUESTION ARGUMENTS_AS_JSON ANSWER_FILE.
+"""Usage: validate_probe.py QUESTION JSON_FILE_OF_ARGUMENTS ANSWER_FILE.
 
 Asks one question of the interpreter that runs it. An answer is written only if all went well.
 """
@@ -15,6 +15,8 @@ import os
 import platform
 import sys
 import sysconfig
+import warnings
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
@@ -101,6 +103,20 @@ def imports(
         answer["torch"] = {"version": str(torch.__version__), "cuda": cuda, "blind": blind}
         answer["torch"].update({one: getattr(torch.version, one, None) for one in ("hip", "xpu")})
     return answer
+
+
+def syntax_errors(wheel: str, members: list[str]) -> dict[str, Any]:
+    errors = {}
+    warnings.simplefilter("ignore")
+    with zipfile.ZipFile(wheel) as archive:
+        for member in members:
+            try:
+                compile(archive.read(member), member, "exec", dont_inherit=True)
+            except SyntaxError as error:
+                errors[member] = f"line {error.lineno or 1}: {error.msg}"
+            except (ValueError, RecursionError, MemoryError) as error:
+                errors[member] = f"line 1: {error!r}"
+    return {"errors": errors}
 
 
 def load(
@@ -207,7 +223,7 @@ def _loaded_versions() -> dict[str, str]:
 if __name__ == "__main__":
     question, arguments, answer_file = sys.argv[1:]
     del sys.argv[1:]  # some packages read the command line on import
-    questions: dict[str, Any] = {
-        f.__name__: f for f in (interpreter, imports, load, missing_dlls, command, script)
-    }
-    Path(answer_file).write_text(json.dumps(questions[question](**json.loads(arguments))))
+    known = (interpreter, imports, syntax_errors, load, missing_dlls, command, script)
+    questions: dict[str, Any] = {function.__name__: function for function in known}
+    answer = questions[question](**json.loads(Path(arguments).read_text()))
+    Path(answer_file).write_text(json.dumps(answer))

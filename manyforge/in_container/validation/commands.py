@@ -103,8 +103,9 @@ def probe(
     """Ask in a process of its own."""
     with tempfile.TemporaryDirectory(dir=folder) as own:
         (answer := Path(own, "answer")).touch()
+        (asked := Path(own, "arguments")).write_text(json.dumps(arguments))
         program = [python, "-I", "-X", "faulthandler", PROBES / "validate_probe.py"]
-        argv = [*program, question, json.dumps(arguments), answer]
+        argv = [*program, question, asked, answer]
         outcome = run(argv, variables, folder, echo=False, timeout=_PROBE_SECONDS)
         text = answer.read_text()
     if not outcome.ok:

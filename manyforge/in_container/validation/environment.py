@@ -16,7 +16,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from manyforge.errors import ForgeError
 from manyforge.frameworks.torch_builds import index_address
+from manyforge.in_container.installing import install_copies
 from manyforge.in_container.validation.commands import (
     ON_WINDOWS,
     PROBES,
@@ -52,10 +54,9 @@ def find_interpreter(path: str, folder: Path) -> Interpreter | None:
 
 @contextmanager
 def scratch_beside(downloads: Path) -> Iterator[Path]:
-    """A folder on the download cache's file system, so that gigabytes are hard-linked, not copied.
+    """A folder on the download cache's file system, so that copies can share its blocks.
 
-    Symbolic links would be as quick, but a package that resolves its own path would then miss its
-    neighbours, as it does for no user. The lock tells a folder in use from what a killed run left.
+    The lock tells a folder in use from what a killed run left.
     """
     parent = downloads / "trials"
     parent.mkdir(parents=True, exist_ok=True)
@@ -142,7 +143,7 @@ class TrialEnvironment:
     def install_alone(self, wheels: Sequence[str]) -> Outcome:
         """Install without requirements, and leave no copy in the cache that outlives the run."""
         if self._uses_uv:
-            return self._uv_install(["--no-deps", *wheels], {"UV_CACHE_DIR": f"{self.scratch}/uv"})
+            return self._uv("pip", "install", "--python", str(self.python), "--no-deps", *wheels)
         return self._pip_install(["--no-deps", "--no-index", "--ignore-installed", *wheels], {})
 
     def install(
@@ -153,6 +154,26 @@ class TrialEnvironment:
         arguments = [f"--only-binary={name}" for name in names] + [*requirements, *newest]
         install = self._uv_install if self._uses_uv else self._pip_install
         return install(arguments, indexes)
+
+    @property
+    def can_choose_oldest(self) -> bool:
+        return self._uses_uv
+
+    def lower(
+        self, names: Sequence[str], wheels: Sequence[str], indexes: Mapping[str, str]
+    ) -> Outcome:
+        """Take these packages to the oldest versions that the wheels and the others admit."""
+        own = (Path(wheel).name.partition("-")[0] for wheel in wheels)
+        free = set(map(canonicalize_name, [*names, *own]))
+        others = [
+            f"{name}=={version}"
+            for name, version in self.versions().items()
+            if canonicalize_name(name) not in free
+        ]
+        flags = [f"--{flag}={n}" for n in names for flag in ("upgrade-package", "only-binary")]
+        arguments = ["--resolution=lowest-direct", *flags, *wheels, *others]
+        # Without a lower bound of its own, uv warns of each.
+        return self._uv_install([*arguments, *(f"{name}>=1" for name in names)], indexes)
 
     def versions(self) -> dict[str, str]:
         folders = [*reversed(self.outer_packages), str(self.site_packages)]
@@ -188,12 +209,11 @@ class TrialEnvironment:
 
     def _uv(self, *arguments: str, extra: Mapping[str, str] | None = None) -> Outcome:
         variables = clean_variables() | {
-            "UV_CACHE_DIR": f"{self.request.downloads}/uv",
-            "UV_LINK_MODE": "hardlink",
+            "UV_CACHE_DIR": f"{self.scratch}/uv",
+            "UV_LINK_MODE": "copy",
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_NO_PROGRESS": "1",
             "UV_NO_WRAP": "1",
-            "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same torch
             "NO_COLOR": "1",
         }
         variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")  # choose as pip would
@@ -202,7 +222,18 @@ class TrialEnvironment:
         return run([str(self.request.uv), *arguments], variables, self.scratch)
 
     def _uv_install(self, arguments: Sequence[str], extra: Mapping[str, str]) -> Outcome:
-        return self._uv("pip", "install", "--python", str(self.python), *arguments, extra=extra)
+        command = ("pip", "install", "--python", str(self.python), *arguments)
+        outcomes = []
+
+        def attempt(cache: Mapping[str, str]) -> bool:
+            outcomes.append(self._uv(*command, extra={**extra, **cache}))
+            return outcomes[-1].ok
+
+        try:
+            install_copies(Path(self.request.downloads), self.root, attempt)
+        except ForgeError as error:
+            return Outcome(1, f"error: {error.cause}")
+        return outcomes[-1]
 
     def _pip_install(self, arguments: Sequence[str], extra: Mapping[str, str]) -> Outcome:
         pip = [str(self.python), "-I", str(self.interpreter.pip), "install", "--no-compile"]

@@ -83,11 +83,13 @@ def _trials(
         loaded = _trial(
             plain,
             plain.install,
+            plain.compile_modules,
             plain.install_requirements,
             plain.import_modules,
             plain.load_libraries,
             plain.link_programs,
             partial(plain.load_commands, fresh),
+            partial(plain.load_with_oldest_cuda, fresh),
         )
         if loaded.status != "passed":
             return [loaded]
@@ -113,7 +115,8 @@ def main(request_file: str, result_file: str) -> None:
     if gpu or request.gpu != "require":
         if gpu_problem:
             print(f"Going on without a GPU: {gpu_problem}")
-        with scratch_beside(Path(request.downloads)) as scratch:
+        # In a container, no trial lives on the shared volume.
+        with scratch_beside(Path.cwd() if request.isolated else Path(request.downloads)) as scratch:
             for setup in request.setups:
                 trials += _trials(request, setup, scratch, gpu)
     result = {"gpu_problem": gpu_problem, "trials": [asdict(trial) for trial in trials]}

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Mapping
 
 from manyforge.accelerators import is_driver
 from manyforge.accelerators.cuda.libraries import CUDA_LIBS, library_name
@@ -9,6 +10,8 @@ from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.frameworks import framework_of
 from manyforge.in_container.validation.commands import Outcome
 from manyforge.in_container.validation.request import TrialRequest
+from manyforge.model.job import PROJECT_FOLDER
+from manyforge.model.versions import numbers
 
 _MISSING_LIBRARY = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([^']+)'")
@@ -27,6 +30,16 @@ _UNREACHABLE = re.compile(r"Retrying \(Retry|Could not fetch URL|could not be qu
 _NO_GPU = re.compile(
     r"(?i)no (NVIDIA driver|CUDA.{0,9} (GPU|device)|GPU)|CUDA (is not available|driver)"
     r"|CUDA_ERROR_|cudaError|active drivers|NVML"
+)
+_BUILD_PATH = re.compile(
+    rf"(?<![\w./-])({PROJECT_FOLDER}|/manyforge/work/env)(/[\w./+-]*|(?![\w.-]))"
+)
+_NOT_THERE = re.compile(r"(?i)no such file|not found|not exist|cannot (open|find)|can't open")
+_PLACE_OF_SYNTAX_ERROR = re.compile(
+    r'File "(?:.*/site-packages/)?(.+)", line (\d+)\n(?:.*\n){0,3}?(?:Syntax|Indentation|Tab)Error'
+)
+_CUDA_SYMBOL = re.compile(
+    r"undefined symbol: \w+, version lib|undefined symbol: _*(cu|nv|nccl|npp)"
 )
 _LONGEST = 600
 
@@ -71,6 +84,11 @@ def installer_error(outcome: Outcome) -> str:
     text = re.sub(r"\(from versions: .*?\) ", "", re.sub(r"(?i)\berror: ", "", text))
     if _UNREACHABLE.search(outcome.output):
         text = f"the package index cannot be reached: {text}"
+    elif _NO_SOLUTION.search(text) and re.search(r"nvidia-[\w-]+ ?>=", text):
+        return (
+            f"{text[:_LONGEST]}; if another requirement pins NVIDIA's packages, build for its "
+            '`cuda`, or set cuda-runtime = "system"'
+        )
     return text[:_LONGEST]
 
 
@@ -88,7 +106,41 @@ def first_error(outcome: Outcome) -> str:
 def _fatal_error(outcome: Outcome) -> str:
     """The exception that ended a process is the last one."""
     *_, last_traceback = outcome.output.split("Traceback (most recent call last):")
-    return first_error(Outcome(outcome.status, last_traceback))
+    error = first_error(Outcome(outcome.status, last_traceback))
+    place = _PLACE_OF_SYNTAX_ERROR.search(last_traceback)
+    return f"{place[1]}, line {place[2]}: {error}" if place else error
+
+
+def _build_path_advice(outcome: Outcome) -> str | None:
+    """The path of a source also stands in the message of any failed assertion."""
+    lines = filter(_NOT_THERE.search, outcome.output.splitlines())
+    found = next(filter(None, map(_BUILD_PATH.search, lines)), None)
+    return found and (
+        f"{found[0]} is a path of the build, which users do not have: find the wheel's files from "
+        "where it is installed, and in `test` write {project} for the source"
+    )
+
+
+def _toolkit_advice(error: str, request: TrialRequest) -> str | None:
+    promised, compiled = request.spec.cell.accelerator, request.spec.runtime.toolkit
+    if not _CUDA_SYMBOL.search(error) or numbers(compiled.version) <= numbers(promised.version):
+        return None
+    return (
+        f"the wheel is for {promised.title}, but `toolkit` compiled it with {compiled.title}: set "
+        f'toolkit = "{promised.version}", or raise `cuda` to "{compiled.version}"'
+    )
+
+
+def too_old(reason: str, oldest: Mapping[str, str], working: Mapping[str, str]) -> str:
+    """`reason` is that of a failure with the `oldest` versions of packages."""
+    tried = ", ".join(f"{name} {version}" for name, version in oldest.items())
+    bounds = ", ".join(f'"{name}>={working[name]}"' for name in oldest)
+    error, _, advice = reason.partition("; ")
+    first = f"{advice}; or " if "`toolkit`" in advice else ""
+    return (
+        f"with {tried}, the oldest that the wheel admits: {error}; {first}require what it loads "
+        f"with, as in dependencies = [{bounds}] [oldest-cuda]"
+    )
 
 
 def framework_error(outcome: Outcome) -> str:
@@ -102,6 +154,8 @@ def load_error(outcome: Outcome, request: TrialRequest) -> str:
     if library := missing_library(outcome):
         return f"{library} was not found; {_library_advice(library, request)}"
     error = _fatal_error(outcome)
+    if advice := _toolkit_advice(error, request) or _build_path_advice(outcome):
+        return f"{error}; {advice}"
     # An extension that cannot import NumPy prints why, and then raises another error.
     hidden = list(_MISSING_MODULE.finditer(outcome.output))
     if hidden and re.match("(System|Import)Error", error) and "undefined symbol" not in error:
@@ -126,6 +180,8 @@ def error_in_test(outcome: Outcome, request: TrialRequest) -> str:
     error = first_error(outcome)
     if library := missing_library(Outcome(1, error)):
         return f"{error}; {_library_advice(library, request)}"
+    if advice := _toolkit_advice(error, request) or _build_path_advice(outcome):
+        return f"{error}; {advice}"
     if "no kernel image is available" in outcome.output:
         return f"{error}; the wheel has no code for this GPU: add its architecture to `gpu-archs`"
     if symbol := re.search(r"undefined symbol: (\w+)", error):
@@ -164,6 +220,8 @@ def _library_advice(soname: str, request: TrialRequest) -> str:
         return (
             'with cuda-runtime = "bundle" it must be in the wheel: link it, and do not exclude it'
         )
+    if request.spec.runtime.cuda_runtime == "pip" and soname.endswith(".so"):
+        return "only a toolkit has that name: open the library by the name with its version"
     supplier = "torch" if request.spec.runtime.cuda_runtime == "torch" else "its requirements"
     return (
         f"the wheel must find it through {supplier}: declare NVIDIA's package for {name} and keep "

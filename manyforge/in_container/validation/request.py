@@ -59,6 +59,7 @@ class TrialSetup:
     links_driver: bool
     test: str | None
     outside_libraries: Sequence[str] = ()
+    cuda_packages: Sequence[str] = ()  # NVIDIA's, required for libraries that the wheels link
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from packaging.specifiers import SpecifierSet
 
 from manyforge.accelerators import accelerator_of_torch, is_driver, is_same_release
-from manyforge.in_container.validation import reasons
+from manyforge.in_container.validation import reasons, syntax
 from manyforge.in_container.validation.commands import (
     Outcome,
     clean_variables,
@@ -27,6 +27,7 @@ from manyforge.in_container.validation.environment import (
 )
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
 from manyforge.model.user_variables import apply_env
+from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.wheel import PREFIX
 
 _MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
@@ -87,6 +88,23 @@ class Attempt:
             raise Stop(f"no wheels for this set on Python {self.setup.python}: {error}", "not run")
         self._installed("cannot install the tests' requirements", outcome)
 
+    def compile_modules(self) -> None:
+        if "python-syntax" in self.spec.leave_untried:
+            return
+        wheel = self.setup.wheel
+        outcome = self._probe("syntax_errors", wheel=wheel, members=syntax.modules_of(wheel))
+        self._loaded("cannot compile the wheel's modules", outcome)
+        errors = outcome.answer["errors"]
+        broken = [f"{file}, {errors[file]}" for file in syntax.in_use(wheel, errors)]
+        if broken:
+            print("\n".join(broken))
+            more = f", nor can {len(broken) - 1} more" * (len(broken) > 1)
+            raise Stop(
+                f"Python {self.setup.python} cannot compile {broken[0]}{more}; mend it, or take "
+                "this Python out of `python` and `requires-python`; if no user imports it, put "
+                '"python-syntax" in `ignore-checks`'
+            )
+
     def import_modules(self) -> None:
         modules = list(self.setup.modules)
         print(f"import {', '.join(modules) or 'nothing: the wheel has no module'}")
@@ -146,6 +164,30 @@ class Attempt:
         if loaded := len(commands) - len(failed):
             self._did(f"load {loaded} command{'s' * (loaded > 1)}")
 
+    def load_with_oldest_cuda(self, fresh: Callable[[], AbstractContextManager["Attempt"]]) -> None:
+        """An installer takes the newest of NVIDIA's packages, but keeps any that a user has."""
+        names = self.setup.cuda_packages
+        if not names or "oldest-cuda" in self.spec.leave_untried:
+            return
+        if not self.environment.can_choose_oldest:
+            self._did("not with the oldest CUDA, which takes uv")
+            return
+        print(f"Trying the oldest {', '.join(names)} that the wheel admits")
+        with fresh() as other:
+            other.install()
+            other.install_requirements()
+            newest = other._versions_of(names)
+            wheels = [self.setup.wheel, *self.setup.needed]
+            outcome = other.environment.lower(names, wheels, self._indexes)
+            self._installed("cannot install the oldest CUDA that the wheel admits", outcome)
+            oldest = dict(sorted(other._versions_of(names).items() - newest.items()))
+            try:
+                if oldest:
+                    other.import_modules()
+                    other.load_libraries()
+            except Stop as stop:
+                raise Stop(reasons.too_old(stop.reason, oldest, newest), stop.status) from None
+
     def test(self) -> None:
         command = self.setup.test
         if command is None:
@@ -174,6 +216,12 @@ class Attempt:
         wheel = self.setup.wheel + (f"[{','.join(extras)}]" if extras else "")
         return [wheel, *self.setup.needed, *self.setup.undeclared, *self._torch_pin]
 
+    def _versions_of(self, names: Sequence[str]) -> dict[str, str]:
+        installed = self.environment.versions()
+        return {
+            name: installed[key] for name in names if (key := name.replace("-", "_")) in installed
+        }
+
     def _did(self, step: str) -> None:
         if step not in self.ran:
             self.ran.append(step)
@@ -197,6 +245,8 @@ class Attempt:
         ):
             reason = f"{missing} comes with the NVIDIA driver, which is not here"
             raise Stop(f"{what}: {reason}; validate on a machine with a GPU", "not run")
+        if missing and not self.request.isolated and (host := plugin_host(missing)):
+            raise Stop(f"{what}: {missing} comes with {host.title}, which is not here", "not run")
         raise Stop(f"{what}: {reasons.load_error(outcome, self.request)}")
 
     def _naming_the_dll(self, outcome: Outcome) -> Outcome:
