@@ -33,7 +33,9 @@ def command(
     """Write the discovered settings as a commented manyforge.toml."""
     from manyforge.ci.rendering import requirement
     from manyforge.ci.workflows import workflow
+    from manyforge.model.job import Selection
     from manyforge.plan.init_template import starter_settings
+    from manyforge.plan.planner import plan_project, refuse_labels_for_pypi
     from manyforge.project.cibuildwheel import carry_over
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
     from manyforge.settings.writing import printable
@@ -55,6 +57,9 @@ def command(
         carried = carry_over(project)
         target = next(iter(settings_files(project)), project / SETTINGS_FILE)
         files[target], left_behind = starter_settings(project, carried), carried.left_behind
+    if Release.pypi in (release_to or ()):
+        # The settings that `init` writes add no label.
+        refuse_labels_for_pypi(plan_project(project, Selection()).jobs if existing else ())
     if ci:
         path, text = workflow(ci.value, project, release_to or ())
         files[path] = text

@@ -5,6 +5,8 @@ import re
 USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
 _USUAL_ON_ARM = ("3.10", "3.11", "3.12")  # those of torch's builds for its GPUs
 LATER_PYTHONS = ("3.13", "3.14")
+# A project gets one of these by default if its classifiers or its torch name it.
+NEWER_PYTHONS = (*LATER_PYTHONS, "3.15")
 
 
 def numbers(version: str) -> tuple[int, ...]:

@@ -1,13 +1,11 @@
 """The guesses behind a plan's jobs, and what is left for the user to decide."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
-from manyforge.model.accelerator import CPU
 from manyforge.model.guess import Guess
 from manyforge.model.job import Job
 from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
@@ -31,9 +29,10 @@ def explained(
             yield from _torch(name, guesses, its_jobs)
             yield from _cuda(stage, facts, its_jobs)
             yield from _other_keys(name, guesses, its_jobs)
+            yield from _doubtful_variables(name, guesses, its_jobs)
             yield from _cuda_option(stage, guesses, its_jobs)
             yield from _library_built_apart(stage, facts, its_jobs)
-            yield from _later_pythons(stage, facts)
+            yield from _other_pythons(stage, facts, its_jobs)
     yield from _unread_submodules(jobs, facts)
 
 
@@ -48,6 +47,9 @@ def _torch(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[G
             yield sign.guess(stage, {"torch": torch}, f"the newest that fits {fitting}")
         else:
             yield sign.guess(stage, {}, f"no torch of the table fits {fitting}; PyPI's is tried")
+    for place in guesses.build.dependencies.unread[:1]:
+        reason = "these requirements could not be read; if they limit torch, set `torch`"
+        yield replace(place.guess(stage, {}, reason), applied=False)
 
 
 def _cuda(stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]) -> Iterator[Guess]:
@@ -76,6 +78,15 @@ def _other_keys(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Itera
         if any(found.value.name in job.build.env for job in jobs):
             reason = "builds the kernels" if found.value.is_for_cuda else "forces a real build"
             yield found.guess(stage, {"env": {found.value.name: found.value.value}}, reason)
+
+
+def _doubtful_variables(stage: str, guesses: StageGuesses, jobs: Sequence[Job]) -> Iterator[Guess]:
+    uses_gpu = any(job.cell.accelerator.uses_gpu for job in jobs)
+    for found in guesses.doubtful_variables:
+        name, value = found.value.name, found.value.value
+        if uses_gpu or not found.value.is_for_cuda:
+            reason = f'the build reads {name}; if a release needs it, make it "{value}" in `env`'
+            yield replace(found.guess(stage, {}, reason), applied=False)
 
 
 def _cuda_option(
@@ -125,27 +136,31 @@ def _library_built_apart(
     yield replace(guess, applied=False, stops_run=True)
 
 
-def _later_pythons(stage: ResolvedStage, facts: Facts) -> Iterator[Guess]:
+def _other_pythons(stage: ResolvedStage, facts: Facts, jobs: Sequence[Job]) -> Iterator[Guess]:
     if stage.axes["python"] or stage.settings.build != "wheel":
         return
+    package = facts.project.package(stage.settings.path)
+    if computed := package.computed_python_range:
+        reason = "`python_requires` is computed, so it was not read; `python` names the Pythons"
+        yield replace(computed.guess(stage.name, {}, reason), applied=False)
+    if any(job.cell.torch for job in jobs):
+        return  # it has all that its torch has
     allowed = facts.allowed_pythons(stage.name, (*USUAL_PYTHONS, *LATER_PYTHONS))
-    if left_out := sorted({*allowed} - {*facts.default_pythons(stage.name)}, key=numbers):
+    if left_out := sorted({*allowed} - {*facts.default_pythons(stage.name, None)}, key=numbers):
         reason = f"the project allows Python {' and '.join(left_out)}, which the default leaves out"
-        package = facts.project.package(stage.settings.path)
         said = package.requires_python if package.requires_python.value else package.declaration
         if said:
-            planned = min(facts.guesses(stage.name).pythons_of_torch(allowed), key=numbers)
-            yield replace(said.guess(stage.name, {"python": f">={planned}"}, reason), applied=False)
+            yield replace(
+                said.guess(stage.name, {"python": f">={allowed[0]}"}, reason), applied=False
+            )
 
 
 def _unread_submodules(jobs: Sequence[Job], facts: Facts) -> Iterator[Guess]:
-    """Only where they could change the verdict that the project has no CUDA."""
-    if any(job.cell.accelerator.uses_gpu for job in jobs) or facts.default_cuda != CPU:
-        return
+    """Only where no use of CUDA was seen, since they may hold it."""
     project = facts.project
     listing = project.package(".").file(".gitmodules")
-    for path in sorted(project.sources.submodules):
-        if not os.path.lexists(project.tree / path / ".git"):
+    for path in project.unread_submodules:
+        if not project.sources.use_of_cuda:
             found: Fact[None] = listing.fact(None, re.escape(path))
             reason = f"{path} is not checked out, so it was not read: `git submodule update --init`"
             yield replace(found.guess(jobs[0].cell.stage, {}, reason), applied=False)

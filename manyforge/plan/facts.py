@@ -9,8 +9,9 @@ from packaging.specifiers import SpecifierSet
 
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.errors import UsageError
+from manyforge.frameworks import torch_builds
 from manyforge.model.accelerator import CPU
-from manyforge.model.versions import LATER_PYTHONS, USUAL_PYTHONS, numbers
+from manyforge.model.versions import LATER_PYTHONS, NEWER_PYTHONS, USUAL_PYTHONS, numbers
 from manyforge.plan.guesses import StageGuesses
 from manyforge.plan.locating import Located
 from manyforge.plan.stages import ResolvedStage
@@ -28,6 +29,8 @@ class Facts:
         # Also the default Pythons that a guessed torch lacks, for `--only` to find their ids.
         self.keeps_every_cell = False
         self.guesses = cache(self._guesses)
+        self._needed_for = cache(self._needed_pythons)
+        self._can_build = cache(self._has_all_for)
         self._tables = [table for stage in stages.values() for table in stage.tables]
         self.project = Project(
             located.tree,
@@ -52,9 +55,11 @@ class Facts:
         )
         if axes or keys or self.project.sources.use_of_cuda:
             return DEFAULT_CUDA
-        builds = (self.project.build_of(stage.settings.path) for stage in stages)
+        builds = [self.project.build_of(stage.settings.path) for stage in stages]
         for_torch = any(one.finds_torch_with_cmake and one.use_of_torch for one in builds)
-        return DEFAULT_CUDA if for_torch else CPU
+        # A job fetches those, and a build that then finds no nvcc often goes on without kernels.
+        unseen = self.project.unread_submodules and any(build.names_cuda for build in builds)
+        return DEFAULT_CUDA if for_torch or unseen else CPU
 
     def _guesses(self, name: str) -> StageGuesses:
         stage = self._stages[name]
@@ -71,7 +76,7 @@ class Facts:
             stage,
             self._flags,
             self.project.build_of(stage.settings.path),
-            default_pythons=self.default_pythons(name),
+            default_pythons=self._usual_pythons(name),
             refused={python for python in named if self.refusal_of(name, python)},
             cuda=self.default_cuda if keeps_cuda else None,
         )
@@ -83,7 +88,46 @@ class Facts:
     def is_needed(self, stage: str) -> bool:
         return any(stage in table.needs for table in self._tables)
 
-    def default_pythons(self, stage: str) -> tuple[str, ...]:
+    def default_pythons(self, stage: str, torch: str | None) -> tuple[str, ...]:
+        """Of the cells with that torch. A stage also gets those that others need it for."""
+        wanted = self._newer_pythons(stage, torch)
+        if not self._stages[stage].settings.tag:
+            wanted |= self._needed_for(stage)
+        pythons = sorted({*self._usual_pythons(stage), *wanted}, key=numbers)
+        if torch and torch_builds.is_newer_than_table(torch):  # no cell of it is left out later
+            return tuple([one for one in pythons if one in _pythons_of(torch)] or pythons)
+        return tuple(pythons)
+
+    def torches(self, stage: str) -> Sequence[str | None]:
+        """Those that were set, else the one that was guessed."""
+        guessed = self.guesses(stage).torch
+        return self._stages[stage].axes["torch"] or (guessed.usual if guessed else None,)
+
+    def _newer_pythons(self, stage: str, torch: str | None) -> set[str]:
+        classified = self.project.package(self._stages[stage].settings.path).classified_pythons
+        named = _pythons_of(torch) if torch else classified
+        return {one for one in NEWER_PYTHONS if one in named and self._can_build(stage, one)}
+
+    def _needed_pythons(self, stage: str) -> set[str]:
+        pythons: set[str] = set()
+        for name, other in self._stages.items():
+            if stage in other.needs and not other.axes["python"]:
+                pythons.update(*(self._newer_pythons(name, torch) for torch in self.torches(name)))
+                pythons.update(one for one in self._needed_for(name) if self._can_build(name, one))
+        return pythons
+
+    def _has_all_for(self, stage: str, python: str) -> bool:
+        """Whether the stage, and each that it needs, can have a wheel for that Python."""
+
+        def can_serve(need: ResolvedStage) -> bool:
+            named, torches = need.axes["python"], filter(None, self.torches(need.name))
+            is_built = python in named if named else all(python in _pythons_of(t) for t in torches)
+            return bool(need.settings.tag) or (is_built and self._can_build(need.name, python))
+
+        needs = (self._stages[name] for name in self._stages[stage].needs)
+        return bool(self.allowed_pythons(stage, [python])) and all(map(can_serve, needs))
+
+    def _usual_pythons(self, stage: str) -> tuple[str, ...]:
         for choices in (USUAL_PYTHONS, LATER_PYTHONS):
             if found := self.allowed_pythons(stage, choices):
                 return found
@@ -134,3 +178,10 @@ class Facts:
             f'stage "{stage}": version-file "{options.version_file}" is not a file of the project',
             next_step="name the file that holds __version__, from the project's root",
         )
+
+
+def _pythons_of(torch: str) -> tuple[str, ...]:
+    """One that is newer than the table is expected to be like the newest in it."""
+    known = torch_builds.newest_known() if torch_builds.is_newer_than_table(torch) else torch
+    release = torch_builds.release(known, "x86_64")
+    return release.pythons if release else ()

@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
-from manyforge.frameworks import torch_builds
 from manyforge.model.cell import Cell
 from manyforge.model.platform import Platform
 from manyforge.model.versions import numbers
@@ -106,12 +105,6 @@ class StageGuesses:
             return torch, point.cuda
         return self.torch.for_point(replace(point, cuda=DEFAULT_CUDA)), DEFAULT_CUDA
 
-    def pythons_of_torch(self, pythons: Sequence[str]) -> Sequence[str]:
-        """Those that the usual torch has, so that naming them does not change it."""
-        torch = self.torch and self.torch.usual
-        release = torch_builds.release(torch, "x86_64") if torch else None
-        return [one for one in pythons if release and one in release.pythons] or pythons
-
     @cached_property
     def requires(self) -> list[Fact[str]]:
         if self._stage.has_own_requires:
@@ -139,6 +132,14 @@ class StageGuesses:
 
     @cached_property
     def variables(self) -> list[Fact[switches.Variable]]:
+        return [found for found in self._switches if found.value.is_known]
+
+    @cached_property
+    def doubtful_variables(self) -> list[Fact[switches.Variable]]:
+        return [found for found in self._switches if not found.value.is_known]
+
+    @cached_property
+    def _switches(self) -> list[Fact[switches.Variable]]:
         found = switches.forcing_variables(self.build.package)
         # Whoever ignores that check is content with a wheel that has no GPU code.
         wants_kernels = not any("device-code" in table.ignore_checks for table in self._tables)

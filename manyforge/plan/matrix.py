@@ -51,10 +51,11 @@ def check_size(stages: Iterable[ResolvedStage]) -> None:
 
 
 def cells_of(stage: ResolvedStage, facts: Facts) -> Iterator[Cell]:
-    pythons = stage.axes["python"] or facts.default_pythons(stage.name)
     platforms = map(Platform.of_tag, stage.axes["platform"])
     guesses = facts.guesses(stage.name)
     for platform, torch in product(platforms, stage.axes["torch"] or (None,)):
+        usual_torch = torch or facts.torches(stage.name)[0]
+        pythons = stage.axes["python"] or facts.default_pythons(stage.name, usual_torch)
         for said, python in product(stage.axes["cuda"] or (None,), pythons):
             named = bool(stage.axes["python"]) or facts.keeps_every_cell
             guessed, cuda = guesses.torch_and_cuda(Point(platform, said, python), named=named)

@@ -13,7 +13,9 @@ from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import cells_of, describe, selects
 from manyforge.plan.stages import ResolvedStage
 from manyforge.settings.model import KEYS_OF_TRIALS, Options, key_of
+from manyforge.settings.writing import printable
 
+_MOST_GAPS = 5
 _CROSSING = ("x86_64", "aarch64")
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
@@ -31,6 +33,14 @@ def _summary(stage: ResolvedStage) -> str:
     wheels = f"one {settings.tag} wheel" if settings.tag else "a wheel for each Python"
     source = "" if settings.path == "." else f" from {settings.path}"
     return f"{stage.name} ({'sdist' if settings.build == 'sdist' else wheels}{source})"
+
+
+def about_gaps(gaps: Iterable[str]) -> Iterator[str]:
+    distinct = list(dict.fromkeys(gaps))
+    for gap in distinct[:_MOST_GAPS]:
+        yield f"{printable(gap)}, so it was not read whole: check the plan, and set what it lacks."
+    if more := len(distinct[_MOST_GAPS:]):
+        yield f"{more:,} more files were not read whole."
 
 
 def defaults(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterator[str]:
@@ -113,6 +123,6 @@ def _native_flags(build: BuildSpec) -> Iterator[str]:
     for place, flags in places.items():
         if flags and (found := _NATIVE.search(str(flags))):
             yield (
-                f'Stage "{build.cell.stage}" has {found[0]} in its {place}: the wheel may crash on '
-                "processors other than the one that builds it."
+                f'Stage "{build.cell.stage}" has {found[0]} in its {place}: code compiled so '
+                "may crash on other processors, and fails the check `native-cpu`."
             )

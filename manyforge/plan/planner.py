@@ -20,6 +20,7 @@ from manyforge.plan.needs import Needs
 from manyforge.plan.resolve_job import resolve_job
 from manyforge.plan.settings_digest import settings_digest
 from manyforge.plan.stages import ResolvedStage, resolve_stages
+from manyforge.project.gaps import collecting_gaps
 from manyforge.project.layout import CORE_STAGE
 from manyforge.settings.fields import suggestion, usual_stage_name
 from manyforge.settings.file import AXES, read_flags, read_settings
@@ -46,6 +47,12 @@ def plan_settings(
     settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str] = ()
 ) -> Plan:
     """The layout and the sources are those in `tree`, wherever the settings come from."""
+    with collecting_gaps() as gaps:
+        plan = _plan(settings, selection, tree, remarks)
+    return replace(plan, notices=(*plan.notices, *notices.about_gaps(gaps)))
+
+
+def _plan(settings: Settings, selection: Selection, tree: Path, remarks: Iterable[str]) -> Plan:
     asked = read_flags(selection)
     located = locate(settings, asked, tree)
     flags = located.flags
@@ -72,6 +79,7 @@ def plan_settings(
     wholes = {draft.id: draft.whole_id for draft in drafts}
     jobs = combined(jobs, {id: whole for id, whole in wholes.items() if id != whole})
     _refuse_equal_file_names(jobs[draft.whole_id] for draft in wanted)
+    refuse_labels_for_pypi(job for job in jobs.values() if job.checks.for_pypi)
 
     chosen = {wholes[id] for id in _matching(selection.only, wanted, drafts)}
     chosen.update(with_needs(chosen, jobs))
@@ -193,6 +201,16 @@ def _nothing_to_build(left_out: Sequence[LeftOut]) -> UsageError:
         + "".join(f"\n       {reason}" for reason, _ in reasons.most_common(10)),
         next_step="change `python`, `cuda`, `torch`, `platform` or `exclude`, or drop a flag",
     )
+
+
+def refuse_labels_for_pypi(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        if (label := job.build.wheel.local_version) and "pypi" not in job.checks.ignore:
+            raise UsageError(
+                f'job {job.id} is bound for PyPI, which takes no version with a label ("{label}")',
+                next_step='set local-version = "", and build for one `cuda` and one `torch`; '
+                "or release to an index of your own",
+            )
 
 
 def _refuse_equal_file_names(jobs: Iterable[Job]) -> None:

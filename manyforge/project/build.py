@@ -5,14 +5,15 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from manyforge.files import slashed
 from manyforge.project.cmake import CMakeCall, read_commands
+from manyforge.project.dependencies import Dependencies, dependencies_of
 from manyforge.project.fact import Fact, read_text
+from manyforge.project.gaps import note_gap
 from manyforge.project.metadata import Package
 from manyforge.project.reach import named_paths, reached
 from manyforge.project.sources import LINKING, Sources
@@ -77,6 +78,13 @@ class Build:
         kernels = any(also_outside or self._is_inside(name) for name in self.kernels)
         return kernels and not self.run_time_compiler
 
+    @property
+    def names_cuda(self) -> bool:
+        """Whether its own build files speak of CUDA."""
+        words = (word for command in self.cmake for word in command.words)
+        said = " ".join((self.package.script_text, self.package.meson.text, *words))
+        return bool(re.search(r"(?i)cuda|nvcc|\.cu\b", said))
+
     @cached_property
     def kernels(self) -> list[str]:
         return [name for name in self._own_files if name.endswith(".cu")]
@@ -105,7 +113,10 @@ class Build:
         return None
 
     def _first(self, pattern: str, names: Iterable[str]) -> Fact[None] | None:
-        for name in islice(names, MOST_FILES_READ):
+        for count, name in enumerate(names):
+            if count == MOST_FILES_READ:
+                note_gap(name, f"is past the first {MOST_FILES_READ} files of a search")
+                break
             file = read_text(self.package.tree, posixpath.normpath(name))
             if found := re.search(pattern, file.text):
                 return file.fact_at(None, found.start())
@@ -123,10 +134,14 @@ class Build:
         return found
 
     @cached_property
+    def dependencies(self) -> Dependencies:
+        return dependencies_of(self.package)
+
+    @cached_property
     def undeclared_numpy(self) -> Fact[None] | None:
         """A module that uses NumPy's C API imports NumPy as it loads."""
         package = self.package
-        declared = {canonicalize_name(one.value.name) for one in package.dependencies}
+        declared = {canonicalize_name(one.value.name) for one in self.dependencies.found}
         if "numpy" in declared or not package.shows_all_dependencies or package.compiles_nothing:
             return None
         own = self._files_of_package()
@@ -137,7 +152,7 @@ class Build:
 
     @cached_property
     def torch_requirements(self) -> list[Fact[Requirement]]:
-        declared = (*self.package.build_requires, *self.package.dependencies)
+        declared = (*self.package.build_requires, *self.dependencies.found)
         return [one for one in declared if canonicalize_name(one.value.name) == "torch"]
 
     @cached_property

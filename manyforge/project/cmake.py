@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.project.fact import Fact, TextFile, read_text
+from manyforge.project.gaps import note_gap
 
 MOST_FILES = 300
+_LONGEST_CHAIN = 50
 Words = tuple[str, ...]
 
 _TOKEN = re.compile(
@@ -56,15 +58,20 @@ class _Walk:
         self._variables = {"CMAKE_SOURCE_DIR": f"/{top}", "PROJECT_SOURCE_DIR": f"/{top}"}
 
     def read(self, name: str, folder: str, outer: tuple[Words, ...]) -> None:
-        if name in self._read or len(self._read) >= MOST_FILES:
+        if name in self._read or len(self._read) > MOST_FILES:
+            return
+        if not (file := read_text(self._tree, name)).text:
             return
         self._read.add(name)
+        if len(self._read) > MOST_FILES:
+            note_gap(name, f"is past the first {MOST_FILES} files of CMake")
+            return
         own = {
             "CMAKE_CURRENT_SOURCE_DIR": f"/{folder}",
             "CMAKE_CURRENT_LIST_DIR": f"/{posixpath.dirname(name) or '.'}",
         }
         inner: list[Words] = []
-        for command, words, place in _parse(read_text(self._tree, name)):
+        for command, words, place in _parse(file):
             if command in ("elseif", "else", "endif"):
                 del inner[-1:]
             if command in ("if", "elseif", "else"):
@@ -135,6 +142,7 @@ class CMakeOptions:
             elif value.upper() not in _FALSE:
                 self._settings.setdefault(name, []).append(command)
         self._known: dict[str, Fact[Define] | None] = {}
+        self._depth = 0
 
     def leaving_out(self, command: CMakeCall) -> Fact[Define] | None:
         """What must be defined for CMake to reach `command`, if anything is known to be."""
@@ -164,9 +172,14 @@ class CMakeOptions:
 
     def to_turn_on(self, name: str, used: Fact[object]) -> Fact[Define] | None:
         """None unless the variable is known to be off."""
+        if name not in self._known and self._depth >= _LONGEST_CHAIN:
+            note_gap(used.file, f"has a chain of over {_LONGEST_CHAIN} options")
+            return None
         if name not in self._known:
             self._known[name] = None  # for variables that depend on each other
+            self._depth += 1
             self._known[name] = self._cause(name, used)
+            self._depth -= 1
         return self._known[name]
 
     def _cause(self, name: str, used: Fact[object]) -> Fact[Define] | None:

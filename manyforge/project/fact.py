@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from manyforge.model.guess import Guess
+from manyforge.project.gaps import note_gap
 
 T = TypeVar("T", covariant=True)
 Value = TypeVar("Value")
 
-MOST_BYTES_READ = 1 << 20
+MOST_BYTES_READ = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,19 @@ class TextFile:
         return Fact(value, self.name, self.text.count("\n", 0, position) + 1)
 
 
+def note_cut(name: str) -> None:
+    note_gap(name, f"is larger than {MOST_BYTES_READ // 10**6} MB")
+
+
 def read_text(tree: Path, name: str) -> TextFile:
     """Empty where there is no such file."""
     try:
         if (tree / name).is_file():
             with (tree / name).open(encoding="utf-8-sig", errors="replace") as stream:
-                return TextFile(name, stream.read(MOST_BYTES_READ))
+                text = stream.read(MOST_BYTES_READ)
+                if stream.read(1):
+                    note_cut(name)
+                return TextFile(name, text)
     except (OSError, ValueError):
         pass  # the build will report it, if it needs the file
     return TextFile(name, "")

@@ -7,6 +7,7 @@ from pathlib import Path
 from manyforge.errors import UsageError
 from manyforge.project.build import Build
 from manyforge.project.fact import Fact
+from manyforge.project.gaps import note_gap
 from manyforge.project.metadata import Package
 from manyforge.project.project import Project
 from manyforge.project.reach import reached
@@ -24,6 +25,8 @@ def inner_packages(tree: Path, *, may_pass_stub: bool) -> list[Fact[str]]:
         return []
     folders = Project(tree).sources.package_folders
     inner = [one for one in folders if one != "." and one.count("/") < DEEPEST_PACKAGE]
+    for folder in inner[MOST_PACKAGES:][:1]:
+        note_gap(folder, f"is past the first {MOST_PACKAGES} packages")
     project = Project(tree, (".", *inner[:MOST_PACKAGES]))
     builds = list(filter(_is_package, map(project.build_of, inner[:MOST_PACKAGES])))
     best = [one for one in builds if _compiles(one) and one.kernels] if is_stub else builds

@@ -4,7 +4,7 @@ import ast
 import configparser
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -24,6 +24,8 @@ from manyforge.wheels.requirements import parse_requirement
 
 # Arguments of setup() with which it may compile something.
 _COMPILING = re.compile(r"ext_modules|cmdclass|distclass|libraries|(cmake|rust|cffi)_\w+")
+_REPOSITORY = re.compile(r"://(?:www\.)?(?:github|gitlab|codeberg|bitbucket)\.\w+/[^/]+/([\w-]+)")
+_PYTHON_CLASSIFIER = re.compile(r"Programming Language :: Python :: (3\.\d+)")
 _PLAIN_BACKENDS = ("setuptools", "flit_core", "hatchling", "poetry", "pdm", "uv_build")
 
 
@@ -161,11 +163,54 @@ class Package:
         runs_tools = re.search(r"skbuild|subprocess|os\.system", self.scripts[0].file.text)
         return bool(arguments) and plain and not runs_tools and not self.tool("setuptools-rust")
 
+    def resolved(self, script: Script, node: ast.expr) -> tuple[Script, ast.expr]:
+        """For a name, its last value: in that script, or else in one that the build imports."""
+        name = getattr(node, "id", None) or getattr(node, "attr", "")
+        homes = (script, *self.scripts) if isinstance(node, ast.Name) else self.scripts[1:]
+        return next(
+            ((one, one.assigned[name][-1]) for one in homes if name in one.assigned), (script, node)
+        )
+
+    def _setup_argument(self, name: str) -> Fact[str | None] | None:
+        """With no value if it is not a literal."""
+        script = next((one for one in self.scripts if one.file == self.file("setup.py")), None)
+        if script is None:
+            return None
+        values = list(script.given(name))
+        # `name` is also an argument of each Extension.
+        values.sort(key=lambda value: not _is_in_setup(script, value))
+        facts = (script.fact(text_of(self.resolved(script, one)[1]), one) for one in values)
+        return next(facts, None)
+
     def setup_text(self, name: str) -> str | None:
         """An argument of setup(), if it is a literal."""
-        script = next((one for one in self.scripts if one.file == self.file("setup.py")), None)
-        values = (text_of(script.resolved(one)) for one in script.given(name)) if script else ()
-        return next(iter(values), None)
+        return argument.value if (argument := self._setup_argument(name)) else None
+
+    @cached_property
+    def own_names(self) -> set[str]:
+        """Those of its distribution and its repository."""
+        project, cfg = table_at(self.pyproject, "project"), dict(self.setup_cfg)
+        said: tuple[Mapping[str, Any], ...] = (
+            project,
+            self.tool("poetry"),
+            cfg.get("metadata", {}),
+        )
+        names = [*(table.get("name") for table in said), self.setup_text("name")]
+        urls = [*(table.get("url") for table in said), self.setup_text("url"), project.get("urls")]
+        return {*map(str, filter(None, names)), *_REPOSITORY.findall(str(urls))}
+
+    @cached_property
+    def classified_pythons(self) -> set[str]:
+        files = map(self.file, ("pyproject.toml", "setup.cfg"))
+        texts = [self.script_text, *(file.text for file in files)]
+        lines = (line.partition("#")[0] for text in texts for line in text.splitlines())
+        return set(_PYTHON_CLASSIFIER.findall("\n".join(lines)))
+
+    @cached_property
+    def computed_python_range(self) -> Fact[str | None] | None:
+        argument = self._setup_argument("python_requires")
+        is_known = self.requires_python.value or (argument and argument.value is not None)
+        return None if is_known else argument
 
     @cached_property
     def requires_python(self) -> Fact[str]:
@@ -188,26 +233,11 @@ class Package:
     @cached_property
     def build_requires(self) -> list[Fact[Requirement]]:
         lines = table_at(self.pyproject, "build-system").get("requires", [])
-        return list(_requirements(lines, self.file("pyproject.toml")))
-
-    @cached_property
-    def dependencies(self) -> list[Fact[Requirement]]:
-        """Those that are written as literals."""
-        declared = table_at(self.pyproject, "project").get("dependencies", [])
-        in_cfg = self.setup_cfg.get("options", "install_requires", fallback="").splitlines()
-        found = [
-            *_requirements(declared, self.file("pyproject.toml")),
-            *_requirements(in_cfg, self.file("setup.cfg")),
-        ]
-        for script in self.scripts[:1]:
-            for value in map(script.resolved, script.given("install_requires")):
-                lines = [text_of(one) for one in getattr(value, "elts", ())]
-                found += _requirements(list(filter(None, lines)), script.file)
-        return found
+        return list(requirements_in(lines, self.file("pyproject.toml")))
 
     @cached_property
     def shows_all_dependencies(self) -> bool:
-        """Whether `dependencies` misses none that a script or a back end works out."""
+        """Whether all are written out, and none comes from a script or a back end."""
         if self.tool("poetry", "dependencies"):
             return False
         if project := table_at(self.pyproject, "project"):
@@ -224,7 +254,12 @@ class Package:
         return bool(arguments) and literal and all(one.arg for one in arguments)
 
 
-def _requirements(lines: object, file: TextFile) -> Iterator[Fact[Requirement]]:
+def _is_in_setup(script: Script, value: ast.AST) -> bool:
+    call = next((up for up in script.around(value) if isinstance(up, ast.Call)), None)
+    return call is not None and called(call) == "setup"
+
+
+def requirements_in(lines: object, file: TextFile) -> Iterator[Fact[Requirement]]:
     for line in map(str, as_list(lines)):
         if parsed := parse_requirement(line.strip()):
             yield file.fact(parsed, rf"""["'\s]{re.escape(line.strip())}(["']|$)""")

@@ -28,6 +28,12 @@ class Project:
         self.holds = cache(self._holds)
         self.group_requirements = cache(self._group_requirements)
 
+    @property
+    def unread_submodules(self) -> list[str]:
+        """Those that are not checked out."""
+        paths = sorted(self.sources.submodules)
+        return [path for path in paths if not os.path.lexists(self.tree / path / ".git")]
+
     def _holds(self, path: str) -> bool:
         """Whether no link leads `path` out of the tree."""
         return Path(os.path.realpath(self.tree / path)).is_relative_to(self.tree.resolve())

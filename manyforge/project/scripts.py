@@ -10,8 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from manyforge.project.fact import Fact, TextFile, Value, read_text
+from manyforge.project.gaps import note_gap
 
 MOST_SCRIPTS = 30
+UNREAD = "<unread>"  # in place of code
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,19 @@ class Script:
             with warnings.catch_warnings(action="ignore"):
                 self.nodes = list(ast.walk(ast.parse(file.text)))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            self.nodes = []  # it may be written for a newer Python than ours
+            self.nodes = []
+            note_gap(file.name, "cannot be parsed by the Python that runs manyforge")
         self._parents = {child: up for up in self.nodes for child in ast.iter_child_nodes(up)}
 
     def fact(self, value: Value, node: ast.AST) -> Fact[Value]:
         return Fact(value, self.file.name, getattr(node, "lineno", 1))
+
+    def code(self, node: ast.AST) -> str:
+        try:
+            return ast.unparse(node)
+        except (RecursionError, ValueError):  # the latter for a number of thousands of digits
+            note_gap(self.fact(None, node).place, "has an expression that is too long")
+            return UNREAD
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
         """What holds `node`, from the inside out."""
@@ -51,6 +61,25 @@ class Script:
                     if isinstance(target, ast.Name):
                         values[target.id].append(node.value)
         return dict(values)
+
+    @cached_property
+    def origins(self) -> dict[str, list[ast.AST]]:
+        """For each name, all code that defines it or adds to it."""
+        found: dict[str, list[ast.AST]] = defaultdict(list)
+        for name, values in self.assigned.items():
+            found[name] += values
+        for node in self.nodes:
+            match node:
+                case ast.FunctionDef(name=name):
+                    found[name].append(node)
+                case (
+                    ast.withitem(value, ast.Name(name))
+                    | ast.For(ast.Name(name), value)
+                    | ast.AugAssign(ast.Name(name), _, value)
+                    | ast.Call(ast.Attribute(ast.Name(name), "append" | "extend"), [value])
+                ):
+                    found[name].append(value)
+        return dict(found)
 
     def resolved(self, node: ast.expr) -> ast.expr:
         """For a name, the last thing that it is given."""
@@ -85,7 +114,7 @@ class Script:
                 names = (one.id for one in ast.walk(test) if isinstance(one, ast.Name))
                 for value in (value for name in names for value in self.assigned.get(name, ())):
                     waiting += [value, *self._tests_around(value)]
-        return "\n".join(sorted(map(ast.unparse, seen)))
+        return "\n".join(sorted(map(self.code, seen)))
 
     def _tests_around(self, node: ast.AST) -> Iterator[ast.expr]:
         return (up.test for up in self.around(node) if isinstance(up, ast.If | ast.IfExp))
@@ -97,7 +126,7 @@ class Script:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 around = list(self.around(node))
                 in_function = any(isinstance(up, ast.FunctionDef) for up in around)
-                optional = any(map(_may_skip, around))
+                optional = any(_may_skip(self, up) for up in around)
                 found += [
                     self.fact(Import(module, in_function, optional), node)
                     for module in _modules(node)
@@ -122,13 +151,13 @@ def _modules(node: ast.Import | ast.ImportFrom) -> list[str]:
     return [package + alias.name for alias in node.names]
 
 
-def _may_skip(node: ast.AST) -> bool:
+def _may_skip(script: Script, node: ast.AST) -> bool:
     if isinstance(node, ast.Try):
         handling = [one for handler in node.handlers for one in ast.walk(handler)]
         exits = any(isinstance(one, ast.Call) and called(one) == "exit" for one in handling)
         raises = any(isinstance(one, ast.Raise) for one in handling)
         return bool(handling) and not (exits or raises)
-    return isinstance(node, ast.If) and "__main__" not in ast.unparse(node.test)
+    return isinstance(node, ast.If) and "__main__" not in script.code(node.test)
 
 
 def read_scripts(tree: Path, folder: str, entries: Iterable[str]) -> list[Script]:
@@ -138,10 +167,12 @@ def read_scripts(tree: Path, folder: str, entries: Iterable[str]) -> list[Script
     tried = {script.file.name for script in scripts}
     for script in scripts:  # grows meanwhile
         for name in _importable_files(script, folder):
-            if name not in tried and len(scripts) < MOST_SCRIPTS:
-                tried.add(name)
-                if (file := read_text(tree, name)).text:
-                    scripts.append(Script(file, is_helper=True))
+            if name not in tried and (file := read_text(tree, name)).text:
+                if len(scripts) >= MOST_SCRIPTS:
+                    note_gap(name, f"is past the first {MOST_SCRIPTS} scripts of the build")
+                    return scripts
+                scripts.append(Script(file, is_helper=True))
+            tried.add(name)
     return scripts
 
 

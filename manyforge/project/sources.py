@@ -18,7 +18,7 @@ from manyforge.accelerators.cuda.libraries import (
     static_libraries_in,
 )
 from manyforge.files import slashed
-from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, read_text
+from manyforge.project.fact import MOST_BYTES_READ, Fact, Value, note_cut, read_text
 from manyforge.project.layout import SIDE_FOLDERS, VENDOR_FOLDERS, is_side
 from manyforge.source.git import GitError, checkout_around
 from manyforge.source.leftovers import is_leftover_folder
@@ -176,7 +176,7 @@ class Sources:
 
     def _uses_of(self, name: str) -> Uses:
         if name not in self._uses:
-            self._uses[name] = _read_uses(f"{self._tree}/{name}")
+            self._uses[name] = _read_uses(self._tree, name)
         return self._uses[name]
 
     @cached_property
@@ -223,15 +223,18 @@ def _ask_git(tree: Path) -> tuple[set[str], set[str]]:
     return {path.rstrip("/") for path in ignored}, {up for one in folders for up in parents_of(one)}
 
 
-def _read_uses(path: str) -> Uses:
+def _read_uses(tree: Path, path: str) -> Uses:
     try:
-        descriptor = os.open(path, _READING)
+        descriptor = os.open(f"{tree}/{path}", _READING)
         try:
-            data = os.read(descriptor, min(os.fstat(descriptor).st_size, MOST_BYTES_READ))
+            size = os.fstat(descriptor).st_size
+            data = os.read(descriptor, min(size, MOST_BYTES_READ))
         finally:
             os.close(descriptor)
     except OSError:
         return Uses({})
+    if size > MOST_BYTES_READ:
+        note_cut(path)
     if path.endswith(_CMAKE):
         data = re.sub(rb"#.*", b"", data)
         targets = {

@@ -14,15 +14,16 @@ from manyforge.project.tags import cargo_features
 from manyforge.settings.fields import as_list
 from manyforge.toml_file import table_at
 
-_VERB = "(?:FORCE|USE|WITH|BUILD|ENABLE|COMPILE|KEEP)"
-_TURNS_ON = re.compile(
-    rf"(\w+_)?({_VERB}_(CUDA|GPU)(_(BUILD|OPS|KERNELS|EXT|EXTENSIONS?))?|(CUDA|CPP)_EXT"
-    r"|FORCE_(BUILD|COMPILE|SOURCE(_BUILD)?)|(BUILD|INSTALL)_FROM_SOURCE)"
+_VERB = "(?:FORCE|USE|WITH|BUILD|BUILD_WITH|ENABLE|COMPILE|KEEP)"
+_PART = "(?:_(?:BUILD|OPS|KERNELS|EXT|EXTENSIONS?))?"
+_TURNS_ON = (
+    rf"{_VERB}_(?:CUDA|GPU){_PART}|(?:CUDA|CPP)_EXT"
+    r"|FORCE_(?:BUILD|COMPILE|SOURCE(?:_BUILD)?)|(?:BUILD|INSTALL)_FROM_SOURCE"
 )
-_TURNS_OFF = re.compile(
-    r"(\w+_)?((NO|SKIP|DISABLE|WITHOUT)_(\w+_)?CUDA(_\w+)?|CPU_ONLY|ONLY_CPU|USE_PRE(BUILT|COMPILED))"
-)
-_NEGATED = re.compile(r"(^|_)(NO|NOT|SKIP|DISABLE|WITHOUT|ONLY)_")
+_TURNS_OFF = rf"(?:NO|SKIP|DISABLE|WITHOUT)_CUDA{_PART}|CPU_ONLY|ONLY_CPU|USE_PRE(?:BUILT|COMPILED)"
+_SWITCH = re.compile(rf"(?P<prefix>\w+_)??(?:(?P<on>{_TURNS_ON})|{_TURNS_OFF})")
+_NEGATED = re.compile(r"(^|_)(NO|NOT|DONT|SKIP|DISABLE|EXCLUDE|WITHOUT|ONLY)_")
+_LONGEST_NAME = 100
 _OPPOSITES = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n"}
 _CUDA_OPTION = re.compile(r"(?i)(\w+[_-])?(cuda|(use|with|enable|build)[_-]gpu)")
 _OF_EXTRAS = re.compile(r"(?i)TEST|EXAMPLE|SAMPLE|BENCH|DOCS?\b|TORCH")
@@ -33,6 +34,7 @@ _OTHER_WAYS = re.compile(r"(?i)nvcc|CUDAExtension|preset|toolchain")
 class Variable:
     name: str
     value: str
+    is_known: bool = True  # False: more words in its name may give it any meaning
 
     @property
     def is_for_cuda(self) -> bool:
@@ -50,30 +52,37 @@ class CudaOption:
 
 
 def forcing_variables(package: Package) -> list[Fact[Variable]]:
-    """Variables that the scripts read, with the values that ask for a real build."""
+    """Variables that the scripts read, with the values that would ask for a real build."""
+    prefixes = {"", *map(_letters, package.own_names)}
     found: dict[str, Fact[Variable]] = {}
     for script in package.scripts:
         for name, node in script.texts():
-            if value := _forcing_value(script, name, node):
-                found.setdefault(name, script.fact(Variable(name, value), node))
+            switch = _SWITCH.fullmatch(name) if len(name) < _LONGEST_NAME else None
+            if not switch:
+                continue
+            prefix = switch["prefix"] or ""
+            is_known = _letters(prefix) in prefixes
+            if not is_known and _NEGATED.search(prefix):
+                continue  # unset, it leaves nothing out
+            if value := _forcing_value(script, node, turns_on=bool(switch["on"])):
+                found.setdefault(name, script.fact(Variable(name, value, is_known), node))
     # Every job with CUDA has that one.
     return [one for one in found.values() if one.value != Variable("FORCE_CUDA", "1")]
 
 
-def _forcing_value(script: Script, name: str, node: ast.AST) -> str | None:
-    turns_on = _TURNS_ON.fullmatch(name) and not _NEGATED.search(name)
-    if not (turns_on or _TURNS_OFF.fullmatch(name)):
-        return None
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.upper())
+
+
+def _forcing_value(script: Script, node: ast.AST, *, turns_on: bool) -> str | None:
     reading = next(script.around(node))
-    if isinstance(reading, ast.Compare) and "environ" in ast.unparse(reading):
+    if isinstance(reading, ast.Compare) and "environ" in script.code(reading):
         return "1" if turns_on else None
-    if not isinstance(reading, ast.Call) or not re.search(
-        "(?i)env|flag", ast.unparse(reading.func)
-    ):
+    if not (isinstance(reading, ast.Call) and re.search("(?i)env|flag", script.code(reading.func))):
         return None
     defaults = [*reading.args[1:], *(one.value for one in reading.keywords)]
     default = str(getattr(defaults[0], "value", "")) if defaults else ""
-    if called(reading) in ("setdefault", "pop") or bool(turns_on) == is_true(default):
+    if called(reading) in ("setdefault", "pop") or turns_on == is_true(default):
         return None
     if turns_on:
         return next(filter(is_true, _compared_with(script, reading)), "1")

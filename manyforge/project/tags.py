@@ -8,12 +8,12 @@ from typing import Literal
 
 from manyforge.project.fact import Fact
 from manyforge.project.metadata import Package
-from manyforge.project.scripts import Script
+from manyforge.project.scripts import UNREAD, Script
 from manyforge.settings.fields import as_list
 from manyforge.toml_file import table_at
 
 # A script that asks these may declare a tag for some builds only, and we cannot tell which.
-_OPEN_QUESTION = re.compile(r"environ|getenv|argv|(?i:env)\w*\(")
+_OPEN_QUESTION = re.compile(rf"environ|getenv|argv|(?i:env)\w*\(|{UNREAD}")
 _TORCH_VERSION = re.compile(r"(?i)torch.*?>=? .*?(\d)(?:\.|, )(\d+)")
 _PYTHON_VERSION = re.compile(r"version_info.*?>=? \(3, (\d+)")
 

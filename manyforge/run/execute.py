@@ -113,7 +113,7 @@ def _execute(
         start=start,
         record=record,
     )
-    wheelhouse.begin(plan)
+    wheelhouse.begin(plan, run.source.snapshot.version_doubt)
     with ExitStack() as ending:
         try:
             scheduler.run()

@@ -27,8 +27,8 @@ def test_the_table_lists_jobs_and_counts_what_is_left_out(tmp_path):
     write_files(tmp_path, PLAIN | {"manyforge.toml": "torch = '2.5.1'\ncuda = [12.4, 12.8]"})
     lines = output(tmp_path).splitlines()
     assert lines[1].split()[:5] == ["wheel_cp39_cu124", "wheel", "3.9", "12.4", "2.5.1"]
-    assert "4 jobs" in lines
-    assert "no known build for CUDA 12.8, only 11.8, 12.1, 12.4, cpu (5 cells)" in lines[-1]
+    assert "5 jobs" in lines
+    assert "no known build for CUDA 12.8, only 11.8, 12.1, 12.4, cpu (6 cells)" in lines[-1]
 
 
 def test_the_document_has_the_promised_fields_and_no_variables(tmp_path):

@@ -81,7 +81,11 @@ def test_a_misspelt_stage_is_not_taken_for_a_new_one(tmp_path):
     [
         {"pyproject.toml": "[project]\nrequires-python = '>=3.10.2, <3.12'"},
         {"setup.cfg": "[options]\npython_requires = >=3.10, <3.12"},
-        {"setup.py": "import torch\nsetup(python_requires='>=3.10,!=3.12.*')"},
+        {"setup.py": "import torch\nsetup(python_requires='>=3.10,!=3.12.*,<3.13')"},
+        {
+            "setup.py": "from about import W\nsetup(python_requires=W)",
+            "about.py": "W='~=3.10,<3.12'",
+        },
         {"setup.py": "WANTED = '>=3.10,<3.12'\nsetup(python_requires=WANTED)"},
     ],
 )

@@ -9,8 +9,8 @@ from manyforge.cli.app import make_app
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
 from manyforge.project.cibuildwheel import carry_over
-from tests.helpers import manyforge_command, write_files
-from tests.plan.projects import ARM, LAYERED, PLAIN, X86, flat_plan
+from tests.helpers import manyforge, manyforge_command, write_files
+from tests.plan.projects import ARM, LAYERED, PLAIN, X86, flat_plan, plan, refusal
 
 APP = make_app(("init",))
 
@@ -224,3 +224,14 @@ def test_a_workflow_that_does_not_know_what_to_install_comes_with_a_note(tmp_pat
     done = init(write_files(tmp_path, PLAIN), "--ci", "github")
     assert 'INSTALL: ""' in (tmp_path / ".github/workflows/wheels.yml").read_text()
     assert "Set INSTALL" in done.stderr
+
+
+def test_labels_and_pypi_are_refused_together_before_anything_is_built(tmp_path):
+    settings = "torch = '2.6.0'\npython = '3.12'\n"
+    assert "takes no version with a label" in refusal(tmp_path, f"{settings}pypi = true")
+    write_files(tmp_path, {"manyforge.toml": settings})
+    flags = ("--ci", "github", "--release-to", "pypi")
+    assert 'local-version = ""' in manyforge("init", *flags, cwd=tmp_path, expect=2).stderr
+    assert not (tmp_path / ".github").exists()
+    assert plan(tmp_path, f'{settings}pypi = true\nlocal-version = ""').jobs
+    init(tmp_path, *flags)

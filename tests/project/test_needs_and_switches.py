@@ -102,6 +102,51 @@ def test_a_variable_that_forces_a_real_build_is_set(tmp_path, line, env):
     assert first_job(tmp_path, files=kinds.setuptools(line)).env == env
 
 
+@pytest.mark.parametrize(
+    ("name", "default", "is_shown"),
+    [
+        ("DEBUG_CUDA_EXT", "0", True),
+        ("PROFILE_CPP_EXT", "0", True),
+        ("LLVM_BUILD_FROM_SOURCE", "0", True),
+        ("DEMO_TESTS_USE_GPU", "0", True),
+        ("TRACING_DISABLE_CUDA", "1", True),
+        ("DISABLE_CUDA_FAST_MATH", "1", False),
+        ("NO_EXPERIMENTAL_CUDA", "1", False),
+        ("DONT_USE_CUDA", "0", False),
+        ("EXCLUDE_CUDA_EXT", "0", False),
+    ],
+)
+def test_a_variable_with_more_words_in_its_name_is_not_set(tmp_path, name, default, is_shown):
+    write_files(tmp_path, kinds.setuptools(f"A = os.getenv('{name}', '{default}') == '1'"))
+    made = plan(tmp_path, files={})
+    assert not made.jobs[0].env
+    assert [guess.applied for guess in made.guesses if name in guess.reason] == [False] * is_shown
+    invoke("init", tmp_path)
+    assert not first_job(tmp_path, files={}).env
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"setup.py": "setup(ext_modules=[Extension(name='_C')], name='Fast.Ops')"},
+        {"setup.py": "setup(name='fops', url='https://github.com/lab/fast-ops')"},
+        {"setup.py": "", "pyproject.toml": "[project]\nname = 'fastops'"},
+        {"setup.py": "", "setup.cfg": "[metadata]\nname = fast_ops"},
+    ],
+)
+def test_the_name_of_the_project_or_its_repository_may_be_a_prefix(tmp_path, files):
+    files = files | {"setup.py": "os.getenv('FAST_OPS_FORCE_BUILD')\n" + files["setup.py"]}
+    assert first_job(tmp_path, files=files).env == {"FAST_OPS_FORCE_BUILD": "1"}
+
+
+def test_a_build_that_names_cuda_gets_a_toolkit_for_a_submodule_that_was_not_read(tmp_path):
+    files = {"setup.py": "", ".gitmodules": '[submodule "b"]\n\tpath = core\n'}
+    assert first_job(tmp_path, files=files).cuda == "cpu"
+    made = plan(tmp_path, files=files | {"setup.py": "has_gpu = shutil.which('nvcc')"})
+    assert made.jobs[0].cuda == "12.8"
+    assert any("core is not checked out" in guess.reason for guess in made.guesses)
+
+
 def test_a_variable_yields_to_the_settings_and_to_a_cell_without_cuda(tmp_path):
     files = kinds.setuptools("os.getenv('WITH_CUDA'), os.getenv('FORCE_BUILD')")
     found = jobs(tmp_path, "cuda = ['12.4', 'cpu']\nlocal-version = '{cuda}'", files, python="3.12")
@@ -230,9 +275,7 @@ def test_plan_shows_each_finding_with_its_line(tmp_path):
         'python/setup.py:4 tag = "abi3"',
         'python/setup.py:2 requires = ["numpy"]',
         'python/setup.py:3 env = { FORCE_BUILD = "1" }',
-        'python/setup.py:4 python = ">=3.9"',
     ]
-    assert any("allows Python 3.13 and 3.14, which the default leaves out" in one for one in lines)
 
 
 @pytest.mark.parametrize("files", [ALL_AT_ONCE, kinds.maturin(pyo3="['abi3']")])

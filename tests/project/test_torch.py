@@ -84,7 +84,7 @@ def test_it_steps_back_a_little_for_the_projects_oldest_python(tmp_path):
     recent, old = (
         kinds.torch_extension("torch", f"requires-python = '>={v}'") for v in ("3.10", "3.8")
     )
-    assert list(jobs(tmp_path, files=recent)) == ["wheel_cp310", "wheel_cp311", "wheel_cp312"]
+    assert list(jobs(tmp_path, files=recent)) == [f"wheel_cp3{n}" for n in range(10, 15)]
     assert first_job(tmp_path, files=old).torch == newest_known()
 
 
