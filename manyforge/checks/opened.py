@@ -20,14 +20,15 @@ def opened_libraries(subject: Subject, expected: Expected) -> Faults:
     held = set(map(posixpath.basename, {*subject.members, *sibling_files(expected)}))
     has_packages = any(name.startswith("nvidia-") for name in subject.required_names)
     runtime = expected.cuda_runtime or ("pip" if has_packages else "system")
+    linked = sorted({soname for elf in subject.loadable.values() for soname in elf.needed})
     for path, name in _unversioned(subject):
         if library_name(name) and name not in held and name not in _HAS_NO_VERSION:
             # Those who install CUDA themselves may well have all of the toolkit.
             may_work = runtime == "system" or _joins_texts(subject.binaries.get(path))
+            versioned = next((soname for soname in linked if soname.startswith(f"{name}.")), None)
+            cure = f"open {versioned} instead" if versioned else "add the number of its soname"
             yield (warning if may_work else error)(
-                path,
-                f"opens {name}, a name that only a toolkit has; open it with its version, as"
-                ' `readelf -d` shows it, or set cuda-runtime = "system"',
+                path, f"opens {name}, a name that only a toolkit has; {cure}"
             )
 
 

@@ -281,7 +281,7 @@ class _Parts:
         usual, named = torch_builds.torch_index_for(self.cell), self.settings.torch_index
         # What PyPI has of a torch newer than the table is a guess, which a named index overrules.
         if named and (usual or torch_builds.is_newer_than_table(self.cell.torch)):
-            label = self.cell.accelerator.torch_label
+            label = torch_builds.label_for(self.cell)
             return self._filled("torch-index", re.sub(r"\{(cuda|accelerator)\}", label, named))
         return usual
 

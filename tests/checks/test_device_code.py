@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from manyforge.checks.run import check_file
@@ -110,3 +112,20 @@ def test_a_librarys_size_is_split_by_architecture(built, tmp_path):
     assert (library.path, library.size) == ("demo/ptx.so", len(built["ptx.so"]["demo/ptx.so"]))
     assert set(library.device_code) == {"8.0", "8.0 PTX"}
     assert 0 < library.device_code["8.0 PTX"] < library.device_code["8.0"] < library.size
+
+
+@pytest.mark.parametrize(
+    ("name", "offered", "cure"),
+    [
+        ("both.so", ("7.0", "9.0+PTX"), None),
+        ("ptx.so", ("7.0", "12.0+PTX"), None),
+        ("both.so", ("7.5", "12.0+PTX"), ("8.0", "9.0")),
+        ("hopper.fatbin", ("7.5", "12.0+PTX"), ("9.0a",)),
+    ],
+)
+def test_without_a_promise_something_must_run_on_the_newest_gpu(built, found, name, offered, cure):
+    findings = found(built[name], offered_archs=offered)
+    only(findings, *["error gpu-archs : has no code that runs on 12.0,"] * bool(cure))
+    if cure:
+        assert findings[0].endswith(f"gpu-archs = {json.dumps(cure)}")
+        only(found(built[name], gpu_archs=cure))

@@ -98,3 +98,9 @@ def test_warnings_of_one_cause_are_one_line_of_text(tmp_path, capsys):
     assert searches.endswith('outside $ORIGIN: "/r0", "/r1", "/r2", "/r3", "/r4"')
     assert f"[needed-libraries] {paths}: needs libhip.so.0, libhip.so.1, which" in needs
     assert len(check_file(wheel, Expected()).findings) == 10
+
+
+def test_without_a_promise_one_of_the_offered_gpus_must_be_served(found):
+    files = {"demo/libamd.so": holding(HIP, AMD)}
+    only(found(files, offered_archs=("gfx90a", "gfx942")))
+    only(found(files, offered_archs=("gfx942",)), r'error gpu-archs .*= \["gfx1100", "gfx90a"\]')

@@ -191,3 +191,26 @@ def test_wrong_arguments_are_refused_before_any_work(tmp_path, monkeypatch, argu
     error = CliRunner().invoke(make_app(("validate",)), ["validate", *arguments]).exception
     assert isinstance(error, UsageError)
     assert said in error.cause
+
+
+@pytest.mark.parametrize(
+    ("soname", "requires", "packages"),
+    [
+        ("libibverbs.so.1", [], ("rdma-core",)),
+        ("libmpi.so.40", [], ("openmpi",)),
+        ("libmpi.so.12", [], ("mpich",)),
+        ("libucp.so.0", ["libucx-cu12"], ()),
+    ],
+)
+def test_a_host_of_plugins_is_supplied_and_listed_for_users(tmp_path, soname, requires, packages):
+    wheels = [wheel_facts(linking(tmp_path, soname, requires=requires))]
+    runtime = runtime_of(make_job().validation, wheels, ())
+    assert runtime.image.packages == packages
+    assert runtime.system_libraries == (soname,) * len(packages)
+
+
+def test_an_excluded_library_of_cuda_comes_from_the_system_unless_it_is_required(tmp_path):
+    spec = make_job(cuda_runtime="pip", repair_exclude=("libcublas*",)).validation
+    for requires, supplied in (([], ("libcublas.so.12",)), (["nvidia-cublas-cu12"], ())):
+        wheels = [wheel_facts(linking(tmp_path, "libcublas.so.12", requires=requires))]
+        assert runtime_of(spec, wheels, ()).image.libraries == supplied

@@ -95,3 +95,19 @@ def test_a_required_gpu_that_the_container_does_not_see_fails(
     monkeypatch.setattr(type(engine.daemon), "gpu_requests", lambda self: None)
     with pytest.raises(UnfitEnvironment, match=r"libcuda\.so\.1 is not there"):
         in_container(linking(tmp_path, "libcuda.so.1"), gpu="require")
+
+
+def test_no_folder_of_the_build_is_there_and_a_path_into_one_is_named(in_container, tmp_path):
+    code = "def source(): return open('/project/demo/tile.cuh').read()"
+    command = """
+        test ! -e /project -a ! -e /manyforge/work/env
+        test -f "$KERNELS/tile.cuh" -a "$KERNELS" = {project}/demo
+        python -c 'import demo; demo.source()'
+    """
+    [trial] = in_container(
+        wheel(tmp_path, {"demo/__init__.py": code}),
+        source={"demo/tile.cuh": ""},
+        tests=Trying(command=command),
+        env={"KERNELS": "{project}/demo"},
+    )
+    assert "; /project/demo/tile.cuh is a path of the build" in trial.reason

@@ -120,3 +120,21 @@ def fast_math(*flags):
     """A library as GCC 12 links it with -ffast-math, whichever GCC this is."""
     start_up = subprocess.check_output(["gcc", "-print-file-name=crtfastmath.o"], text=True)
     return compiled(ANSWER, "-xnone", start_up.strip(), *flags)
+
+
+def naming(*texts, calls="dlopen"):
+    """The source of a library that has these constant strings, and calls that function."""
+    constants = ", ".join(f'"{text}"' for text in texts)
+    return f"const char *texts[] = {{{constants}}}; {calling(calls)}"
+
+
+# The strings that each leaves in an extension which uses arrays.
+_PYBIND11 = ("_ARRAY_API", "pybind11 numpy support requires numpy >= 1.7.0")
+NUMPY_1_API = ("numpy.core._multiarray_umath", "_ARRAY_API not found")
+NUMPY_2_API = (*NUMPY_1_API, "numpy._core._multiarray_umath", "C-API version 0x%x (NumPy 1.23)")
+OLD_PYBIND11 = (*_PYBIND11, "numpy.core.multiarray")
+NEW_PYBIND11 = (*_PYBIND11, "NumpyVersion", "numpy.core", "numpy._core", "multiarray")
+
+
+def using_numpy(*texts):
+    return compiled(naming(*texts, calls="PyImport_ImportModule"))

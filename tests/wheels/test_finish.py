@@ -19,6 +19,10 @@ from tests.helpers import make_job, write_files
 from tests.wheels.making import (
     ANSWER,
     EXTENSION,
+    NEW_PYBIND11,
+    NUMPY_1_API,
+    NUMPY_2_API,
+    OLD_PYBIND11,
     PLATFORM,
     USES_ANSWER,
     altered,
@@ -27,9 +31,11 @@ from tests.wheels.making import (
     fast_math,
     make_wheel,
     members_of,
+    naming,
     needing,
     needing_version,
     stub,
+    using_numpy,
     write_zip,
 )
 
@@ -468,3 +474,86 @@ def test_a_library_path_that_extends_itself_is_searched(finish, tmp_path, monkey
     env = {"LD_LIBRARY_PATH": "$SDK/lib:$LD_LIBRARY_PATH"}
     wheel = finish({"demo/libx.so": needing("libsdk.so.1")}, env=env)
     assert any(name.startswith("demo.libs/libsdk-") for name in members_of(wheel))
+
+
+@pytest.mark.parametrize(
+    ("texts", "requires", "added"),
+    [
+        (NUMPY_1_API, ["numpy>=1.20"], ["numpy>=1.24,<2"]),
+        (NUMPY_1_API, ["numpy>=1.24,<2"], []),
+        (OLD_PYBIND11, [], ["numpy<2"]),
+        ((*NUMPY_2_API, *OLD_PYBIND11), ["numpy"], ["numpy>=1.23,<2"]),
+        (NUMPY_2_API, ["numpy"], ["numpy>=1.23"]),
+        (NUMPY_2_API, [], []),
+        (NEW_PYBIND11, ["numpy"], []),
+    ],
+)
+def test_numpy_is_bounded_by_what_was_compiled(finish, site, texts, requires, added):
+    write_files(site, {"numpy-1.24.4.dist-info/METADATA": "Name: numpy\nVersion: 1.24.4\n"})
+    wheel = finish({"demo/liba.so": using_numpy(*texts)}, requires=requires)
+    assert read_contents(wheel).requires_dist == (*requires, *added)
+
+
+def test_a_binary_for_numpy_1_fails_where_only_numpy_2_can_be_had(finish):
+    files = {"demo/liba.so": using_numpy(*OLD_PYBIND11)}
+    for settings in ({"requires": ["numpy>=2"]}, {"python": "3.13"}):
+        with pytest.raises(ForgeError, match=r"liba\.so was compiled with a pybind11 older"):
+            finish(files, **settings)
+    ignoring = dict.fromkeys(("leave_unmended", "ignore_checks"), ("numpy-requirement",))
+    wheel = finish(files, requires=["numpy>=2"], **ignoring)
+    assert read_contents(wheel).requires_dist == ("numpy>=2",)
+
+
+def test_hosts_of_plugins_are_left_to_the_machine(finish, tmp_path):
+    hosts = ["libibverbs.so.1", "libfabric.so.1", "libucp.so.0", "libmpi.so.40"]
+    libraries = {name: stub(name) for name in hosts}
+    write_files(tmp_path / "lib", libraries | {"libnet.so": needing("libmlx5.so.1")})
+    files = {"demo/liba.so": needing(*hosts, "libnet.so", rpath=tmp_path / "lib")}
+    assert bundled(finish(files)) == ["libnet.so"]
+    ignoring = dict.fromkeys(("leave_unmended", "ignore_checks"), ("plugin-hosts",))
+    copied = finish({"demo/liba.so": needing(hosts[0], rpath=tmp_path / "lib")}, **ignoring)
+    assert bundled(copied) == hosts[:1]
+    assert [error.check for error in check_file(copied, make_job().checks).errors] == [
+        "plugin-hosts"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("requires", "of_core", "added"),
+    [([], [], ["core==1.0"]), (["core"], [], []), ([], ["demo; extra == 'demo'"], [])],
+)
+def test_a_linked_stage_is_required_unless_users_get_it_anyway(
+    finish, tmp_path, requires, of_core, added
+):
+    files = {"core/libcore.so": stub("libcore.so")}
+    core = make_wheel(tmp_path, files, name="core", version="1.0+cu124", requires=of_core)
+    wheel = finish({"demo/liba.so": needing("libcore.so")}, needed=[core], requires=requires)
+    assert read_contents(wheel).requires_dist == (*requires, *added)
+
+
+@pytest.mark.parametrize(
+    ("torch", "added"), [("torch", ["nvidia-cublas-cu12>=12.4,<13"]), ("torch==2.3.1", [])]
+)
+def test_by_default_only_a_pinned_torch_is_relied_on_for_cuda(finish, torch, added):
+    files = {"demo/liba.so": needing("libcublas.so.12")}
+    wheel = finish(files, requires=[torch], cuda_runtime="pip", runtime_is_default=True)
+    assert read_contents(wheel).requires_dist == (torch, *added)
+
+
+def test_pip_supplies_what_is_opened_by_name_and_nothing_older_than_the_toolkit(finish, tmp_path):
+    names = ("libnvrtc.so.12", "libcupti.so.12", "libcusparse.so.12.3.1.170")
+    folder = write_files(tmp_path / "cuda/lib64", {name: stub(name) for name in names})
+    (folder / "libcusparse.so.12").symlink_to(names[-1])
+    wheel = finish(
+        {
+            "demo/liba.so": needing(
+                "libcusparse.so.12", source=naming(*names[:2]), flags=["-nostdlib"]
+            )
+        },
+        cuda_runtime="pip",
+        cuda_libs=("nvrtc",),
+        env={"CUDA_HOME": str(folder.parent)},
+    )
+    requires = ("nvidia-cuda-nvrtc-cu12>=12.4,<13", "nvidia-cusparse-cu12>=12.3,<13")
+    assert read_contents(wheel).requires_dist == requires
+    assert "$ORIGIN/../nvidia/cuda_nvrtc/lib" in dynamic(wheel, "demo/liba.so")[1]

@@ -2,10 +2,7 @@
 
 import json
 import pickle
-import stat
 import sys
-import tarfile
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +15,8 @@ from manyforge.in_container.validation.commands import (
     shell_command,
 )
 from manyforge.in_container.validation.request import ArchiveRequest, LibraryToLoad
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    if not zipfile.is_zipfile(archive):
-        with tarfile.open(archive) as members:
-            members.extractall(folder, filter="data")
-        return
-    with zipfile.ZipFile(archive) as members:
-        files = {Path(members.extract(one, folder)): one for one in members.infolist()}
-    # Links come last, so that nothing is written through one.
-    for file, entry in files.items():
-        if stat.S_ISLNK(mode := entry.external_attr >> 16):
-            target = file.read_text()
-            file.unlink()
-            file.symlink_to(target)
-        elif mode & stat.S_IXUSR:
-            file.chmod(0o755)
+from manyforge.wheels.archive import BadArchive
+from manyforge.wheels.unpack import unpack
 
 
 def _variables(request: ArchiveRequest, *folders: str) -> dict[str, str]:
@@ -87,9 +69,9 @@ def main(work: Path) -> None:
     request: ArchiveRequest = pickle.loads((work / "request.pickle").read_bytes())
     folder = work / "unpacked"
     try:
-        _unpack(Path(request.archive), folder)
-    except tarfile.FilterError as error:
-        ran, reason = list[str](), f"cannot unpack it: {error}"
+        unpack(Path(request.archive), folder)
+    except BadArchive as error:
+        ran, reason = list[str](), f"cannot unpack it: {error.cause}"
     else:
         test = request.test
         ran, reason = _test(request, folder, test) if test else _load_all(request, folder)
