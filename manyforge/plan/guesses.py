@@ -192,8 +192,6 @@ class StageGuesses:
         if self.torch and "local_version" not in settings.said():
             usual = "" if settings.combine else cell.accelerator.defaults.get("local_version", "")
             changes["local_version"] = usual
-        if self.torch and not (settings.cuda_runtime or self.build.includes_torch):
-            changes["cuda_runtime"] = "system"  # torch may be only a tool of the build
         key = (id(settings), repr(changes))
         if changes and key not in self._refined:
             self._refined[key] = settings.refined(changes)

@@ -146,7 +146,7 @@ def _missing_torch(cell: Cell, settings: Stage) -> str | None:
     release = torch_builds.release(cell.torch, arch)
     if release is None:
         return None if added else f"{name} is not in the table; see `extra-torch-builds`"
-    if cuda not in release.cudas and not added:
+    if not release.build_for(cuda) and not added:
         key = cell.accelerator.key
         kin = [one.removeprefix(key) for one in release.cudas if accelerator_of(one).key == key]
         others = f", only {', '.join(kin)}" if kin else ""

@@ -115,7 +115,7 @@ class TorchChoice:
         if point.python not in release.pythons:
             return False
         if point.cuda:
-            return point.cuda == CPU or point.cuda in release.cudas
+            return point.cuda == CPU or bool(release.build_for(point.cuda))
         return release.pypi != CPU and self._suits_settings(release.pypi)
 
     def _allowed(self, point: Point) -> SpecifierSet:

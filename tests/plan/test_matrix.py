@@ -72,9 +72,9 @@ def test_a_torch_newer_than_the_table_is_tried(tmp_path):
 
 
 def test_a_pair_can_be_added_to_the_table(tmp_path):
-    matrix = "torch = '2.9.1'\ncuda = '12.9'\npython = ['3.9', '3.12']\n"
-    assert "no known build for CUDA 12.9" in refusal(tmp_path, matrix)
-    added = "extra-torch-builds = [{ torch = 2.9, cuda = 12.9 }]"
+    matrix = "torch = '2.9.1'\ncuda = '12.4'\npython = ['3.9', '3.12']\n"
+    assert "no known build for CUDA 12.4" in refusal(tmp_path, matrix)
+    added = "extra-torch-builds = [{ torch = 2.9, cuda = 12.4 }]"
     assert list(jobs(tmp_path, matrix + added)) == ["wheel_cp312"]
 
 

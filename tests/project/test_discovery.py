@@ -18,7 +18,7 @@ def test_a_plain_project_is_one_stage(tmp_path):
     assert (job.cuda, job.toolkit, job.cuda_runtime, job.local_version) == (
         "12.8",
         "12.8",
-        "system",
+        "pip",
         "",
     )
     assert job.has_cuda_sources

@@ -144,7 +144,7 @@ def test_torchs_cmake_files_get_the_toolkit_and_the_library_that_they_want(tmp_p
 def test_only_an_extension_takes_cudas_libraries_from_torch(tmp_path):
     tool = kinds.scikit_build_core() | {"pyproject.toml": kinds.pyproject("x", "torch")}
     assert first_job(tmp_path / "a", files=EXTENSION).cuda_runtime == "torch"
-    assert first_job(tmp_path / "b", files=tool).cuda_runtime == "system"
+    assert first_job(tmp_path / "b", files=tool).cuda_runtime == "pip"
 
 
 def test_a_stage_that_needs_another_keeps_their_common_cuda(tmp_path):
