@@ -1,15 +1,14 @@
 """Searching a job's files for the secrets that its build was given."""
 
 import re
-import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from manyforge.daemon.access import host_access
 from manyforge.logs import Masker, secrets_in
 from manyforge.model.job import BuildSpec
-from manyforge.wheels.archive import BadArchive, chunks_of, files_of, open_zip, pieces, reading
+from manyforge.wheels.archive import BadArchive, members_of
 
 # Shorter text occurs in files by chance.
 _TELLING = 12
@@ -40,20 +39,9 @@ def leaks_in(file: Path, secrets: Mapping[str, str]) -> dict[str, str]:
     maskers = [(Masker([secret]), origin) for secret, origin in secrets.items()]
     found: dict[str, str] = {}
     with suppress(BadArchive):
-        for name, chunks in _members(file) if secrets else ():
-            tail = name.encode(errors="replace") + b"\n"
+        for member, chunks in members_of(file) if secrets else ():
+            name, tail = member.name, b""
             for chunk in chunks:
                 text = (tail := tail[-_OVERLAP:] + chunk).decode(errors="replace")
                 found.update((name, origin) for masker, origin in maskers if masker.finds(text))
     return found
-
-
-def _members(file: Path) -> Iterator[tuple[str, Iterable[bytes]]]:
-    if file.suffix in (".whl", ".zip"):
-        with open_zip(file) as wheel:
-            yield from ((entry.filename, chunks_of(wheel, entry)) for entry in files_of(wheel))
-    else:
-        with reading(file.name), tarfile.open(file) as sdist:
-            for member in sdist:
-                if member.isreg() and (stream := sdist.extractfile(member)):
-                    yield member.name, pieces(stream, member.size)
