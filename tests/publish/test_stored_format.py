@@ -1,4 +1,4 @@
-"""`format1/` holds two indexes as the first release wrote them. They must never be remade."""
+"""`format1/` holds indexes as earlier releases wrote them. They must never be remade."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from manyforge.errors import ForgeError, UsageError
-from tests.publish.helpers import cell
+from tests.publish.helpers import cell, plain, wheel
 
 STORED = Path(__file__).parent / "format1"
 CATALOG = "manyforge-index.json"
@@ -34,6 +34,15 @@ def test_an_index_of_the_first_release_takes_new_files_and_keeps_the_old(
     assert folder.page(page).links[:-1] == links
     assert folder.listed(page)[-1] == outcome.uploaded[0].key
     assert folder.page("index.html").commands["pip"] == commands
+
+
+def test_an_index_of_the_second_release_keeps_its_links(folder, house):
+    shutil.copytree(STORED / "linked", folder.path)
+    page, stored = "simple/demo/index.html", json.loads(folder.storage.read(CATALOG))
+    links = folder.page(page).links
+    folder.publish(house(plain(wheel(version="2.0"))))
+    assert len(links) == 2 and folder.page(page).links[:2] == links
+    assert json.loads(folder.storage.read(CATALOG))["linked"] == stored["linked"]
 
 
 def test_fields_of_a_later_release_are_handed_on(folder, house):

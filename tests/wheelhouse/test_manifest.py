@@ -1,10 +1,11 @@
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 
 from manyforge.errors import UsageError
-from manyforge.model.results import Failure, JobResult, Provenance
+from manyforge.model.results import Failure, JobResult, Provenance, Trial
+from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.manifest import JobRecord, read_manifest, write_manifest
 from tests.helpers import REPOSITORY, make_job, write_files
 from tests.wheelhouse.helpers import jobs_in, wheel, with_format_1_manifest
@@ -32,6 +33,37 @@ def test_format_1_opens_and_survives_a_rewrite(out):
     )
     write_manifest(out, manifest)
     assert read_manifest(out) == manifest
+
+
+def holds_all_of(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == old
+
+
+def test_the_second_releases_manifest_opens_whole_and_its_failed_trial_counts(out):
+    """The fixture is never edited."""
+    stored = (REPOSITORY / "tests/wheelhouse/manifest-second-release.json").read_text()
+    manifest = read_manifest(write_files(out, {"manifest.json": stored}))
+    (reason,) = manifest.incomplete()
+    assert "cp311-manylinux_2_28_x86_64.whl: validation failed on Python 3.11" in reason
+    write_manifest(out, manifest)
+    assert holds_all_of(json.loads((out / "manifest.json").read_text()), json.loads(stored))
+
+    job = manifest.jobs[0]
+    loaded = Trial(file=job.artifacts[0].file, python="3.11", status="passed", test="")
+    Wheelhouse(out).add_trials({job.artifacts[0]: [loaded]})
+    assert read_manifest(out).incomplete() == (reason,)
+    Wheelhouse(out).add_trials({job.artifacts[0]: [replace(loaded, test="a", ran=("test",))]})
+    assert read_manifest(out).incomplete() == ()
+
+
+def test_the_report_lists_each_intervention_once(store, out):
+    used = {"pretended-gpu": "answered 2 questions"}
+    store.run(out, *(store.result(id, {f"{id}.whl": b"1"}, interventions=used) for id in "ab"))
+    assert "| pretended-gpu | answered 2 questions | a, b |" in (out / "report.md").read_text()
 
 
 def test_all_that_a_result_knows_is_stored_and_documented():
