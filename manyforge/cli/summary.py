@@ -64,9 +64,9 @@ def summarize(
 ) -> None:
     for name in dict.fromkeys(file.file for result in results for file in result.artifacts):
         print(wheelhouse.path / name, flush=True)
+    say_faults(wheelhouse)
     if not as_text:
         return
-    say_faults(wheelhouse)
     for line in (*_warnings(results), *_failures(results, wheelhouse)):
         note(line)
     if os.environ.get("GITHUB_ACTIONS") == "true":
