@@ -42,6 +42,8 @@ def test_the_oldest_release_is_tried_and_the_cure_works(locally, offline, tmp_pa
     assert 'set toolkit = "12.2", or raise `cuda` to "12.4"' in trial.reason
     ignored = locally(calling_it(tmp_path, requires), **job, ignore_checks=("oldest-cuda",))
     assert ignored[0].status == "passed"
+    job["toolkit"] = "12.2"
+    [trial] = locally(calling_it(tmp_path, requires), **job)
     pasted = re.findall(r'"(.+?)"', cure_for_trial(trial.reason, make_job().build))
     assert locally(calling_it(tmp_path, with_dependencies(requires, pasted)), **job)[0].reason == ""
 

@@ -127,7 +127,7 @@ def _toolkit_advice(error: str, request: TrialRequest) -> str | None:
         return None
     return (
         f"the wheel is for {promised.title}, but `toolkit` compiled it with {compiled.title}: set "
-        f'toolkit = "{promised.version}", or raise `cuda` to "{compiled.version}"'
+        f'toolkit = "{promised.version}", or raise `cuda` to "{compiled.version}" [oldest-cuda]'
     )
 
 
@@ -136,11 +136,9 @@ def too_old(reason: str, oldest: Mapping[str, str], working: Mapping[str, str]) 
     tried = ", ".join(f"{name} {version}" for name, version in oldest.items())
     bounds = ", ".join(f'"{name}>={working[name]}"' for name in oldest)
     error, _, advice = reason.partition("; ")
-    first = f"{advice}; or " if "`toolkit`" in advice else ""
-    return (
-        f"with {tried}, the oldest that the wheel admits: {error}; {first}require what it loads "
-        f"with, as in dependencies = [{bounds}] [oldest-cuda]"
-    )
+    if "`toolkit`" not in advice:  # else a narrower requirement would leave the label untrue
+        advice = f"require what it loads with, as in dependencies = [{bounds}] [oldest-cuda]"
+    return f"with {tried}, the oldest that the wheel admits: {error}; {advice}"
 
 
 def framework_error(outcome: Outcome) -> str:
