@@ -31,9 +31,11 @@ def cache_volume(cache: str) -> str:
     return os.environ.get(f"MANYFORGE_{cache.upper()}_VOLUME") or f"manyforge-{cache}"
 
 
-def _mounts() -> list[Mount]:
+def _mounts(*, building: bool) -> list[Mount]:
     # Anonymous volumes keep the work off the storage driver, which can be many times slower.
-    scratch = [Mount(folder, None) for folder in (PROJECT_FOLDER, str(HOME))]
+    # A trial lacks the project's folder, so that a wheel which needs a path of its build fails.
+    folders = (PROJECT_FOLDER, str(HOME)) if building else (str(HOME),)
+    scratch = [Mount(folder, None) for folder in folders]
     caches = [Mount(str(CACHES / name), cache_volume(name)) for name in ("downloads", "objects")]
     return scratch + caches
 
@@ -109,7 +111,7 @@ class DockerEngine:
         unique = f"manyforge-{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{secrets.token_hex(4)}"
         try:
             with daemon_errors(self.daemon):
-                identity = self._create(unique, image, job=name, gpu=gpu)
+                identity = self._create(unique, image, job=name, building=building, gpu=gpu)
                 self.daemon.api.start(identity)
             env = {**self._access.env, **self._access.ca_env(CA_BUNDLE)}
             container = Container(daemon=self.daemon, id=identity, image=image, env=env)
@@ -122,11 +124,11 @@ class DockerEngine:
         finally:
             self._remove(unique)
 
-    def _create(self, name: str, image: Image, *, job: str, gpu: bool) -> str:
+    def _create(self, name: str, image: Image, *, job: str, building: bool, gpu: bool) -> str:
         api = self.daemon.api
         host_config = api.create_host_config(
             init=True,
-            mounts=_mounts(),
+            mounts=_mounts(building=building),
             network_mode=self._maker.network(image),
             device_requests=self.daemon.gpu_requests() if gpu else None,
             security_opt=["no-new-privileges"],
