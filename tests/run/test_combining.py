@@ -31,6 +31,7 @@ SETTINGS = """
     cuda = ["12.4", "13.0"]
     gpu-archs = "9.0"
     combine = true
+    cuda-runtime = "system"
     env = { CMAKE_ARGS = "-DSUFFIX={cuda}" }
 """
 

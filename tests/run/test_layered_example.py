@@ -79,6 +79,7 @@ def test_each_wheel_suits_auditwheel_and_installs_with_pip_and_with_uv(first, en
             )
         script = """
             cd "$2"; "$3" venv -q --clear -p "$1" by-uv; "$3" venv -q --clear -p "$1" by-pip
+            for env in by-uv by-pip; do "$3" pip install -p $env nvidia-cuda-runtime-cu12; done
             "$3" pip install -p by-uv --no-index --find-links . layered-demo-paddle
             "$1" -m pip --python by-pip/bin/python install --no-index -f . layered-demo-paddle
             for one in by-uv by-pip; do $one/bin/python -c "import layered_demo.paddle"; done
