@@ -1,5 +1,6 @@
 """A folder for each kind of GPU, behind the protocol in `model.accelerator`."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -24,6 +25,15 @@ def accelerator_of(version: str) -> Accelerator:
         if version.startswith(vendor.key):
             return type(vendor)(version.removeprefix(vendor.key))
     return NO_ACCELERATOR if version == CPU else Cuda(version)
+
+
+def accelerator_of_label(label: str) -> Accelerator | None:
+    """Find the toolkit that a label or a file name mentions, as in `pt25cu124` or `rocm6.3`."""
+    if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
+        return Cuda(f"{found[1]}.{found[2]}")
+    if found := re.search(r"(rocm|xpu)\d+\.\d+(\.\d+)?", label):
+        return accelerator_of(found[0])
+    return NO_ACCELERATOR if CPU in label else None
 
 
 def usual_for(needed: Collection[str]) -> Accelerator | None:
