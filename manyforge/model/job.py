@@ -157,6 +157,7 @@ class Job:
 
     id: str
     needs: tuple[str, ...] = ()  # job ids, direct needs only
+    stored: object = None
     build: BuildSpec
     checks: Expected
     validation: ValidationSpec
@@ -169,6 +170,7 @@ class Job:
     per_python: tuple["Job", ...] = ()
     settings_digest: str = ""  # of the settings and flags, less those that only narrow the run
     guessed: Mapping[str, str] = field(default_factory=dict)  # variables of `env` that were guessed
+    suggested: Mapping[str, str] = field(default_factory=dict)  # switches found, but not set
 
     @property
     def cell(self) -> Cell:
