@@ -1,11 +1,13 @@
-"""Choose how one compile is answered."""
+"""Choose how one compile is answered, and hand its result to the build."""
 
 import os
+import sys
 from contextlib import suppress
 
 from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.command import Command, CompileResult
 from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.depfile import write_depfile
 from manyforge.compiler_cache.lookup import Lookup
 from manyforge.compiler_cache.recipe import Compiler
 from manyforge.compiler_cache.speculate import Speculator
@@ -46,3 +48,17 @@ def _with_lean_headers(
             os.close(os.open(lean.failure_mark, os.O_CREAT | os.O_WRONLY))
     note(config.work, as_written=command.source)
     return None
+
+
+def deliver(command: Command, result: CompileResult) -> None:
+    """Leave the messages, the object and the dependency file as the compiler would have."""
+    for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
+        stream.buffer.write(os.fsencode(text))
+        stream.flush()
+    with suppress(FileNotFoundError):
+        os.unlink(command.output)
+    if not result.status:
+        mode = 0o777 if command.probe else 0o666
+        with open(os.open(command.output, os.O_WRONLY | os.O_CREAT, mode), "wb") as output:
+            output.write(result.content)
+        write_depfile(command, result.files)

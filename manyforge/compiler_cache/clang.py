@@ -10,10 +10,10 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from functools import partial
 
-from manyforge.compiler_cache import ctext, locks, store
-from manyforge.compiler_cache.call_log import note, note_doing
+from manyforge.compiler_cache import ctext, locks
+from manyforge.compiler_cache.call_log import note
 from manyforge.compiler_cache.changes import Changes
 from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood, spelled
 from manyforge.compiler_cache.config import Config
@@ -25,6 +25,7 @@ from manyforge.compiler_cache.digests import (
     program_digest,
     read_bytes,
 )
+from manyforge.compiler_cache.entries import Entries, Obtained
 from manyforge.compiler_cache.inputs import Inputs, Uncacheable
 from manyforge.compiler_cache.links import Links
 from manyforge.compiler_cache.recipe import (
@@ -36,7 +37,7 @@ from manyforge.compiler_cache.recipe import (
     stable_options,
     watch_inputs,
 )
-from manyforge.compiler_cache.store import Damaged, ObjectEntry
+from manyforge.compiler_cache.store import ObjectEntry
 
 # These name what an earlier step makes of the same source, or where a step writes.
 _PRODUCTS = (
@@ -86,30 +87,24 @@ class ClangLookup:
                 result = self._result()
             finally:
                 shutil.rmtree(self._scratch, ignore_errors=True)
-        original = self._links.original
-        return result._replace(
-            stdout=original(result.stdout),
-            stderr=original(result.stderr),
-            files=list(map(original, result.files)),
-        )
+        return self._links.as_spelled(result)
 
     def _result(self) -> CompileResult:
         config = self._config
         changes = watch_inputs(self._source, self._command.options)
         key, files = self._key_and_files()
-        note_doing(config.work, "waiting for another job's compile")
-        with locks.holding(f"{config.cache}/making/{digest_of(key, config.namespace)}"):
-            hit = self._find(key)
-            if hit and not config.verify_sharing:
-                return hit._replace(files=files)
-            result = self._compile()._replace(files=files)
-            if result.status:
-                self._note("failed")
-            elif not hit:
-                self._keep(key, result, changes)
-            elif hit.content != result.content:
+        entries = Entries(config, key)
+        obtained = entries.get_or_make(
+            lambda candidates: next(filter(None, map(entries.hit, candidates)), None),
+            lambda: self._described(key, self._compile()._replace(files=files), changes),
+        )
+        self._note(obtained)
+        result = obtained.result
+        if obtained.is_hit and config.verify_sharing:
+            result = self._compile()
+            if not result.status and result.content != obtained.result.content:
                 note(config.work, mismatch=self._command.source)
-            return result
+        return result._replace(files=files)
 
     def _key_and_files(self) -> tuple[str, list[str]]:
         config = self._config
@@ -127,13 +122,13 @@ class ClangLookup:
         if any(run.returncode or _ASSEMBLER_READS.search(run.stdout) for run in runs):
             raise NotUnderstood
         read = (chain[-1] for run in runs for chain, _ in ctext.stretches(run.stdout))
-        files = [one for one in dict.fromkeys([self._source, *read]) if os.path.isfile(one)]
+        files = [path for path in dict.fromkeys([self._source, *read]) if os.path.isfile(path)]
         named = {part for word in words for part in re.split("[=,]", word)} - {self._source}
         key = digest_of(
             FORMAT,
             lines[0],  # the compiler's version
             self._lasting(words),
-            [program_digest(one, config.cache) for one in sorted(named) if os.path.isfile(one)],
+            [program_digest(path, config.cache) for path in sorted(named) if os.path.isfile(path)],
             [digest_bytes(run.stdout) for run in runs],
             list(map(file_digest, files)),  # columns and macros get into debug information
             None if config.share_objects else config.interpreter,
@@ -141,23 +136,11 @@ class ClangLookup:
         return key, files
 
     def _lasting(self, words: Sequence[str]) -> str:
-        """Less what differs from call to call and leaves the object as it is."""
+        """Drop the arguments that differ from call to call without changing the object."""
         has_debug = any(word.startswith("-debug-info-kind") for word in words)
         text = "\n".join(word for word in words if has_debug or not _FOLDER.fullmatch(word))
         text = re.sub(r"-source-date-epoch\n\d+|-fsycl-unique-prefix=\w+", "", text)
         return re.sub(rf"(?<={re.escape(self._scratch)}/)[^\n,]*", "", text)
-
-    def _find(self, key: str) -> CompileResult | None:
-        config = self._config
-        for name, _ in store.candidates(config.cache, key):
-            with suppress(Damaged, OSError):
-                entry = store.read_entry(config.cache, name)
-                if config.namespace in ("", entry.namespace):
-                    content = store.read_content(config.cache, entry)
-                    is_own = entry.interpreter == config.interpreter
-                    self._note("cached" if is_own else "shared", entry=name)
-                    return CompileResult(0, entry.stdout, entry.stderr, content)
-        return None
 
     def _compile(self) -> CompileResult:
         with locks.slots(self._config):
@@ -171,8 +154,10 @@ class ClangLookup:
             seconds=round(time.monotonic() - started, 1),
         )
 
-    def _keep(self, key: str, result: CompileResult, changes: Changes) -> None:
+    def _described(self, key: str, result: CompileResult, changes: Changes) -> Obtained:
         config = self._config
+        if result.status or changes.affect(result.files):
+            return Obtained(result)
         entry = ObjectEntry(
             key=key,
             namespace=config.namespace,
@@ -185,17 +170,21 @@ class ClangLookup:
             python_dependence="",
         )
         try:
-            if changes.affect(result.files):
-                raise Uncacheable
             if config.secrets:
                 texts = list(map(read_bytes, result.files))
                 refuse_secrets(config, [*self._arguments, json.dumps(entry)], result.content, texts)
-            store.write_entry(config.cache, entry, result.content)
         except (Uncacheable, OSError):
-            self._note("passed through")
+            return Obtained(result)
+        return Obtained(result, entry)
+
+    def _note(self, obtained: Obtained) -> None:
+        config, entry, result = self._config, obtained.entry, obtained.result
+        tell = partial(note, config.work, source=self._command.source, probe=False)
+        if entry is None:
+            tell(outcome="failed" if result.status else "passed through")
+        elif obtained.is_hit:
+            is_own = entry.interpreter == config.interpreter
+            tell(outcome="cached" if is_own else "shared", entry=entry.name)
         else:
             reason = "a rebuild was asked for" if config.namespace else "not in the cache"
-            self._note("compiled", reason=reason, entry=entry.name, seconds=result.seconds)
-
-    def _note(self, outcome: str, **facts: object) -> None:
-        note(self._config.work, outcome=outcome, source=self._command.source, probe=False, **facts)
+            tell(outcome="compiled", reason=reason, entry=entry.name, seconds=result.seconds)

@@ -213,7 +213,7 @@ def read_options(family: str, arguments: Sequence[str], env: Mapping[str, str]) 
 
 
 def unexpanded_options(family: str, arguments: Sequence[str]) -> list[Option]:
-    """For a call that `read_options` does not understand. They spell the same call."""
+    """Read a call that `read_options` refuses, leaving its response files unexpanded."""
     rest = iter(arguments)
     if family == "nvcc":
         with suppress(NotUnderstood):
@@ -223,7 +223,7 @@ def unexpanded_options(family: str, arguments: Sequence[str]) -> list[Option]:
 
 def sources_in(options: Sequence[Option]) -> list[str]:
     inputs = [value or "" for name, value in options if not name]
-    return [one for one in inputs if one.endswith(ANY_SOURCE_SUFFIXES)]
+    return [path for path in inputs if path.endswith(ANY_SOURCE_SUFFIXES)]
 
 
 def linked_in(options: Sequence[Option]) -> list[str]:
@@ -252,7 +252,9 @@ def _refuse_other_work(family: str, options: Sequence[Option], probe: bool) -> N
     if family == "gcc":
         refuse_unknown_to_gcc(options)
     elif family == "clang":
-        refuse_unknown_to_gcc([one for one in options if not _CLANG_LONG.fullmatch(one.name)])
+        refuse_unknown_to_gcc(
+            [option for option in options if not _CLANG_LONG.fullmatch(option.name)]
+        )
     elif any(_NVCC_REFUSED.fullmatch(name.partition("=")[0]) for name in names):
         raise NotUnderstood
     if probe and any(re.match(r"-l(?!ineinfo)|--library", name) for name in names):
@@ -303,7 +305,9 @@ def read_command(family: str, options: Sequence[Option], probe: bool) -> Command
     ours = ("", "-o", "-MD", "-MMD", "-MF", "-MT", "-MQ", "-MP", "-t", "-keep", "-keep-dir")
     return Command(
         family=family,
-        options=tuple(one for one in options if one.name not in (*ours, "-objtemp", "-pipe")),
+        options=tuple(
+            option for option in options if option.name not in (*ours, "-objtemp", "-pipe")
+        ),
         source=source,
         output=output,
         depfile=depfile if "-MD" in last or "-MMD" in last else None,

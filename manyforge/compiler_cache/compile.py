@@ -27,7 +27,7 @@ _ENDS_IN_PROCESS_ID = re.compile(rb"_[0-9a-f]{8}_\d+\s*$")
 
 @contextmanager
 def scratch_folder(recipe: Recipe) -> Iterator[None]:
-    """Its name gets into objects, so it is fixed, and taken in turns."""
+    """Lock and empty the folder. Its name gets into the object, so it cannot be a random one."""
     with locks.holding(f"{recipe.scratch}.lock"):
         os.makedirs(recipe.scratch, exist_ok=True)
         _begin(recipe, "" if recipe.relocatable else os.path.basename(recipe.scratch))
@@ -67,16 +67,18 @@ def _for_host(command: Command, *flags: str) -> list[str]:
 
 
 def _assembler_read_files(recipe: Recipe) -> bool:
-    """Through `.include` or `.incbin`. It also lists its input, and the source's name."""
+    """Whether `.include` or `.incbin` read a file. The assembler also lists its own input."""
     listed = read_depfile(f"{recipe.scratch}/{_ASSEMBLER_DEPFILE}")
-    names = [one for one in listed if not re.fullmatch(r"/.*/cc\w{6}\.s", one)]
+    names = [name for name in listed if not re.fullmatch(r"/.*/cc\w{6}\.s", name)]
     source = os.path.basename(recipe.source)
-    others = [one for one in names if one != source and not one.endswith(".cudafe1.cpp")]
+    others = [name for name in names if name != source and not name.endswith(".cudafe1.cpp")]
     return len(names) > 1 or bool(others)
 
 
 def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
-    tuning = {name: it for name, it in config.tuning.items() if name not in recipe.compiler.env}
+    tuning = {
+        name: value for name, value in config.tuning.items() if name not in recipe.compiler.env
+    }
     heap = tuning.pop(GCC_HEAP, None)
     # With these, the object holds GCC's flags.
     is_recorded = recipe.debug or re.search("-flto|-frecord-gcc", " ".join(recipe.arguments))
@@ -104,7 +106,7 @@ def _in_steps(config: Config, recipe: Recipe) -> CompileResult:
     """Raises `NotUnderstood`."""
     steps = read_steps(recipe.compiler, recipe.arguments)
     runner, passes = Runner(config, steps.env), [steps.host, *steps.devices]
-    chains = [[one.preprocess, *one.translate] for one in passes]
+    chains = [[pass_.preprocess, *pass_.translate] for pass_ in passes]
     if may_be_shared(config, recipe):
         with ThreadPoolExecutor(1) as pool:
             device = pool.submit(DeviceHalf(config, recipe, steps, runner).make)
@@ -114,10 +116,10 @@ def _in_steps(config: Config, recipe: Recipe) -> CompileResult:
     result = joined([CompileResult(0, "", steps.warnings), *halves])
     if result.status:
         return result
-    result = result._replace(files=files_in(recipe, (read_bytes(one.text) for one in passes)))
+    result = result._replace(files=files_in(recipe, (read_bytes(pass_.text) for pass_ in passes)))
     if _has_no_global_symbol(recipe):
         return result  # it is compiled again, with one
-    if len({read_bytes(one.module_id) for one in passes}) > 1:
+    if len({read_bytes(pass_.module_id) for pass_ in passes}) > 1:
         raise NotUnderstood
     whole = joined([result, runner.in_turn(steps.joining)])
     note_doing(config.work, COMPILING)
@@ -131,7 +133,7 @@ def _in_steps_if_known(config: Config, command: Command, recipe: Recipe) -> Comp
 
 
 def _dateless_if_possible(recipe: Recipe, run: Callable[[Recipe], CompileResult]) -> CompileResult:
-    """No search of the code's text could tell whether it does without the date.
+    """Compile without a date, and again with one if the code turns out to use it.
 
     GCC reads SOURCE_DATE_EPOCH only to expand `__DATE__` or `__TIME__`, so a bad value shows that.
     """

@@ -1,6 +1,7 @@
 """What a job's shims are told, and where they keep things."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 UNIT_HEADER = "unit.h"
@@ -18,24 +19,36 @@ GCC_HEAP = "ggc-min-heapsize"
 
 
 class Config(NamedTuple):
+    """It travels as JSON. A field with the name of one of `BuildSpec` is filled in from that."""
+
     cache: str
     work: str
-    version: str  # of the job's interpreter, as "3.11"
-    abi: str  # "t" when free-threaded
-    python_include: str  # without links
-    site_packages: str
-    share_objects: bool
-    verify_sharing: bool
-    namespace: str
-    slots: int
-    compilers: dict[str, str]  # each host compiler's shim, and the real program
-    gpu_targets: list[str]  # the job's architectures, as "80" or "90a", the oldest first
-    gpu_ptx: list[str]  # those of them that get PTX too
-    force_gpu_archs: bool
-    pretend_gpu: bool
-    secrets: list[str]
-    lean_headers: bool
-    tuning: dict[str, str]  # variables that make the compilers quicker, and change no object
+    python: str  # the job's interpreter
+    share_objects: bool = True
+    force_gpu_archs: bool = False
+    pretend_gpu: bool = False
+    lean_headers: bool = False
+    gpu_archs: Sequence[str] = ()  # only nvcc's
+    verify_sharing: bool = False
+    namespace: str = ""  # if not empty, only entries made under this name are used
+    slots: int = 1  # compilers that may run at once on the whole machine
+    frugal: bool = False  # the compilers get no more memory than they would take
+    clangs: Sequence[str] = ()
+    gpu_listers: Mapping[str, str] = {}  # a program, and what it prints
+    secrets: Sequence[str] = ()  # no object that may hold one is stored
+    # `install_shims` fills in the rest.
+    version: str = ""  # of the interpreter, as "3.11"
+    abi: str = ""  # "t" when free-threaded
+    python_include: str = ""  # without links
+    site_packages: str = ""
+    compilers: Mapping[str, str] = {}  # each host compiler's shim, and the real program
+    gpu_targets: Sequence[str] = ()  # the architectures as "80" or "90a", the oldest first
+    gpu_ptx: Sequence[str] = ()  # those of them that get PTX too
+    tuning: Mapping[str, str] = {}  # variables that make the compilers quicker, and no other change
+
+    @property
+    def call_log(self) -> str:
+        return f"{self.work}/{CALL_LOG_FILE}"
 
     @property
     def interpreter(self) -> str:

@@ -30,7 +30,9 @@ def _spliced(text: bytes) -> bytes:
 
 
 def without_comments(text: bytes) -> bytes:
-    return _COMMENT_OR_LITERAL.sub(lambda it: b" " if it[0][:1] == b"/" else it[0], _spliced(text))
+    return _COMMENT_OR_LITERAL.sub(
+        lambda found: b" " if found[0][:1] == b"/" else found[0], _spliced(text)
+    )
 
 
 def bare_code(text: bytes) -> bytes:

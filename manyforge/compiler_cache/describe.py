@@ -20,13 +20,15 @@ from manyforge.compiler_cache.store import ObjectEntry
 
 def sources_among(recipe: Recipe, files: Iterable[str]) -> list[str]:
     listed = dict.fromkeys([recipe.source, *files])
-    return [one for one in listed if one and not one.startswith((recipe.scratch, "<"))]
+    return [file for file in listed if file and not file.startswith((recipe.scratch, "<"))]
 
 
 def preprocess(config: Config, recipe: Recipe) -> list[bytes]:
     """The text of every pass. Raises `DependsOnPython` if the preprocessor fails."""
     with locks.slots(config):
-        runs = [recipe.host.run([*spelled(one), "-E", recipe.source]) for one in recipe.passes]
+        runs = [
+            recipe.host.run([*spelled(options), "-E", recipe.source]) for options in recipe.passes
+        ]
     if any(run.returncode for run in runs):
         raise DependsOnPython("it could not be preprocessed")
     return [run.stdout for run in runs]
@@ -104,5 +106,5 @@ def refuse_secrets(
 
     finds = Masker(config.secrets).finds
     in_code = (ctext.without_comments(text) for text in texts if finds(os.fsdecode(text)))
-    if any(map(finds, words)) or any(finds(os.fsdecode(one)) for one in (content, *in_code)):
+    if any(map(finds, words)) or any(finds(os.fsdecode(data)) for data in (content, *in_code)):
         raise Uncacheable

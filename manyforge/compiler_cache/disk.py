@@ -64,7 +64,7 @@ class Disk:
 
     def _existing(self, folder: str, names: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
         """Which of the grouped `names`, or their precompiled forms, exist."""
-        top = {one.removesuffix(".gch") for one in self._entries(folder)} | {".", ".."}
+        top = {entry.removesuffix(".gch") for entry in self._entries(folder)} | {".", ".."}
         if folder == ".":
             top.add("")  # absolute names need looking up only once
         for first in sorted(top.intersection(names)):

@@ -35,15 +35,20 @@ def named_targets(options: Sequence[Option]) -> list[str]:
 def _job_options(config: Config, options: Sequence[Option]) -> list[Option]:
     names = {name for name, _ in options}
     # Code that was written for `90a` may not compile for `90`, and runs on the same GPU.
-    suffixed = {one.rstrip("af"): one for one in named_targets(options) if one[-1] in "af"}
+    suffixed = {
+        target.rstrip("af"): target for target in named_targets(options) if target[-1] in "af"
+    }
     targets = [suffixed.get(target, target) for target in config.gpu_targets]
     if names & _FOR_ONE:
         return [Option("-arch", f"sm_{targets[0]}")]
     keeps_lto = any("lto_" in (value or "") for name, value in options if name in _ARCH_OPTIONS)
     kind = "lto" if keeps_lto or ("-dlto" in names and sources_in(options)) else "sm"
     return [
-        *(Option("-gencode", f"arch=compute_{one},code={kind}_{one}") for one in targets),
-        *(Option("-gencode", f"arch=compute_{one},code=compute_{one}") for one in config.gpu_ptx),
+        *(Option("-gencode", f"arch=compute_{target},code={kind}_{target}") for target in targets),
+        *(
+            Option("-gencode", f"arch=compute_{target},code=compute_{target}")
+            for target in config.gpu_ptx
+        ),
     ]
 
 
@@ -51,7 +56,7 @@ def _replaced(config: Config, options: Sequence[Option], old: Sequence[Option]) 
     new = _job_options(config, options)
     if any("lto_" in (value or "") for _, value in new) and sources_in(options):
         old = [*old, Option("-dlto")]  # nvcc refuses it beside `code=lto_80`
-    return [*(one for one in options if one not in old), *new]
+    return [*(option for option in options if option not in old), *new]
 
 
 def _looks_for_gpus(options: Sequence[Option], probe: bool) -> bool:
@@ -81,7 +86,7 @@ def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[
     if not config.gpu_targets:
         return options
     names = {name for name, _ in options}
-    own = [one for one in options if one.name in _ARCH_OPTIONS]
+    own = [option for option in options if option.name in _ARCH_OPTIONS]
     # CMake learns nvcc's default architecture from a probe that names none.
     if config.force_gpu_archs and not names & _FOR_ONE and (own or not probe):
         options = _replaced(config, options, own)
@@ -91,8 +96,10 @@ def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[
         _note_sources(config, "pretended-gpus", options, probe)
     if config.pretend_gpu and _looks_for_gpus(options, probe):
         options += _pretending(config, sources_in(options))
-    kernels = [one for one in sources_in(options) if one.endswith(".cu") or ("-x", "cu") in options]
-    kernels = [one for one in kernels if not _MESON_PROBE.search(one)]
+    kernels = [
+        file for file in sources_in(options) if file.endswith(".cu") or ("-x", "cu") in options
+    ]
+    kernels = [file for file in kernels if not _MESON_PROBE.search(file)]
     targets = named_targets(options)
     is_shipped = kernels and not probe and not names & {*_FOR_ONE, *_MAKES_NO_CODE, "-run"}
     if is_shipped and _plain(targets) != _plain(config.gpu_targets):

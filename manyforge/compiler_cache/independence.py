@@ -1,4 +1,8 @@
-"""Whether an object that was compiled with Python's headers owes nothing to them."""
+"""Whether an object that was compiled with Python's headers does not depend on them.
+
+This is a conservative reading of the preprocessed text, not a proof; docs/compile-once.md says what
+it trusts.
+"""
 
 import hashlib
 import io
@@ -62,7 +66,7 @@ def _by_origin(preprocessed: bytes, origins: Origins) -> tuple[dict[Origin, byte
     digest = hashlib.sha256()
     for chain, text in ctext.stretches(preprocessed):
         origin = origins.of(chain[-1])
-        if origin is Origin.PROJECT and any(origins.of(one) is Origin.PYTHON for one in chain):
+        if origin is Origin.PROJECT and any(origins.of(file) is Origin.PYTHON for file in chain):
             origin = Origin.PYTHON  # a library that only some interpreters bring along
         parts[origin].append(text)
         if origin in (Origin.PROJECT, Origin.TORCH):
@@ -119,7 +123,7 @@ def outline_of_python(
     The interpreter's own macros are only marked as such: equal definitions can still differ
     through the macros that they use.
     """
-    options = [one for one in recipe.passes[-1] if one.name not in PRE_INCLUDES]
+    options = [option for option in recipe.passes[-1] if option.name not in PRE_INCLUDES]
     source = f"{recipe.scratch}/outline{os.path.splitext(recipe.source)[1]}"
     with open(source, "w") as stream:
         stream.writelines(f"#include <{name}>\n" for name in ("Python.h", *headers))
@@ -153,9 +157,9 @@ def examine(
     files: dict[Origin, list[bytes]] = {origin: [] for origin in Origin}
     for path, content in texts.items():
         files[origins.of(path)].append(content)
-    defines = [value or "" for one in recipe.passes for name, value in one if name == "-D"]
+    defines = [value or "" for options in recipe.passes for name, value in options if name == "-D"]
     defines += [name for name, _ in recipe.passes[-1] if name.startswith("-Wp,")]
-    project = [*files[Origin.PROJECT], *(os.fsencode(f"#define {one}") for one in defines)]
+    project = [*files[Origin.PROJECT], *(os.fsencode(f"#define {define}") for define in defines)]
     python_side = map(ctext.bare_code, [*files[Origin.PYTHON], *files[Origin.BINDING]])
     torch = re.sub(rb"(?m)^include.*", b"", b"\n".join(map(ctext.directives, files[Origin.TORCH])))
     named = ctext.header_names(_directives(project))
@@ -163,7 +167,7 @@ def examine(
     asked_for = (named | ctext.header_names(_directives(files[Origin.BINDING]))).intersection(
         found_in_python
     )
-    headers = sorted(one for one in asked_for if os.path.basename(one) in read)
+    headers = sorted(header for header in asked_for if os.path.basename(header) in read)
     macros = ctext.macro_names(ctext.directives(b"\n".join(python_side)))
     return PythonIndependence(
         text=sorted(digests),
@@ -178,7 +182,7 @@ def examine(
 
 
 def _directives(files: Iterable[bytes]) -> bytes:
-    return b"\n".join(ctext.directives(ctext.without_comments(one)) for one in files)
+    return b"\n".join(ctext.directives(ctext.without_comments(text)) for text in files)
 
 
 def _declared_by_one(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
@@ -197,7 +201,11 @@ def macro_in_reach(independence: PythonIndependence, outline: Mapping[str, str])
     """
     old = independence.outline or {}
     # Python defines some, such as INT_MAX, only for systems that do not.
-    same = {name for name, it in old.items() if it == outline.get(name) and it != _PYTHONS_OWN}
+    same = {
+        name
+        for name, meaning in old.items()
+        if meaning == outline.get(name) and meaning != _PYTHONS_OWN
+    }
     differing = ({*old, *outline} - _declared_by_one(old, outline) | {*independence.macros}) - same
     pieces = set(independence.mentioned)
     direct = differing & {*pieces, *independence.tested}

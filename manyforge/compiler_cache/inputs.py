@@ -91,7 +91,7 @@ def compare(inputs: Inputs, disk: Disk) -> Difference:
 
 
 def _line_table_files(recipe: Recipe) -> set[str]:
-    """Those whose times ptxas has looked up, since its shim did not give it a fixed one."""
+    """The files whose modification times are in the line table, where ptxas had no shim."""
     kept = [name for name in os.listdir(recipe.scratch) if name.endswith(".ptx")]
     if not kept:
         raise Uncacheable

@@ -7,9 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import manyforge
@@ -35,32 +34,14 @@ _ASK_PYTHON = (
 )
 
 
-@dataclass(frozen=True)
-class ShimSettings:
-    cache: Path
-    work: Path
-    python: Path
-    share_objects: bool
-    verify_sharing: bool
-    namespace: str  # if not empty, only entries made under this name are used
-    slots: int  # compilers that may run at once on the whole machine
-    gpu_archs: tuple[str, ...] = ()
-    force_gpu_archs: bool = False
-    pretend_gpu: bool = False
-    lean_headers: bool = False
-    frugal: bool = False  # the compilers get no more memory than they would take
-    clangs: tuple[str, ...] = ()
-    gpu_listers: Mapping[str, str] = field(default_factory=dict)  # a program, and what it prints
-    secrets: tuple[str, ...] = ()  # no object that may hold one is stored
-
-
-def install_shims(settings: ShimSettings) -> dict[str, str]:
+def install_shims(config: Config) -> dict[str, str]:
     """Return the variables that make a build use the shims."""
-    remove_shims(settings)
-    shutil.rmtree(settings.work, ignore_errors=True)
-    folder = settings.work / "bin"
+    remove_shims(config)
+    work = Path(config.work)
+    shutil.rmtree(work, ignore_errors=True)
+    folder = work / "bin"
     folder.mkdir(parents=True)
-    settings.cache.mkdir(parents=True, exist_ok=True)
+    Path(config.cache).mkdir(parents=True, exist_ok=True)
     variables = {
         "PATH": os.pathsep.join([str(folder), os.environ["PATH"]]),
         # Build systems use ccache unasked, and it returns stale objects from nvcc.
@@ -68,37 +49,39 @@ def install_shims(settings: ShimSettings) -> dict[str, str]:
         "TORCH_NO_COMPILER_WRAPPER": "1",
         "RUSTC_WRAPPER": str(folder / "note-rustc"),
     }
-    write_script(folder / "note-rustc", _rustc_script(settings.work))
+    write_script(folder / "note-rustc", _rustc_script(work))
     for name in ("ar", "ranlib"):  # they date an archive's members unless told not to
         if real := shutil.which(name):
             write_script(folder / name, f'exec {shlex.quote(real)} -D "$@"\n')
-    compilers = {f"{folder}/{one}": real for one in _HOST_COMPILERS if (real := shutil.which(one))}
+    compilers = {
+        f"{folder}/{name}": real for name in _HOST_COMPILERS if (real := shutil.which(name))
+    }
     for variable in ("CC", "CXX"):
         if real := shutil.which(os.environ.get(variable, "")):
             variables[variable] = str(folder / variable / Path(real).name)
             compilers[variables[variable]] = real
     for shim, real in compilers.items():
-        write_script(Path(shim), _host_script(settings.work, real))
-    (settings.work / CONFIG_FILE).write_text(json.dumps(_config(settings, compilers)._asdict()))
-    (settings.work / ALL_OF_TORCH_HEADER).write_text("#include <torch/all.h>\n")
-    shim_toolkits(settings)
-    for clang in settings.clangs:
-        replace_program(Path(clang), _launch_line(settings.work, "clang", clang + SET_ASIDE))
-    for program, answer in settings.gpu_listers.items():
+        write_script(Path(shim), _host_script(work, real))
+    (work / CONFIG_FILE).write_text(json.dumps(_completed(config, compilers)._asdict()))
+    (work / ALL_OF_TORCH_HEADER).write_text("#include <torch/all.h>\n")
+    shim_toolkits(config)
+    for clang in config.clangs:
+        replace_program(Path(clang), _launch_line(work, "clang", clang + SET_ASIDE))
+    for program, answer in config.gpu_listers.items():
         replace_program(Path(program), f"echo {shlex.quote(answer)}\n")
     return variables
 
 
-def shim_toolkits(settings: ShimSettings) -> None:
-    """Those that have no shims yet. A build requirement can bring one of its own."""
-    for folder in toolkit_folders(settings):
+def shim_toolkits(config: Config) -> None:
+    """Shim each toolkit that has no shims yet. A build requirement can bring its own."""
+    for folder in toolkit_folders(config):
         nvcc, ptxas = (f"{folder}/{name}{SET_ASIDE}" for name in ("nvcc", "ptxas"))
-        replace_program(folder / "nvcc", _launch_line(settings.work, "nvcc", nvcc))
+        replace_program(folder / "nvcc", _launch_line(Path(config.work), "nvcc", nvcc))
         replace_program(folder / "ptxas", _ptxas_script(ptxas))
 
 
 def replace_program(program: Path, script: str) -> None:
-    """Until `remove_shims`. Where the toolkit is read-only, builds just call the real one."""
+    """`remove_shims` undoes this. Where the toolkit is read-only, builds call the real program."""
     real = program.with_name(program.name + SET_ASIDE)
     if program.exists() and not os.path.lexists(real):
         with suppress(OSError):
@@ -106,44 +89,33 @@ def replace_program(program: Path, script: str) -> None:
             write_script(program, script)
 
 
-def remove_shims(settings: ShimSettings) -> None:
+def remove_shims(config: Config) -> None:
     """Undo `install_shims`, also one whose job was killed. The record of calls stays."""
-    for marker in (settings.work / SPECULATORS_FOLDER).glob("*"):
+    for marker in Path(config.work, SPECULATORS_FOLDER).glob("*"):
         if is_held(str(marker)):
             with suppress(ProcessLookupError):
                 os.killpg(int(marker.name), signal.SIGKILL)
-    others = {Path(program).parent for program in (*settings.clangs, *settings.gpu_listers)}
-    for folder in toolkit_folders(settings) | others:
+    others = {Path(program).parent for program in (*config.clangs, *config.gpu_listers)}
+    for folder in toolkit_folders(config) | others:
         for real in list(folder.glob(f"*{SET_ASIDE}")):
             real.with_suffix("").unlink(missing_ok=True)
             _move(real, real.with_suffix(""))
-    shutil.rmtree(settings.work / "bin", ignore_errors=True)
+    shutil.rmtree(config.bin, ignore_errors=True)
 
 
-def _config(settings: ShimSettings, compilers: dict[str, str]) -> Config:
-    answer = subprocess.check_output([settings.python, "-I", "-c", _ASK_PYTHON], text=True)
+def _completed(config: Config, compilers: dict[str, str]) -> Config:
+    answer = subprocess.check_output([config.python, "-I", "-c", _ASK_PYTHON], text=True)
     version, abi, include = answer.splitlines()
-    return Config(
-        cache=str(settings.cache),
-        work=str(settings.work),
+    environment = Path(config.python).parent.parent
+    return config._replace(
         version=version,
         abi=abi,
         python_include=os.path.realpath(include),
-        site_packages=str(
-            settings.python.parent.parent / f"lib/python{version}{abi}/site-packages"
-        ),
-        share_objects=settings.share_objects,
-        verify_sharing=settings.verify_sharing,
-        namespace=settings.namespace,
-        slots=max(1, settings.slots),
+        site_packages=str(environment / f"lib/python{version}{abi}/site-packages"),
         compilers=compilers,
-        gpu_targets=_nvcc_names(settings.gpu_archs),
-        gpu_ptx=_nvcc_names(filter(wants_ptx, settings.gpu_archs)),
-        force_gpu_archs=settings.force_gpu_archs,
-        pretend_gpu=settings.pretend_gpu,
-        secrets=list(settings.secrets),
-        lean_headers=settings.lean_headers,
-        tuning={} if settings.frugal else tuning_variables(settings.work),
+        gpu_targets=_nvcc_names(config.gpu_archs),
+        gpu_ptx=_nvcc_names(filter(wants_ptx, config.gpu_archs)),
+        tuning={} if config.frugal else tuning_variables(Path(config.work)),
     )
 
 
@@ -151,12 +123,12 @@ def _nvcc_names(archs: Iterable[str]) -> list[str]:
     return [str(target).replace(".", "") for target in sorted(set(map(target_of, archs)))]
 
 
-def toolkit_folders(settings: ShimSettings) -> set[Path]:
+def toolkit_folders(config: Config) -> set[Path]:
     """Build scripts call nvcc by its full path, so a shim on PATH would not do."""
     folders: list[str | Path] = [
         f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin",
         *os.get_exec_path(),
-        *settings.python.parent.parent.glob("lib/python*/site-packages/nvidia/*/bin"),
+        *Path(config.python).parent.parent.glob("lib/python*/site-packages/nvidia/*/bin"),
     ]
     return {
         Path(folder).resolve()

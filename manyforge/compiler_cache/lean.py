@@ -115,7 +115,7 @@ def _lean_files(torch: str, own: dict[str, bytes]) -> dict[str, bytes] | None:
     if f"{torch}/ATen/Functions.h" not in texts:
         return None
     everything = b"\n".join(texts.values())
-    calls, native_calls = (set(one.findall(everything)) for one in (_CALL, _NATIVE_CALL))
+    calls, native_calls = (set(pattern.findall(everything)) for pattern in (_CALL, _NATIVE_CALL))
     return _umbrellas(
         torch, words, set(map(os.fsdecode, calls)), natives | set(map(os.fsdecode, native_calls))
     )
@@ -129,14 +129,16 @@ def _search_path(command: Command) -> Iterator[str]:
 
 def lean_form(config: Config, command: Command) -> Lean | None:
     folders = list(_search_path(command))
-    torch = next((one for one in folders if os.path.isfile(f"{one}/ATen/ops/empty.h")), None)
+    torch = next(
+        (folder for folder in folders if os.path.isfile(f"{folder}/ATen/ops/empty.h")), None
+    )
     if not (config.lean_headers and torch) or command.probe:
         return None
     others = (f"{torch}/", "/usr/local/cuda", f"{config.python_include}/")
     forced = [value or "" for name, value in command.options if name in PRE_INCLUDES]
     with suppress(OSError):
         own = _follow(
-            [os.path.normpath(one) for one in (command.source, *forced) if os.path.isfile(one)],
+            [os.path.normpath(path) for path in (command.source, *forced) if os.path.isfile(path)],
             folders,
             lambda path: None if path.startswith(others) else read_bytes(path),
         )

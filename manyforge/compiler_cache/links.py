@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from itertools import count
 
+from manyforge.compiler_cache.command import CompileResult
 from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.digests import digest_of
 from manyforge.compiler_cache.locks import holding
@@ -40,11 +41,20 @@ class Links:
         """With `*` in place of each name that varies."""
         return self._varying.sub("*", text)
 
-    def original(self, text: str) -> str:
-        """Undo `stable` in a path or a message."""
-        for link in sorted(self._originals, key=len, reverse=True):
-            text = text.replace(link, self._originals[link])
-        return text
+    def as_spelled(self, result: CompileResult) -> CompileResult:
+        """Undo `stable` in a result's messages and paths."""
+        links = sorted(self._originals, key=len, reverse=True)
+
+        def original(text: str) -> str:
+            for link in links:
+                text = text.replace(link, self._originals[link])
+            return text
+
+        return result._replace(
+            stdout=original(result.stdout),
+            stderr=original(result.stderr),
+            files=list(map(original, result.files)),
+        )
 
     def _link_to(self, folder: str) -> str:
         target = os.path.realpath(folder)

@@ -1,19 +1,18 @@
-"""Answer one compile: from the cache, from another job's work, or by compiling."""
+"""Answer one compile by GCC or nvcc: from the cache, from another job's work, or by compiling."""
 
 import json
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
-from manyforge.compiler_cache import locks, store
-from manyforge.compiler_cache.call_log import COMPILING, note, note_doing, note_intervention
+from manyforge.compiler_cache.call_log import Note, Outcome, note, note_intervention
 from manyforge.compiler_cache.command import Command, CompileResult, NotUnderstood
 from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import Config
-from manyforge.compiler_cache.depfile import write_depfile
 from manyforge.compiler_cache.describe import describe
 from manyforge.compiler_cache.digests import digest_bytes, digest_of, file_digest, read_bytes
+from manyforge.compiler_cache.entries import Entries, Obtained
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
 from manyforge.compiler_cache.precompiled import compile_on_header
@@ -31,70 +30,90 @@ class Lookup:
         self._command = command
         self._links = Links(config)
         self._recipe = make_recipe(config, compiler, command, self._links)
-        self._search = Search(config, self._recipe)
+        self._entries = Entries(config, self._recipe.key)
+        self._search = Search(config, self._recipe, self._entries)
 
     def answer(
         self, while_waiting: Callable[[], bool], before_compiling: Callable[[], None]
     ) -> CompileResult:
-        """The result, with paths as the build spelled them."""
-        result = self._result(while_waiting, before_compiling)
-        original = self._links.original
-        return result._replace(
-            stdout=original(result.stdout),
-            stderr=original(result.stderr),
-            files=[original(path) for path in result.files] if self._command.depfile else (),
+        """Return the result, with paths as the build spelled them."""
+        obtained = self._entries.get_or_make(
+            self._search.find,
+            partial(self._compile, before_compiling),
+            group=self._lock_group,
+            while_waiting=while_waiting,
         )
+        facts = self._facts(obtained)
+        note(self._config.work, **facts)
+        was_plain = facts["outcome"] not in ("cached", "shared") and not facts.get("shortcut")
+        result = obtained.result if was_plain else self._verified(obtained.result)
+        return self._links.as_spelled(result)
 
-    def prepare(self) -> None:
+    def compile_ahead(self) -> None:
         """Compile into the cache, unless that is done or being done."""
-        if self._search.find() or locks.try_lock(self._compile_lock(alone=False)) is None:
-            return
-        if not self._search.has_news():
-            self._compile(for_build=False)
 
-    def _result(
-        self, while_waiting: Callable[[], bool], before_compiling: Callable[[], None]
-    ) -> CompileResult:
-        disappointed = False
-        while (hit := self._search.find()) is None:
-            note_doing(self._config.work, "waiting for another job's compile")
-            with locks.holding(self._compile_lock(alone=disappointed), while_waiting):
-                note_doing(self._config.work, COMPILING)
-                if not self._search.has_news():
-                    before_compiling()
-                    result = self._compile()
-                    return self._verified(result) if result.shortcut else result
-            disappointed = True
-        if made := self._claim_own_guess(hit.entry.name):
-            self._note("compiled", **made)
-            note_intervention(self._config.work, "compiling-ahead", self._command.source)
-            return self._verified(hit.result) if made["shortcut"] else hit.result
-        outcome = "cached" if hit.entry.interpreter == self._config.interpreter else "shared"
-        self._note(outcome, entry=hit.entry.name, proof=hit.proof)
-        return self._verified(hit.result)
+        def compile_and_record() -> Obtained:
+            made = self._compile()
+            if made.entry:
+                with open(self._guess_record(made.entry.name), "w") as stream:
+                    json.dump(self._facts(made), stream)
+            return made
 
-    def _compile_lock(self, *, alone: bool) -> str:
+        self._entries.make_if_missing(
+            self._search.find, compile_and_record, self._lock_group(False)
+        )
+
+    def _lock_group(self, has_waited: bool) -> object:
         """Jobs wait for each other only where they can hope to get the same object."""
-        config = self._config
-        source = read_bytes(self._command.source)
-        own = (
-            alone or self._search.depends_on_python or any(mark in source for mark in _MODULE_MARKS)
-        )
+        config, source = self._config, read_bytes(self._command.source)
+        is_module = any(mark in source for mark in _MODULE_MARKS)
+        is_own = has_waited or self._search.depends_on_python or is_module
         packages = os.listdir(config.site_packages) if os.path.isdir(config.site_packages) else ()
-        name = digest_of(
-            self._recipe.key,
-            config.namespace,
-            digest_bytes(source),
-            config.interpreter if own else None,
-            [one for one in packages if one.startswith("torch-")],
-        )
-        return f"{config.cache}/making/{name}"
+        torch = [package for package in packages if package.startswith("torch-")]
+        return digest_bytes(source), config.interpreter if is_own else None, torch
 
-    def _why_new(self) -> str:
-        """Whether this source was compiled before under another key."""
+    def _compile(self, before_compiling: Callable[[], None] = lambda: None) -> Obtained:
+        config, recipe = self._config, self._recipe
+        before_compiling()
+        with scratch_folder(recipe):
+            changes = recipe.watch()
+            result = compile_on_header(config, self._compiler, self._command, recipe)
+            result = result or compile_object(config, self._command, recipe)
+            if not result.status:
+                with suppress(Uncacheable, NotUnderstood, OSError):
+                    entry = describe(config, recipe, result, changes=changes)
+                    return Obtained(result._replace(files=list(entry.inputs.files)), entry)
+        return Obtained(result)
+
+    def _facts(self, obtained: Obtained) -> Note:
+        """What the call log is told of this compile."""
+        result, entry = obtained.result, obtained.entry
+        facts: Note = {"source": self._command.source, "probe": self._command.probe}
+        outcome: Outcome
+        if entry is None:
+            outcome = "failed" if result.status else "passed through"
+        elif not obtained.is_hit:
+            outcome = "compiled"
+            facts["entry"], facts["reason"] = entry.name, self._why_compiled()
+            facts["seconds"], facts["shortcut"] = result.seconds, result.shortcut
+            facts["all_of_torch"] = any(file.endswith(_OF_ALL_OPERATORS) for file in result.files)
+        elif ahead := self._claim_guess(entry.name):
+            return ahead
+        else:
+            outcome = "cached" if entry.interpreter == self._config.interpreter else "shared"
+            facts["entry"], facts["shared_because"] = entry.name, obtained.shared_because
+        facts["outcome"] = outcome
+        return facts
+
+    def _why_compiled(self) -> str:
         config = self._config
+        if self._entries.found_damage:
+            return "the cache entry was damaged"
+        if self._search.reason:
+            return self._search.reason
         if config.namespace:
             return "a rebuild was asked for"
+        # The marker shows whether this source was compiled before, under another key.
         name = digest_of(self._recipe.source, file_digest(self._command.source))
         marker = f"{config.cache}/sources/{name}"
         known = os.path.exists(marker)
@@ -103,48 +122,16 @@ class Lookup:
             os.close(os.open(marker, os.O_CREAT | os.O_WRONLY))
         return "other flags or another compiler" if known else "not in the cache"
 
-    def _note(self, outcome: str, **facts: object) -> None:
-        command = self._command
-        note(
-            self._config.work, outcome=outcome, source=command.source, probe=command.probe, **facts
-        )
-
-    def _compile(self, *, for_build: bool = True) -> CompileResult:
-        config, recipe = self._config, self._recipe
-        reason = self._search.reason or self._why_new()
-        with scratch_folder(recipe):
-            changes = recipe.watch()
-            result = compile_on_header(config, self._compiler, self._command, recipe)
-            result = result or compile_object(config, self._command, recipe)
-            if result.status:
-                if for_build:
-                    self._note("failed")
-                return result
-            try:
-                entry = describe(config, recipe, result, changes=changes)
-                made = {"reason": reason, "entry": entry.name, "seconds": result.seconds}
-                made["all_of_torch"] = any(one.endswith(_OF_ALL_OPERATORS) for one in result.files)
-                made["shortcut"] = result.shortcut
-                if not for_build:
-                    with open(self._guess_record(entry.name), "w") as stream:
-                        json.dump(made, stream)
-                store.write_entry(config.cache, entry, result.content)
-            except (Uncacheable, NotUnderstood, OSError):
-                if for_build:
-                    self._note("passed through")
-                return result
-        if for_build:
-            self._note("compiled", **made)
-        return result._replace(files=list(entry.inputs.files))
-
     def _guess_record(self, entry: str) -> str:
         return f"{self._config.work}/guess-{digest_of(entry)}"
 
-    def _claim_own_guess(self, entry: str) -> dict[str, object] | None:
+    def _claim_guess(self, entry: str) -> Note | None:
         """What was compiled ahead counts as compiled once the build asks for it, and only then."""
         with suppress(FileNotFoundError), open(self._guess_record(entry), "rb") as stream:
             os.unlink(stream.name)
-            return dict(json.load(stream))
+            note_intervention(self._config.work, "compiling-ahead", self._command.source)
+            facts: Note = json.load(stream)
+            return facts
         return None
 
     def _verified(self, result: CompileResult) -> CompileResult:
@@ -155,16 +142,3 @@ class Lookup:
         if not fresh.status and fresh.content != result.content:
             note(self._config.work, mismatch=self._command.source)
         return fresh
-
-
-def deliver(command: Command, result: CompileResult) -> None:
-    for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
-        stream.buffer.write(os.fsencode(text))
-        stream.flush()
-    with suppress(FileNotFoundError):
-        os.unlink(command.output)
-    if not result.status:
-        mode = 0o777 if command.probe else 0o666
-        with open(os.open(command.output, os.O_WRONLY | os.O_CREAT, mode), "wb") as output:
-            output.write(result.content)
-        write_depfile(command, result.files)

@@ -83,8 +83,7 @@ def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
 
 def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str] | None:
     # Imported late: links and version queries need none of this.
-    from manyforge.compiler_cache.answer import answer
-    from manyforge.compiler_cache.lookup import deliver
+    from manyforge.compiler_cache.answer import answer, deliver
     from manyforge.compiler_cache.recipe import Compiler
 
     compiler = Compiler(call.real, call.name, dict(os.environ))

@@ -35,7 +35,7 @@ _OF_ALL_HEADERS = re.compile(r"_GLOBAL__sub_I|.*__static_initialization|.*__nv_|
 
 
 def _device_functions(scratch: str) -> Iterator[tuple[str, str]]:
-    for name in sorted(one for one in os.listdir(scratch) if one.endswith(".ptx")):
+    for name in sorted(file for file in os.listdir(scratch) if file.endswith(".ptx")):
         text = _PTX_REMARKS.sub("", read_bytes(f"{scratch}/{name}").decode(errors="replace"))
         text = _OF_THE_UNIT.sub("", text)
         for found in (*_PTX_FUNCTION.finditer(text), *_PTX_DATA.finditer(text)):
@@ -56,7 +56,7 @@ def _functions(config: Config, compiler: Compiler, command: Command) -> dict[str
     options = [*command.options, *flags]
     if command.family == "nvcc":
         # nvcc's own -O is for the host, and would come last.
-        kept = (one for one in command.options if not re.match(r"-O|--optimize", one.name))
+        kept = (option for option in command.options if not re.match(r"-O|--optimize", option.name))
         options = [*kept, Option("-Xcompiler", ",".join(_UNOPTIMISED))]
     command = command._replace(options=tuple(options))
     recipe = make_recipe(config, compiler, command, Links(config))

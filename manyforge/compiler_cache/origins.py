@@ -37,7 +37,7 @@ class Origins:
         self._texts = texts
         self._source = source
         self._python = python_include + "/"
-        self._compilers = tuple(os.path.realpath(one) + "/" for one in compilers_folders)
+        self._compilers = tuple(os.path.realpath(folder) + "/" for folder in compilers_folders)
         self._toolkit = (os.path.realpath(f"{toolkit}/include") + "/",) if toolkit else ()
         self._real: Callable[[str], str] = cache(Disk(python_include).real)
         self._by_place: Callable[[str], Origin] = cache(self._place)
@@ -63,7 +63,9 @@ class Origins:
             return Origin.PYTHON
         for name, mark in _BINDING_MARKS.items():
             above, inside, _ = real.rpartition(f"/{name}/")
-            if inside and all(os.path.isfile(above + inside + one) for one in (mark, f"{name}.h")):
+            if inside and all(
+                os.path.isfile(above + inside + file) for file in (mark, f"{name}.h")
+            ):
                 return Origin.BINDING
         if (torch := _TORCH_FOLDER.match(real)) and os.path.isfile(f"{torch[1]}/torch/extension.h"):
             return Origin.TORCH

@@ -7,8 +7,7 @@ import os
 import re
 from contextlib import suppress
 
-from manyforge.compiler_cache import ctext, locks, store
-from manyforge.compiler_cache.call_log import note_doing
+from manyforge.compiler_cache import ctext
 from manyforge.compiler_cache.command import (
     PRE_INCLUDES,
     Command,
@@ -20,7 +19,8 @@ from manyforge.compiler_cache.command import (
 from manyforge.compiler_cache.compile import compile_object, scratch_folder
 from manyforge.compiler_cache.config import ALL_OF_TORCH_HEADER, Config
 from manyforge.compiler_cache.describe import describe
-from manyforge.compiler_cache.digests import digest_of, read_bytes
+from manyforge.compiler_cache.digests import read_bytes
+from manyforge.compiler_cache.entries import Entries, Obtained
 from manyforge.compiler_cache.inputs import Uncacheable
 from manyforge.compiler_cache.links import Links
 from manyforge.compiler_cache.recipe import Compiler, Recipe, make_recipe, search_folders
@@ -43,7 +43,7 @@ def _opening_header(path: str) -> str | None:
 
 
 def _opens_with_all_of_torch(recipe: Recipe, name: str) -> bool:
-    """Only then does it change nothing to read that header first."""
+    """Reading `torch/all.h` first changes nothing only if the file begins with it anyway."""
     places = (f"{folder}/{name}" for folder in search_folders(recipe)[0])
     return name == "torch/all.h" or {
         _opening_header(path) for path in places if os.path.exists(path)
@@ -51,16 +51,16 @@ def _opens_with_all_of_torch(recipe: Recipe, name: str) -> bool:
 
 
 def _suits(config: Config, command: Command, recipe: Recipe) -> bool:
-    """The project alone decides, and not the machine or the list of Pythons."""
+    """Whether to use the header. It depends only on the project, so that wheels are repeatable."""
     has_other_start = any(name in (*PRE_INCLUDES, "-x") for name, _ in recipe.passes[-1])
-    if command.family != "gcc" or config.lean_headers or recipe.shows_its_making or has_other_start:
+    if command.family != "gcc" or config.lean_headers or recipe.has_debug_or_lto or has_other_start:
         return False
     if re.search(_SWITCH, " ".join(recipe.arguments)):
         return False
     folder, suffix = os.path.dirname(command.source) or ".", os.path.splitext(command.source)[1]
     if suffix == ".c" or not (name := _opening_header(command.source)):
         return False
-    alike = (f"{folder}/{one}" for one in os.listdir(folder) if one.endswith(suffix))
+    alike = (f"{folder}/{file}" for file in os.listdir(folder) if file.endswith(suffix))
     count = sum(bool(_opening_header(path)) for path in alike)
     return count >= _FEWEST_FILES and _opens_with_all_of_torch(recipe, name)
 
@@ -70,27 +70,23 @@ def _names_the_extension(option: Option) -> bool:
 
 
 def _header(config: Config, compiler: Compiler, command: Command) -> CompileResult:
-    """Its content is what GCC precompiled. Raises `Uncacheable`."""
+    """Get the precompiled header, as the result's content. Raises `Uncacheable`."""
     # One header serves all extensions. GCC sets it aside if it should ever mention this macro.
-    options = tuple(one for one in command.options if not _names_the_extension(one))
+    options = tuple(option for option in command.options if not _names_the_extension(option))
     source = f"{config.work}/{ALL_OF_TORCH_HEADER}"
     command = command._replace(options=options, source=source, output="all.gch")
     recipe = make_recipe(config, compiler, command, Links(config))
-    search = Search(config, recipe)
-    if hit := search.find():
-        return hit.result
-    note_doing(config.work, "waiting for another job's compile")
-    with locks.holding(f"{config.cache}/making/{digest_of(recipe.key, config.namespace)}"):
-        if hit := search.find():
-            return hit.result
+    entries = Entries(config, recipe.key)
+
+    def precompile() -> Obtained:
         with scratch_folder(recipe):
             changes = recipe.watch()
-            made = compile_object(config, command, recipe.with_flags("-x", "c++-header"))
-            if made.status:
+            result = compile_object(config, command, recipe.with_flags("-x", "c++-header"))
+            if result.status:
                 raise Uncacheable
-            entry = describe(config, recipe, made, changes=changes)
-        store.write_entry(config.cache, entry, made.content)
-        return made
+            return Obtained(result, describe(config, recipe, result, changes=changes))
+
+    return entries.get_or_make(Search(config, recipe, entries).find, precompile).result
 
 
 def compile_on_header(

@@ -3,8 +3,9 @@
 import os
 import re
 from contextlib import suppress
+from typing import Literal
 
-from manyforge.compiler_cache.call_log import note
+from manyforge.compiler_cache.call_log import Product, note
 from manyforge.compiler_cache.command import (
     COMPILE_ONLY,
     FLAG_VARIABLES,
@@ -44,7 +45,7 @@ def _is_small(source: str) -> bool:
     return os.path.isfile(source) and os.path.getsize(source) <= _LARGEST_PROBE
 
 
-def _kind(names: set[str], flags: str) -> str:
+def _kind(names: set[str], flags: str) -> Literal["object", "library", "program"]:
     if names & {*COMPILE_ONLY, "-S", "-ptx", "-cubin", "-fatbin", "-dlink", "-lib", "-r"}:
         return "object"
     return "library" if re.search(r"(?<![\w-])--?shared\b", flags) else "program"
@@ -68,7 +69,7 @@ def note_product(work: str, call: Call, status: int, messages: str) -> None:
     processor = ["", *_PROCESSOR.findall(flags)][-1]  # the last one counts
     has_kernels = given.get("-x") == "cu" or any(source.endswith(".cu") for source in sources)
     is_assembly = all(source.endswith((".s", ".S")) for source in sources)
-    product = {
+    product: Product = {
         "output": output,
         "kind": _kind(set(given), flags),
         "sources": [source for source in sources if not _is_probe(source, output)],

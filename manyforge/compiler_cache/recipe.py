@@ -75,15 +75,15 @@ class Recipe(NamedTuple):
         return f"{self.scratch}/out.d"
 
     @property
-    def shows_its_making(self) -> bool:
-        """Debug information and bytecode show how an object was made, and not only its code."""
+    def has_debug_or_lto(self) -> bool:
+        """Such an object records how it was compiled, so no shortcut gives the same bytes."""
         return self.debug or any("-flto" in word for word in self.arguments)
 
     def watch(self) -> Changes:
         return watch_inputs(self.source, self.passes[-1])
 
     def with_flags(self, *flags: str, **variables: str) -> "Recipe":
-        """For those that do not change the object, and so leave the key as it is."""
+        """Add flags and variables that do not change the object, and so are not in the key."""
         compiler = self.compiler._replace(env={**self.compiler.env, **variables})
         return self._replace(compiler=compiler, arguments=[*flags, *self.arguments])
 
@@ -95,7 +95,9 @@ def watch_inputs(source: str, options: Sequence[Option]) -> Changes:
 
 def _which(name: str, env: Mapping[str, str]) -> str | None:
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in os.get_exec_path(env)]
-    return next((one for one in places if os.access(one, os.X_OK) and os.path.isfile(one)), None)
+    return next(
+        (place for place in places if os.access(place, os.X_OK) and os.path.isfile(place)), None
+    )
 
 
 def stable_env(config: Config, env: Mapping[str, str], links: Links) -> dict[str, str]:
@@ -119,6 +121,7 @@ def stable_options(config: Config, command: Command, links: Links) -> Iterator[O
 
 
 def _less_warnings(words: Sequence[str]) -> list[str]:
+    """Drop the warning flags that differ between interpreters, unless warnings are errors."""
     if any(word.startswith("-Werror") for word in words):
         return list(words)
     return [word for word in words if word not in _INTERPRETERS_WARNINGS]
@@ -139,7 +142,7 @@ def shell_words(line: str) -> list[str]:
 
 
 def _gcc_facts(config: Config, gcc: Compiler, options: Sequence[Option], source: str) -> object:
-    """The programs that GCC would run, and their arguments."""
+    """Ask GCC which programs it would run, and with which arguments."""
     arguments = ["-###", "-pipe", "-c", *spelled(options), source, "-o", "out.o"]
     steps = [shell_words(line) for line in dry_run(gcc, arguments) if line.startswith(" ")]
     if not steps or os.path.basename(steps[0][0]) not in ("cc1", "cc1plus"):
@@ -149,7 +152,7 @@ def _gcc_facts(config: Config, gcc: Compiler, options: Sequence[Option], source:
 
 
 def _program_digests(config: Config, programs: Sequence[str], env: Mapping[str, str]) -> object:
-    paths = [_which(one, env) or "" for one in programs]
+    paths = [_which(program, env) or "" for program in programs]
     paths += [path + SET_ASIDE for path in paths if os.path.exists(path + SET_ASIDE)]
     digests = [program_digest(path, config.cache) for path in paths]
     if None in digests:
@@ -170,7 +173,7 @@ def nvcc_steps(dry_run_lines: Sequence[str]) -> tuple[dict[str, str], list[str]]
 
 def _host_options(step: Sequence[str], probe: bool) -> list[Option]:
     ignored = ("", "-o", "-E", "-c", *(["-v"] if probe else []))
-    options = [one for one in gcc_options(step[1:]) if one.name not in ignored]
+    options = [option for option in gcc_options(step[1:]) if option.name not in ignored]
     refuse_unknown_to_gcc(options)
     return options
 
@@ -260,7 +263,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
         os.makedirs(scratch, exist_ok=True)
         recipe, facts = _nvcc_recipe(config, recipe, command.probe)
     else:
-        only_pass = [*(one for one in options if one.name != "-c"), *map(Option, added)]
+        only_pass = [*(option for option in options if option.name != "-c"), *map(Option, added)]
         recipe = recipe._replace(passes=[only_pass])
         facts = _gcc_facts(config, compiler, only_pass, source)
     levels = [name for name, _ in recipe.passes[-1] if name.startswith("-g")]
@@ -281,7 +284,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
 
 def search_folders(recipe: Recipe) -> tuple[list[str], list[str]]:
     """Every folder that `#include` may look in, and those of them that are the compiler's own."""
-    options = [one for one in recipe.passes[-1] if one.name not in PRE_INCLUDES]
+    options = [option for option in recipe.passes[-1] if option.name not in PRE_INCLUDES]
     is_c = recipe.source.endswith(".c") and "++" not in os.path.basename(recipe.host.path)
     language = ["-x", "c" if is_c else "c++"]
     gcc = recipe.host._replace(env={**recipe.host.env, "LC_ALL": "C"})

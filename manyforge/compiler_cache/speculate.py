@@ -66,7 +66,8 @@ class Speculator:
 
         lean = lean_form(self._config, guess)
         is_lean = lean and not os.path.exists(lean.failure_mark)
-        Lookup(self._config, self._compiler, lean.command if lean and is_lean else guess).prepare()
+        command = lean.command if lean and is_lean else guess
+        Lookup(self._config, self._compiler, command).compile_ahead()
 
     def step(self) -> bool:
         """Start on the next guess if a slot is idle. False: none is left."""

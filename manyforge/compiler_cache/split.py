@@ -28,11 +28,11 @@ def _object_name(source: str) -> str:
 
 def _is_all_hip(options: Sequence[Option]) -> bool:
     """hipcc puts `-x hip` before each source."""
-    said = [one for one in options if one.name in ("", "-x")]
-    sources = (one.name or (one.value or "").endswith(SOURCE_SUFFIXES) for one in said)
-    return {one for one in said if one.name} == {*said[:1]} == {Option("-x", "hip")} and all(
-        sources
-    )
+    said = [option for option in options if option.name in ("", "-x")]
+    sources = (option.name or (option.value or "").endswith(SOURCE_SUFFIXES) for option in said)
+    return {option for option in said if option.name} == {*said[:1]} == {
+        Option("-x", "hip")
+    } and all(sources)
 
 
 def _sources(family: str, options: Sequence[Option]) -> list[str]:
@@ -42,10 +42,10 @@ def _sources(family: str, options: Sequence[Option]) -> list[str]:
     if family == "clang" and _is_all_hip(options):
         return inputs
     # A word that is neither may be the value of an option that we do not know.
-    others = [one for one in inputs if not one.endswith(SOURCE_SUFFIXES)]
+    others = [path for path in inputs if not path.endswith(SOURCE_SUFFIXES)]
     if "-x" in dict(options) or not all(map(_LINKER_INPUT.fullmatch, others)):
         raise NotUnderstood
-    return [one for one in inputs if one not in others]
+    return [path for path in inputs if path not in others]
 
 
 def _compiles_only(options: Sequence[Option], sources: Sequence[str]) -> Parts:
@@ -53,12 +53,14 @@ def _compiles_only(options: Sequence[Option], sources: Sequence[str]) -> Parts:
     inputs = [value for name, value in options if not name]
     if inputs != sources or last.keys() & {"-o", "-MF"}:
         raise NotUnderstood
-    shared = [one for one in options if one.name not in ("", "-odir")]
-    outputs = [os.path.join(last.get("-odir") or "", _object_name(one)) for one in sources]
+    shared = [option for option in options if option.name not in ("", "-odir")]
+    outputs = [os.path.join(last.get("-odir") or "", _object_name(source)) for source in sources]
     if len(set(outputs)) < len(outputs):
         raise NotUnderstood
     pairs = zip(sources, outputs, strict=True)
-    return Parts([[*shared, Option("", one), Option("-o", to)] for one, to in pairs], None)
+    return Parts(
+        [[*shared, Option("", source), Option("-o", output)] for source, output in pairs], None
+    )
 
 
 def _compiles_and_link(options: Sequence[Option], sources: Sequence[str], folder: str) -> Parts:
@@ -68,7 +70,7 @@ def _compiles_and_link(options: Sequence[Option], sources: Sequence[str], folder
     for number, source in enumerate(sources):
         os.makedirs(f"{folder}/{number}", exist_ok=True)
         objects[source] = f"{folder}/{number}/{_object_name(source)}"
-    shared = [one for one in options if one.name not in ("", "-o", "-lib", "-link")]
+    shared = [option for option in options if option.name not in ("", "-o", "-lib", "-link")]
     compiles = [
         [*shared, Option("-c"), Option("", source), Option("-o", output)]
         for source, output in objects.items()
@@ -91,6 +93,6 @@ def split(family: str, options: Sequence[Option], folder: str) -> Parts:
         parts = _compiles_only(options, sources)
     else:
         parts = _compiles_and_link(options, sources, folder)
-    for one in parts.compiles:
-        read_command(family, one, probe=False)
+    for part in parts.compiles:
+        read_command(family, part, probe=False)
     return parts

@@ -47,7 +47,7 @@ def _values(line: str, *options: str) -> list[str]:
 
 
 def _pass_from(preprocess: str, lines: list[str]) -> Pass:
-    """Takes its lines out of `lines`."""
+    """Build the pass that starts with `preprocess`, and remove its lines from `lines`."""
     made, translate = _values(preprocess, "-o"), []
     for line in list(lines):
         if _program(line) in ("cudafe++", "cicc", "ptxas") and set(made) & set(shell_words(line)):
@@ -72,24 +72,24 @@ def read_steps(nvcc: Compiler, arguments: Sequence[str]) -> Steps:
     firsts = [line for line in lines if "-E" in shell_words(line)]
     rest = [line for line in lines if line not in firsts]
     passes = [_pass_from(line, rest) for line in firsts]
-    hosts = [one for one in passes if _program(one.translate[0]) == "cudafe++"]
+    hosts = [pass_ for pass_ in passes if _program(pass_.translate[0]) == "cudafe++"]
     has_own_steps = any(line.startswith("#$ --") for line in said)
     if has_own_steps or len(hosts) != 1 or len(rest) != 2 or _program(rest[0]) != "fatbinary":
         raise NotUnderstood
-    devices = [one for one in passes if one not in hosts]
+    devices = [pass_ for pass_ in passes if pass_ not in hosts]
     warnings = "".join(f"{line}\n" for line in said if not line.startswith("#$ "))
     return Steps(hosts[0], devices, rest, {**nvcc.env, **variables}, warnings)
 
 
 def joined(results: Sequence[CompileResult]) -> CompileResult:
-    """Up to the first failure, as each pass finds the same errors."""
-    last = next((at for at, one in enumerate(results) if one.status), len(results) - 1)
+    """Join the results up to the first failure, since each pass reports the same errors."""
+    last = next((at for at, result in enumerate(results) if result.status), len(results) - 1)
     shown = results[: last + 1]
     return CompileResult(
         results[last].status,
-        "".join(one.stdout for one in shown),
-        "".join(one.stderr for one in shown),
-        seconds=sum(one.seconds for one in results),
+        "".join(result.stdout for result in shown),
+        "".join(result.stderr for result in shown),
+        seconds=sum(result.seconds for result in results),
     )
 
 
@@ -107,7 +107,7 @@ class Runner:
         return joined(results)
 
     def in_turn(self, lines: Sequence[str]) -> CompileResult:
-        """In one of the machine's slots. After any failure, no more lines are begun."""
+        """Run the lines in one of the machine's slots. After any failure, none is started."""
         results = [CompileResult(0, "", "")]
         with locks.slots(self._config):
             results += (self._run(line) for line in lines if not self.has_failed)

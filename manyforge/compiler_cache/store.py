@@ -27,7 +27,7 @@ class ObjectEntry(NamedTuple):
     stdout: str
     stderr: str
     inputs: Inputs
-    # Where Python's headers were read, one of these is set: the proof, or why there is none.
+    # Where Python's headers were read, one of these is set: what must stay equal, or why not.
     independence: PythonIndependence | None
     python_dependence: str
 

@@ -11,14 +11,13 @@ from typing import IO
 
 from manyforge.compiler_cache import store
 from manyforge.compiler_cache.digests import digest_bytes
-from manyforge.compiler_cache.install import ShimSettings
 
 _LARGEST_ENTRY = 2 << 30
 
 
-def export_entry(settings: ShimSettings, tar: Path, name: str) -> None:
+def export_entry(cache: str, tar: Path, name: str) -> None:
     """Add to the end of `tar`, which is of use at any moment: the job may be killed."""
-    path = Path(store.entry_path(str(settings.cache), name))
+    path = Path(store.entry_path(cache, name))
     with suppress(FileNotFoundError), path.open("rb") as entry:  # pruned meanwhile
         member = tarfile.TarInfo(name)
         member.size = os.fstat(entry.fileno()).st_size
@@ -48,9 +47,8 @@ def merge_exports(tars: Iterable[Path], target: Path) -> None:
                 merged.addfile(member, stream)
 
 
-def import_entries(settings: ShimSettings, tar: Path) -> None:
+def import_entries(cache: str, tar: Path) -> None:
     """Take the sound entries and ignore the rest: at worst, their objects are compiled again."""
-    cache = str(settings.cache)
     for member, stream in _members(tar):
         if not Path(store.entry_path(cache, member.name)).exists():
             with suppress(store.Damaged):

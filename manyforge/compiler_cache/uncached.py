@@ -27,7 +27,7 @@ from manyforge.compiler_cache.split import Parts, split
 
 @contextmanager
 def _call_folder(config: Config, call: Call) -> Iterator[str]:
-    """Its name gets into the result, so it is fixed, and taken in turns."""
+    """Lock a scratch folder. Its name gets into the result, so it cannot be a random one."""
     words = Links(config).pattern(" ".join([os.getcwd(), *spelled(call.options)]))
     folder = f"{config.work}/units/{digest_of(words)[:20]}"
     with locks.holding(f"{folder}.lock"):
@@ -51,7 +51,7 @@ def _fixed_names(config: Config, call: Call, folder: str) -> list[str]:
         flags += ["-include", f"{folder}/{UNIT_HEADER}"]
     if "-lib" in given and not any(name.startswith(("-arbin", "--archiver")) for name in given):
         flags += ["-arbin", f"{config.bin}/ar"]  # else nvcc asks GCC for one, which dates members
-    stems = {os.path.splitext(os.path.basename(one))[0] for one in sources}
+    stems = {os.path.splitext(os.path.basename(source))[0] for source in sources}
     # Kept files are named after their source, so equal names would overwrite each other.
     if len(stems) == len(sources) and not given.keys() & {"-keep", "-keep-dir", "-clean"}:
         flags += ["--keep", "--keep-dir", folder]
@@ -97,7 +97,7 @@ def _run_parts(config: Config, call: Call, parts: Parts, folder: str) -> tuple[i
 
 
 def run(config: Config, call: Call, *, may_split: bool) -> tuple[int, str]:
-    """The exit status and the messages, which have been shown."""
+    """Return the exit status and the compiler's messages, which have already been printed."""
     with _call_folder(config, call) as folder:
         parts = None
         if may_split and call.expanded and not call.probe:

@@ -23,7 +23,7 @@ def _package_name(requirement: str) -> str:
 def _added(present: Sequence[str], new: Sequence[str]) -> list[str]:
     """A pasted line replaces the key, so it must keep what the key has."""
     replaced = set(map(_package_name, new))
-    return [*(one for one in present if _package_name(one) not in replaced), *new]
+    return [*(line for line in present if _package_name(line) not in replaced), *new]
 
 
 def with_requires(advice: str, build: BuildSpec, *requirements: str) -> str:

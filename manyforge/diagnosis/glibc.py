@@ -17,7 +17,9 @@ _SYMBOLS = {
 
 
 def cure_for_symbol(symbol: str, build: BuildSpec) -> str | None:
-    library = next((name for name, its in _SYMBOLS.items() if re.fullmatch(its, symbol)), None)
+    library = next(
+        (name for name, symbols in _SYMBOLS.items() if re.fullmatch(symbols, symbol)), None
+    )
     if library is None:
         return None
     advice = f"before glibc 2.34, {symbol} is in lib{library}: link -l{library}"

@@ -103,7 +103,7 @@ class LogReader:
             return
         before = list(self._tail)[-kind.before :] if kind.before else []
         if kind.compiler:
-            before = [each for each in before if _LEADS_UP.search(each)]
+            before = [earlier for earlier in before if _LEADS_UP.search(earlier)]
         self._error = _Error(kind, [*before, line], len(before) + 1 + kind.after, _indent(line))
         self._reading = True
 

@@ -47,10 +47,12 @@ def _table() -> dict[str, Any]:
 
 def _from_conda(name: str, missing: str, build: BuildSpec, otherwise: str = "") -> str:
     name = name.lower()
-    known = (one for one, names in _table()["conda-forge"].items() if name in (one, *names))
+    known = (
+        package for package, names in _table()["conda-forge"].items() if name in (package, *names)
+    )
     package = next(known, None)
     advice = f"add the conda-forge package that has {missing} to `packages`"
-    if (package or name) in [re.split("[=<> ]", one)[0] for one in build.image.packages]:
+    if (package or name) in [re.split("[=<> ]", spec)[0] for spec in build.image.packages]:
         return (
             f"`packages` has {package or name}, but the build finds no {missing} in it{otherwise}"
         )
@@ -199,7 +201,7 @@ def module(dotted: str, build: BuildSpec) -> str:
 
 
 def requirement(name: str, build: BuildSpec) -> str | None:
-    """Only for well-known modules: any other may be one of the project's own that was left out."""
+    """Advise only on well-known modules: another may be the project's own, and left out."""
     if name not in (*_USUAL_MODULES, *_USUAL_REQUIREMENTS, *_table()["modules"]):
         return None
     distribution = _table()["modules"].get(name, name)

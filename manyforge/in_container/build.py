@@ -1,19 +1,16 @@
-"""One job's build, from the copied source to the finished file: `build WORK_FOLDER`."""
+"""One job's build, from the copied source to the finished file."""
 
-import json
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.compiler_cache.config import CALL_LOG_FILE
+from manyforge.compiler_cache.config import Config
 from manyforge.compiler_cache.install import (
-    ShimSettings,
     install_shims,
     remove_shims,
     shim_toolkits,
@@ -39,12 +36,11 @@ from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
     OBJECTS_IN,
     OBJECTS_OUT,
-    OUTCOME_FILE,
     OUTPUT_FOLDER,
     BuildOutcome,
     BuildRequest,
-    read_request,
 )
+from manyforge.in_container.serving import serve
 from manyforge.in_container.toolchain import confirm_toolkit, confirm_torch
 from manyforge.in_container.variables import build_variables, with_interpreters_flags
 from manyforge.in_container.watcher import watching
@@ -65,52 +61,49 @@ class BuildEnvironment:
         return Path(self.request.project, self.request.spec.path)
 
 
-def _shim_settings(request: BuildRequest) -> ShimSettings:
-    spec = request.spec
-    nvccs_archs = spec.gpu_archs if isinstance(spec.image.toolkit, Cuda) else ()
-    return ShimSettings(
-        cache=Path(request.caches, "objects"),
-        work=Path(request.work, "shim"),
-        python=request.interpreter,
-        share_objects=spec.share_objects,
+def _shim_config(request: BuildRequest) -> Config:
+    spec, toolkit = request.spec, request.spec.image.toolkit
+    same_names = {name: value for name, value in vars(spec).items() if name in Config._fields}
+    nvcc_archs = spec.gpu_archs if isinstance(toolkit, Cuda) else ()
+    return Config(
+        cache=f"{request.caches}/objects",
+        work=f"{request.work}/shim",
+        python=str(request.interpreter),
         verify_sharing=request.options.verify_sharing,
         namespace=request.options.namespace,
         slots=request.budget.compilers,
-        gpu_archs=nvccs_archs,
-        force_gpu_archs=spec.force_gpu_archs,
-        pretend_gpu=spec.pretend_gpu and bool(nvccs_archs),
-        lean_headers=spec.lean_headers,
         frugal=request.budget.frugal,
-        clangs=spec.image.toolkit.clangs,
-        gpu_listers=spec.image.toolkit.gpu_listers(spec.gpu_archs) if spec.pretend_gpu else {},
-        secrets=tuple(os.environ[name] for name in spec.pass_env if name in os.environ),
-    )
+        clangs=toolkit.clangs,
+        gpu_listers=toolkit.gpu_listers(spec.gpu_archs) if spec.pretend_gpu else {},
+        secrets=[os.environ[name] for name in spec.pass_env if name in os.environ],
+        **same_names,
+    )._replace(gpu_archs=nvcc_archs, pretend_gpu=spec.pretend_gpu and bool(nvcc_archs))
 
 
 @contextmanager
 def build_environment(request: BuildRequest) -> Iterator[BuildEnvironment]:
     """An empty environment, and shims in place of the compilers."""
     Virtualenv(request, build_variables(request, {})).create()
-    settings = _shim_settings(request)
+    config = _shim_config(request)
     try:
-        own = install_shims(settings) | hook_variables(settings, request.project)
+        own = install_shims(config) | hook_variables(config, request.project)
         own |= mapping_variables(request)
         install_hooks(request.site_packages)
-        if settings.pretend_gpu:
-            own |= pretend_gpus(settings, request.spec.image.toolkit.version)
+        if config.pretend_gpu:
+            own |= pretend_gpus(config, request.spec.image.toolkit.version)
         variables = build_variables(request, own)
         if (objects := Path(request.work, OBJECTS_IN)).exists():
-            import_entries(settings, objects)
+            import_entries(config.cache, objects)
         yield BuildEnvironment(request, variables, Virtualenv(request, variables))
     finally:
-        remove_shims(settings)
+        remove_shims(config)
 
 
 def prepare(building: BuildEnvironment) -> None:
     request = building.request
     own = ["pip", *request.spec.requires, *request.needed_wheels]
     building.environment.install([*own, *declared_requirements(building.folder)])
-    shim_toolkits(_shim_settings(request))
+    shim_toolkits(_shim_config(request))
     if request.spec.before_all or request.spec.before_build:
         step("before-build")
     edit_source(request, building.variables)
@@ -122,7 +115,7 @@ def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, B
     flags = with_interpreters_flags(request, building.variables) if uses_setuptools(folder) else {}
     backend = Backend(folder, request, {**building.variables, **flags})
     building.environment.install(backend.requirements(kind))
-    shim_toolkits(_shim_settings(request))
+    shim_toolkits(_shim_config(request))
     tools = confirm_toolkit(request.spec, building.variables)
     confirm_torch(request, building.variables)
     began = time.time_ns()
@@ -182,8 +175,7 @@ def _observed(request: BuildRequest, outcome: BuildOutcome, summary: CompileSumm
 
 
 def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
-    settings = _shim_settings(request)
-    summary = summarize(settings.work)
+    summary = summarize(_shim_config(request).work)
     if summary.mismatches:
         cause = f"a shared object differs from a fresh compile: {', '.join(summary.mismatches)}"
         outcome = BuildOutcome(
@@ -206,22 +198,21 @@ def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome
 
 def _export(request: BuildRequest, entry: str) -> None:
     if request.options.export_objects:
-        export_entry(_shim_settings(request), Path(request.work, OBJECTS_OUT), entry)
+        export_entry(_shim_config(request).cache, Path(request.work, OBJECTS_OUT), entry)
 
 
-def main(work: str) -> None:
-    request = read_request(work)
+def main(request: BuildRequest) -> BuildOutcome:
     try:
         step("environment")
-        call_log = _shim_settings(request).work / CALL_LOG_FILE
+        call_log = Path(_shim_config(request).call_log)
         watched = watching(call_log, request.spec.gpu_archs, partial(_export, request))
         with build_environment(request) as building, watched:
             prepare(building)
             outcome = build(building)
     except ForgeError as error:
         outcome = BuildOutcome(failure=Failure(cause=error.cause, next_step=error.next_step))
-    Path(work, OUTCOME_FILE).write_text(json.dumps(asdict(_with_compiles(request, outcome))))
+    return _with_compiles(request, outcome)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(main)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
-from manyforge.compiler_cache.report import CompileSummary, Product
+from manyforge.compiler_cache.call_log import Product
+from manyforge.compiler_cache.report import CompileSummary
 from manyforge.model.build_checks import Observed
 from manyforge.wheels.contents import WheelContents
 
@@ -34,7 +35,7 @@ def observe(summary: CompileSummary, project: str, wheel: WheelContents | None) 
         return _TEMPORARY.sub(r"\1*", path.removeprefix(f"{project}/"))
 
     products = [_without_vanished_probes(product) for product in summary.products]
-    sources = {source for product in products for source in product.sources}
+    sources = {source for product in products for source in product["sources"]}
     observed = Observed(
         sources=tuple(sorted(map(shown, sources))),
         failed={shown(path): error for path, error in _failed_for_good(products).items()},
@@ -45,19 +46,19 @@ def observe(summary: CompileSummary, project: str, wheel: WheelContents | None) 
     shipped = [
         (shown(source), product)
         for product in _shipped(products, packed)
-        for source in product.sources
+        for source in product["sources"]
     ]
-    native = {source: product.native for source, product in shipped if product.native}
+    native = {source: product["native"] for source, product in shipped if product["native"]}
     compiled = sources or summary.compiled_rust
     return replace(
         observed,
         native=native | ({"the Rust code": "target-cpu=native"} if summary.native_rust else {}),
-        unoptimised=_each_once(source for source, product in shipped if not product.optimised),
-        device_debug=_each_once(source for source, product in shipped if product.device_debug),
+        unoptimised=_each_once(source for source, product in shipped if not product["optimised"]),
+        device_debug=_each_once(source for source, product in shipped if product["device_debug"]),
         not_packed=_each_once(
-            Path(product.output).name
+            Path(product["output"]).name
             for product in _own_libraries(products)
-            if not product.error and _stem(product.output) not in packed
+            if not product["error"] and _stem(product["output"]) not in packed
         ),
         not_compiled=() if compiled else tuple(library.path for library in wheel.libraries),
     )
@@ -74,30 +75,34 @@ def _stem(path: str) -> str:
 
 def _without_vanished_probes(product: Product) -> Product:
     """A small file that failed, and that the build then deleted, was written to try something."""
-    if not (product.error and product.all_small):
+    if not (product["error"] and product["all_small"]):
         return product
-    return replace(product, sources=[path for path in product.sources if Path(path).exists()])
+    return {**product, "sources": [path for path in product["sources"] if Path(path).exists()]}
 
 
 def _own_libraries(products: Sequence[Product]) -> list[Product]:
     """The links of shared libraries that hold code of the project's."""
-    objects = {product.output for product in products if product.sources}
-    libraries = (product for product in products if product.kind == "library")
-    return [link for link in libraries if link.sources or objects.intersection(link.objects)]
+    objects = {product["output"] for product in products if product["sources"]}
+    libraries = (product for product in products if product["kind"] == "library")
+    return [link for link in libraries if link["sources"] or objects.intersection(link["objects"])]
 
 
 def _failed_for_good(products: Sequence[Product]) -> dict[str, str]:
     """The sources and libraries whose last try failed."""
-    last = {source: product.error for product in products for source in product.sources}
-    last |= {link.output: link.error for link in _own_libraries(products) if not link.sources}
+    last = {source: product["error"] for product in products for source in product["sources"]}
+    last |= {
+        link["output"]: link["error"] for link in _own_libraries(products) if not link["sources"]
+    }
     return {path: error for path, error in last.items() if error}
 
 
 def _shipped(products: Sequence[Product], packed: Collection[str]) -> list[Product]:
     """All compiles but those for programs that only the build runs, such as a generator."""
-    last = {product.output: product for product in products if not product.error}.values()
-    tools = [link for link in last if link.kind == "program" and _stem(link.output) not in packed]
+    last = {product["output"]: product for product in products if not product["error"]}.values()
+    tools = [
+        link for link in last if link["kind"] == "program" and _stem(link["output"]) not in packed
+    ]
     kept = [product for product in last if product not in tools]
-    for_tools = {path for link in tools for path in link.objects}
-    for_tools -= {path for link in kept for path in link.objects}
-    return [product for product in kept if product.output not in for_tools]
+    for_tools = {path for link in tools for path in link["objects"]}
+    for_tools -= {path for link in kept for path in link["objects"]}
+    return [product for product in kept if product["output"] not in for_tools]

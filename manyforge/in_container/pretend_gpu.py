@@ -12,9 +12,8 @@ from string import Template
 
 from manyforge.accelerators.cuda.device_limits import fixed_limits
 from manyforge.accelerators.cuda.targets import target_of
-from manyforge.compiler_cache.config import CALL_LOG_FILE, PRETEND_GPU_HEADER, PRETENDED_PROPERTIES
+from manyforge.compiler_cache.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
 from manyforge.compiler_cache.install import (
-    ShimSettings,
     replace_program,
     toolkit_folders,
     write_script,
@@ -124,18 +123,18 @@ def _header(gpus: Sequence[Mapping[str, int]], log: str) -> str:
     )
 
 
-def pretend_gpus(settings: ShimSettings, cuda: str) -> dict[str, str]:
+def pretend_gpus(config: Config, cuda: str) -> dict[str, str]:
     """Call it after `install_shims`; `remove_shims` undoes it. Returns the build's variables."""
-    capabilities = _capabilities(settings.gpu_archs)
+    capabilities = _capabilities(config.gpu_archs)
     numbers = ",".join(f"{major}{minor}" for major, minor in capabilities)
     limits = [fixed_limits(major, minor) for major, minor in capabilities]
     gpus = json.dumps(list(map(_as_in_torch, limits)))
-    log = str(settings.work / CALL_LOG_FILE)
-    (settings.work / PRETEND_GPU_HEADER).write_text(_header(limits, log))
+    log = config.call_log
+    Path(config.work, PRETEND_GPU_HEADER).write_text(_header(limits, log))
     program = Path(__file__).parent / "probes/nvidia_smi.py"
     command = shlex.join([sys.executable, "-I", str(program), log, cuda, gpus])
-    write_script(settings.work / "bin/nvidia-smi", f'exec {command} "$@"\n')
+    write_script(Path(config.bin, "nvidia-smi"), f'exec {command} "$@"\n')
     query = f"echo '{_ASKED}' >>{shlex.quote(log)}; printf {numbers}\n"
-    for folder in toolkit_folders(settings):
+    for folder in toolkit_folders(config):
         replace_program(folder / "__nvcc_device_query", query)
     return {"MANYFORGE_GPUS": gpus}

@@ -3,8 +3,7 @@
 import shutil
 from pathlib import Path
 
-from manyforge.compiler_cache.config import CALL_LOG_FILE
-from manyforge.compiler_cache.install import ShimSettings
+from manyforge.compiler_cache.config import Config
 
 _MODULE = "_manyforge_build_hooks"
 
@@ -14,8 +13,8 @@ def install_hooks(site_packages: Path) -> None:
     (site_packages / f"{_MODULE}.pth").write_text(f"import {_MODULE}; {_MODULE}.install()\n")
 
 
-def hook_variables(settings: ShimSettings, project: Path | str) -> dict[str, str]:
+def hook_variables(config: Config, project: Path | str) -> dict[str, str]:
     return {
-        "MANYFORGE_CALL_LOG": str(settings.work / CALL_LOG_FILE),
+        "MANYFORGE_CALL_LOG": config.call_log,
         "MANYFORGE_PROJECT_FOLDER": str(project),
     }

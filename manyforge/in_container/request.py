@@ -1,6 +1,5 @@
 """What a container is told to build, and what it reports back."""
 
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +9,6 @@ from manyforge.model.job import BuildSpec
 from manyforge.model.results import CompileStats, Failure
 
 # Names in the sandbox's work folder.
-REQUEST_FILE = "request.pickle"
-OUTCOME_FILE = "outcome.json"
 OUTPUT_FOLDER = "out"
 OBJECTS_IN = "objects-in.tar"
 OBJECTS_OUT = "objects-out.tar"
@@ -86,8 +83,3 @@ class BuildOutcome:
     tools: Mapping[str, str] = field(default_factory=dict)
     requirements: Mapping[str, str] = field(default_factory=dict)
     torch_cxx11_abi: bool | None = None
-
-
-def read_request(work: str) -> BuildRequest:
-    request: BuildRequest = pickle.loads(Path(work, REQUEST_FILE).read_bytes())
-    return request

@@ -10,7 +10,8 @@ from pathlib import Path
 from manyforge.errors import ForgeError
 from manyforge.in_container.build import BuildEnvironment, build, build_environment, prepare
 from manyforge.in_container.environment import Virtualenv
-from manyforge.in_container.request import OUTPUT_FOLDER, BuildRequest, read_request
+from manyforge.in_container.request import OUTPUT_FOLDER, BuildRequest
+from manyforge.in_container.serving import read_request
 
 BUILD_COMMAND = "manyforge-build"
 
@@ -49,4 +50,4 @@ def _build_again(request: BuildRequest) -> int:
 
 if __name__ == "__main__":
     action = _build_again if sys.argv[2:] == ["build"] else _open_shell
-    sys.exit(action(read_request(sys.argv[1])))
+    sys.exit(action(read_request()))

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from manyforge.compiler_cache.call_log import COMPILING
+from manyforge.compiler_cache.call_log import COMPILING, Note
 from manyforge.in_container.request import AT_WORK, NOTICE_MARK, WAIT_MARK
 
 _POLL_SECONDS = 0.5
@@ -16,7 +15,7 @@ _SHORTEST_WAIT = 5  # seconds
 
 
 def other_targets_notice(file: str, targets: Sequence[str], archs: Sequence[str]) -> str:
-    named = ", ".join(f"sm_{one}" if one[0].isdigit() else one for one in targets)
+    named = ", ".join(f"sm_{target}" if target[0].isdigit() else target for target in targets)
     return (
         f"nvcc compiles {file} for {named or 'its default architecture'}, but `gpu-archs` is "
         f"{', '.join(archs)}; to compile for those instead, set `force-gpu-archs = true`"
@@ -32,7 +31,7 @@ class _Watcher:
         self._doing: dict[int, tuple[str, float]] = {}  # by thread: what, and since when
         self._shown_wait = AT_WORK
 
-    def read(self, note: dict[str, Any]) -> None:
+    def read(self, note: Note) -> None:
         if "doing" in note:
             self._doing[note["pid"]] = (note["doing"], time.monotonic())
         elif "entry" in note and note["entry"] not in self._entries:
@@ -46,7 +45,9 @@ class _Watcher:
 
     def show_wait(self) -> None:
         """The job waits if some of its compilers do, and none is at work."""
-        self._doing = {pid: it for pid, it in self._doing.items() if Path(f"/proc/{pid}").exists()}
+        self._doing = {
+            pid: doing for pid, doing in self._doing.items() if Path(f"/proc/{pid}").exists()
+        }
         long_ago = time.monotonic() - _SHORTEST_WAIT
         waits = [what for what, since in self._doing.values() if since < long_ago]
         at_work = any(what == COMPILING for what, _ in self._doing.values())

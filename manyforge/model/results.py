@@ -1,7 +1,9 @@
 """What the steps of a run hand on: artifacts, findings, trials and a job's result."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal
 
 from manyforge.model.job import Job
@@ -9,6 +11,7 @@ from manyforge.model.job import Job
 Status = Literal["built", "cached", "failed", "blocked", "cancelled"]
 # In a timeline: before a job starts, and between its build and its validation.
 WAITING, QUEUED = "waiting", "queued"
+_SLOWEST_KEPT = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +94,23 @@ class CompileStats:
     lean: int = 0  # compiled or reused with `lean-headers`
     not_lean: tuple[str, ...] = ()  # sources that failed so, and were compiled as written
     with_all_of_torch: int = 0  # compiled against the headers of all its operators
+
+    def __add__(self, other: "CompileStats") -> "CompileStats":
+        counts = {
+            name: count + getattr(other, name)
+            for name, count in vars(self).items()
+            if isinstance(count, int)
+        }
+        return CompileStats(
+            **counts,
+            reasons=dict(Counter(self.reasons) + Counter(other.reasons)),
+            slowest=slowest_of(Counter(self.slowest) | Counter(other.slowest)),
+            not_lean=tuple(dict.fromkeys(self.not_lean + other.not_lean)),
+        )
+
+
+def slowest_of(seconds: Mapping[str, float]) -> dict[str, float]:
+    return dict(sorted(seconds.items(), key=itemgetter(1), reverse=True)[:_SLOWEST_KEPT])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -115,7 +115,7 @@ class BuildStep:
     def _task(self, image: Image) -> BuildTask:
         run, objects = self.run, None
         if not run.options.rebuild:
-            objects = run.cache.get_shared(self._objects_key(image), Artifact, lambda one: [one])
+            objects = run.cache.get_shared(self._objects_key(image), Artifact, lambda tar: [tar])
         return BuildTask(
             name=self.job.id,
             spec=self._spec,
@@ -205,7 +205,9 @@ class BuildStep:
             warnings=result.warnings,
             provenance=result.provenance,
             torch_cxx11_abi=built.outcome.torch_cxx11_abi,
-            seconds=round(sum(s for step, s in self.log.steps.items() if step != "image"), 2),
+            seconds=round(
+                sum(taken for step, taken in self.log.steps.items() if step != "image"), 2
+            ),
             missing_modules=built.outcome.missing_modules,
             observed=observed,
             interventions=result.interventions,

@@ -9,6 +9,7 @@ from manyforge.engines.protocol import KILLED, Machine, Sandbox
 from manyforge.errors import UnfitEnvironment
 from manyforge.in_container import request as names
 from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
+from manyforge.in_container.serving import ANSWER_FILE, REQUEST_FILE
 from manyforge.logs import Log
 from manyforge.model.image import Image
 from manyforge.model.results import Artifact, Failure
@@ -27,7 +28,7 @@ MOST_JOBS = 8
 
 def upload_inputs(
     sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget
-) -> None:
+) -> BuildRequest:
     python = task.spec.cell.python
     if image.uv is None or python not in image.pythons:
         raise UnfitEnvironment(
@@ -53,11 +54,12 @@ def upload_inputs(
         driver_stub=image.driver_stub,
         needed_wheels=tuple(map(str, needed)),
     )
-    sandbox.put(pickle.dumps(request), sandbox.work / names.REQUEST_FILE)
+    sandbox.put(pickle.dumps(request), sandbox.work / REQUEST_FILE)
+    return request
 
 
-def _fitting(machine: Machine, each: int) -> int:
-    return max(1, int(machine.memory * HEADROOM) // each)
+def _fitting(machine: Machine, memory: int) -> int:
+    return max(1, int(machine.memory * HEADROOM) // memory)
 
 
 def jobs_at_once(machine: Machine) -> int:
@@ -96,9 +98,7 @@ def _outcome(sandbox: Sandbox, status: int) -> BuildOutcome:
     if status:
         return broken
     try:
-        outcome = TypeAdapter(BuildOutcome).validate_json(
-            sandbox.read(sandbox.work / names.OUTCOME_FILE)
-        )
+        outcome = TypeAdapter(BuildOutcome).validate_json(sandbox.read(sandbox.work / ANSWER_FILE))
     except (FileNotFoundError, ValidationError):
         return broken
     return outcome if all(map(is_plain_name, outcome.files)) else broken

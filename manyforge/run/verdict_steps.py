@@ -83,7 +83,7 @@ def _trials(
     log: JobLog,
 ) -> tuple[Trial, ...]:
     options, secrets = run.options, passed_env(spec.pass_env)
-    beside = tuple((one.job.validation.runtime, one.wheels) for one in needed)
+    beside = tuple((need.job.validation.runtime, need.wheels) for need in needed)
     setting = (options.engine, options.gpu != "off" and run.runner.has_gpu(spec.cell))
     tests = run.source.snapshot.digest if spec.runs_tests else None
     key = digest_of("validate", product_digest(), spec, wheels, beside, secrets, setting, tests)

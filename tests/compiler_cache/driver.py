@@ -11,7 +11,8 @@ from pathlib import Path
 sys.path.append("/manyforge/lib")
 
 from manyforge.compiler_cache.call_log import read_call_log
-from manyforge.compiler_cache.install import ShimSettings, install_shims, remove_shims
+from manyforge.compiler_cache.config import Config
+from manyforge.compiler_cache.install import install_shims, remove_shims
 from manyforge.compiler_cache.report import summarize
 from manyforge.in_container.pretend_gpu import pretend_gpus
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
@@ -41,12 +42,10 @@ def run(order):
         os.utime(path, (EPOCH, EPOCH))  # as in a build: an edit never shows in the time
     version, base = order["python"], Path(order["base"])
     use_interpreter(version, base, order["uv"])
-    settings = ShimSettings(
-        cache=Path(order["cache"]), work=WORK / "shim", python=ENV / "bin/python", **order["shim"]
-    )
-    variables = {**os.environ, **install_shims(settings)}
+    config = Config(order["cache"], f"{WORK}/shim", f"{ENV}/bin/python", **order["shim"])
+    variables = {**os.environ, **install_shims(config)}
     install_hooks(ENV / f"lib/python{version}/site-packages")
-    pretended = pretend_gpus(settings, "12.4") if settings.pretend_gpu else {}
+    pretended = pretend_gpus(config, "12.4") if config.pretend_gpu else {}
     variables |= {
         "PATH": f"{ENV}/bin:{variables['PATH']}",
         "VIRTUAL_ENV": str(ENV),
@@ -55,7 +54,7 @@ def run(order):
         "UV_LOCK_TIMEOUT": "3600",
         "SOURCE_DATE_EPOCH": str(EPOCH),
         **pretended,
-        **hook_variables(settings, folder),
+        **hook_variables(config, folder),
         "CACHE": order["cache"],
         "PYTHON_INCLUDE": str(base.parent.parent / f"include/python{version}"),
         "SITE": str(ENV / f"lib/python{version}/site-packages"),
@@ -70,19 +69,17 @@ def run(order):
             text=True,
         )
     finally:
-        remove_shims(settings)
+        remove_shims(config)
     made = [one for end in ("o", "so", "a", "cubin", "fatbin") for one in folder.glob(f"*.{end}")]
     objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in made}
-    summary = dataclasses.asdict(summarize(settings.work))
-    notes = [note for note in read_call_log(str(settings.work)) if "outcome" in note]
+    summary = dataclasses.asdict(summarize(config.work))
+    notes = [note for note in read_call_log(config.work) if "outcome" in note]
     return {
         "status": done.returncode,
         "output": done.stdout,
         "objects": objects,
         "notes": notes,
-        "other_targets": [
-            one for one in read_call_log(str(settings.work)) if "other_targets" in one
-        ],
+        "other_targets": [one for one in read_call_log(config.work) if "other_targets" in one],
         **summary,
     }
 

@@ -34,8 +34,6 @@ class Lab:
     name: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def job(self, script, files=None, *, python="3.11", cache="", expect=0, **shim):
-        usual = {"share_objects": True, "verify_sharing": False, "namespace": ""}
-        usual |= {"slots": 2}
         order = {
             "script": dedent(script),
             "files": {name: dedent(text) for name, text in (files or {}).items()},
@@ -44,7 +42,7 @@ class Lab:
             "python": python,
             "base": self.image.pythons[python],
             "uv": self.image.uv,
-            "shim": usual | shim,
+            "shim": {"slots": 2} | shim,
         }
         work, lines = self.sandbox.work, []
         command = [self.image.tool_python, str(work / DRIVER.name), json.dumps(order)]

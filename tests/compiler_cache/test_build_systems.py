@@ -142,7 +142,7 @@ def test_ordinary_torch_code_is_shared(lab):
     for python in ("3.9", "3.12"):
         job = lab.job(again.format(python, python.replace(".", ""), "kernel"), python=python)
         assert job.outcome == "shared"
-        assert job.notes[0]["proof"] == "no macro that differs is in reach"
+        assert job.notes[0]["shared_because"] == "no macro that differs is in reach"
 
 
 @pytest.mark.exhaustive

@@ -21,7 +21,7 @@ KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
 def call(tmp_path):
     def rewritten(line, *, probe=False, env=None, **changes):
         usual = {"work": str(tmp_path), "gpu_targets": ["80", "90"], "gpu_ptx": ["90"]}
-        config = Config(**dict.fromkeys(Config._fields) | usual | changes)
+        config = Config(cache="", python="", **usual | changes)
         options = read_options("nvcc", line.split(), env or {})
         return " ".join(spelled(for_the_job(config, options, probe)))
 

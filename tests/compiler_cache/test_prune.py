@@ -11,7 +11,6 @@ import pytest
 from manyforge.compiler_cache import store
 from manyforge.compiler_cache.digests import digest_bytes
 from manyforge.compiler_cache.inputs import Inputs
-from manyforge.compiler_cache.install import ShimSettings
 from manyforge.compiler_cache.prune import prune, usage
 from manyforge.compiler_cache.transfer import import_entries
 
@@ -62,8 +61,7 @@ def test_only_sound_entries_are_imported(tmp_path):
             archive.addfile(member, io.BytesIO(content))
     (tmp_path / "junk.tar").write_text("not an archive")
     near = tmp_path / "near"
-    settings = ShimSettings(near / "cache", near / "work", Path(), True, False, "", 1)
     for name in ("junk.tar", "in.tar"):
-        import_entries(settings, tmp_path / name)
+        import_entries(str(near / "cache"), tmp_path / name)
     files = [path for path in near.rglob("*") if not path.is_dir()]
     assert files == [near / "cache/entries" / good]

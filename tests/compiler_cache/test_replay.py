@@ -146,17 +146,15 @@ def test_entries_move_between_caches(lab):
         {lab.image.tool_python} - <<END
         import sys; sys.path.append("/manyforge/lib")
         from pathlib import Path
-        from manyforge.compiler_cache.install import ShimSettings
         from manyforge.compiler_cache.transfer import export_entry, import_entries
         from manyforge.compiler_cache.call_log import read_call_log
-        settings = ShimSettings(Path("$CACHE"), Path("/manyforge/work/shim"), Path(), 1, 0, "", 1)
-        tar, notes = Path("entries.tar"), read_call_log(settings.work)
+        cache, tar, notes = "$CACHE", Path("entries.tar"), read_call_log("/manyforge/work/shim")
         {{}}
         END
     """
     lab.job("gcc -c other.c", {"a.c": "int a;\n", "other.c": "int other;\n"})
-    export = "[export_entry(settings, tar, note['entry']) for note in notes if 'entry' in note]"
+    export = "[export_entry(cache, tar, note['entry']) for note in notes if 'entry' in note]"
     lab.job("        gcc -c a.c" + call.format(export))
-    imported = call.format("import_entries(settings, tar)")
+    imported = call.format("import_entries(cache, tar)")
     job = lab.job(imported + "    gcc -c a.c; gcc -c other.c", cache="-far")
     assert job.outcomes == {"a.c": "cached", "other.c": "compiled"}
