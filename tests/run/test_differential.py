@@ -143,7 +143,7 @@ def test_the_wheel_behaves_as_that_of_the_plain_compilers(tmp_path, engine, usua
     results = []
     for python in PYTHONS:
         (ours,) = folder.glob(f"wheelhouse/*-cp{python.replace('.', '')}-*.whl")
-        with engine.sandbox(usual_image, name="plain-build") as box:
+        with engine.sandbox(usual_image, name="plain-build", building=True) as box:
             box.unpack(source, box.project)
             box.put(ours, box.work / ours.name)
             script = '"$0" build --wheel --python "$1" -o "$2" "$3"; mv "$2"/*.whl "$2/plain.zip"'
