@@ -200,7 +200,7 @@ def test_the_local_engine_builds_the_same_wheel_inside_a_build_image(tmp_path, e
         cd project; /manyforge/tool/bin/manyforge run --engine local --output out
     """
     lines = []
-    with engine.sandbox(usual_image, name="test-local") as box:
+    with engine.sandbox(usual_image, name="test-local", building=True) as box:
         box.unpack(bundle, box.work)
         command = ["bash", "-ec", script, "-", usual_image.uv, usual_image.pythons["3.12"]]
         assert box.run(command, log=lines.append) == 0, "\n".join(lines)
