@@ -10,6 +10,7 @@ from manyforge.errors import UsageError
 
 MOST_BYTES = 1_000_000
 
+_DEEPEST = 200
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _HINTS = (
     (r"[\u2018\u2019\u201c\u201d]", 'replace the curly quotes by straight ones (")'),
@@ -26,6 +27,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = _read_text(path)
     try:
         document = tomllib.loads(text, parse_float=str)
+        _refuse_deep_tables(document)
         damaged = _UNREADABLE in text and _UNREADABLE in str(document)
     except (ValueError, RecursionError) as error:
         raise _syntax_error(path, text, error) from None
@@ -66,6 +68,17 @@ def table_at(document: object, *names: str) -> dict[str, Any]:
     for name in names:
         document = document.get(name) if isinstance(document, dict) else None
     return document if isinstance(document, dict) else {}
+
+
+def _refuse_deep_tables(document: dict[str, Any]) -> None:
+    """A dotted key nests without the parser's recursion, and would overflow its readers'."""
+    level: list[Any] = [document]
+    for _ in range(_DEEPEST):
+        tables = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in tables for item in items if isinstance(item, dict | list)]
+        if not level:
+            return
+    raise RecursionError
 
 
 def _read_text(path: Path) -> str:

@@ -142,18 +142,25 @@ class Downloads:
         return Entry(used, _size_of(path), path)
 
     def prune(self, *, older_than: float | None, max_size: int | None, wait: bool = True) -> None:
+        if wait and not any(self._surplus(older_than, max_size)):
+            return  # and wait for no install
         with self.holding("use", shared=False, wait=wait) as is_alone:
-            if not is_alone:
-                return
-            self._grown.unlink(missing_ok=True)
-            entries, now = self.entries(), time.time()
-            size = sum(entry.size for entry in entries)
-            for entry in entries:
-                is_old = older_than is not None and now - entry.used > older_than
-                is_left_over = entry.path.name.startswith((".tmp", "gone-"))
-                if is_old or is_left_over or (max_size is not None and size > max_size):
-                    self.discard(entry.path)
-                    size -= entry.size
+            if is_alone:
+                self._grown.unlink(missing_ok=True)
+                left_over = (*self.uv_cache.glob(".tmp*"), *self.folder.glob("gone-*"))
+                for path in left_over:  # by killed jobs
+                    self.discard(path)
+                for path in self._surplus(older_than, max_size):
+                    self.discard(path)
+
+    def _surplus(self, older_than: float | None, max_size: int | None) -> Iterator[Path]:
+        entries, now = self.entries(), time.time()
+        size = sum(entry.size for entry in entries)
+        for entry in entries:
+            is_old = older_than is not None and now - entry.used > older_than
+            if is_old or (max_size is not None and size > max_size):
+                yield entry.path
+                size -= entry.size
 
     def keep_within(self, max_size: int) -> None:
         """Of several installs at once, the last to end does it."""

@@ -45,6 +45,13 @@ def is_left_to_us(tables: Sequence[Options], declared: Iterable[Requirement]) ->
     )
 
 
+def _applies(requirement: Requirement, machine: dict[str, str]) -> bool:
+    try:
+        return not requirement.marker or requirement.marker.evaluate(machine)
+    except (ValueError, KeyError):  # the installer will report that marker
+        return True
+
+
 class TorchChoice:
     def __init__(
         self,
@@ -128,9 +135,7 @@ class TorchChoice:
             "sys_platform": "linux",
             "extra": "",
         }
-        applying = (
-            one for one in self._requirements if not one.marker or one.marker.evaluate(machine)
-        )
+        applying = (one for one in self._requirements if _applies(one, machine))
         return SpecifierSet(",".join(str(one.specifier) for one in applying))
 
     def _suits_settings(self, cuda: str) -> bool:

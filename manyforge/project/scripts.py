@@ -13,6 +13,7 @@ from manyforge.project.fact import Fact, TextFile, Value, read_text
 from manyforge.project.gaps import note_gap
 
 MOST_SCRIPTS = 30
+_MOST_NODES = 300_000
 UNREAD = "<unread>"  # in place of code
 
 
@@ -33,6 +34,9 @@ class Script:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             self.nodes = []
             note_gap(file.name, "cannot be parsed by the Python that runs manyforge")
+        if len(self.nodes) > _MOST_NODES:
+            self.nodes = []
+            note_gap(file.name, f"has more than {_MOST_NODES:,} syntax nodes")
         self._parents = {child: up for up in self.nodes for child in ast.iter_child_nodes(up)}
 
     def fact(self, value: Value, node: ast.AST) -> Fact[Value]:

@@ -58,14 +58,14 @@ def forcing_variables(package: Package) -> list[Fact[Variable]]:
     for script in package.scripts:
         for name, node in script.texts():
             switch = _SWITCH.fullmatch(name) if len(name) < _LONGEST_NAME else None
-            if not switch:
+            if not switch or name in found:
                 continue
             prefix = switch["prefix"] or ""
             is_known = _letters(prefix) in prefixes
             if not is_known and _NEGATED.search(prefix):
                 continue  # unset, it leaves nothing out
             if value := _forcing_value(script, node, turns_on=bool(switch["on"])):
-                found.setdefault(name, script.fact(Variable(name, value, is_known), node))
+                found[name] = script.fact(Variable(name, value, is_known), node)
     # Every job with CUDA has that one.
     return [one for one in found.values() if one.value != Variable("FORCE_CUDA", "1")]
 

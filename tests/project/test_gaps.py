@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.plan.projects import first_job, plan
+from tests.plan.projects import first_job, plan, refusal
 from tests.project import kinds
 
 CHAIN = "".join(f"if(O{n})\n  set(O{n + 1} ON)\nendif()\n" for n in range(300))
@@ -20,6 +20,7 @@ TOO_MUCH = {
     "setup.py:4 has an expression": kinds.setuptools(f"\n\n'USE_CUDA' in {LONG}"),
     "setup.py is larger than 4 MB": kinds.setuptools("#" * 4_000_000),
     "k.cu is larger than 4 MB": kinds.setuptools() | {"k.cu": "x" * 4_000_001},
+    "setup.py has more than 300,000": kinds.setuptools(f"A = [{'0,' * 300_000}]"),
     "setup.py cannot be parsed": kinds.setuptools("print 'old'"),
     "m29.py is past": kinds.setuptools("\n".join(f"import m{n}" for n in range(40)))
     | {f"m{n}.py": "#" for n in range(40)},
@@ -36,6 +37,13 @@ def test_a_limit_gives_a_notice_that_names_the_file(tmp_path, notice):
 def test_a_script_of_over_a_megabyte_is_read(tmp_path):
     files = kinds.setuptools(f"A = '{'x' * 1_100_000}'\nimport torch")
     assert first_job(tmp_path, files=files).torch
+
+
+def test_endless_tables_and_a_faulty_marker_give_no_traceback(tmp_path):
+    deep = kinds.maturin(f"[tool.maturin.{'.'.join('a' * 1500)}]")
+    assert "pyproject.toml is not valid TOML: it is nested" in refusal(tmp_path / "a", files=deep)
+    files = kinds.torch_extension('torch<2.6; os_name ~= "x"')
+    assert first_job(tmp_path / "b", files=files).torch == "2.5"
 
 
 def requiring(head, value, **more):

@@ -18,11 +18,15 @@ def new_machine(tmp_path, docker_client):
     """Variables that give a run an empty store and an empty compiler cache."""
     volumes = []
 
-    def variables():
+    def volume():
         volumes.append(f"manyforge-test-{secrets.token_hex(4)}")
         docker_client.api.create_volume(volumes[-1])
-        store = str(tmp_path / volumes[-1])
-        return {"MANYFORGE_OBJECTS_VOLUME": volumes[-1], "MANYFORGE_CACHE_DIR": store}
+        return volumes[-1]
+
+    def variables(*, downloads=False):
+        own = {"MANYFORGE_DOWNLOADS_VOLUME": volume()} if downloads else {}
+        own["MANYFORGE_OBJECTS_VOLUME"] = volume()
+        return own | {"MANYFORGE_CACHE_DIR": str(tmp_path / volumes[-1])}
 
     yield variables
     for volume in volumes:
@@ -72,7 +76,7 @@ def test_each_change_and_any_damage_leads_to_a_rebuild_with_its_reason(tmp_path)
 
 
 def test_prune_goes_by_age_and_can_empty_the_caches(tmp_path, new_machine):
-    env = new_machine()
+    env = new_machine(downloads=True)
 
     def sizes():
         caches = json.loads(manyforge("cache", "info", "--format", "json", env=env).stdout)[
@@ -86,15 +90,13 @@ def test_prune_goes_by_age_and_can_empty_the_caches(tmp_path, new_machine):
     manyforge("cache", "prune", "--all", env=env)
     after = sizes()
     assert (after["jobs"], after["objects"]) == (0, 0) and after["downloads"]
+    manyforge("cache", "prune", "--max-size", "1", env=env)
+    assert not sizes()["downloads"]
     assert "soon" in manyforge("cache", "prune", "--older-than", "soon", expect=2).stderr
 
 
-def test_no_write_of_a_job_reaches_the_next_and_each_cache_keeps_its_size(
-    tmp_path, new_machine, docker_client, request
-):
-    downloads = f"manyforge-test-{secrets.token_hex(4)}"
-    request.addfinalizer(lambda: docker_client.api.remove_volume(downloads))
-    env = new_machine() | {"MANYFORGE_DOWNLOADS_VOLUME": downloads}
+def test_no_write_of_a_job_reaches_the_next_and_each_cache_keeps_its_size(tmp_path, new_machine):
+    env = new_machine(downloads=True)
     edits = """
         before-build = '''
         find /manyforge -path '*/setuptools/version.py' > /tmp/found
