@@ -41,6 +41,6 @@ class Cancelled(Exception):
 
 
 def some_of(names: Sequence[str], shown: int = 5) -> str:
-    """For a message: `a, b and 7 more`."""
+    """List names for a message, as `a, b and 7 more`."""
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

@@ -36,7 +36,7 @@ class ChunkReader(io.RawIOBase):
 
 
 def slashed(path: Path | str) -> str:
-    """With `/` between its parts, also on Windows."""
+    """Return the path with `/` between its parts, also on Windows."""
     return os.fspath(path).replace(os.sep, "/")
 
 
@@ -46,7 +46,7 @@ def sha256_of(path: Path) -> str:
 
 
 def digest_of(*values: object) -> str:
-    """Of plain data and dataclasses."""
+    """Return the SHA-256 of plain data and dataclasses."""
     text = json.dumps(values, sort_keys=True, default=asdict)
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -56,7 +56,7 @@ class LineSplitter:
 
 
 def plain_text(text: str) -> str:
-    """Without colours and the other codes that a terminal does not show."""
+    """Remove colours and the other codes that a terminal does not show."""
     return _TERMINAL_CODES.sub("", text)
 
 
@@ -116,7 +116,7 @@ class Masker:
         return any(pattern.search(text) for pattern in self._patterns)
 
     def mask(self, text: str) -> str:
-        """Colours could part a secret, so a text that shows one loses them."""
+        """Hide the secrets. Colours could split one, so a text that holds one loses its colours."""
         if (plain := plain_text(text)) != text and (masked := self._mask(plain)) != plain:
             return masked
         return self._mask(text)
@@ -140,7 +140,7 @@ class Masker:
 
 
 def secrets_in(urls: Iterable[str | None]) -> Iterator[str]:
-    """The passwords and tokens in them. A proxy's address may lack its scheme."""
+    """Yield the passwords and tokens in URLs. A proxy's address may lack its scheme."""
     for text in filter(None, urls):
         with suppress(ValueError):
             url = urlsplit(text if "://" in text else f"//{text}")
@@ -151,7 +151,7 @@ def secrets_in(urls: Iterable[str | None]) -> Iterator[str]:
 
 
 def _pieces(secret: str) -> set[str]:
-    """Logs are masked line by line, so each line counts too."""
+    """Return the secret and each of its lines, because logs are masked line by line."""
     pieces = {secret, secret.strip(), *(line.strip() for line in secret.splitlines())}
     return {piece for piece in pieces if len(piece.strip()) >= SHORTEST_SECRET}
 
@@ -187,7 +187,7 @@ def _however_escaped(part: str) -> str:
         repr(data)[2:-1],
         "".join(f"\\{byte:03o}" for byte in data),
     )
-    escapes = (re.escape(one.lstrip("\\")).replace(r"\\", r"\\+") for one in spellings)
+    escapes = (re.escape(spelling.lstrip("\\")).replace(r"\\", r"\\+") for spelling in spellings)
     return f"(?:{'|'.join(dict.fromkeys([re.escape(part), *escapes]))})"
 
 

@@ -11,7 +11,7 @@ MATRIX_LIMIT = 256
 
 
 def matrix(plan: Plan, *, runners: int | None, arguments: Sequence[str]) -> str:
-    """One line for `fromJSON`. It has no `format` key, which GitHub would take for an axis."""
+    """Return one line for `fromJSON`. GitHub would take a `format` key for an axis."""
     entries = [
         {
             "shard": shard.name,

@@ -34,14 +34,14 @@ class Shard:
 
 @dataclass(frozen=True)
 class _Unit:
-    """Jobs that are never parted."""
+    """Jobs that always go into the same shard."""
 
     jobs: tuple[Job, ...]
     time: float
 
 
 def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
-    """At most `limit` shards, in the order to start them. No `runners` means as many as shards."""
+    """Return at most `limit` shards, in starting order. `runners=None` means one for each."""
     pools: dict[tuple[int, str], list[_Unit]] = defaultdict(list)
     for wave, units in enumerate(_waves(plan.jobs, runners or limit), start=1):
         for unit in units:
@@ -55,7 +55,7 @@ def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
     for (wave, arch), units in pools.items():
         for packed in _pack(units, counts[wave, arch], runners or limit):
             jobs = sorted(
-                (job for unit in packed for job in unit.jobs), key=lambda j: position[j.id]
+                (job for unit in packed for job in unit.jobs), key=lambda job: position[job.id]
             )
             name = _name(jobs, shards)
             shards[name] = Shard(
@@ -70,7 +70,7 @@ def split(plan: Plan, *, runners: int | None, limit: int) -> tuple[Shard, ...]:
 
 
 def without_only(arguments: Sequence[str]) -> list[str]:
-    """A second `--only` would add to a shard's jobs, not narrow them."""
+    """Drop `--only` from the arguments: a second one would add to a shard's jobs."""
     kept, rest = [], iter(arguments)
     for argument in rest:
         if argument == "--only":
@@ -81,11 +81,13 @@ def without_only(arguments: Sequence[str]) -> list[str]:
 
 
 def _waves(jobs: Sequence[Job], runners: int) -> list[list[_Unit]]:
-    """A needed stage runs as early as it can. The rest runs last, or where runners would idle."""
+    """Put each needed stage in its earliest wave, and the rest last or where runners idle."""
     needs = _stage_needs(jobs)
     depth = dict.fromkeys(needs, 0)
     for _ in range(WAVES - 1):
-        depth = {stage: max((depth[n] + 1 for n in needs[stage]), default=0) for stage in needs}
+        depth = {
+            stage: max((depth[need] + 1 for need in needs[stage]), default=0) for stage in needs
+        }
     needed = set().union(*needs.values())
     waves, waiting = [], _longest_first(_units(jobs))
     for wave in range(max(depth.values(), default=0)):
@@ -107,7 +109,7 @@ def _stage_needs(jobs: Sequence[Job]) -> dict[str, set[str]]:
 
 
 def _units(jobs: Iterable[Job]) -> list[_Unit]:
-    """Jobs that differ only in Python share compiled objects."""
+    """Group the jobs that differ only in Python, because they share compiled objects."""
     cells = defaultdict(list)
     for job in jobs:
         cells[job.cell.sharing_group].append(job)
@@ -120,7 +122,7 @@ def _longest_first(units: Iterable[_Unit]) -> list[_Unit]:
 
 
 def _fillers(due: Sequence[_Unit], others: Sequence[_Unit], runners: int) -> Iterator[_Unit]:
-    """Work for runners that the due units leave idle, if it should end no later than they do."""
+    """Yield work for idle runners that should end no later than the due units do."""
     longest = max(unit.time for unit in due)
     idle = longest * (runners - len(due))
     for unit in others:
@@ -130,13 +132,15 @@ def _fillers(due: Sequence[_Unit], others: Sequence[_Unit], runners: int) -> Ite
 
 
 def _joined_by_needs(units: Sequence[_Unit]) -> list[_Unit]:
-    """A chain of more stages than there are waves ends within one shard."""
+    """Join units that need each other, so that a long chain of stages ends in one shard."""
     owner = {job.id: index for index, unit in enumerate(units) for job in unit.jobs}
     groups = {index: [unit] for index, unit in enumerate(units)}
     for job in (job for unit in units for job in unit.jobs):
         for need in job.needs:
             if need in owner and owner[need] != owner[job.id]:
-                small, large = sorted((owner[need], owner[job.id]), key=lambda i: len(groups[i]))
+                small, large = sorted(
+                    (owner[need], owner[job.id]), key=lambda index: len(groups[index])
+                )
                 moved = groups.pop(small)
                 groups[large] += moved
                 owner.update({member.id: large for unit in moved for member in unit.jobs})
@@ -149,7 +153,7 @@ def _joined_by_needs(units: Sequence[_Unit]) -> list[_Unit]:
 def _share_out(
     sizes: Mapping[tuple[int, str], int], runners: int | None, limit: int
 ) -> dict[tuple[int, str], int]:
-    """How many shards each wave gets on each processor. Small ones leave their share to others."""
+    """Count the shards of each wave and processor. Small pools pass on their unused share."""
     counts = {}
     for index, key in enumerate(sorted(sizes, key=sizes.__getitem__)):
         most = limit // (len(sizes) - index)
@@ -163,7 +167,7 @@ def _share_out(
 
 
 def _pack(units: Sequence[_Unit], count: int, runners: int) -> Iterator[list[_Unit]]:
-    """Each round of shards is shorter than the one before, and evens out its misjudgements."""
+    """Fill shards in rounds of falling length, so that later ones even out bad estimates."""
     waiting = _longest_first(units)[::-1]
     weights = [math.ceil((count - index) / runners) for index in range(count)]
     left = sum(unit.time for unit in waiting)
@@ -184,7 +188,7 @@ def _stages_from_elsewhere(jobs: Sequence[Job], by_id: Mapping[str, Job]) -> tup
 
 
 def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
-    """The name stays the same from night to night, so that the shard finds its cache again."""
+    """Name a shard the same way every night, so that it finds its cache again."""
     first = jobs[0]
     more = len({job.cell.sharing_group for job in jobs}) - 1
     name = first.id.replace(f"_{python_tag(first.cell.python)}", "") + (
@@ -194,7 +198,7 @@ def _name(jobs: Sequence[Job], taken: Mapping[str, Shard]) -> str:
 
 
 def estimate(jobs: Sequence[Job]) -> float:
-    """The time of jobs that differ only in Python, on one runner."""
+    """Estimate the time that one runner needs for jobs that differ only in Python."""
     first = jobs[0]
     others = _ANOTHER_PYTHON if first.build.share_objects else 1.0
     return _alone(first) * (1 + others * (len(jobs) - 1))

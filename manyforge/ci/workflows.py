@@ -1,24 +1,22 @@
 """The scheduled workflows that `init --ci` writes."""
 
-import textwrap
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 import yaml
 
-from manyforge.ci.rendering import installing, quoted, render
+from manyforge.ci.rendering import render
 from manyforge.ci.shards import WAVES
 from manyforge.errors import UsageError
 
 _USUAL_STAGE = "build"
-_RELEASE_JOBS = {"github": "github-release.yml", "pypi": "github-pypi.yml"}
 
 
 def workflow(
     kind: Literal["github", "gitlab"], project: Path, release_to: Collection[str] = ()
 ) -> tuple[Path, str]:
-    """Where the workflow belongs, which is at the top of the project's repository, and its text."""
+    """Return the workflow's path, at the top of the project's repository, and its text."""
     project = project.resolve()
     top = next((path for path in (project, *project.parents) if (path / ".git").exists()), project)
     folder = "." if project == top else f"./{project.relative_to(top).as_posix()}"
@@ -27,14 +25,14 @@ def workflow(
     main = top / ".gitlab-ci.yml"
     taken = main.exists() and b"manyforge plan" not in main.read_bytes()
     stage = _stage_in(main) if taken else _USUAL_STAGE
-    text = render("gitlab.yml", **installing(), project=quoted(folder), stage=quoted(stage))
+    text = render("gitlab.yml", project=folder, stage=stage)
     return (top / ".gitlab/wheels.yml" if taken else main), text
 
 
 def _stage_in(pipeline: Path) -> str:
-    """A stage that the pipeline lacks would make all of it invalid.
+    """Choose a stage that the pipeline has, because any other would make it invalid.
 
-    `.pre` is always there, but a pipeline with no job in another stage is not run.
+    `.pre` always exists, but GitLab does not run a pipeline that has no job in another stage.
     """
     try:
         # This loader takes every value as text, and so knows GitLab's own tags too.
@@ -42,7 +40,9 @@ def _stage_in(pipeline: Path) -> str:
     except yaml.YAMLError as error:
         raise UsageError(f"{pipeline} is not valid YAML: {error}", next_step="mend it") from error
     listed = document.get("stages", ()) if isinstance(document, dict) else ()
-    stages = [one for one in listed if isinstance(one, str) and one not in (".pre", ".post")]
+    stages = [
+        stage for stage in listed if isinstance(stage, str) and stage not in (".pre", ".post")
+    ]
     return stages[0] if stages and _USUAL_STAGE not in stages else _USUAL_STAGE
 
 
@@ -52,37 +52,5 @@ def _github(folder: str, release_to: Collection[str]) -> str:
             f"GitHub would read the folder name {folder!r} as an expression",
             next_step="rename the folder",
         )
-    names = [f"wave-{wave}" for wave in range(1, WAVES + 1)]
-    cache = render("github-cache.yml")
-    steps = {
-        "cache": cache,
-        "set_up": render("github-set-up.yml", **installing()),
-        "wheelhouse": render("github-wheelhouse.yml", cache=cache),
-    }
-    waves = (
-        render(
-            "github-wave.yml",
-            wave=name,
-            earlier=", ".join(["plan", *names[:index]]),
-            **steps,
-            build=render("shard.sh"),
-            collect=render("collect.sh"),
-        )
-        for index, name in enumerate(names)
-    )
-    releases = [
-        render(template, **steps, release=render("release.sh"))
-        for place, template in _RELEASE_JOBS.items()
-        if place in release_to
-    ]
-    usual = render(
-        "github.yml",
-        triggers="workflow_dispatch:" + '\npush:\n  tags: ["v*"]' * bool(releases),
-        **installing(),
-        project=quoted(folder),
-        **steps,
-        outputs="\n".join(f"{name}: ${{{{ steps.plan.outputs.{name} }}}}" for name in names),
-        waves="\n".join(waves),
-        all_waves=", ".join(names),
-    )
-    return "\n".join([usual, *(textwrap.indent(jobs, "  ") for jobs in releases)])
+    waves = [f"wave-{wave}" for wave in range(1, WAVES + 1)]
+    return render("github.yml", project=folder, waves=waves, release_to=release_to)

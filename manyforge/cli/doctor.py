@@ -11,10 +11,10 @@ def command(network: options.Network = None) -> None:
     from manyforge.images.doctor import examine
 
     unfit = False
-    for verdict in examine(network):
-        unfit |= verdict.status == "error"
-        print(f"{verdict.status:8} {verdict.check:10} {verdict.message}", flush=True)
-        if verdict.remedy:
-            print(f"{'':19} next: {verdict.remedy}", flush=True)
+    for diagnosis in examine(network):
+        unfit |= diagnosis.status == "error"
+        print(f"{diagnosis.status:8} {diagnosis.check:10} {diagnosis.message}", flush=True)
+        if diagnosis.remedy:
+            print(f"{'':19} next: {diagnosis.remedy}", flush=True)
     if unfit:
         raise typer.Exit(UnfitEnvironment.exit_code)

@@ -16,18 +16,18 @@ from manyforge.model.image import ImageSpec
 from manyforge.model.job import Plan
 
 if TYPE_CHECKING:
-    from manyforge.images.prune import Stored
+    from manyforge.images.prune import StoredImage
 
 command = typer.Typer(help="Make, list and remove images.", no_args_is_help=True)
 _SHOWN_VERSIONS = ("cuda", "cudnn", "gcc", "base")
 
 
 def _specs(plan: Plan) -> list[ImageSpec]:
-    """Build images first."""
+    """Return the plan's images, with the build images first."""
     from manyforge.validation.job import runtime_images
 
     runtime = (spec for job in plan.jobs for spec in runtime_images(job, plan.all_needs(job)))
-    return list(dict.fromkeys([*(one.image for one in plan.builds), *runtime]))
+    return list(dict.fromkeys([*(build.image for build in plan.builds), *runtime]))
 
 
 @command.command()
@@ -65,7 +65,7 @@ def build(
                 print(made.name, flush=True)
 
 
-def _row(image: "Stored") -> dict[str, object]:
+def _row(image: "StoredImage") -> dict[str, object]:
     return {
         "name": image.name,
         "id": image.id,
@@ -76,7 +76,7 @@ def _row(image: "Stored") -> dict[str, object]:
     }
 
 
-def _contents(image: "Stored") -> str:
+def _contents(image: "StoredImage") -> str:
     if image.description is None:
         return ""
     versions = image.description.versions

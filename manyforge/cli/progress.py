@@ -42,13 +42,13 @@ class _Activity:
 
 
 def _with_age(line: str, quiet_seconds: float) -> str:
-    """A compiler can be silent for minutes, and the line before it is not what takes the time."""
+    """Add the last line's age, because a silent compiler may have printed it minutes ago."""
     is_old = line and quiet_seconds >= OLD_AFTER_SECONDS
     return f"silent for {duration(quiet_seconds)} after: {line}" if is_old else line
 
 
 class _Progress:
-    """Keeps what each running job is at."""
+    """Tracks the step of each running job."""
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
@@ -122,14 +122,14 @@ class PlainProgress(_Progress):
             sys.stderr.write("".join(f"{line}\n" for line in group))
 
     def _worth_a_heartbeat(self) -> list[tuple[str, _Activity]]:
-        """In text, one job speaks for all that are at its step."""
+        """Choose the jobs to report. In text, one job stands for all at the same step."""
         active = list(self._active.items())
         by_step = {activity.step: (job_id, activity) for job_id, activity in reversed(active)}
         return list(by_step.values()) if self._as_text else active
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        """CI systems end a job that is silent for too long."""
+        """Print heartbeats meanwhile, because CI systems end a job that is silent for too long."""
         stop = threading.Event()
 
         def beat() -> None:

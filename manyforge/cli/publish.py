@@ -106,8 +106,12 @@ def _print_outcome(outcome: "PublishResult", dry_run: bool) -> None:
     from manyforge.publish.landing import offers
 
     groups = {
-        "would upload" if dry_run else "uploaded": [e for e in outcome.uploaded if not e.url],
-        "would link to" if dry_run else "linked to": [e for e in outcome.uploaded if e.url],
+        "would upload" if dry_run else "uploaded": [
+            entry for entry in outcome.uploaded if not entry.url
+        ],
+        "would link to" if dry_run else "linked to": [
+            entry for entry in outcome.uploaded if entry.url
+        ],
         "already there": outcome.present,
         "would adopt" if dry_run else "adopted": outcome.adopted,
     }

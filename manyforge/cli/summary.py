@@ -14,11 +14,15 @@ from manyforge.wheelhouse.report import duration
 
 
 def _warnings(results: Sequence[JobResult]) -> Iterator[str]:
-    """Five interpreters' jobs tend to have the same thing to say."""
+    """Yield each warning once, because the jobs of several Pythons tend to give the same."""
     jobs_of: dict[str, list[str]] = {}
     for result in results:
         found = (finding for report in result.reports for finding in report.findings)
-        messages = [f"{one.message} [{one.check}]" for one in found if one.severity == "warning"]
+        messages = [
+            f"{finding.message} [{finding.check}]"
+            for finding in found
+            if finding.severity == "warning"
+        ]
         for message in dict.fromkeys((*result.warnings, *messages)):
             jobs_of.setdefault(message, []).append(result.job.id)
     for message, (first, *others) in jobs_of.items():
@@ -71,6 +75,9 @@ def summarize(
         note(line)
     if os.environ.get("GITHUB_ACTIONS") == "true":
         reports = [report for result in results for report in result.reports]
-        for line in annotations(reports, [trial for one in results for trial in one.trials]):
+        for line in annotations(reports, [trial for result in results for trial in result.trials]):
             note(line)
-    note(("" if all(one.ok for one in results) else "\n") + _totals(results, wheelhouse, seconds))
+    note(
+        ("" if all(result.ok for result in results) else "\n")
+        + _totals(results, wheelhouse, seconds)
+    )

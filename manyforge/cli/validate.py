@@ -89,15 +89,15 @@ def command(
     from manyforge.validation.subjects import subjects_of
     from manyforge.validation.targets import parse_requirement_set, parse_targets
 
-    asked = (parsed("--python", parse_python, one) for one in options.split_commas(python))
-    more = (parse_requirement_set(one, "--test-requires") for one in test_requires or ())
+    asked = (parsed("--python", parse_python, text) for text in options.split_commas(python))
+    more = (parse_requirement_set(text, "--test-requires") for text in test_requires or ())
     overrides = Overrides(
         pythons=tuple(dict.fromkeys(asked)),
         cuda=parsed("--cuda", parse_cuda, cuda) if cuda else None,
         cuda_libs=options.split_commas(cuda_libs),
         test=test,
-        test_requires=tuple(requirement for some in more for requirement in some),
-        test_with=tuple(parse_requirement_set(one, "--test-with") for one in test_with or ()),
+        test_requires=tuple(requirement for group in more for requirement in group),
+        test_with=tuple(parse_requirement_set(text, "--test-with") for text in test_with or ()),
         max_size=parsed("--max-size", parse_size, max_size) if max_size else None,
     )
     indexes = _index_options(index_url, extra_index_url, system_site_packages, engine)

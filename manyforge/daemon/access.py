@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
+import yaml
+
 from manyforge.logs import Masker, secrets_in
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -44,7 +46,7 @@ class HostAccess:
     secrets: tuple[str, ...] = ()  # the passwords and tokens in `env`
 
     def ca_env(self, path_in_container: PurePath | str) -> dict[str, str]:
-        """The variables that make tools trust a copy of `ca_bundle` at that path."""
+        """Return the environment variables that make tools trust a copy of `ca_bundle` there."""
         return dict.fromkeys(_CA_VARIABLES, str(path_in_container)) if self.ca_bundle else {}
 
     def masked(self, text: str) -> str:
@@ -63,13 +65,13 @@ def host_access() -> HostAccess:
 
 
 def _proxies() -> dict[str, str]:
-    """Both spellings, since tools differ in which they read."""
+    """Return the proxy variables in lower and upper case, since tools differ in what they read."""
     found = {name: os.environ.get(name) or os.environ.get(name.upper()) for name in _PROXIES}
     return {key: value for name, value in found.items() if value for key in (name, name.upper())}
 
 
 def _indexes(pip: Mapping[str, str], uv: Mapping[str, str]) -> dict[str, str]:
-    """pip and uv each ignore the other's settings, and a build may use either."""
+    """Give pip and uv each other's index settings, because a build may use either."""
     env: dict[str, str] = {}
     variables = (os.environ.get(name) for name in _INDEX_VARIABLES)
     chosen = filter(None, (*variables, uv.get("index-url"), pip.get("index-url")))
@@ -88,7 +90,7 @@ def _indexes(pip: Mapping[str, str], uv: Mapping[str, str]) -> dict[str, str]:
 
 
 def _urls(text: str) -> list[str]:
-    """Folders of this host mean nothing in a container. uv allows `name=URL`."""
+    """Return the URLs in `text`, also from uv's `name=URL`. A host's folder is useless there."""
     words = (
         word if word.startswith(_URL_SCHEMES) else word.partition("=")[2] for word in text.split()
     )
@@ -100,7 +102,7 @@ def _config_home() -> Path:
 
 
 def _on_windows(file: str) -> list[Path]:
-    """The machine's, then the user's."""
+    """Return the file's paths on Windows: the machine's, then the user's."""
     folders = map(os.environ.get, ("PROGRAMDATA", "APPDATA"))
     return [Path(folder, file) for folder in folders if folder]
 
@@ -136,7 +138,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _uv_file(file: Path) -> dict[str, str]:
-    """Under the names of uv's variables. `[pip]` outranks the top of the file, as in uv."""
+    """Read uv's settings under the names of its variables. As in uv, `[pip]` takes precedence."""
     document = tomllib.loads(file.read_text(encoding="utf-8"))
     table = document | document.get("pip", {})
     indexes = [index for index in table.get("index", ()) if not index.get("explicit")]
@@ -164,18 +166,15 @@ def _uv_settings() -> dict[str, str]:
 
 def _conda_alias() -> str | None:
     for file in (Path.home() / ".mambarc", Path.home() / ".condarc", Path("/etc/conda/.condarc")):
-        with contextlib.suppress(OSError, UnicodeError):
-            for line in file.read_text(encoding="utf-8").splitlines():
-                key, _, value = line.partition(":")
-                if key == "channel_alias" and (
-                    urls := _urls(value.replace('"', " ").replace("'", " "))
-                ):
-                    return urls[0]
+        with contextlib.suppress(OSError, yaml.YAMLError):
+            settings = yaml.safe_load(file.read_bytes())
+            if isinstance(settings, dict) and (urls := _urls(str(settings.get("channel_alias")))):
+                return urls[0]
     return None
 
 
 def _ca_bundle(pip: Mapping[str, str]) -> Path | None:
-    """The bundle that the user chose, else the system's, which holds a company's own CA."""
+    """Return the bundle that the user chose, or else the system's, which has a company's CA."""
     named = [os.environ.get(name) for name in _CA_VARIABLES]
     for candidate in (*named, pip.get("cert"), ssl.get_default_verify_paths().cafile):
         if candidate and Path(candidate).is_file():

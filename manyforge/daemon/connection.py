@@ -53,7 +53,7 @@ _CUT: tuple[type[Exception], ...] = (
 
 
 class Daemon:
-    """Safe to use from several threads."""
+    """A daemon that has answered. It is thread-safe."""
 
     def __init__(
         self, endpoint: Endpoint, *, url: str, version: Mapping[str, Any], info: Mapping[str, Any]
@@ -79,9 +79,11 @@ class Daemon:
 
     @property
     def podman(self) -> str | None:
-        """Its version, if the daemon is Podman."""
+        """Podman's version, if the daemon is Podman."""
         parts = self.version.get("Components") or ()
-        return next((str(one["Version"]) for one in parts if "Podman" in one.get("Name", "")), None)
+        return next(
+            (str(part["Version"]) for part in parts if "Podman" in part.get("Name", "")), None
+        )
 
     @property
     def shares_kernel(self) -> bool:
@@ -90,7 +92,7 @@ class Daemon:
         return self.endpoint.is_local and sys.platform == "linux" and same_kernel
 
     def offers_gpu(self) -> bool:
-        """Only a container can prove it: Docker Desktop lists the runtime with no card too."""
+        """Whether the daemon may have a GPU. Docker Desktop lists the runtime without one too."""
         if self.podman and numbers(self.podman)[:2] < _PODMAN_WITH_GPUS:
             return False
         offered = "nvidia" in (self.info.get("Runtimes") or {}) or self._lists_cdi_gpus()
@@ -203,7 +205,7 @@ class _AsStrictAsDocker(HTTPAdapter):
 
 
 def _client(url: str, tls: TLSConfig | None, version: str, timeout: int) -> APIClient:
-    """`version` is never "auto": that would send a request before `trust_env` is cleared."""
+    """Make a client. `version="auto"` would send a request before `trust_env` is cleared."""
     api = APIClient(base_url=url, version=version, timeout=timeout, tls=tls or False)
     if tls or url.startswith(("unix:", "npipe:")):
         # requests would send a socket's traffic to a proxy, and prefer the host's CA bundle.

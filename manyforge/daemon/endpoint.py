@@ -42,7 +42,7 @@ def config_folder() -> Path:
 
 
 def choose_endpoint() -> Endpoint:
-    """DOCKER_HOST, then DOCKER_CONTEXT, then the current context, then the usual socket."""
+    """Take DOCKER_HOST, else DOCKER_CONTEXT, the current context or the usual socket."""
     try:
         if address := os.environ.get("DOCKER_HOST"):
             tls = kwargs_from_env().get("tls") if address.startswith(("tcp:", "https:")) else None

@@ -25,7 +25,7 @@ def owner_labels() -> dict[str, str]:
 
 
 def remove_container(api: APIClient, container: str) -> None:
-    """With its anonymous volumes. It is gone on return, also if another thread was removing it."""
+    """Remove a container and its anonymous volumes, and wait until it is gone."""
     with contextlib.suppress(NotFound):
         try:
             api.remove_container(container, force=True, v=True)
@@ -64,7 +64,7 @@ def _owner_lives(labels: Mapping[str, str]) -> bool:
 
 @functools.cache
 def _host() -> str:
-    """Where process ids mean the same: CI jobs in containers can share a name and a daemon."""
+    """Identify the process-id namespace. CI jobs can share a host name and a daemon."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError):
         parts.append(str((_PROC / "self/ns/pid").stat().st_ino))
@@ -82,7 +82,7 @@ def _boot() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """None for a process that has ended."""
+    """Return when a process started, or None if it has ended."""
     if sys.platform == "win32":
         import psutil
 

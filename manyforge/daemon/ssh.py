@@ -29,7 +29,7 @@ class _Connection(socketserver.BaseRequestHandler):
 
 
 class SshBridge(socketserver.ThreadingUnixStreamServer):
-    """It lasts as long as this process."""
+    """A local socket that leads to the remote daemon, for as long as this process lives."""
 
     daemon_threads = True
 

@@ -22,7 +22,7 @@ class TorchRelease:
     pythons: tuple[str, ...]
 
     def build_for(self, cuda: str) -> str | None:
-        """The one of `cudas` that serves. A build for ROCm serves all patches of its version."""
+        """Return the matching build. One for ROCm serves all patches of its minor version."""
         return next((build for build in self.cudas if _minor(build) == _minor(cuda)), None)
 
 
@@ -77,21 +77,21 @@ def newest_for(cell: Cell) -> str | None:
 
 
 def torch_index_for(cell: Cell) -> str | None:
-    """None where PyPI has that build."""
+    """Return the index with the cell's torch, or None if PyPI has that build."""
     if not cell.torch or cell.accelerator.version == pypi_cuda(cell.torch, cell.platform.arch):
         return None
     return OWN_TORCH_INDEX + label_for(cell)
 
 
 def label_for(cell: Cell) -> str:
-    """What follows the `+` in the version of the cell's torch."""
+    """Return the local version of the cell's torch, such as `cu126`."""
     found = release(cell.torch, cell.platform.arch) if cell.torch else None
     build = found.build_for(cell.accelerator.version) if found else None
     return build if build and cell.accelerator.key == "rocm" else cell.accelerator.torch_label
 
 
 def index_address(index: str) -> str:
-    """uv's `--torch-backend` would not do: it knows only the CUDA versions of its own day."""
+    """Expand `torch:cu126` to a URL. uv's `--torch-backend` knows no CUDA newer than itself."""
     own = index.startswith(OWN_TORCH_INDEX)
     return _OWN_ADDRESS + index.removeprefix(OWN_TORCH_INDEX) if own else index
 
@@ -100,4 +100,6 @@ def is_one_of(version: str | None, wanted: Iterable[str]) -> bool:
     """`2.5` stands for every 2.5.x."""
     if version is None:
         return False
-    return any(one in (version, f"{version}.0") or version.startswith(f"{one}.") for one in wanted)
+    return any(
+        prefix in (version, f"{version}.0") or version.startswith(f"{prefix}.") for prefix in wanted
+    )

@@ -1,1 +1,1 @@
-"""What a job needs -> an image."""
+"""Make the image that a job needs."""

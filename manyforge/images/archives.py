@@ -42,7 +42,7 @@ def tar_of(entries: Iterable[TarEntry], folders: dict[str, int] | None = None) -
 
 
 def image_archive(name: str, root: bytes, arch: str) -> bytes:
-    """For `docker load`: older daemons mark whatever they import as their own processor's."""
+    """Pack an image for `docker load`. An import gets the wrong processor on older daemons."""
     system, _, processor = docker_platform(arch).partition("/")
     created = datetime.now(UTC).isoformat()
     config = {

@@ -73,13 +73,13 @@ class Bases:
         return details
 
     def _details(self, name: str, arch: str) -> dict[str, Any] | None:
-        """Containers are made from the id of the whole image, which its variants share."""
+        """Inspect a base. Containers use the id of the whole image, which its platforms share."""
         whole = self._builder.inspect(name)
         variant = self._daemon.variant_of(name, arch) if whole else None
         return {**variant, "Id": whole["Id"]} if whole and variant else whole
 
     def _inspect(self, name: str, identity: str, arch: str) -> str:
-        script = recipe_text("survey.sh").decode()
+        script = recipe_text("inspect-base.sh").decode()
         kept = cache_folder() / "bases" / digest_of(identity, arch, script)
         with contextlib.suppress(OSError, UnicodeError):
             return kept.read_text()

@@ -11,7 +11,7 @@ from pathlib import Path
 from rattler.package_streaming import PackageArchive
 
 from manyforge.images.archives import TarEntry, tar_of
-from manyforge.images.conda import Catalogue, contents_of
+from manyforge.images.conda import CondaChannel, contents_of
 from manyforge.model.image import PackageRequest
 
 REVISION = 1  # part of every default image's name: raise it when this base changes
@@ -43,28 +43,28 @@ _TEXTS = {
 }
 
 
-def default_archive(catalogue: Catalogue) -> bytes:
+def default_archive(channel: CondaChannel) -> bytes:
     return root_archive(
-        [*glibc_entries(catalogue), *shell_entries(catalogue), *micromamba_entries(catalogue)]
+        [*glibc_entries(channel), *shell_entries(channel), *micromamba_entries(channel)]
     )
 
 
-def glibc_entries(catalogue: Catalogue) -> list[TarEntry]:
-    sysroot, glibc = f"sysroot_{catalogue.platform.conda_subdir}", catalogue.platform.glibc
+def glibc_entries(channel: CondaChannel) -> list[TarEntry]:
+    sysroot, glibc = f"sysroot_{channel.platform.conda_subdir}", channel.platform.glibc
     request = PackageRequest(name="glibc", specs=(f"{sysroot}={glibc}",), only=(sysroot,))
-    entries = _entries(catalogue, request, _place_glibc)
-    if catalogue.platform.arch == "aarch64":  # its programs name their loader in /lib
+    entries = _entries(channel, request, _place_glibc)
+    if channel.platform.arch == "aarch64":  # its programs name their loader in /lib
         entries.append(TarEntry("usr/lib/ld-linux-aarch64.so.1", link=f"../lib64/ld-{glibc}.so"))
     release = f'NAME="manyforge"\nID=manyforge\nVERSION_ID="{glibc}"\n'
     return [*entries, TarEntry("etc/os-release", release.encode(), mode=0o644)]
 
 
-def shell_entries(catalogue: Catalogue) -> list[TarEntry]:
-    return _entries(catalogue, _SHELL_REQUEST, _place_shell)
+def shell_entries(channel: CondaChannel) -> list[TarEntry]:
+    return _entries(channel, _SHELL_REQUEST, _place_shell)
 
 
-def micromamba_entries(catalogue: Catalogue) -> list[TarEntry]:
-    return _entries(catalogue, _MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
+def micromamba_entries(channel: CondaChannel) -> list[TarEntry]:
+    return _entries(channel, _MICROMAMBA_REQUEST, {"bin/micromamba": MICROMAMBA}.get)
 
 
 def root_archive(entries: Iterable[TarEntry]) -> bytes:
@@ -91,13 +91,13 @@ def _place_shell(name: str) -> str | None:
 
 
 def _entries(
-    catalogue: Catalogue, request: PackageRequest, place: Callable[[str], str | None]
+    channel: CondaChannel, request: PackageRequest, place: Callable[[str], str | None]
 ) -> list[TarEntry]:
-    packages = catalogue.choose(request)
+    packages = channel.choose(request)
     entries = [
         entry
         for package in packages
-        for entry in asyncio.run(_read(catalogue.download(package), place))
+        for entry in asyncio.run(_read(channel.download(package), place))
     ]
     listing = TarEntry(
         f"opt/manyforge/contents/{request.name}.txt", contents_of(packages), mode=0o644

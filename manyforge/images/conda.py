@@ -36,7 +36,7 @@ class CondaPackage:
 
 
 def contents_of(packages: Sequence[CondaPackage]) -> bytes:
-    """The record of them that an image keeps. It has no URL, which may hold a password."""
+    """Return the package list that an image keeps. It has no URL, which may hold a password."""
     return "".join(f"{package.file} {package.sha256}\n" for package in packages).encode()
 
 
@@ -58,7 +58,7 @@ _retried = tenacity.retry(
 )
 
 
-class Catalogue:
+class CondaChannel:
     """conda-forge, as a machine of one processor and glibc sees it."""
 
     def __init__(self, access: HostAccess, platform: Platform) -> None:
@@ -112,7 +112,9 @@ class Catalogue:
     def _with_old_cxx_runtime(
         self, request: PackageRequest, wanted: Sequence[str], newest: list[CondaPackage]
     ) -> list[CondaPackage]:
-        same = [f"{each.name} =={each.version}" for each in newest if each.name in wanted]
+        same = [
+            f"{package.name} =={package.version}" for package in newest if package.name in wanted
+        ]
         try:
             return self._solve((*request.specs, *same), request.constraints + _OLD_CXX_RUNTIME)
         except SolverError:
@@ -144,7 +146,7 @@ class Catalogue:
 
     @staticmethod
     def _parse(spec: str, request: PackageRequest) -> str:
-        """The package's name."""
+        """Return the name of the package that a spec asks for."""
         remedy = f"write `{request.setting}` entries as NAME or NAME=VERSION, such as glog=0.4"
         try:
             parsed = rattler.MatchSpec(spec)

@@ -20,7 +20,7 @@ def _compiler(name: str, subdir: str, version: str, platform: Platform) -> Packa
 
 
 def emulator_layer(platform: Platform) -> Layer:
-    """The compilers only build two small libraries, and do not stay."""
+    """Return the layer with qemu. Its compilers build two small libraries and are removed."""
     requests = (
         PackageRequest(name="qemu", specs=("qemu-execve-aarch64>=9",)),
         _compiler("arm-gcc", platform.conda_subdir, GCC, platform),
@@ -48,9 +48,10 @@ def gcc_layer(spec: ImageSpec) -> Layer:
 
 
 def with_arm_packages(layer: Layer) -> Layer:
-    """A layer of programs and libraries that the wheel meets, as it is for Arm."""
+    """Make a layer take the Arm builds of its packages."""
     requests = tuple(
-        one if one.name == "patchelf" else ArmRequest(**vars(one)) for one in layer.requests
+        request if request.name == "patchelf" else ArmRequest(**vars(request))
+        for request in layer.requests
     )
     if layer.recipe == "pythons.sh":
         layer = replace(layer, recipe="arm-pythons.sh", scripts=(layer.recipe, *layer.scripts))

@@ -14,7 +14,7 @@ DESCRIPTION_LABEL = "manyforge.description"
 
 
 def _parse(text: str | bytes, *, place: str) -> Image:
-    """The `id` inside an image stands for its packages: the daemon's own id comes later."""
+    """Parse a description. Its `id` is a digest of the packages, and not the daemon's id."""
     try:
         document = json.loads(text)
         if document["format"] > FORMAT:
@@ -32,14 +32,14 @@ def _parse(text: str | bytes, *, place: str) -> Image:
 
 
 def description_of(name: str, details: Mapping[str, Any]) -> Image:
-    """From the daemon's details of the image `name`."""
+    """Read the description from the daemon's details of the image `name`."""
     text = (details["Config"].get("Labels") or {}).get(DESCRIPTION_LABEL, "")
     image = _parse(text, place=f"the label of {name}")
     return dataclasses.replace(image, name=name, id=details["Id"])
 
 
 def read_description(path: Path = Path(DESCRIPTION_FILE)) -> Image | None:
-    """This machine as an image, if it is one."""
+    """Return this machine's description if it is itself a manyforge image."""
     try:
         return _parse(path.read_bytes(), place=str(path))
     except FileNotFoundError:

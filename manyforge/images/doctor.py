@@ -15,7 +15,7 @@ from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, connect, daemon_errors
 from manyforge.errors import ForgeError
 from manyforge.images import network as networks
-from manyforge.images.conda import CHANNEL, Catalogue
+from manyforge.images.conda import CHANNEL, CondaChannel
 from manyforge.images.emulation import can_cross, cannot_emulate, emulates
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import LAYERS
@@ -31,43 +31,43 @@ _CHECKS = ("disk", "memory", "network", "gpu", "emulation")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     check: str
     status: Status
     message: str
     remedy: str = ""
 
 
-def examine(network: str | None = None) -> Iterator[Verdict]:
+def examine(network: str | None = None) -> Iterator[Diagnosis]:
     try:
         daemon = connect()
     except ForgeError as error:
-        yield Verdict("daemon", "error", error.cause, error.next_step)
-        yield from (Verdict(check, "not run", "it needs the daemon") for check in _CHECKS)
+        yield Diagnosis("daemon", "error", error.cause, error.next_step)
+        yield from (Diagnosis(check, "not run", "it needs the daemon") for check in _CHECKS)
         return
     name = "Podman" if daemon.podman else "Docker"
     facts = f"{name} {daemon.version.get('Version')}, {daemon.arch}, {daemon.cores} cores"
-    yield Verdict("daemon", "ok", f"{facts}, at {daemon.endpoint}")
+    yield Diagnosis("daemon", "ok", f"{facts}, at {daemon.endpoint}")
     with closing(LayerBuilder(daemon, host_access())) as builder:
-        visit = _Visit(daemon, builder, network)
+        checks = _Checks(daemon, builder, network)
         for check in _CHECKS:
-            yield _guarded(daemon, check, getattr(visit, check))
+            yield _guarded(daemon, check, getattr(checks, check))
 
 
-def judge_disk(free: int, place: str) -> Verdict:
+def judge_disk(free: int, place: str) -> Diagnosis:
     message = f"{decimal(free)} free for {place}"
     if free >= 20 * _GB:
-        return Verdict("disk", "ok", message)
+        return Diagnosis("disk", "ok", message)
     status: Status = "error" if free < 4 * _GB else "warning"
-    return Verdict(
+    return Diagnosis(
         "disk", status, f"{message}; CUDA images and torch take 10 to 20 GB", _FREE_SPACE
     )
 
 
-def judge_memory(memory: int) -> Verdict:
+def judge_memory(memory: int) -> Diagnosis:
     if memory >= 7 * _GB:
-        return Verdict("memory", "ok", decimal(memory))
-    return Verdict(
+        return Diagnosis("memory", "ok", decimal(memory))
+    return Diagnosis(
         "memory",
         "warning",
         f"{decimal(memory)}; one nvcc can take 3 to 5 GB",
@@ -75,24 +75,24 @@ def judge_memory(memory: int) -> Verdict:
     )
 
 
-def _guarded(daemon: Daemon, check: str, run: Callable[[], Verdict]) -> Verdict:
+def _guarded(daemon: Daemon, check: str, run: Callable[[], Diagnosis]) -> Diagnosis:
     try:
         with daemon_errors(daemon):
             return run()
     except ForgeError as error:
-        return Verdict(check, "error", error.cause, error.next_step)
+        return Diagnosis(check, "error", error.cause, error.next_step)
 
 
-class _Visit:
+class _Checks:
     def __init__(self, daemon: Daemon, builder: LayerBuilder, network: str | None) -> None:
         self._daemon = daemon
         self._arch = daemon.arch
         self._builder = builder
         self._network = network
         self._access = host_access()
-        self._catalogue = Catalogue(self._access, Platform(daemon.arch))
+        self._channel = CondaChannel(self._access, Platform(daemon.arch))
 
-    def disk(self) -> Verdict:
+    def disk(self) -> Diagnosis:
         here = next(path for path in (cache_folder(), *cache_folder().parents) if path.exists())
         places = [(shutil.disk_usage(here).free, str(cache_folder()))]
         root = self._daemon.info.get("DockerRootDir", "")
@@ -101,22 +101,24 @@ class _Visit:
         else:
             script = "/opt/manyforge/seed/bin/df --block-size=1 --output=avail /"
             free = int(self._builder.ask(self._image(), script, arch=self._arch)[1].split()[-1])
-        return judge_disk(*min([(free, f"the daemon's {root}"), *places], key=lambda each: each[0]))
+        return judge_disk(
+            *min([(free, f"the daemon's {root}"), *places], key=lambda place: place[0])
+        )
 
-    def memory(self) -> Verdict:
+    def memory(self) -> Diagnosis:
         return judge_memory(self._daemon.memory)
 
-    def network(self) -> Verdict:
+    def network(self) -> Diagnosis:
         networks.check_exists(self._daemon, self._network)
         small = PackageRequest(name="small", specs=("ca-certificates",), only=("ca-certificates",))
-        packages = {small.name: self._catalogue.choose(small)}
+        packages = {small.name: self._channel.choose(small)}
         image, addresses = self._image(), networks.index_addresses(self._access)
         reaches = networks.container_probe(self._builder, image, self._arch)
         choices = [self._network] if self._network else [None, networks.HOST_NETWORK]
         working = next(([choice] for choice in choices if reaches(addresses, choice)), None)
         if working is None:
             places = " or ".join(f"{host}:{port}" for host, port in addresses)
-            return Verdict(
+            return Diagnosis(
                 "network",
                 "error",
                 f"a container cannot connect to {places}",
@@ -133,20 +135,20 @@ class _Visit:
                 )
             except ForgeError as error:
                 remedy = "point SSL_CERT_FILE at a bundle that holds your proxy's CA"
-                return Verdict("network", "error", error.cause, remedy)
+                return Diagnosis("network", "error", error.cause, remedy)
         message = f"a container downloads from {CHANNEL}"
         if working[0] != choices[0]:
-            return Verdict(
+            return Diagnosis(
                 "network",
                 "note",
                 f"{message} only on the host's network, which runs will use",
                 "to keep containers apart from the host, mend the daemon's DNS or firewall",
             )
-        return Verdict("network", "ok", message)
+        return Diagnosis("network", "ok", message)
 
-    def gpu(self) -> Verdict:
+    def gpu(self) -> Diagnosis:
         if not self._daemon.offers_gpu():
-            return Verdict(
+            return Diagnosis(
                 "gpu",
                 "note",
                 "the daemon has none: wheels are built and loaded, not run on a GPU",
@@ -161,20 +163,20 @@ class _Visit:
         except ForgeError as error:
             status, output = 1, error.cause
         if status:
-            return Verdict("gpu", "warning", f"a container sees no GPU: {output}", remedy)
-        return Verdict("gpu", "ok", "; ".join(output.splitlines()))
+            return Diagnosis("gpu", "warning", f"a container sees no GPU: {output}", remedy)
+        return Diagnosis("gpu", "ok", "; ".join(output.splitlines()))
 
-    def emulation(self) -> Verdict:
+    def emulation(self) -> Diagnosis:
         other = "aarch64" if self._arch == "x86_64" else "x86_64"
         if emulates(self._builder, other):
-            return Verdict("emulation", "ok", f"{other} programs run, emulated and so slowly")
+            return Diagnosis("emulation", "ok", f"{other} programs run, emulated and so slowly")
         if can_cross(self._daemon, other):
-            return Verdict("emulation", "ok", f"there is none, so {other} wheels are cross-built")
+            return Diagnosis("emulation", "ok", f"there is none, so {other} wheels are cross-built")
         error = cannot_emulate(self._daemon, other)
-        return Verdict("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
+        return Diagnosis("emulation", "note", error.cause, f"for {other} wheels, {error.next_step}")
 
     def _image(self) -> str:
-        return import_rootfs(self._builder, self._catalogue, _ignore)
+        return import_rootfs(self._builder, self._channel, _ignore)
 
 
 def _ignore(_line: str) -> None:

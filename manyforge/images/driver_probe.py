@@ -1,4 +1,4 @@
-"""Whether a container that was given the GPU may open its driver. It starts either way."""
+"""Test that a container can open the GPU's driver. It starts even if it cannot."""
 
 # Takes the folder of the devices. A pattern finds even a device that SELinux hides from `test -e`.
 OPEN_DRIVER = """

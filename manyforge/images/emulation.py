@@ -20,7 +20,7 @@ _HEADERS = 64 + 56
 
 
 def smallest_program(arch: str) -> bytes:
-    """An ELF file that only exits: asking with it needs no download."""
+    """Return an ELF program that only exits, so that the test needs no download."""
     machine, code = _PROGRAMS[arch]
     size = _HEADERS + len(code)
     identity = b"\x7fELF\x02\x01\x01".ljust(16, b"\0")

@@ -34,7 +34,7 @@ class ImageCache:
         return name not in self._damaged and self._storage.exists(_index_key(name))
 
     def save(self, name: str) -> None:
-        """The index comes last, so that an interrupted save leaves no image."""
+        """Save an image. Its index is written last, so an interrupted save leaves no image."""
         saved = io.BufferedReader(ChunkReader(self._daemon.api.get_image(name)), _CHUNK)
         members: list[dict[str, object]] = []
         with _scratch() as scratch, tarfile.open(fileobj=saved, mode="r|") as archive:
@@ -118,7 +118,7 @@ class ImageCache:
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Not in /tmp, which may be memory."""
+    """Make a temporary folder outside /tmp, which may be held in memory."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder())
 

@@ -13,7 +13,7 @@ _OLDEST_GCC = 9  # frameworks' headers need it; an older one is used only when a
 
 
 def usable_contents(inspection: str, spec: ImageSpec) -> BaseContents:
-    """`inspection` is the output of survey.sh."""
+    """`inspection` is the output of inspect-base.sh."""
     facts: dict[str, list[str]] = defaultdict(list)
     for line in inspection.splitlines():
         kind, _, fact = line.partition(" ")

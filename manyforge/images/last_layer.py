@@ -16,7 +16,7 @@ _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 def variables_of(
     spec: ImageSpec, contents: BaseContents, base: Mapping[str, str]
 ) -> dict[str, str]:
-    """What the image sets, on top of its base's variables."""
+    """Return the environment variables that the image sets on top of its base's."""
     env = {"LANG": base.get("LANG", "C.UTF-8"), "PATH": base.get("PATH", _USUAL_PATH)}
 
     def lead(name: str, *folders: str) -> None:
@@ -54,7 +54,7 @@ def variables_of(
 def last_layer(
     spec: ImageSpec, contents: BaseContents, env: Mapping[str, str], base: str | None
 ) -> Layer:
-    """`base` names the user's base exactly."""
+    """Return the last layer. `base` is the user's base, pinned by its digest."""
     description = {
         "format": FORMAT,
         "kind": spec.kind,

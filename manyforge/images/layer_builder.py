@@ -35,7 +35,7 @@ _CLAIM_SECONDS = 2 * 3600  # after which another host's unfinished layer is give
 
 
 class LayerBuilder:
-    """Safe to use from several threads."""
+    """Runs recipes in containers and commits them. It is thread-safe."""
 
     def __init__(self, daemon: Daemon, access: HostAccess) -> None:
         self._daemon = daemon
@@ -238,7 +238,7 @@ class LayerBuilder:
         return int(api.wait(container)["StatusCode"])
 
     def _output(self, container: str) -> str:
-        """All of it: a log that is followed can lose its end when the container exits."""
+        """Read the whole output. A followed log can lose its end when the container exits."""
         output: bytes = self._daemon.api.logs(container)
         return output.decode(errors="replace").rstrip()
 

@@ -58,7 +58,10 @@ def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:
         *(_python_layer([python]) for python in missing if python not in usual),
     ]
     for_arm = _OF_THE_WHEELS_PROCESSOR if spec.cross else ()
-    return [cross_layers.with_arm_packages(one) if one.recipe in for_arm else one for one in layers]
+    return [
+        cross_layers.with_arm_packages(layer) if layer.recipe in for_arm else layer
+        for layer in layers
+    ]
 
 
 def _base_layer(platform: Platform) -> Layer:
@@ -123,7 +126,9 @@ def _build_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
 
 def _gcc_layer(spec: ImageSpec, glibc: str) -> Layer:
     version, platform = spec.gcc or spec.toolkit.default_gcc, spec.platform.conda_subdir
-    fitting = next(one for one in (OLDEST_GLIBC, *BASELINES) if numbers(one) >= numbers(glibc))
+    fitting = next(
+        baseline for baseline in (OLDEST_GLIBC, *BASELINES) if numbers(baseline) >= numbers(glibc)
+    )
     sysroot = f"sysroot_{platform}={fitting}"
     requests = (
         PackageRequest(

@@ -16,7 +16,7 @@ from manyforge.images import base_rootfs
 from manyforge.images import network as networks
 from manyforge.images.archives import TarEntry
 from manyforge.images.base import Bases
-from manyforge.images.conda import Catalogue, CondaPackage
+from manyforge.images.conda import CondaChannel, CondaPackage
 from manyforge.images.description import DESCRIPTION_LABEL, description_of
 from manyforge.images.driver_probe import OPEN_DRIVER, driver_problem
 from manyforge.images.emulation import can_cross, cannot_emulate, emulates
@@ -95,10 +95,10 @@ class ImageMaker:
             self._remotes.save(name, log=log, to_folder=to_folder)
 
     def gpu_problem(self) -> str | None:
-        """Why no container can use the GPU that the daemon offers."""
-        catalogue = Catalogue(self._access, Platform(self._daemon.arch))
+        """Return why no container can use the GPU that the daemon offers, or None."""
+        channel = CondaChannel(self._access, Platform(self._daemon.arch))
         with self._explained():
-            image = import_rootfs(self._builder, catalogue, lambda _line: None)
+            image = import_rootfs(self._builder, channel, lambda _line: None)
             try:
                 command = ["bash", "-c", OPEN_DRIVER, "probe", "/dev"]
                 _, said = self._builder.execute(image, command, arch=self._daemon.arch, gpu=True)
@@ -144,20 +144,22 @@ class ImageMaker:
         steps = plan.steps
         done = [index for index, step in enumerate(steps) if self._builder.inspect(step.name)]
         todo = steps[done[-1] + 1 :] if done else steps
-        catalogue = Catalogue(self._access, plan.platform)
+        channel = CondaChannel(self._access, plan.platform)
 
         def choose(request: PackageRequest) -> tuple[CondaPackage, ...]:
             if isinstance(request, ArmRequest):
                 arm = replace(plan.platform, arch=request.arch)
-                return Catalogue(self._access, arm).choose(request)
-            return catalogue.choose(request)
+                return CondaChannel(self._access, arm).choose(request)
+            return channel.choose(request)
 
-        chosen = [{one.name: choose(one) for one in step.layer.requests} for step in todo]
+        chosen = [
+            {request.name: choose(request) for request in step.layer.requests} for step in todo
+        ]
         installer: list[TarEntry] = []
         if not done and plan.root == rootfs_name(plan.platform):
-            import_rootfs(self._builder, catalogue, log)
+            import_rootfs(self._builder, channel, log)
         elif not done:
-            installer = base_rootfs.micromamba_entries(catalogue)
+            installer = base_rootfs.micromamba_entries(channel)
         for step, packages in zip(todo, chosen, strict=True):
             self._add(step, packages, installer if step is todo[0] else [], plan.platform.arch, log)
 
@@ -207,11 +209,11 @@ class ImageMaker:
             return self._network
 
 
-def import_rootfs(builder: LayerBuilder, catalogue: Catalogue, log: Log) -> str:
+def import_rootfs(builder: LayerBuilder, channel: CondaChannel, log: Log) -> str:
     def archive() -> bytes:
         log("fetching glibc, a shell and micromamba")
-        return base_rootfs.default_archive(catalogue)
+        return base_rootfs.default_archive(channel)
 
-    name = rootfs_name(catalogue.platform)
-    builder.import_once(name, archive, arch=catalogue.platform.arch)
+    name = rootfs_name(channel.platform)
+    builder.import_once(name, archive, arch=channel.platform.arch)
     return name

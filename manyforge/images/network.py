@@ -34,15 +34,18 @@ def check_exists(daemon: Daemon, network: str | None) -> None:
     if network in (None, _DEFAULT, HOST_NETWORK, "none") or str(network).startswith("container:"):
         return
     known = daemon.api.networks()
-    if not any(network in (each["Name"], each["Id"], each["Id"][:12]) for each in known):
+    if not any(
+        network in (details["Name"], details["Id"], details["Id"][:12]) for details in known
+    ):
+        names = ", ".join(sorted(details["Name"] for details in known))
         raise UsageError(
             f"the Docker daemon has no network {network!r}",
-            next_step=f"give --network one of {', '.join(sorted(each['Name'] for each in known))}",
+            next_step=f"give --network one of {names}",
         )
 
 
 def index_addresses(access: HostAccess) -> list[Address]:
-    """Where containers must connect to in order to download: the indexes, or their proxy."""
+    """Return the addresses that downloads connect to: the indexes, or their proxy."""
     addresses = []
     for text in filter(None, (channel(access).base_url, access.env.get("PIP_INDEX_URL"))):
         with contextlib.suppress(ValueError):
@@ -74,7 +77,7 @@ def container_probe(builder: LayerBuilder, image: str, arch: str) -> Reaches:
 
 
 def choose_network(daemon_id: str, addresses: list[Address], reaches: Reaches) -> str | None:
-    """A network that worked is remembered for an hour; a failure never is."""
+    """Find a network that works. A success is remembered for an hour, a failure never."""
     memo = cache_folder() / "network" / digest_of(daemon_id, addresses)
     with contextlib.suppress(OSError, UnicodeError):
         fresh = 0 <= time.time() - memo.stat().st_mtime < _REMEMBERED_SECONDS

@@ -23,7 +23,7 @@ _PODMANS_PREFIX = re.compile(r"^(localhost|docker\.io/library)/")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stored:
+class StoredImage:
     name: str
     id: str
     size: int  # with the layers that it shares
@@ -31,7 +31,7 @@ class Stored:
     layers: tuple[str, ...]
     description: Image | None
 
-    def rests_on(self, other: "Stored") -> bool:
+    def rests_on(self, other: "StoredImage") -> bool:
         return self.layers[: len(other.layers)] == other.layers
 
 
@@ -42,13 +42,13 @@ class Pruned:
 
 
 def note_use(name: str) -> None:
-    """The daemon does not know when an image was last used."""
+    """Record that an image was used, because the daemon does not."""
     with contextlib.suppress(OSError):
         _stamp(name).parent.mkdir(parents=True, exist_ok=True)
         _stamp(name).touch()
 
 
-def finished_images(api: APIClient) -> list[Stored]:
+def finished_images(api: APIClient) -> list[StoredImage]:
     return [image for repository in FINISHED for image in _stored(api, repository)]
 
 
@@ -75,9 +75,9 @@ def prune(
         if any(image.rests_on(layer) for image in gone)
         or (not patterns and layer.last_used <= limit)
     ]
-    kept = [each for each in (*images, *layers) if each not in gone and each not in loose]
+    kept = [stored for stored in (*images, *layers) if stored not in gone and stored not in loose]
     for layer in sorted(loose, key=lambda layer: -len(layer.layers)):
-        if not any(each.rests_on(layer) for each in kept) and not _remove(api, layer.name):
+        if not any(stored.rests_on(layer) for stored in kept) and not _remove(api, layer.name):
             kept.append(layer)
     return Pruned(
         removed=tuple(image.name for image in gone),
@@ -98,7 +98,7 @@ def _stamp(name: str) -> Path:
     return cache_folder() / "images-used" / name.replace(":", "-")
 
 
-def _stored(api: APIClient, repository: str) -> list[Stored]:
+def _stored(api: APIClient, repository: str) -> list[StoredImage]:
     found = []
     for summary in api.images(repository):
         try:
@@ -114,7 +114,7 @@ def _stored(api: APIClient, repository: str) -> list[Stored]:
             with contextlib.suppress(UnfitEnvironment):
                 description = description_of(name, details)
             found.append(
-                Stored(
+                StoredImage(
                     name=name,
                     id=details["Id"],
                     size=details["Size"],

@@ -29,7 +29,7 @@ class RegistryError(UnfitEnvironment):
 
 
 class Refused(RegistryError):
-    """Asking again would not help."""
+    """The registry said no, and a retry would not help."""
 
 
 class Absent(Refused):

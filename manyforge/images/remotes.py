@@ -37,7 +37,7 @@ class Remotes:
         self._notify = notify
 
     def load(self, name: str, *, arch: str, log: Log) -> bool:
-        """False if the image must be made: a remote that fails costs time, never the build."""
+        """Return False if the image must be made. A failing remote never fails the build."""
         if self._prefix:
             try:
                 self._registries.pull(f"{self._prefix}/{name}", arch=arch, log=log)
@@ -57,7 +57,7 @@ class Remotes:
         return False
 
     def save(self, name: str, *, log: Log, to_folder: bool = True) -> None:
-        """What is there already stays: that is what keeps later builds from changing."""
+        """Save an image where it is missing. Keeping the saved one keeps later builds the same."""
         remote = f"{self._prefix}/{name}"
         if self._prefix and not self._registries.have(remote):
             self._tag(name, remote)

@@ -18,7 +18,7 @@ from manyforge.model.job import with_needs
 from manyforge.model.release_checks import GIT_VERSION
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
-from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.publish.parallel import Watcher, map_parallel, refuse
 from manyforge.storage.protocol import Progress
 from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive, bad_archive, members_of, open_zip
@@ -52,7 +52,7 @@ class Metadata:
 
 
 def read_metadata(path: Path) -> Metadata:
-    """Raise BadArchive if the archive is broken or holds none."""
+    """Read a file's metadata. Raise BadArchive if it is damaged or has none."""
     is_wheel = path.name.endswith(".whl")
     text = _wheel_metadata(path) if is_wheel else _sdist_metadata(path)
     requires_python = parse_email(text)[0].get("requires_python")
@@ -123,14 +123,14 @@ def passed_jobs(manifest: Manifest, *, partial: bool, watcher: Watcher) -> list[
 
 
 def _without_failed(jobs: Sequence[JobRecord], manifest: Manifest) -> list[JobRecord]:
-    """As in a run, a job goes with the jobs that it needs."""
+    """Drop the jobs with a failed trial, and the jobs that need them."""
     failed = {job.id for job in jobs if manifest.failures_of(job)}
     by_id = {job.id: job for job in jobs}
     return [job for job in jobs if failed.isdisjoint((job.id, *with_needs(job.needs, by_id)))]
 
 
 def _refuse_wrong_versions(jobs: Sequence[JobRecord]) -> None:
-    """No flag lifts this: an index keeps a wrong version for good."""
+    """Refuse even with `--partial`, because an index keeps a wrong version for good."""
     wrong = defaultdict(list)
     for job in jobs:
         if job.wrong_version and GIT_VERSION not in job.ignore_checks:
@@ -148,7 +148,7 @@ def _findings(jobs: Sequence[JobRecord]) -> Iterator[str]:
     said = defaultdict(list)
     for job in jobs:
         found = (finding for report in job.reports for finding in report.findings)
-        for message in dict.fromkeys(f"{one.message} [{one.check}]" for one in found):
+        for message in dict.fromkeys(f"{finding.message} [{finding.check}]" for finding in found):
             said[message].append(job.id)
     return (f"{some_of(ids)}: {message}" for message, ids in said.items())
 
@@ -174,10 +174,16 @@ def verified(
         return outcome
 
     items = list(ceilings)
-    outcomes = each("verifying", inspect, items, watcher, size=sum(item.size for item in items))
+    outcomes = map_parallel(
+        "verifying", inspect, items, watcher, size=sum(item.size for item in items)
+    )
     if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
         refuse("nothing was published", problems, "build again with `manyforge run`")
-    found = {i.file: o for i, o in zip(items, outcomes, strict=True) if isinstance(o, Metadata)}
+    found = {
+        item.file: outcome
+        for item, outcome in zip(items, outcomes, strict=True)
+        if isinstance(outcome, Metadata)
+    }
     return [_candidate(wheelhouse, entry, found[entry.file]) for entry in entries]
 
 
@@ -186,7 +192,7 @@ def _candidate(wheelhouse: Path, entry: IndexedFile, metadata: Metadata) -> Cand
 
 
 def _inspect(path: Path, item: Artifact, ceiling: int) -> Metadata | str:
-    """The file's metadata, or what is wrong with the file."""
+    """Return the file's metadata, or a message that says what is wrong with it."""
     if not path.is_file():
         return f"{path} is in the manifest but missing"
     if path.stat().st_size != item.size or sha256_of(path) != item.sha256:
@@ -208,7 +214,9 @@ def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[Indexed
     def needed_by(entry: IndexedFile, job: JobRecord) -> Iterator[IndexedFile]:
         """A variant wheel goes with its needs' variant wheels, where they have some."""
         for id in with_needs(job.needs, by_id):
-            kind = [one for one in own[id] if bool(one.name.variant) == bool(entry.name.variant)]
+            kind = [
+                other for other in own[id] if bool(other.name.variant) == bool(entry.name.variant)
+            ]
             yield from kind or own[id]
 
     entries: dict[str, IndexedFile] = {}
@@ -224,7 +232,7 @@ def _entries(jobs: Sequence[JobRecord], settings: IndexSettings) -> list[Indexed
         # A folder must be enough to install its wheels, whatever label their needs carry.
         for entry in (entry for entry in own[job.id] if entry.name.tags):
             for key in (other.key for other in needed_by(entry, job)):
-                if entries[key].variants and entry.variants:
+                if entries[key].channels and entry.channels:
                     entries[key] = entries[key].also_where(entry)
     return list(entries.values())
 
@@ -237,7 +245,7 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
             next_step="build again with `manyforge run`",
         )
     key, channels = place(settings, job, item.file, name)
-    entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, variants=channels)
+    entry = IndexedFile(key=key, size=item.size, sha256=item.sha256, channels=channels)
     if not name.tags or job.cuda == UNKNOWN:
         return entry
     entry = entry.changed(system_libraries=_system_libraries(job, item))
@@ -249,7 +257,7 @@ def _entry(job: JobRecord, item: Artifact, settings: IndexSettings) -> IndexedFi
 
 
 def _system_libraries(job: JobRecord, item: Artifact) -> tuple[str, ...]:
-    """What its users must install themselves, besides the driver."""
+    """Return the libraries that users must install themselves, besides the driver."""
     trials = [trial for trial in job.trials + job.later_trials if trial.file == item.file]
     accelerator = job.cell.accelerator
     if not trials and accelerator.uses_gpu and job.cuda_runtime == "system" and job.reports:
@@ -260,7 +268,7 @@ def _system_libraries(job: JobRecord, item: Artifact) -> tuple[str, ...]:
 
 
 def _torch_version(job: JobRecord) -> str | None:
-    """With its label, a pin also replaces another CUDA's build of the same torch."""
+    """Return the version to pin. Its label makes pip replace another CUDA's build."""
     if not job.torch or not job.torch_index:
         return job.torch
     labelled = job.torch if "+" in job.torch else f"{job.torch}+{label_for(job.cell)}"

@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Collection, Iterable
-from itertools import starmap
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from packaging.version import InvalidVersion, Version
-from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 
 from manyforge.errors import UsageError
 from manyforge.plan.job_facts import JobFacts
@@ -19,8 +18,7 @@ from manyforge.wheels.variants import Properties
 
 CATALOG = "manyforge-index.json"
 FORMAT = 1
-# Stored apart from `files`, where an older release would drop or refuse them.
-_APART = _LINKED, _VARIANT_WHEELS = "linked", "variant_wheels"
+_FORMER_LISTS = ("linked", "variant_wheels")  # an earlier release stored these beside `files`
 VARIANTS_FOLDER = "variants"
 
 LayoutName = Literal["simple", "flat"]
@@ -34,14 +32,15 @@ _FOLDER = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 
 class _Stored(BaseModel):
     # Releases of several ages may share an index, so each hands on the fields it does not know.
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", populate_by_name=True)
 
 
 class IndexedFile(_Stored):
     key: str
     size: int
     sha256: str | None = None  # None: adopted without being read
-    variants: tuple[str, ...] = ()  # channels: its own, then those that need it; none: all
+    # Its own channel, then those that need it. A file without any is listed in all.
+    channels: Annotated[tuple[str, ...], Field(alias="variants")] = ()
     requires_python: str | None = None
     metadata_sha256: str | None = None
     cuda: str | None = None
@@ -84,13 +83,13 @@ class IndexedFile(_Stored):
 
     def shares_a_page_with(self, other: "IndexedFile") -> bool:
         return not (
-            self.variants and other.variants and set(self.variants).isdisjoint(other.variants)
+            self.channels and other.channels and set(self.channels).isdisjoint(other.channels)
         )
 
     def also_where(self, other: "IndexedFile") -> "IndexedFile":
         """This entry, listed also wherever `other` is."""
-        both = dict.fromkeys(self.variants + other.variants)
-        return self.changed(variants=tuple(both) if self.variants and other.variants else ())
+        both = dict.fromkeys(self.channels + other.channels)
+        return self.changed(channels=tuple(both) if self.channels and other.channels else ())
 
 
 class IndexSettings(_Stored):
@@ -109,13 +108,13 @@ class Catalog(_Stored):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_those_apart(cls, stored: Any) -> Any:
-        if not isinstance(stored, dict) or not any(name in stored for name in _APART):
+    def _with_former_lists(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or not any(name in stored for name in _FORMER_LISTS):
             return stored
         lists = TypeAdapter(list[list[Any]]).validate_python(
-            [stored.get(name, []) for name in (*_APART, "files")]
+            [stored.get(name, []) for name in (*_FORMER_LISTS, "files")]
         )
-        rest = {name: value for name, value in stored.items() if name not in _APART}
+        rest = {name: value for name, value in stored.items() if name not in _FORMER_LISTS}
         return rest | {"files": [entry for entries in lists for entry in entries]}
 
     @property
@@ -123,7 +122,10 @@ class Catalog(_Stored):
         return [entry for entry in self.files if not entry.removed]
 
     def merged(self, entries: Iterable[IndexedFile], gone: Collection[str] = ()) -> "Catalog":
-        files = {e.key: e.changed(removed=True) if e.key in gone else e for e in self.files}
+        files = {
+            entry.key: entry.changed(removed=True) if entry.key in gone else entry
+            for entry in self.files
+        }
         for entry in entries:
             old = files.get(entry.key)
             files[entry.key] = entry if old is None or old.removed else _updated(old, entry)
@@ -134,18 +136,11 @@ class Catalog(_Stored):
             **self.model_dump(exclude={"files", "settings"}),
             "settings": self.settings.model_dump(exclude_none=True),
         }
-        groups: dict[str, list[IndexedFile]] = {"files": []}
-        for entry in self.files:
-            place = _VARIANT_WHEELS if entry.name.variant else _LINKED if entry.url else "files"
-            groups.setdefault(place, []).append(entry)
-        lists = ", ".join(starmap(_lines, groups.items()))
-        return f"{json.dumps(head)[:-1]}, {lists}}}\n".encode()
-
-
-def _lines(name: str, entries: Iterable[IndexedFile]) -> str:
-    """A line for each file keeps an index that lives in git easy to compare."""
-    lines = ",\n".join(entry.model_dump_json(exclude_defaults=True) for entry in entries)
-    return f'"{name}": [\n{lines}\n]'
+        # A line for each file keeps an index that lives in git easy to compare.
+        lines = ",\n".join(
+            entry.model_dump_json(by_alias=True, exclude_defaults=True) for entry in self.files
+        )
+        return f'{json.dumps(head)[:-1]}, "files": [\n{lines}\n]}}\n'.encode()
 
 
 def _updated(old: IndexedFile, new: IndexedFile) -> IndexedFile:
@@ -162,7 +157,7 @@ def _without_spare_removed(entries: Collection[IndexedFile]) -> tuple[IndexedFil
     """Keep a removed entry only while no other stands for its pages."""
 
     def pages(entry: IndexedFile) -> set[tuple[str, str]]:
-        return {(channel, entry.name.project) for channel in entry.variants or ("",)}
+        return {(channel, entry.name.project) for channel in entry.channels or ("",)}
 
     covered = {page for entry in entries if not entry.removed for page in pages(entry)}
     kept = []
@@ -174,7 +169,7 @@ def _without_spare_removed(entries: Collection[IndexedFile]) -> tuple[IndexedFil
 
 
 def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
-    """The catalog and its version; an empty one and None where there is no index yet."""
+    """Return the catalog and its version, or an empty one and None for a new index."""
     found = storage.read_versioned(CATALOG)
     if found is None:
         return Catalog(), None
@@ -193,7 +188,7 @@ def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
 def place(
     settings: IndexSettings, job: JobFacts, file: str, name: FileName
 ) -> tuple[str, tuple[str, ...]]:
-    """The key of a job's file, and its channel if it has one."""
+    """Return the key of a job's file, and its channel if it has one."""
     channel = _label(job, name)
     template = settings.folder_template or DEFAULT_FOLDER_TEMPLATE
     can_fill = job.cuda != UNKNOWN and (job.torch or "{torch" not in template)
@@ -206,7 +201,7 @@ def place(
 
 
 def channels_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[str, ...]:
-    """The channel of a file of which nothing is known but its key."""
+    """Work out a file's channel from its key alone."""
     if name.variant:
         return (VARIANTS_FOLDER,)
     folder = key.rpartition("/")[0]
@@ -220,7 +215,7 @@ def channels_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[s
 
 
 def _label(job: JobFacts, name: FileName) -> str:
-    """The job's own label. What the project put before it, such as a commit, is no channel."""
+    """Return the job's own label, without what the project put before it, such as a commit."""
     label = name.version.local
     if not label or not job.local_version:
         return ""

@@ -7,7 +7,7 @@ from itertools import compress
 
 from manyforge.publish.candidates import Candidate
 from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, channels_of_adopted
-from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.publish.parallel import Watcher, map_parallel, refuse
 from manyforge.storage.protocol import Storage
 from manyforge.wheelhouse.manifest import REJECTED
 from manyforge.wheels.names import FileName, parse_name
@@ -27,7 +27,8 @@ class Diff:
     @property
     def entries(self) -> list[IndexedFile]:
         return sorted(
-            (one.entry for one in (*self.new, *self.present, *self.restored)), key=lambda e: e.key
+            (candidate.entry for candidate in (*self.new, *self.present, *self.restored)),
+            key=lambda entry: entry.key,
         )
 
 
@@ -56,7 +57,9 @@ def diff(
         for ours, theirs in differing
         if (theirs.key, ours.entry.sha256) in published
     }
-    if clashes := [f"{storage.url}/{one.key}" for _, one in differing if one.key not in restored]:
+    if clashes := [
+        f"{storage.url}/{theirs.key}" for _, theirs in differing if theirs.key not in restored
+    ]:
         refuse(
             "nothing was uploaded, as these are published with other bytes", clashes, NEW_VERSION
         )
@@ -76,7 +79,7 @@ def diff(
     ]
     return Diff(
         new=[candidate for candidate in candidates if candidate.entry.key not in found_at],
-        present=[one for one in present if one.entry.key not in restored],
+        present=[candidate for candidate in present if candidate.entry.key not in restored],
         restored=list(restored.values()),
         strays=strays,
         gone=[key for key in known if key not in sizes and key not in links],
@@ -87,7 +90,7 @@ def diff(
 def _held(
     catalog: Catalog, known: Mapping[str, IndexedFile], sizes: Mapping[str, int]
 ) -> Iterator[IndexedFile]:
-    """The destination's wheels and sdists; without a digest where it has yet to be taken."""
+    """Yield the destination's wheels and sdists. Those not yet read have no digest."""
     other_indexes = tuple(key.removesuffix(CATALOG) for key in sizes if key.endswith(f"/{CATALOG}"))
     for key, size in sorted(sizes.items()):
         *folders, file = key.split("/")
@@ -98,7 +101,7 @@ def _held(
             (name := parse_name(file)) and _are_open(folders) and not key.startswith(other_indexes)
         ):
             channels = channels_of_adopted(catalog.settings.layout, key, name)
-            yield IndexedFile(key=key, size=size, variants=channels, adopted=True)
+            yield IndexedFile(key=key, size=size, channels=channels, adopted=True)
 
 
 def _are_open(folders: Sequence[str]) -> bool:
@@ -117,12 +120,12 @@ def _with_other_bytes(
             return True
         return ours.sha256 != (theirs.sha256 if theirs.url else storage.sha256(theirs.key))
 
-    verdicts = each("comparing", differs, pairs, watcher)
+    verdicts = map_parallel("comparing", differs, pairs, watcher)
     return list(compress(pairs, verdicts))
 
 
 def refuse_unlike_variants(catalog: Catalog, ours: Sequence[IndexedFile]) -> None:
-    """A version describes each label once, for all of its Pythons."""
+    """Refuse two sets of properties for one variant: an index can describe only one."""
     first: dict[tuple[str, str], IndexedFile] = {}
     unlike = [
         f"{entry.file} and {other.file}"
@@ -137,20 +140,20 @@ def refuse_unlike_variants(catalog: Catalog, ours: Sequence[IndexedFile]) -> Non
         refuse(cause, unlike, "build them with the same `gpu-archs`, or as a new version")
 
 
-def doubts(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
-    """What would mislead an installer on the pages that list our files."""
+def page_warnings(catalog: Catalog, ours: Sequence[IndexedFile]) -> Iterator[str]:
+    """Yield what would mislead an installer on the pages that list our files."""
     releases: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
     for entry in catalog.listed:
         releases[entry.name.project, entry.name.version.public].append(entry)
-    for release in dict.fromkeys((e.name.project, e.name.version.public) for e in ours):
+    for release in dict.fromkeys((entry.name.project, entry.name.version.public) for entry in ours):
         labels: dict[str, set[str]] = defaultdict(set)
         shared: dict[FileName, IndexedFile] = {}
         for entry in releases[release]:
             for channel in (
-                entry.variants if entry.name.version.local and not entry.name.variant else ()
+                entry.channels if entry.name.version.local and not entry.name.variant else ()
             ):
                 labels[channel].add(f"+{entry.name.version.local}")
-            first = entry if entry.variants else shared.setdefault(entry.name, entry)
+            first = entry if entry.channels else shared.setdefault(entry.name, entry)
             if (first.size, first.sha256) != (entry.size, entry.sha256):
                 yield f"{entry.key} is not listed, as {first.key} has its name and other bytes"
         for channel, found in labels.items():

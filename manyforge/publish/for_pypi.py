@@ -10,14 +10,14 @@ from manyforge.errors import UsageError
 from manyforge.files import replacing
 from manyforge.publish.candidates import Candidate, passed_jobs, verified
 from manyforge.publish.catalog import IndexSettings
-from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.publish.parallel import Watcher, map_parallel, refuse
 from manyforge.wheelhouse.manifest import read_manifest
 
 
 def gather_for_pypi(
     wheelhouse: Path, folder: Path, watcher: Watcher, *, partial: bool, dry_run: bool
 ) -> list[Path]:
-    """PyPI takes files one by one and never replaces any, so half a release cannot be mended."""
+    """Copy the release only if all of it is fit, because PyPI never replaces a file."""
     jobs = passed_jobs(read_manifest(wheelhouse), partial=partial, watcher=watcher)
     candidates = verified(wheelhouse, jobs, IndexSettings(), watcher)
     expected = {item.file: job.checks for job in jobs for item in job.artifacts}
@@ -30,7 +30,7 @@ def gather_for_pypi(
         return [f"{file}: {message}" for _, _, message in faults]
 
     if found := [
-        line for lines in each("checking", refusals, candidates, watcher) for line in lines
+        line for lines in map_parallel("checking", refusals, candidates, watcher) for line in lines
     ]:
         refuse("the release is not fit for PyPI", found, "mend these, or use an index of your own")
     targets = {candidate.path: folder / candidate.entry.file for candidate in candidates}

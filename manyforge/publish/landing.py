@@ -5,12 +5,10 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from html import escape
-from importlib.resources import files
-from string import Template
 from typing import Literal
 from urllib.parse import quote
 
+import jinja2
 from packaging.tags import Tag
 
 from manyforge.accelerators import accelerator_of
@@ -30,7 +28,7 @@ class Index:
     is_bucket: bool
 
     def page_of(self, channel: str) -> str:
-        """Relative to the address."""
+        """Return the channel's page, relative to the address."""
         return quote(channel) + ("/" if self.layout == "simple" else ".html")
 
 
@@ -46,8 +44,12 @@ class Offer:
         return self.files[0]
 
     @property
+    def tags(self) -> set[Tag]:
+        return {tag for entry in self.files for tag in entry.name.tags}
+
+    @property
     def prerequisite(self) -> str:
-        """What the commands do not install; empty if they are enough."""
+        """A sentence on what the commands do not install, or nothing."""
         names = sorted({name for entry in self.files for name in entry.system_libraries})
         return f"Your machine must have {', '.join(names)}." if names else ""
 
@@ -71,10 +73,10 @@ class Offer:
 
 
 def offers(entries: Iterable[IndexedFile], layout: LayoutName) -> list[Offer]:
-    """Each project's latest release in each channel, or its latest pre-release if it has none."""
+    """Offer each project's latest release in each channel, or else its latest pre-release."""
     groups: dict[tuple[str, str], list[IndexedFile]] = defaultdict(list)
     for entry in entries:
-        channel = entry.variants[0] if entry.variants else SHARED[layout]
+        channel = entry.channels[0] if entry.channels else SHARED[layout]
         groups[channel, entry.name.project].append(entry)
     return [
         Offer(channel, files)
@@ -101,24 +103,32 @@ def landing_page(catalog: Catalog, index: Index) -> str:
     for offer in offers(catalog.listed, index.layout):
         channels[offer.channel].append(offer)
     shared = SHARED[index.layout]
-    order = sorted(channels, key=lambda name: (name != shared, _natural(name, channels[name])))
+    order = sorted(channels, key=lambda name: (name != shared, _sort_key(name, channels[name])))
     order.reverse()
     projects = sorted({entry.name.project for entry in catalog.listed})
     title = ", ".join(projects) if 0 < len(projects) <= _NAMES_IN_TITLE else "Python packages"
-    links = " ".join(f'<a href="#{quote(name)}">{escape(name)}</a>' for name in order)
-    template = Template(files(__package__).joinpath("landing.html").read_text("utf-8"))
-    return template.substitute(
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("manyforge.publish", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"built_for": _built_for, "pythons": _pythons, "processors": _processors}
+    return environment.get_template("landing.html").render(
         mark=MARK,
-        title=escape(title),
+        title=title,
         # Unless the address was given, the page trusts the one that it is loaded from.
-        guess="" if catalog.settings.base_url else escape(index.address),
-        contents=f"<nav>{links}</nav>" if len(order) > 4 else "",
-        channels="\n".join(_section(name, channels[name], index) for name in order),
+        guess="" if catalog.settings.base_url else index.address,
+        channels={name: channels[name] for name in order},
+        shared=shared,
+        index=index,
     )
 
 
-def _natural(channel: str, found: Sequence[Offer]) -> list[list[int]]:
-    """By torch and CUDA, as numbers: `pt210` is later than `pt29`, but so is `pt30`."""
+def _sort_key(channel: str, found: Sequence[Offer]) -> list[list[int]]:
+    """Sort by torch and CUDA as numbers: `pt210` is later than `pt29`, but so is `pt30`."""
     entry = found[0].entry
     return [
         _numbers((entry.torch or "").partition("+")[0]),
@@ -131,43 +141,6 @@ def _numbers(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]+", text)]
 
 
-def _section(channel: str, found: Sequence[Offer], index: Index) -> str:
-    purposes = {_built_for(offer) for offer in found}
-    purpose = purposes.pop() if len(purposes) == 1 else ""
-    fallback = "Without a label" if channel == SHARED[index.layout] else channel
-    link = f'<a href="{index.page_of(channel)}">{escape(channel)}</a>'
-    body = "\n".join(_offer(offer, index, say_purpose=not purpose) for offer in found)
-    return (
-        f'<section id="{escape(channel)}">\n'
-        f"<header><h2>{escape(purpose or fallback)}</h2>{link}</header>\n{body}\n</section>"
-    )
-
-
-def _offer(offer: Offer, index: Index, *, say_purpose: bool) -> str:
-    name = offer.entry.name
-    tags = {tag for entry in offer.files for tag in entry.name.tags}
-    facts = [_built_for(offer) if say_purpose else "", _pythons(offer, tags), _processors(tags)]
-    note = f"<p>{escape(offer.prerequisite)}</p>\n" if offer.prerequisite else ""
-    commands = "".join(_command(offer, index, installer) for installer in ("pip", "uv"))
-    return (
-        f"<p><b>{escape(name.project)}</b> {escape(str(name.version))}"
-        f" <small>{escape(' · '.join(filter(None, facts)))}</small></p>\n{note}{commands}"
-    )
-
-
-def _command(offer: Offer, index: Index, installer: Installer) -> str:
-    # A line may wrap between words, but not at the hyphens of a flag.
-    lines = (
-        " ".join(f"<span>{escape(word)}</span>" for word in line.split(" "))
-        for line in offer.commands(index, installer)
-    )
-    return (
-        f'<pre class="{installer}">'
-        + "\n".join(f"<code>{line}</code>" for line in lines)
-        + "</pre>"
-    )
-
-
 def _built_for(offer: Offer) -> str:
     entry = offer.entry
     torch = entry.torch and f"torch {entry.torch.partition('+')[0]}"
@@ -176,17 +149,21 @@ def _built_for(offer: Offer) -> str:
     return ", ".join(filter(None, (torch, cuda, chosen)))
 
 
-def _pythons(offer: Offer, tags: Iterable[Tag]) -> str:
+def _pythons(offer: Offer) -> str:
     versions = set()
-    for tag in tags:
+    for tag in offer.tags:
         if match := re.fullmatch(r"cp(\d)(\d+)", tag.interpreter):
             suffix = " and later" if tag.abi == "abi3" else "t" if tag.abi.endswith("t") else ""
             versions.add((int(match[1]), int(match[2]), suffix))
     if versions:
-        return "Python " + ", ".join(f"{a}.{b}{suffix}" for a, b, suffix in sorted(versions))
+        return "Python " + ", ".join(
+            f"{major}.{minor}{suffix}" for major, minor, suffix in sorted(versions)
+        )
     return f"Python {offer.entry.requires_python}" if offer.entry.requires_python else ""
 
 
-def _processors(tags: Iterable[Tag]) -> str:
-    platforms = {re.sub(r"(many)?linux(_\d+_\d+|\d*)_", "Linux ", tag.platform) for tag in tags}
+def _processors(offer: Offer) -> str:
+    platforms = {
+        re.sub(r"(many)?linux(_\d+_\d+|\d*)_", "Linux ", tag.platform) for tag in offer.tags
+    }
     return ", ".join(sorted(platforms - {"any"})) if platforms else "source, built on install"

@@ -11,7 +11,7 @@ import requests
 from manyforge.errors import UsageError, some_of
 from manyforge.publish.candidates import Candidate
 from manyforge.publish.catalog import Catalog, IndexedFile
-from manyforge.publish.parallel import Watcher, each, refuse
+from manyforge.publish.parallel import Watcher, map_parallel, refuse
 from manyforge.storage.open import without_login
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -32,7 +32,7 @@ def require_template(template: str) -> None:
 
 
 def linked(candidate: Candidate, template: str) -> Candidate:
-    """Installers would look for a metadata file beside the wheel, so none is announced."""
+    """Point the entry at its URL. It announces no metadata file, as none lies there."""
     entry, version = candidate.entry, candidate.entry.name.version
     values = dict(
         zip(_NAMES, (entry.file, entry.name.project, version.public, version.local), strict=True)
@@ -45,13 +45,17 @@ def linked(candidate: Candidate, template: str) -> Candidate:
 
 def refuse_shared_addresses(catalog: Catalog, entries: Sequence[IndexedFile]) -> None:
     digests = {entry.url: entry.sha256 for entry in catalog.listed if entry.url}
-    if taken := [e.url for e in entries if e.url and digests.get(e.url, e.sha256) != e.sha256]:
+    if taken := [
+        entry.url
+        for entry in entries
+        if entry.url and digests.get(entry.url, entry.sha256) != entry.sha256
+    ]:
         cause = "nothing was published, as the index links these with other bytes"
         refuse(cause, taken, "give the files a local-version, or another --files-url")
 
 
 def warn_of_dead_links(entries: Sequence[IndexedFile], watcher: Watcher) -> None:
-    """Only a warning: a draft or a private release cannot be seen from here."""
+    """Warn and do not fail, because a draft or private release cannot be seen from here."""
 
     def is_dead(entry: IndexedFile, _progress: object) -> bool:
         try:
@@ -62,6 +66,6 @@ def warn_of_dead_links(entries: Sequence[IndexedFile], watcher: Watcher) -> None
             return True
 
     links = [entry for entry in entries if entry.url]
-    verdicts = each("trying the links", is_dead, links, watcher)
+    verdicts = map_parallel("trying the links", is_dead, links, watcher)
     if dead := [entry.url or "" for entry, gone in zip(links, verdicts, strict=True) if gone]:
         watcher.warn(f"not there yet, or of another size: {some_of(dead)}; upload the files there")

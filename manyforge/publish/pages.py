@@ -26,7 +26,7 @@ def installer_pages(catalog: Catalog) -> dict[str, str]:
 
 
 def _variant_lists(entries: Iterable[IndexedFile]) -> dict[str, dict[str, Properties]]:
-    """By key. Installers choose from one file for each version, which names all its variants."""
+    """Return, by key, the file for each version that lists all its variants for installers."""
     lists: dict[str, dict[str, Properties]] = defaultdict(dict)
     for entry in entries:
         if entry.properties is not None:
@@ -37,10 +37,12 @@ def _variant_lists(entries: Iterable[IndexedFile]) -> dict[str, dict[str, Proper
 
 
 def _by_channel(entries: Sequence[IndexedFile], shared: str) -> Mapping[str, list[IndexedFile]]:
-    everywhere = dict.fromkeys(channel for e in entries for channel in e.variants or (shared,))
+    everywhere = dict.fromkeys(
+        channel for entry in entries for channel in entry.channels or (shared,)
+    )
     groups: dict[str, list[IndexedFile]] = defaultdict(list)
     for entry in entries:
-        for channel in entry.variants or everywhere:
+        for channel in entry.channels or everywhere:
             groups[channel].append(entry)
     return groups
 
@@ -68,7 +70,9 @@ def _links(entries: Sequence[IndexedFile], folder: str) -> Iterator[str]:
     for entry in entries:
         if not entry.removed:
             files.setdefault(entry.name, entry)
-    for entry in sorted(files.values(), key=lambda e: (e.name.project, e.name.version, e.file)):
+    for entry in sorted(
+        files.values(), key=lambda entry: (entry.name.project, entry.name.version, entry.file)
+    ):
         yield _link(entry, folder)
     for key in sorted(_variant_lists(files.values())):
         # It changes as cells arrive, so its link has no hash.

@@ -16,7 +16,7 @@ WORKERS = 8
 
 
 class Watcher(Protocol):
-    """Told of a publish as it goes. `advance` is called from several threads."""
+    """Receives the progress of a publish. `advance` is called from several threads."""
 
     def begin(self, step: str, files: int, size: int) -> None: ...
 
@@ -25,7 +25,7 @@ class Watcher(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-def each(
+def map_parallel(
     step: str,
     work: Callable[[Item, Progress], Result],
     items: Sequence[Item],
@@ -33,7 +33,7 @@ def each(
     *,
     size: int = 0,
 ) -> list[Result]:
-    """The outcomes in order. The first error, or an interruption, stops the transfers under way."""
+    """Return the results in order. An error or an interruption stops the other transfers."""
     if not items:
         return []
     stopping = Event()
@@ -43,7 +43,7 @@ def each(
             raise CancelledError
         watcher.advance(0, count)
 
-    def one(item: Item) -> Result:
+    def perform(item: Item) -> Result:
         outcome = work(item, progress)
         watcher.advance(1, 0)
         return outcome
@@ -51,7 +51,7 @@ def each(
     watcher.begin(step, len(items), size)
     pool = ThreadPoolExecutor(WORKERS)
     try:
-        futures = [pool.submit(one, item) for item in items]
+        futures = [pool.submit(perform, item) for item in items]
         for future in as_completed(futures):
             future.result()
         return [future.result() for future in futures]

@@ -23,7 +23,7 @@ from manyforge.publish.catalog import (
     LayoutName,
     read_catalog,
 )
-from manyforge.publish.diff import NEW_VERSION, Diff, diff, doubts, refuse_unlike_variants
+from manyforge.publish.diff import NEW_VERSION, Diff, diff, page_warnings, refuse_unlike_variants
 from manyforge.publish.landing import Index
 from manyforge.publish.links import (
     linked,
@@ -31,7 +31,7 @@ from manyforge.publish.links import (
     require_template,
     warn_of_dead_links,
 )
-from manyforge.publish.parallel import Watcher, each
+from manyforge.publish.parallel import Watcher, map_parallel
 from manyforge.publish.update import (
     all_pages,
     index_of,
@@ -48,7 +48,7 @@ from manyforge.wheels.archive import BadArchive, require_whole
 
 @dataclass(frozen=True, kw_only=True)
 class PublishRequest:
-    """Of layout, template, base URL and ACL, the index remembers what is left out."""
+    """The index remembers the layout, template, base URL and ACL, so they may be None."""
 
     wheelhouse: Path
     destination: str
@@ -95,17 +95,19 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
 
     found = diff(storage, catalog, verified(request.wheelhouse, jobs, settings, watcher), watcher)
     if request.files_url:
-        found = replace(found, new=[linked(one, request.files_url) for one in found.new])
+        found = replace(
+            found, new=[linked(candidate, request.files_url) for candidate in found.new]
+        )
         refuse_shared_addresses(before, found.entries)
         warn_of_dead_links(found.entries, watcher)
     refuse_unlike_variants(before, found.entries)
     known = {entry.key: entry for entry in before.listed}
     # A published file that has changed is read even then, or a damaged one would be offered.
-    unread = [e for e in found.strays if request.quick_adopt and e.key not in known]
+    unread = [entry for entry in found.strays if request.quick_adopt and entry.key not in known]
     to_read = [
-        e
-        for e in found.strays
-        if not request.quick_adopt or (e.key in known and e.size != known[e.key].size)
+        entry
+        for entry in found.strays
+        if not request.quick_adopt or (entry.key in known and entry.size != known[entry.key].size)
     ]
     strays = unread + to_read
     landing = landing_key(storage)
@@ -115,7 +117,7 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
     if request.dry_run:
         catalog = catalog.merged([*strays, *found.entries], set(found.gone))
     else:
-        _upload(storage, [one for one in found.new if not one.entry.url], watcher)
+        _upload(storage, [candidate for candidate in found.new if not candidate.entry.url], watcher)
         _restore(storage, found.restored, watcher)
         _complete(storage, before, found, watcher)
         strays = unread + _adopt(storage, to_read, known, watcher)
@@ -124,8 +126,8 @@ def publish(request: PublishRequest, watcher: Watcher) -> PublishResult:
         catalog = update_catalog(storage, given, [*strays, *found.entries], found.gone)
         update_pages(storage, landing, watcher)
 
-    for doubt in doubts(catalog, [*found.entries, *strays]):
-        watcher.warn(doubt)
+    for warning in page_warnings(catalog, [*found.entries, *strays]):
+        watcher.warn(warning)
     if not storage.is_exclusive:
         watcher.warn("this server has no conditional writes: run only one publish at a time")
     return PublishResult(
@@ -180,12 +182,12 @@ def _open(request: PublishRequest) -> Storage:
 def _apply_new_acl(
     storage: Storage, before: Catalog, found: Diff, landing: str, watcher: Watcher
 ) -> None:
-    """To all that earlier publishes wrote. Adopted files keep the access their owner gave them."""
+    """Apply the ACL to all that earlier publishes wrote. Adopted files keep their own."""
     keys = [CATALOG, *all_pages(storage, before, landing)]
     keys += [entry.key for entry in before.listed if not entry.adopted]
     keys += [entry.metadata_key for entry in before.listed]
     there = [key for key in keys if key in found.sizes]
-    each("setting the ACL", lambda key, _: storage.apply_acl(key), there, watcher)
+    map_parallel("setting the ACL", lambda key, _: storage.apply_acl(key), there, watcher)
 
 
 def _upload(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher) -> None:
@@ -202,7 +204,13 @@ def _upload(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher)
         _write_metadata(storage, candidate)
 
     largest_first = sorted(candidates, key=lambda candidate: -candidate.entry.size)
-    each("uploading", send, largest_first, watcher, size=sum(c.entry.size for c in candidates))
+    map_parallel(
+        "uploading",
+        send,
+        largest_first,
+        watcher,
+        size=sum(candidate.entry.size for candidate in candidates),
+    )
 
 
 def _restore(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher) -> None:
@@ -211,7 +219,13 @@ def _restore(storage: Storage, candidates: Sequence[Candidate], watcher: Watcher
         _write_metadata(storage, candidate)
         watcher.warn(f"{candidate.entry.key} had changed there, and has its own bytes again")
 
-    each("restoring", send, candidates, watcher, size=sum(c.entry.size for c in candidates))
+    map_parallel(
+        "restoring",
+        send,
+        candidates,
+        watcher,
+        size=sum(candidate.entry.size for candidate in candidates),
+    )
 
 
 def _complete(storage: Storage, catalog: Catalog, found: Diff, watcher: Watcher) -> None:
@@ -228,7 +242,7 @@ def _complete(storage: Storage, catalog: Catalog, found: Diff, watcher: Watcher)
         storage.apply_acl(candidate.entry.key)
         _write_metadata(storage, candidate)
 
-    each("completing", finish, unfinished, watcher)
+    map_parallel("completing", finish, unfinished, watcher)
 
 
 def _write_metadata(storage: Storage, candidate: Candidate) -> None:
@@ -269,7 +283,9 @@ def _adopt(
                 entry.changed(size=copy.stat().st_size, sha256=sha256_of(copy))
             )
 
-    read_ones = each("adopting", read, strays, watcher, size=sum(entry.size for entry in strays))
+    read_ones = map_parallel(
+        "adopting", read, strays, watcher, size=sum(entry.size for entry in strays)
+    )
     return [entry for entry in read_ones if entry]
 
 

@@ -18,7 +18,7 @@ from manyforge.publish.catalog import (
 )
 from manyforge.publish.landing import Index, landing_page
 from manyforge.publish.pages import MARK, VARIANT_LIST, installer_pages
-from manyforge.publish.parallel import Watcher, each
+from manyforge.publish.parallel import Watcher, map_parallel
 from manyforge.storage.protocol import Storage, Versioned
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ def update_catalog(
 
 
 def landing_key(storage: Storage) -> str:
-    """A home page that somebody else made is left alone."""
+    """Choose the landing page's key so that somebody else's home page is left alone."""
     home = LANDING_PAGES[0]
     pages = [storage.read(key) for key in _with_folder_key(storage, home)]
     return LANDING_PAGES[1] if any(map(_is_foreign, pages)) else home
@@ -89,7 +89,7 @@ def _is_foreign(page: bytes | None) -> bool:
 
 
 def _with_folder_key(storage: Storage, key: str) -> list[str]:
-    """Asked for `name/`, a bucket serves that very key, unless it is set up as a web site."""
+    """Add the key `name/`, which a bucket serves unless it is set up as a web site."""
     folder = key.removesuffix("index.html")
     is_index = key.rpartition("/")[2] == "index.html"
     is_top_of_bucket = not folder and storage.url.count("/") == 2
@@ -109,7 +109,9 @@ def update_pages(storage: Storage, landing: str, watcher: Watcher) -> None:
     def attempt() -> bool | None:
         catalog, version = read_catalog(storage)
         pages = all_pages(storage, catalog, landing)
-        found = each("reading pages", lambda k, _: storage.read_versioned(k), list(pages), watcher)
+        found = map_parallel(
+            "reading pages", lambda key, _: storage.read_versioned(key), list(pages), watcher
+        )
         # If the catalog is still the same, no page that was read came from a later one. A swap
         # can then only bring a page forward, even if this process dies right after it.
         if read_catalog(storage)[1] != version:
@@ -144,6 +146,6 @@ def _swap_pages(
 
     # A page goes up only after the pages that it links to.
     return all(
-        all(each("writing pages", swap, list(keys), watcher))
+        all(map_parallel("writing pages", swap, list(keys), watcher))
         for _, keys in groupby(sorted(stale, key=height), key=height)
     )

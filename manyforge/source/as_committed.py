@@ -12,7 +12,7 @@ from manyforge.source.members import LINK, Member, file_member
 
 
 def with_crlf(git: Git, folder: Path) -> Iterator[str]:
-    """The files that have CRLF only because of this machine's settings."""
+    """Return the files that have CRLF only because of this machine's git settings."""
     converts_all = git.ask("config", "--bool", "core.autocrlf") == "true"
     if not (converts_all or sys.platform == "win32" or git.ask("config", "core.eol") == "crlf"):
         return
@@ -36,7 +36,7 @@ def with_lf(member: Member, scratch: Path) -> Member:
 
 
 def link_in_file(member: Member) -> Member:
-    """Where links cannot be made, git writes a file that holds the target."""
+    """Restore a link that git wrote as a file with its target, as it does on Windows."""
     if member.mode == LINK:
         return member
     file = Path(os.fsdecode(member.origin))

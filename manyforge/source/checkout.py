@@ -42,14 +42,14 @@ class Submodule:
 
 
 def submodule_cache() -> Path:
-    """Holds what was downloaded for submodules that a checkout lacks. Safe to delete."""
+    """Return the folder for downloaded submodules. It is safe to delete."""
     return cache_folder() / "submodules"
 
 
 def submodules_of(
     git: Git, commits: dict[str, str], origin: Git, origin_url: str | None = None
 ) -> list[Submodule]:
-    """Those of the gitlinks `commits` that `.gitmodules` knows, with `origin`'s overrides."""
+    """Return the gitlinks in `commits` that `.gitmodules` lists, with `origin`'s overrides."""
     if not commits:
         return []
     declared = dict(git.config(r"^submodule\.", "--file", str(git.top / ".gitmodules")))
@@ -202,7 +202,7 @@ def source_tree(project: Path, ref: str | None) -> Iterator[Path]:
 
 
 def _resolve_ref(git: Git, ref: str) -> str:
-    """A fresh clone has most branches only under their remote's name."""
+    """Resolve a ref, also under a remote's name, where a fresh clone has most branches."""
     if not ref.startswith(("-", "^")):
         remotes = sorted(git.run("remote").split(), key=lambda remote: remote != "origin")
         branch = ref.removeprefix("refs/heads/")

@@ -124,7 +124,7 @@ class Collector:
         return bool(matches)
 
     def settle_leftovers(self) -> list[str]:
-        """Add the compiled files that cannot be leftovers. Name what stays behind in doubt."""
+        """Add the compiled files that cannot be leftovers, and return the doubtful ones."""
         built = leftovers.may_be_built_from(self.members, self._compiled)
         for name in self._compiled.keys() - built:
             self.add_file(self._compiled[name], name)
@@ -140,7 +140,7 @@ class Collector:
         return f"{slashed(path)}/".startswith(self.leave_out)
 
     def walk(self, root: Path, *, tidy: bool = False) -> Iterator[str]:
-        """The files and links in `root`, less git's own and any wheelhouse."""
+        """List the files and links in `root`, without git's own and without any wheelhouse."""
         pending = [""]
         while pending:
             folder = pending.pop()
@@ -168,21 +168,23 @@ class Collector:
             members[name] = with_lf(members[name], self.scratch)
         if git.ask("config", "--bool", "core.symlinks") == "false":
             links = (prefix + path for path, entry in tracked.items() if entry.mode == LINK)
-            members.update({one: link_in_file(members[one]) for one in links if one in members})
+            members.update({name: link_in_file(members[name]) for name in links if name in members})
 
     def _ignored_in_packages(self, git: Git, folder: Path, prefix: str) -> Iterator[str]:
-        """A pattern such as `lib/` or `*.cubin` easily catches a part of a package."""
+        """List git-ignored files in packages. `lib/` or `*.cubin` easily catches some."""
         options = ("--others", "--ignored", "--exclude-standard", "--directory")
         for entry in git.records("ls-files", "-z", *options, cwd=folder):
             path = entry.removesuffix("/")
-            if not any(f"{prefix}{one}/__init__.py" in self.members for one in parents_of(path)):
+            if not any(
+                f"{prefix}{parent}/__init__.py" in self.members for parent in parents_of(path)
+            ):
                 continue
             if path == entry:
                 yield path
             elif not leftovers.is_leftover_folder(folder / path, folder):
                 # Unlike `walk`, this passes over what cannot be read: the build does not need it.
-                found = (one for one in (folder / path).rglob("*") if one.is_file())
-                yield from (one.relative_to(folder).as_posix() for one in found)
+                found = (file for file in (folder / path).rglob("*") if file.is_file())
+                yield from (file.relative_to(folder).as_posix() for file in found)
 
     def _is_leftover_folder(self, folder: Path, project: Path) -> bool:
         is_leftover = leftovers.is_leftover_folder(folder, project)
@@ -227,7 +229,9 @@ class Collector:
     def _add_submodules(
         self, git: Git, inner: str, prefix: str, tracked: Mapping[str, GitEntry]
     ) -> dict[str, str]:
-        commits = {inner + path: e.id for path, e in tracked.items() if e.mode == GITLINK}
+        commits = {
+            inner + path: entry.id for path, entry in tracked.items() if entry.mode == GITLINK
+        }
         known = {submodule.path: submodule for submodule in submodules_of(git, commits, git)}
         for path in commits:
             folder, name = git.top / path, prefix + path.removeprefix(inner)

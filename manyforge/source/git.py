@@ -48,7 +48,7 @@ class GitError(UnfitEnvironment):
 
 @dataclass(frozen=True)
 class Git:
-    """One repository. Naming its folders outright spares it git's test of who owns them."""
+    """One repository. Its folders are named explicitly, which skips git's ownership check."""
 
     git_dir: Path
     top: Path
@@ -71,14 +71,14 @@ class Git:
         return os.fsdecode(done.stdout)
 
     def ask(self, *arguments: str) -> str | None:
-        """The answer, or None where git has none."""
+        """Return a command's output, or None if it fails."""
         try:
             return self.run(*arguments).removesuffix("\n")
         except GitError:
             return None
 
     def records(self, *arguments: str, cwd: Path | None = None) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Split the output of a command that was given `-z`."""
         return self.run(*arguments, cwd=cwd).split("\0")[:-1]
 
     def config(self, pattern: str, *source: str) -> GitConfig:
@@ -108,7 +108,9 @@ class Git:
         return self.ask("config", "--local", "extensions.objectformat") or "sha1"
 
     def _environment(self) -> dict[str, str]:
-        env = {k: v for k, v in os.environ.items() if k not in _LOCATION_VARIABLES} | _VARIABLES
+        env = {
+            name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES
+        } | _VARIABLES
         if not self.private:
             env["GIT_NO_LAZY_FETCH"] = "1"
         # These may hold credentials, which a command line would show to every user.
@@ -139,7 +141,7 @@ def checkout_at(folder: Path) -> Git | None:
 
 
 def top_of(folder: Path) -> Path | None:
-    """The nearest folder, from this one upwards, that has a `.git`."""
+    """Return the nearest folder, from this one upwards, that has a `.git`."""
     ceilings = os.environ.get("GIT_CEILING_DIRECTORIES", "").split(os.pathsep)
     for candidate in (folder, *folder.parents):
         if candidate != folder and str(candidate) in ceilings:
@@ -163,7 +165,7 @@ def new_repository(top: Path, object_format: str, settings: GitConfig) -> Git:
 
 
 def borrowing_repository(top: Path, origin: Git, settings: GitConfig) -> Git:
-    """A new repository that reads `origin`'s objects where they are."""
+    """Make a repository that reads `origin`'s objects in place."""
     git = new_repository(top, origin.object_format, settings)
     alternates = git.git_dir / "objects/info/alternates"
     alternates.parent.mkdir(exist_ok=True)
@@ -198,7 +200,7 @@ class Repository:
 
 
 def read_index(git: Git, folder: Path) -> dict[str, GitEntry]:
-    """The tracked files in `folder`, by their path from there."""
+    """Return the tracked files in `folder`, by their path from there."""
     entries = {}
     for record in git.records("ls-files", "-z", "--stage", cwd=folder):
         details, _, path = record.partition("\t")

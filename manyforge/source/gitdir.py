@@ -66,7 +66,7 @@ def git_members(
 def _commit_contents(
     repository: Repository,
 ) -> tuple[dict[str, str], dict[str, GitEntry], list[str]]:
-    """The refs, the commit's files, and the objects that these take."""
+    """Return the refs, the commit's files, and the objects that these need."""
     git, commit = repository.git, repository.history.commit
     refs = dict(repository.history.tags)
     if commit is None:
@@ -77,15 +77,15 @@ def _commit_contents(
     ).split()
     # `git show --no-patch`, which versioneer runs, compares the commit's trees with its parents'.
     listings = []
-    for each in (commit, *git.run("rev-parse", f"{commit}^@").split()):
-        tree = root = git.run("rev-list", "-1", "--format=%T", each, "--").split()[-1]
+    for revision in (commit, *git.run("rev-parse", f"{commit}^@").split()):
+        tree = root = git.run("rev-list", "-1", "--format=%T", revision, "--").split()[-1]
         if repository.inner:
             # git then reads the folder as the commit's whole tree, and the commit keeps its name.
             found = git.ask("rev-parse", "--verify", "--quiet", f"{root}:{repository.inner}")
             tree = refs[f"refs/replace/{root}"] = found or _empty_object(git, "tree")
         objects += [root, tree]
         command = ("ls-tree", "-r", "-t", "-z", "--full-tree")
-        if each == commit:
+        if revision == commit:
             listings.append(git.run(*command, tree))
         else:  # trees alone, which a partial clone may lack
             listings.append(git.ask(*command, "-d", tree) or "")
@@ -120,7 +120,7 @@ def _write_pack(origin: Git, objects: list[str], scratch: Path) -> tuple[Path, d
 def _entry(
     repository: Repository, path: str, committed: GitEntry | None, heads: Mapping[str, str | None]
 ) -> GitEntry:
-    """Edits show as not staged. A submodule is recorded where it is, so no update moves it."""
+    """Make an index entry. Edits are unstaged, and a submodule is recorded at its own commit."""
     tracked = repository.tracked[path]
     if tracked.mode == GITLINK:
         return GitEntry(GITLINK, heads.get(f"{repository.prefix}{path}/") or tracked.id)
@@ -134,7 +134,7 @@ def _index(
     sizes: Mapping[str, int],
     times: Mapping[str, int],
 ) -> bytes:
-    """Version 2 of git's index, with the times and sizes that the files will have."""
+    """Write version 2 of git's index, with the times and sizes that the files will have."""
     parts = [struct.pack(">4sII", b"DIRC", 2, len(entries))]
     for path in sorted(entries, key=os.fsencode):
         entry, name = entries[path], os.fsencode(path)

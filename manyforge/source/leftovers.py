@@ -34,7 +34,7 @@ def is_compiled(name: str) -> bool:
 
 
 def may_be_built_from(sources: Iterable[str], compiled: Iterable[str]) -> list[str]:
-    """Those of `compiled` that a build of these sources could have left."""
+    """Return the files in `compiled` that a build of these sources could have left."""
     stems = {_stem(name) for name in sources if name.endswith(_SOURCE_SUFFIXES)}
     return [name for name in compiled if (_stem(name) in stems if name.endswith(".o") else stems)]
 
@@ -44,7 +44,7 @@ def _stem(path: str) -> str:
 
 
 def is_log(path: str, name: str) -> bool:
-    """Whether it is a log by its name in the project, or this run's output goes into it."""
+    """Whether a file is named like a log, or receives this run's output."""
     try:
         return bool(_LOG_AT_TOP.fullmatch(name)) or _identity(path) in _own_output()
     except OSError:
@@ -80,7 +80,7 @@ def is_leftover_folder(folder: Path, project: Path) -> bool:
 
 
 def may_be_package_data(folder: Path) -> bool:
-    """Of a folder that looks like a leftover."""
+    """Whether a folder that looks like a leftover may be a package's data."""
     is_a_tools = folder.name in _TOOL_FOLDERS or folder.name.endswith(".egg-info")
     is_a_builds = any((folder.parent / name).exists() for name in _BUILD_FILES)
     return (folder.parent / "__init__.py").exists() and not (is_a_tools or is_a_builds)
@@ -95,5 +95,5 @@ def is_wheelhouse(folder: Path) -> bool:
 
 
 def is_wheelhouse_file(path: str) -> bool:
-    """For a project that is its own output folder."""
+    """Whether a file is manyforge's output, in a project that is its own output folder."""
     return _WHEELHOUSE_FILE.fullmatch(path) is not None

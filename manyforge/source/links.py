@@ -25,7 +25,9 @@ def _settle(
 ) -> list[str]:
     warnings = []
     links = [
-        (n, m) for n, m in collector.members.items() if m.mode == LINK and n.startswith(prefix)
+        (name, member)
+        for name, member in collector.members.items()
+        if member.mode == LINK and name.startswith(prefix)
     ]
     for name, link in sorted(links):
         if _stays_inside(name.removeprefix(prefix), link.content):
@@ -57,7 +59,7 @@ def _stays_inside(name: str, target: str) -> bool:
 
 
 def _holder(git: Git, path: Path) -> Git | None:
-    """`git` or a submodule of it, if it tracks or would track that file or one in that folder."""
+    """Return `git` or the submodule that tracks or would track that file, or one in that folder."""
     if not path.is_relative_to(git.top) or ".git" in path.parts or not path.exists():
         return None
     folder = path if path.is_dir() else path.parent

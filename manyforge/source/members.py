@@ -56,7 +56,7 @@ def unreadable(path: str, error: OSError) -> UsageError:
 
 
 def write_tar(members: Mapping[str, Member], target: Path, times: Mapping[str, int]) -> None:
-    """What `times` lacks, such as folders and git's own files, gets the newest time."""
+    """Write the tar. Members that `times` lacks, such as folders, get the newest time."""
     newest = max(times.values(), default=0)
     everything = {parent: Member(FOLDER) for name in members for parent in parents_of(name)}
     everything.update(members)

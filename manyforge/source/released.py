@@ -73,9 +73,9 @@ def _files(
 def _newest(
     requirement: Requirement, files: Sequence[pypi_simple.DistributionPackage]
 ) -> pypi_simple.DistributionPackage:
-    """A release that has only wheels is not passed over for an older one."""
+    """Return the newest release's sdist. If it has none, fail and do not take an older one."""
     is_pinned = any(
-        one.operator == "==" and "*" not in one.version for one in requirement.specifier
+        clause.operator == "==" and "*" not in clause.version for clause in requirement.specifier
     )
     releases: dict[Version, list[pypi_simple.DistributionPackage]] = {}
     for file in files:

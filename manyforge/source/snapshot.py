@@ -40,7 +40,7 @@ class Snapshot:
 
     @cached_property
     def files_digest(self) -> str:
-        """The same in every shard of a run, whatever its jobs ask to have included."""
+        """A digest without `include`d files, and so the same in every shard of a run."""
         own = self.members.keys() - self.included
         return _digest({name: self.members[name] for name in own}, (), (), epoch=0)
 
@@ -98,7 +98,9 @@ def take_snapshot(
         doubt = version_doubt(members, repositories)
         warnings += ([doubt.problem] if doubt else []) + _pointers(members)
 
-        own = next((each.history for each in repositories if not each.prefix), None)
+        own = next(
+            (repository.history for repository in repositories if not repository.prefix), None
+        )
         epoch = min(max(EARLIEST_EPOCH, (own and own.time) or 0), _LATEST_EPOCH)
         epoch = epoch if chosen_epoch is None else chosen_epoch
         included = tuple(sorted(members.keys() - chosen_by_git))
@@ -116,12 +118,14 @@ def take_snapshot(
 
 
 def _left_out(folders: Sequence[Path], tree: Path, checkout: Path, ours: Path) -> tuple[str, ...]:
-    """CI systems want caches inside the checkout, so ours is left out too."""
+    """List the folders to leave out. Our cache is one, as CI wants it inside the checkout."""
     real = [folder.resolve() for folder in (*folders, cache_folder())]
     real += [tree / path.relative_to(checkout) for path in real if path.is_relative_to(checkout)]
     needed = (tree, checkout, ours)
     return tuple(
-        f"{slashed(path)}/" for path in real if not any(n.is_relative_to(path) for n in needed)
+        f"{slashed(path)}/"
+        for path in real
+        if not any(folder.is_relative_to(path) for folder in needed)
     )
 
 
@@ -145,7 +149,7 @@ def _left_behind(names: Sequence[str]) -> list[str]:
 
 
 def _pointers(members: Mapping[str, Member]) -> list[str]:
-    """A build can embed such a file, where no check of the wheel would find it."""
+    """Warn of Git LFS pointers. A build can embed one where no check would find it."""
     names = [
         name
         for name, member in sorted(members.items())
@@ -175,12 +179,16 @@ def _digest(
     included: tuple[str, ...],
     epoch: int,
 ) -> str:
-    """Of all that `pack` writes but the order of uncommitted files' times, which `cp` changes."""
+    """Digest all that `pack` writes, except the order of uncommitted files' times."""
     digest = hashlib.sha256(ascii(("source", 1, epoch, included)).encode())
     for name in sorted(members):
         digest.update(ascii((name, members[name].mode, members[name].content)).encode())
-    for each in sorted(repositories, key=lambda repository: repository.prefix):
-        tracked = sorted((path, e.id * (e.mode == GITLINK)) for path, e in each.tracked.items())
-        state = (tracked, sorted(each.changed), sorted(each.submodules.items()))
-        digest.update(ascii((each.prefix, each.inner, each.history, state)).encode())
+    for repository in sorted(repositories, key=lambda repository: repository.prefix):
+        tracked = sorted(
+            (path, entry.id * (entry.mode == GITLINK)) for path, entry in repository.tracked.items()
+        )
+        state = (tracked, sorted(repository.changed), sorted(repository.submodules.items()))
+        digest.update(
+            ascii((repository.prefix, repository.inner, repository.history, state)).encode()
+        )
     return digest.hexdigest()

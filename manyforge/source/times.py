@@ -49,22 +49,28 @@ def _modified(member: Member) -> int:
 def _committed_order(
     members: Mapping[str, Member], repositories: Sequence[Repository]
 ) -> dict[str, int]:
-    """A submodule's files all changed with the commit that moved it."""
-    changes = next((_last_changes(one) for one in repositories if not one.prefix), {})
+    """Order files by their last commit. A submodule's files change when it moves."""
+    changes = next(
+        (_last_changes(repository) for repository in repositories if not repository.prefix), {}
+    )
     order = {}
-    for one in repositories:
-        places = (one.prefix.rstrip("/"), *parents_of(one.prefix.rstrip("/")))
+    for repository in repositories:
+        places = (repository.prefix.rstrip("/"), *parents_of(repository.prefix.rstrip("/")))
         moved = max(changes.get(place, 0) for place in places)
-        for path in one.tracked.keys() - one.changed:
-            if one.prefix + path in members:
-                order[one.prefix + path] = moved if one.prefix else changes.get(path, 0)
+        for path in repository.tracked.keys() - repository.changed:
+            if repository.prefix + path in members:
+                order[repository.prefix + path] = (
+                    moved if repository.prefix else changes.get(path, 0)
+                )
     return order
 
 
 def file_times(members: Mapping[str, Member], repositories: Sequence[Repository]) -> dict[str, int]:
-    """Edited files come last. An untracked one comes before each that is not older on disk."""
+    """Order the files: edited ones last, and an untracked one before all that are newer."""
     committed = _committed_order(members, repositories)
-    edited = {one.prefix + path for one in repositories for path in one.changed}
+    edited = {
+        repository.prefix + path for repository in repositories for path in repository.changed
+    }
     keys: dict[str, tuple[float, ...]] = {name: (at, math.inf) for name, at in committed.items()}
     if others := members.keys() - committed.keys():
         on_disk = sorted((_modified(members[name]), at) for name, at in committed.items())

@@ -1,4 +1,4 @@
-"""A project whose version comes from git, where git cannot give the right one."""
+"""Detect a project that takes its version from git, where git cannot give the right one."""
 
 import re
 import tomllib
@@ -34,9 +34,9 @@ class VersionDoubt:
     fallbacks: tuple[str, ...] = ()  # what the project names for when git gives nothing
 
     def explains(self, built: str, given: Iterable[str] = ()) -> bool:
-        """Whether a version is such as tools make up without a tag, and none of those `given`.
+        """Whether `built` looks like a version that tools make up, and is not one of `given`.
 
-        Any other came from elsewhere, as when git is asked only for the name of the build.
+        Any other version came from elsewhere, as when git is asked only for the name of the build.
         """
         version = _public(built)
         if version is None or version in map(_public, given):
@@ -57,7 +57,7 @@ def version_doubt(
 ) -> VersionDoubt | None:
     own = next((repository for repository in repositories if not repository.prefix), None)
     others = tuple(repository.prefix for repository in repositories if repository.prefix)
-    names = (n for n in members if n.endswith((".toml", "setup.py", ".cfg")))
+    names = (name for name in members if name.endswith((".toml", "setup.py", ".cfg")))
     for name in sorted(names, key=lambda name: (name.count("/"), name)):
         member = members[name]
         if (

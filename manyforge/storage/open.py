@@ -1,4 +1,4 @@
-"""From a place as the user writes it to a storage."""
+"""Open the storage that a path or URL names."""
 
 import re
 from importlib.util import find_spec
@@ -31,7 +31,7 @@ def open_storage(url: str, *, endpoint_url: str | None = None, acl: str | None =
 
 
 def without_login(url: str) -> str:
-    """For quoting a URL that was refused, and so may be too odd for the masking of logs."""
+    """Hide the login of a refused URL, which may be too malformed for `Masker`."""
     return re.sub(r"://.*@", "://***@", url)
 
 

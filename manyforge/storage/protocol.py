@@ -13,7 +13,7 @@ Progress = Callable[[int], None]
 
 
 def no_progress(_bytes: int) -> None:
-    """For callers that show none."""
+    """Ignore the progress of a transfer."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Storage(Protocol):
     def exists(self, key: str) -> bool: ...
 
     def sizes(self) -> dict[str, int]:
-        """Every key with its size. A listing that cannot be finished raises."""
+        """Return every key with its size. Raise if the listing cannot be finished."""
 
     def sha256(self, key: str) -> str | None: ...
 
@@ -44,12 +44,12 @@ class Storage(Protocol):
     def write(self, key: str, data: bytes) -> None: ...
 
     def download(self, key: str, target: Path, progress: Progress = no_progress) -> bool:
-        """False if there is no such key; `target` is then left alone."""
+        """Return False if there is no such key, and leave `target` alone then."""
 
     def upload(self, source: Path, key: str, progress: Progress = no_progress) -> None: ...
 
     def create(self, source: Path, key: str, sha256: str, progress: Progress = no_progress) -> bool:
-        """Upload a file with this digest, unless the key is taken: then False."""
+        """Upload a file with this digest. Return False if the key is taken."""
 
     def read_versioned(self, key: str) -> Versioned | None: ...
 

@@ -241,7 +241,7 @@ def bucket_address(endpoint: str, bucket: str) -> str:
 
 
 def _clients(endpoint_url: str | None) -> tuple["S3Client", "S3Client"]:
-    """A plain client, and one whose uploads fail where the key is taken."""
+    """Return a plain client, and one whose uploads fail where the key is taken."""
     session = boto3.Session()
     try:
         plain, creator = (

@@ -48,7 +48,9 @@ def external_record(wheel: Path, built: Sequence[JobRecord], ignore: tuple[str, 
     failure = Failure(
         cause=f"{wheel.name} failed its checks",
         next_step="mend its build; a check that does not apply goes in --ignore",
-        excerpt="\n".join(f"{one.path} {one.message} [{one.check}]" for one in report.errors),
+        excerpt="\n".join(
+            f"{error.path} {error.message} [{error.check}]" for error in report.errors
+        ),
     )
     return replace(record, status="failed", artifacts=(), rejected=(file,), failure=failure)
 

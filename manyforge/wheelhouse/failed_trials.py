@@ -48,7 +48,7 @@ def _had_gpu(trial: Trial) -> bool:
 def after_trials(
     failed: Iterable[FailedTrial], sha256: str, trials: Sequence[Trial], *, in_run: bool
 ) -> tuple[FailedTrial, ...]:
-    """Each trial replaces the failures that it repeats, but never one of these `trials`."""
+    """Return the failures that stand after `trials`. Those never cancel each other."""
 
     def is_replaced(old: FailedTrial) -> bool:
         # A new failure takes the place only of its very like: it may be the easier to cure.
@@ -59,7 +59,9 @@ def after_trials(
         )
 
     new = (
-        FailedTrial(sha256=sha256, trial=t, in_run=in_run) for t in trials if t.status == "failed"
+        FailedTrial(sha256=sha256, trial=trial, in_run=in_run)
+        for trial in trials
+        if trial.status == "failed"
     )
     return joined((old for old in failed if not is_replaced(old)), new)
 
@@ -74,7 +76,7 @@ def joined(*groups: Iterable[FailedTrial]) -> tuple[FailedTrial, ...]:
 
 
 def bounded(failed: Sequence[FailedTrial], listed: Collection[str]) -> tuple[FailedTrial, ...]:
-    """Without the oldest of those whose SHA-256 is not `listed`."""
+    """Drop the oldest failures of files that the manifest no longer lists."""
     unlisted = [place for place, failure in enumerate(failed) if failure.sha256 not in listed]
     dropped = set(unlisted[:-_MOST_UNLISTED])
     return tuple(failure for place, failure in enumerate(failed) if place not in dropped)

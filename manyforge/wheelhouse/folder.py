@@ -14,7 +14,7 @@ from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.source.versions import VersionDoubt
 from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, joined
 from manyforge.wheelhouse.github import append_summary
-from manyforge.wheelhouse.ledger import DISPLACED, Arrival, Ledger
+from manyforge.wheelhouse.ledger import DISPLACED, Ledger, StagedJob
 from manyforge.wheelhouse.manifest import (
     LOGS,
     MANIFEST,
@@ -28,7 +28,7 @@ from manyforge.wheelhouse.manifest import (
 )
 from manyforge.wheelhouse.page import MARK, report_page
 from manyforge.wheelhouse.records import (
-    Claims,
+    FileNames,
     record_of,
     storable,
     unfinished,
@@ -66,10 +66,10 @@ class Wheelhouse:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._ledger = Ledger(path)
-        self._claims = Claims()
+        self._names = FileNames()
         self._sources: dict[str, Path] = {}  # a job may be given another's pure wheel
         self._staging: Staging | None = None
-        self._arrivals: list[Arrival] = []
+        self._incoming: list[StagedJob] = []
         self._written_at = 0.0
         self._version_doubt: VersionDoubt | None = None
         self._lendable: dict[str, JobRecord] | None = None
@@ -78,7 +78,7 @@ class Wheelhouse:
         return self.path / log_name(job_id)
 
     def artifacts_of(self, job: Job) -> tuple[tuple[Artifact, Path], ...]:
-        """What an earlier run made for this job; nothing unless all of it is there, unchanged."""
+        """Return the files of an earlier run for this job, if all are there and unchanged."""
         if self._lendable is None:
             jobs = read_manifest(self.path).jobs if (self.path / MANIFEST).exists() else ()
             self._lendable = {record.id: record for record in jobs if record.ok}
@@ -134,19 +134,19 @@ class Wheelhouse:
     ) -> JobRecord:
         assert self._staging, "begin() comes first"
         self._sources.update((item.sha256, files[item.sha256]) for item in record.files().values())
-        record = self._claims.settle(record)
+        record = self._names.claim(record)
         staged = {
             path: self._staging.add(self._sources[item.sha256], item, self.path / path)
             for path, item in record.files().items()
         }
-        self._arrivals.append(Arrival(record, staged, was_tried))
+        self._incoming.append(StagedJob(record, staged, was_tried))
         if not self._is_due():
             return record
         self._admit()
         return self._ledger.jobs[record.id]
 
     def finish(self, *, summary: bool = True) -> Manifest:
-        """Write the report, and on GitHub the step summary. Safe after an error or a Ctrl-C."""
+        """Write the reports and GitHub's step summary. This is safe after an error or a Ctrl-C."""
         try:
             self._admit()
             with self._ledger.held():
@@ -162,23 +162,23 @@ class Wheelhouse:
     def add_trials(self, trials: Mapping[Artifact, Sequence[Trial]]) -> None:
         """Keep what `manyforge validate` found for these files, and write the reports again."""
         with self._ledger.held():
-            ledger, found = self._ledger, {item: storable(some) for item, some in trials.items()}
+            ledger, found = self._ledger, {item: storable(tried) for item, tried in trials.items()}
             for job in list(ledger.jobs.values()):
                 new = [trial for item in job.artifacts for trial in found.get(item, ())]
                 ledger.jobs[job.id] = with_later_trials(job, new)
-            for item, some in found.items():
+            for item, tried in found.items():
                 failed = ledger.failed_trials
-                ledger.failed_trials = after_trials(failed, item.sha256, some, in_run=False)
+                ledger.failed_trials = after_trials(failed, item.sha256, tried, in_run=False)
             self._save()
 
     def add_failures(self, failures: Iterable[FailedTrial]) -> None:
-        """Those that another wheelhouse knows of."""
+        """Take over the failed trials of another wheelhouse."""
         with self._ledger.held():
             self._ledger.failed_trials = joined(self._ledger.failed_trials, failures)
             write_manifest(self.path, self._ledger.manifest())
 
     def forget_failures(self, files: Collection[str]) -> list[FailedTrial]:
-        """Return those that these files had."""
+        """Drop the failed trials of these files, and return them."""
         with self._ledger.held():
             ledger, before = self._ledger, self._ledger.failed_trials
             jobs = list(ledger.jobs.values())
@@ -189,7 +189,7 @@ class Wheelhouse:
         return [old for old in before if old.sha256 in digests]
 
     def faults(self) -> tuple[str, ...]:
-        """Why `publish` would refuse it although jobs passed; nothing if it is no wheelhouse."""
+        """Return `Manifest.faults`, or nothing if the folder has no manifest."""
         return read_manifest(self.path).faults() if (self.path / MANIFEST).exists() else ()
 
     def _save(self) -> None:
@@ -200,15 +200,15 @@ class Wheelhouse:
         listed = len(self._ledger.jobs)
         return (
             listed <= _SHORT_MANIFEST
-            or len(self._arrivals) * _WRITES_IN_A_RUSH >= listed
+            or len(self._incoming) * _WRITES_IN_A_RUSH >= listed
             or time.monotonic() - self._written_at >= _RUSH_SECONDS
         )
 
     def _admit(self) -> None:
-        arrivals, self._arrivals = self._arrivals, []
-        if arrivals:
+        incoming, self._incoming = self._incoming, []
+        if incoming:
             with self._ledger.held():
-                self._ledger.admit(arrivals)
+                self._ledger.admit(incoming)
             self._written_at = time.monotonic()
 
     def _write_reports(self, manifest: Manifest) -> str:

@@ -13,7 +13,7 @@ _CUT = b"\n\nThe rest did not fit here; see report.md.\n"
 
 
 def append_summary(markdown: str) -> None:
-    """Do nothing outside GitHub Actions."""
+    """Append to the step summary. Outside GitHub Actions this does nothing."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
     if not name:
         return
@@ -28,15 +28,15 @@ def append_summary(markdown: str) -> None:
 
 
 def annotations(reports: Iterable[FileReport], trials: Iterable[Trial]) -> list[str]:
-    """Workflow commands to print, one a line, and no more than GitHub shows."""
+    """Return the workflow commands to print, no more of them than GitHub shows."""
     found = list(_problems(reports, trials))
     lines = []
     for severity in ("error", "warning"):
-        some = [(title, message) for kind, title, message in found if kind == severity]
-        if len(some) > ANNOTATION_LIMIT:
-            more = len(some) - ANNOTATION_LIMIT + 1
-            some[ANNOTATION_LIMIT - 1 :] = [("manyforge", f"{more} more are in the report")]
-        lines += [f"::{severity} title={_property(title)}::{_data(said)}" for title, said in some]
+        shown = [(title, message) for kind, title, message in found if kind == severity]
+        if len(shown) > ANNOTATION_LIMIT:
+            more = len(shown) - ANNOTATION_LIMIT + 1
+            shown[ANNOTATION_LIMIT - 1 :] = [("manyforge", f"{more} more are in the report")]
+        lines += [f"::{severity} title={_property(title)}::{_data(said)}" for title, said in shown]
     return lines
 
 

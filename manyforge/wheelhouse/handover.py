@@ -9,7 +9,7 @@ BLOBS = "blobs"  # the job cache keeps its files there too, so each wheel is sto
 
 
 def move_to_cache(folder: Path, cache: Storage) -> None:
-    """Only the manifest, the reports and the logs stay."""
+    """Move the wheels and sdists to the cache. The manifest, reports and logs stay."""
     for path, digest in _listed(folder).items():
         if not cache.exists(key := f"{BLOBS}/{digest}"):
             cache.upload(path, key)
@@ -17,7 +17,7 @@ def move_to_cache(folder: Path, cache: Storage) -> None:
 
 
 def fetch_from_cache(folder: Path, cache: Storage) -> None:
-    """Whatever does not arrive whole is noticed by `merge`, which verifies each file."""
+    """Download the files that the folder lacks. `merge` verifies each one afterwards."""
     for path, digest in _listed(folder).items():
         if digest.isalnum() and not path.exists():
             cache.download(f"{BLOBS}/{digest}", path)

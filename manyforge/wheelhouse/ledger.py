@@ -9,7 +9,7 @@ from pathlib import Path
 
 from manyforge.client_files import locked
 from manyforge.model.results import Artifact
-from manyforge.wheelhouse import aside
+from manyforge.wheelhouse import other_cells
 from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, bounded
 from manyforge.wheelhouse.manifest import (
     MANIFEST,
@@ -26,9 +26,9 @@ DISPLACED = "displaced"
 
 
 @dataclass(frozen=True)
-class Arrival:
+class StagedJob:
     record: JobRecord
-    staged: Mapping[str, Path]  # by path in the wheelhouse
+    files: Mapping[str, Path]  # by path in the wheelhouse
     was_tried: bool  # just now; a shard's pass may be older than another shard's failure
 
 
@@ -70,10 +70,10 @@ class Ledger:
             self.jobs[record.id] = keeping_files(record, self.jobs.get(record.id))
         write_manifest(self.folder, self.manifest())
 
-    def admit(self, arrivals: Sequence[Arrival]) -> None:
+    def admit(self, incoming: Sequence[StagedJob]) -> None:
         """Unlist the files that will change, change them, and only then list the new ones."""
         self._take_ids()  # another run may have taken them meanwhile
-        after = self._with(arrivals)
+        after = self._with(incoming)
         old, new = _files(self.jobs.values()), _files(after.values())
         leaving = {path: item for path, item in old.items() if new.get(path) != item}
         coming = {path: item for path, item in new.items() if old.get(path) != item}
@@ -88,15 +88,15 @@ class Ledger:
             write_manifest(self.folder, meanwhile)
         for path, item in leaving.items():
             self._remove_if_ours(path, item)
-        for arrival in arrivals:
-            for path, staged in arrival.staged.items():
+        for staged_job in incoming:
+            for path, staged in staged_job.files.items():
                 if warning := self._place(staged, path, new[path]):
-                    after[arrival.record.id] = with_warning(after[arrival.record.id], warning)
-        for id in filter(aside.is_aside, self.jobs.keys() - after.keys()):
+                    after[staged_job.record.id] = with_warning(after[staged_job.record.id], warning)
+        for id in filter(other_cells.is_qualified, self.jobs.keys() - after.keys()):
             (self.folder / log_name(id)).unlink(missing_ok=True)
         self.jobs = after
-        for arrival in (arrival for arrival in arrivals if arrival.was_tried):
-            for sha256, trials in arrival.record.trials_by_sha256().items():
+        for staged_job in (staged_job for staged_job in incoming if staged_job.was_tried):
+            for sha256, trials in staged_job.record.trials_by_sha256().items():
                 self.failed_trials = after_trials(self.failed_trials, sha256, trials, in_run=True)
         write_manifest(self.folder, self.manifest())
 
@@ -112,31 +112,31 @@ class Ledger:
 
     def _take_ids(self) -> None:
         """Make each id of this run stand for this run's cell."""
-        lent = (job for job in self._borrowed if aside.aside_id(job) in self.jobs)
-        ids = aside.new_ids(self.jobs, [*self._expected.values(), *lent])
+        lent = (job for job in self._borrowed if other_cells.qualified_id(job) in self.jobs)
+        ids = other_cells.new_ids(self.jobs, [*self._expected.values(), *lent])
         if not ids:
             return
-        self.jobs = aside.renamed(self.jobs.values(), ids)
+        self.jobs = other_cells.renamed(self.jobs.values(), ids)
         for old, new in ids.items():
             # A copy, as a living run may still need the log under its usual name.
             copy_log(self.folder / log_name(old), self.folder / log_name(new))
-            if aside.is_aside(old):
+            if other_cells.is_qualified(old):
                 (self.folder / log_name(old)).unlink(missing_ok=True)
             elif old in self._expected:
                 self.jobs.setdefault(old, self._expected[old])
 
-    def _with(self, arrivals: Sequence[Arrival]) -> dict[str, JobRecord]:
+    def _with(self, incoming: Sequence[StagedJob]) -> dict[str, JobRecord]:
         jobs = dict(self.jobs)
-        for arrival in arrivals:
-            record = arrival.record
+        for staged_job in incoming:
+            record = staged_job.record
             waiting = record.status == "cancelled"
             jobs[record.id] = keeping_files(record, jobs.get(record.id)) if waiting else record
-        jobs = _without_replaced(jobs, arrivals)
-        for id in aside.given_up(jobs.values()):
+        jobs = _without_replaced(jobs, incoming)
+        for id in other_cells.abandoned(jobs.values()):
             if id not in self._expected:
                 del jobs[id]
-        arrived = {arrival.record.id for arrival in arrivals}
-        for id, warning in list(aside.reminders(jobs.values())):
+        arrived = {staged_job.record.id for staged_job in incoming}
+        for id, warning in list(other_cells.reminders(jobs.values())):
             if id in arrived:
                 jobs[id] = with_warning(jobs[id], warning)
         return jobs
@@ -172,11 +172,11 @@ class Ledger:
 
 
 def _without_replaced(
-    before: Mapping[str, JobRecord], arrivals: Sequence[Arrival]
+    before: Mapping[str, JobRecord], incoming: Sequence[StagedJob]
 ) -> dict[str, JobRecord]:
-    """A name that has arrived with new bytes is no longer its earlier job's."""
-    makers = {path: arrival.record.id for arrival in arrivals for path in arrival.staged}
-    new = _files(arrival.record for arrival in arrivals)
+    """Take a file name away from its earlier job once another job gives it new bytes."""
+    makers = {path: staged_job.record.id for staged_job in incoming for path in staged_job.files}
+    new = _files(staged_job.record for staged_job in incoming)
     jobs, heirs = dict(before), {}
     for job in before.values():
         taken = [path for path, item in job.files().items() if new.get(path, item) != item]
@@ -190,7 +190,7 @@ def _without_replaced(
             heirs[job.id] = maker
             warning = f"{taken[0]} replaces that of the earlier job {job.id}"
             jobs[maker] = with_warning(jobs[maker], warning)
-    return aside.renamed(jobs.values(), heirs) if heirs else jobs
+    return other_cells.renamed(jobs.values(), heirs) if heirs else jobs
 
 
 def _files(records: Iterable[JobRecord]) -> dict[str, Artifact]:

@@ -1,4 +1,4 @@
-"""A build's output, made fit to be shown somewhere else."""
+"""The end of a job's log, for showing in a report or a terminal."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ _WIDEST = 400  # a compiler's command line can fill a screen
 
 
 def last_lines(log: Path, count: int) -> list[str]:
-    """A job may have no log, and a link could lead to any file."""
+    """Return nothing for a missing log, or for a link, which could lead to any file."""
     if log.is_symlink() or not log.is_file():
         return []
     with log.open("rb") as stream:

@@ -38,12 +38,12 @@ class JobRecord(JobOutcome, JobFacts):
     wrong_version: str = ""  # why git could not give its files their true version
 
     def files(self) -> dict[str, Artifact]:
-        """All that is listed for this job, by its path in the wheelhouse."""
+        """Return all of this job's files, by their path in the wheelhouse."""
         listed = {item.file: item for item in self.earlier + self.artifacts}
         return listed | {f"{REJECTED}/{item.file}": item for item in self.rejected}
 
     def trials_by_sha256(self) -> dict[str, list[Trial]]:
-        """An sdist answers for the wheel that was built from it."""
+        """Group the trials by file. Those of a wheel built from an sdist count for the sdist."""
         return {
             item.sha256: [
                 trial
@@ -63,14 +63,14 @@ class Manifest:
     failed_trials: tuple[FailedTrial, ...] = ()  # each until the same trial passes
 
     def incomplete(self) -> tuple[str, ...]:
-        """Why this wheelhouse is not a whole release; empty if it is one."""
+        """Return the reasons why this wheelhouse is not a whole release."""
         if not self.jobs:
             return ("the manifest lists no job",)
         unfinished = (_why_unfinished(job) for job in self.jobs if not job.ok)
         return (*unfinished, *self.faults())
 
     def faults(self) -> tuple[str, ...]:
-        """Those of its reasons that hold although jobs passed."""
+        """Return those reasons that concern jobs which passed."""
         failed = (
             f"{file}: {failure}" for job in self.jobs for file, failure in self.failures_of(job)
         )
@@ -78,7 +78,7 @@ class Manifest:
         return (*dict.fromkeys(failed), *(sources or self._mixed_settings()))
 
     def failures_of(self, job: JobRecord) -> list[tuple[str, FailedTrial]]:
-        """The trials that the job's files have failed and not passed since, with the file."""
+        """Return each trial that a file of the job has failed and not passed since."""
         if FAILED_TRIAL in job.ignore_checks:
             return []
         return [
@@ -89,7 +89,7 @@ class Manifest:
         ]
 
     def remedy(self) -> str:
-        """What makes an incomplete wheelhouse whole."""
+        """Say what would make an incomplete wheelhouse whole."""
         if not all(job.ok for job in self.jobs):
             return "run those jobs again"
         if any(map(self.failures_of, self.jobs)):
@@ -100,11 +100,13 @@ class Manifest:
         return "run all jobs again, into an empty folder"
 
     def warnings(self) -> Iterator[str]:
-        """Each once, with the jobs that gave it."""
+        """Yield each warning once, with the jobs that gave it."""
         made = [job.provenance for job in self.jobs if job.ok and not job.external]
-        if len(commits := {one.commit for one in made} - {None}) > 1:
+        if len(commits := {origin.commit for origin in made} - {None}) > 1:
             yield f"these jobs were built from {len(commits)} commits"
-        elif len({one.source for one in made}) > 1 and not all(one.files for one in made):
+        elif len({origin.source for origin in made}) > 1 and not all(
+            origin.files for origin in made
+        ):
             yield "these jobs may have been built from different sources"
         digests = {job.settings_digest for job in self.jobs if job.ok and not job.external}
         if len(digests) > 1 and "" in digests:  # earlier releases stored none
@@ -124,8 +126,8 @@ class Manifest:
             if source := job.provenance.files if by_files else job.provenance.commit:
                 groups[source].append(job)
         if len(groups) > 1:
-            each = "; ".join(map(_built_from, groups.values()))
-            yield f"its jobs were built from different sources: {each}"
+            listing = "; ".join(map(_built_from, groups.values()))
+            yield f"its jobs were built from different sources: {listing}"
 
     def _mixed_settings(self) -> Iterator[str]:
         """A narrowed rerun after a trial with some flag leaves that trial's files behind."""
@@ -134,8 +136,9 @@ class Manifest:
             if job.ok and job.settings_digest and MIXED_SETTINGS not in job.ignore_checks:
                 groups[job.settings_digest].append(job.id)
         if len(groups) > 1:
-            each = "; ".join(f"{some_of(ids)} ({digest[:12]})" for digest, ids in groups.items())
-            yield f"its jobs were built with different settings or flags: {each} [{MIXED_SETTINGS}]"
+            listing = "; ".join(f"{some_of(ids)} ({digest[:12]})" for digest, ids in groups.items())
+            cause = "its jobs were built with different settings or flags"
+            yield f"{cause}: {listing} [{MIXED_SETTINGS}]"
 
     def _mixed_versions(self) -> Iterator[str]:
         """A narrowed rerun after a change of version leaves the old version's files behind."""
@@ -150,7 +153,9 @@ class Manifest:
                 len({job.id if job.external else job.provenance.source for job in jobs.values()})
                 > 1
             ):
-                versions = " and ".join(f"{version} (job {j.id})" for version, j in jobs.items())
+                versions = " and ".join(
+                    f"{version} (job {job.id})" for version, job in jobs.items()
+                )
                 yield f"{name} is there as {versions}, built from different sources"
 
 
@@ -203,7 +208,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _failed_later(manifest: Manifest) -> Iterator[FailedTrial]:
-    """Earlier releases kept such a failure only with its job."""
+    """Yield the failures that earlier releases stored only in a job's `later_trials`."""
     for job in manifest.jobs:
         for item in job.artifacts + job.earlier:
             for trial in job.later_trials:
@@ -220,7 +225,7 @@ def is_plain_name(name: str) -> bool:
 
 
 def _wrong_names(manifest: Manifest) -> Iterator[str]:
-    """Names from a manifest become paths, so none may lead out of the folder."""
+    """Find names that would lead out of the folder when they are used as paths."""
     ids: set[str] = set()
     paths = [item.file for item in manifest.moving]
     for job in manifest.jobs:
@@ -244,7 +249,7 @@ def parse_document(
     fault: str,
     remedy: str,
 ) -> Document:
-    """Its format is judged before its content, which a later release may have changed."""
+    """Parse a stored JSON file. Its format is checked first, as a newer one may differ."""
     try:
         document = json.loads(data)
         version = document.get("format") if isinstance(document, dict) else None

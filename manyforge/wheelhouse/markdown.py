@@ -12,7 +12,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def text(value: str) -> str:
-    """One line, fit for a table's cell or a list's item."""
+    """Escape `value` as one line, for a table's cell or a list's item."""
     line = " ".join(plain_text(value).split())
     line = _SPECIAL.sub(r"\\\g<0>", line)
     return _LIST_NUMBER.sub(r"\1\\\2", line).translate(_ENTITIES)
@@ -30,7 +30,7 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Empty if there is no row."""
+    """Return a table, or nothing if there is no row."""
     body = [[text(cell) for cell in row] for row in rows]
     lines = [header, ["---"] * len(header), *body] if body else []
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,4 +1,4 @@
-"""From a job's result to its entry in the manifest, and what later becomes of an entry."""
+"""Turn a job's result into its entry in the manifest, and update such entries."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -15,14 +15,14 @@ from manyforge.wheels.names import parse_name
 _mask = Masker().mask
 
 
-class Claims:
-    """Within one run, a file name is given once: a later job never overwrites an earlier one's."""
+class FileNames:
+    """The file names that one run has given out. No job overwrites another's file."""
 
     def __init__(self) -> None:
         self._artifacts: dict[str, tuple[JobRecord, Artifact]] = {}
         self._rejected: dict[str, Artifact] = {}
 
-    def settle(self, record: JobRecord) -> JobRecord:
+    def claim(self, record: JobRecord) -> JobRecord:
         """Return the record with the names and bytes that it may have."""
         clash = next(filter(None, (self._clash(record, item) for item in record.artifacts)), None)
         if clash:
@@ -62,7 +62,7 @@ def record_of(result: JobResult, doubt: VersionDoubt | None = None) -> JobRecord
 
 
 def _shows(doubt: VersionDoubt, result: JobResult) -> bool:
-    """A version that the settings hand in, as with SETUPTOOLS_SCM_PRETEND_VERSION, is meant."""
+    """Whether a file has a made-up version. One from an environment variable is intended."""
     build = result.job.build
     variables = {**build.env, **{name: os.environ.get(name, "") for name in build.pass_env}}
     given = [value for name, value in variables.items() if "VERSION" in name.upper()]
@@ -76,7 +76,7 @@ def unfinished(job: JobFacts) -> JobRecord:
 
 
 def keeping_files(record: JobRecord, before: JobRecord | None) -> JobRecord:
-    """A job with no new result still answers for its old files, but they are not artifacts."""
+    """Keep an unfinished job's old files listed, as `earlier` and not as artifacts."""
     if before is None:
         return record
     return replace(
@@ -93,12 +93,16 @@ def with_warning(record: JobRecord, warning: str) -> JobRecord:
 def with_later_trials(record: JobRecord, trials: Sequence[Trial]) -> JobRecord:
     """A Python that was not tried this time keeps its earlier result."""
     new = [trial for trial in trials if trial.status != "not run"]
-    kept = (old for old in record.later_trials if all(old.python != one.python for one in new))
+    kept = (old for old in record.later_trials if all(old.python != trial.python for trial in new))
     return replace(record, later_trials=(*kept, *new))
 
 
 def without_later_failures(record: JobRecord, files: Collection[str]) -> JobRecord:
-    kept = (t for t in record.later_trials if t.status != "failed" or t.file not in files)
+    kept = (
+        trial
+        for trial in record.later_trials
+        if trial.status != "failed" or trial.file not in files
+    )
     return replace(record, later_trials=tuple(kept))
 
 
@@ -124,7 +128,7 @@ def without_files(record: JobRecord, paths: Collection[str], why: str) -> JobRec
 
 
 def storable(value: Any) -> Any:
-    """A copy whose every text is valid UTF-8 and holds no URL's password."""
+    """Return a copy in which every string is valid UTF-8 and holds no URL's password."""
     if isinstance(value, str):
         return _mask(value).encode(errors="replace").decode()
     if isinstance(value, tuple | list):

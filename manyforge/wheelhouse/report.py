@@ -10,6 +10,7 @@ from manyforge.errors import some_of
 from manyforge.model.results import CompileStats, FileReport, Trial
 from manyforge.wheelhouse.manifest import REJECTED, JobRecord, Manifest, log_name, shortened
 from manyforge.wheelhouse.markdown import block, bullets, table, text
+from manyforge.wheels.names import parse_name
 
 TITLE = "# manyforge report\n"
 Row = tuple[str, ...]
@@ -20,7 +21,7 @@ _WHEEL_COLUMNS = (
 
 
 def report(manifest: Manifest) -> str:
-    """What needs attention comes first, as a long report is cut in a step summary."""
+    """Render the report. Problems come first, because a step summary cuts a long report."""
     jobs = manifest.jobs
     sections = {
         "Failures": _paragraphs(part for job in jobs for part in _failure(job)),
@@ -41,13 +42,13 @@ def report(manifest: Manifest) -> str:
         "Made with": _made_with(jobs),
     }
     parts = (f"## {title}\n\n{body}" for title, body in sections.items() if body)
-    return f"{TITLE}\n{_paragraphs([_verdict(manifest), *parts])}\n"
+    return f"{TITLE}\n{_paragraphs([_status(manifest), *parts])}\n"
 
 
 def trials_table(
     trials: Iterable[Trial], reports: Iterable[FileReport], sizes: Mapping[str, int]
 ) -> str:
-    """A row for each trial and each untried file of `sizes`, then findings and install notes."""
+    """Render a row for each trial and untried file, then the findings and install notes."""
     trials, reports = tuple(trials), tuple(reports)
     return _with_notes(_wheel_rows(trials, reports, sizes), trials, reports)
 
@@ -56,14 +57,39 @@ def _paragraphs(parts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _verdict(manifest: Manifest) -> str:
+def projects(jobs: Sequence[JobRecord]) -> str:
+    """Return the names and versions of what was built; nothing if no job gave a file."""
+    names = (parse_name(path.rpartition("/")[2]) for job in jobs for path in job.files())
+    releases = dict.fromkeys(f"{name.project} {name.version.public}" for name in names if name)
+    return some_of(list(releases), 3)
+
+
+def gpu_coverage(jobs: Sequence[JobRecord]) -> str:
+    """Say how many of the wheels that passed have run on a GPU."""
+    passed = [job for job in jobs if job.artifacts and job.build == "wheel"]
+    trials = [trial for job in passed for trial in job.trials + job.later_trials]
+    wheels = {
+        item.file for job in passed if job.cell.accelerator.uses_gpu for item in job.artifacts
+    }
+    ran = wheels & {trial.file for trial in trials if trial.on_gpu and trial.status == "passed"}
+    if not wheels:
+        return "No GPU has tried the wheels, which are for the CPU." if passed else ""
+    if not ran:
+        return "No GPU has tried the wheels."
+    if ran != wheels:
+        return f"No GPU has tried {len(wheels - ran)} of the {len(wheels)} GPU wheels."
+    return "Every GPU wheel has passed its test on a GPU."
+
+
+def _status(manifest: Manifest) -> str:
     counts = Counter(job.status for job in manifest.jobs)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
     reasons = shortened(manifest.incomplete())
-    if not reasons:
-        return f"**Complete.** Jobs: {tally}."
-    remedy = text(manifest.remedy())
-    return f"**Incomplete.** Jobs: {tally}.\n\n{bullets(reasons)}\n\nTo complete it, {remedy}."
+    name = text(projects(manifest.jobs))
+    state = "Incomplete" if reasons else "Complete"
+    summary = f"**{state}.** Jobs: {tally}. {gpu_coverage(manifest.jobs)}".rstrip()
+    remedy = f"To complete it, {text(manifest.remedy())}." if reasons else ""
+    return _paragraphs([name and f"**{name}**", summary, bullets(reasons), remedy])
 
 
 def _failure(job: JobRecord) -> Iterator[str]:

@@ -27,14 +27,14 @@ def has_size_of(path: Path, artifact: Artifact) -> bool:
 
 
 def copy_log(source: Path, target: Path) -> None:
-    """A job may have none, and a link could lead to any file."""
+    """Copy a log, unless it is missing or is a link, which could lead to any file."""
     if source.is_file() and not source.is_symlink():
         with replacing(target) as partial:
             shutil.copyfile(source, partial)
 
 
 class Staging:
-    """Make it while holding the wheelhouse's lock, as it clears away what dead runs left."""
+    """Create it under the wheelhouse's lock, because it removes what dead runs left."""
 
     def __init__(self, wheelhouse: Path) -> None:
         _sweep(wheelhouse)
@@ -65,7 +65,7 @@ class Staging:
 
 
 def _link_if_same(target: Path, artifact: Artifact, staged: Path) -> bool:
-    """The link keeps those bytes for us, should another run replace `target` meanwhile."""
+    """Hard-link `target`, which keeps its bytes even if another run replaces it."""
     try:
         # A file with other links could be altered through them, so it is replaced by a copy.
         if target.is_symlink() or target.stat().st_nlink > 1 or not has_size_of(target, artifact):

@@ -90,7 +90,7 @@ def is_unsafe(member: str) -> bool:
 
 
 def _declared_members(stream: IO[bytes]) -> int:
-    """From a ZIP64 end record, else 0. zipfile would take seconds to list a million members."""
+    """Read the count from a ZIP64 end record, else 0. zipfile is slow to list a million."""
     stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LONGEST_ENDING))
     before_end = stream.read().rpartition(b"PK\5\6")[0][-_ZIP64_ENDING.size :]
     record, members, locator = _ZIP64_ENDING.unpack(before_end.rjust(_ZIP64_ENDING.size))
@@ -116,7 +116,7 @@ def files_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 
 
 def chunks_of(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
-    """A member's content, in pieces. The first is short, for those who only look at the magic."""
+    """Yield a member's content. The first chunk is short, for readers of the magic number."""
     with reading(entry.filename):
         # Other methods are unpacked without a bound on memory, and indexes refuse them.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -128,7 +128,7 @@ def chunks_of(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[byte
 
 
 def portable_name(entry: zipfile.ZipInfo) -> str:
-    """Tools on Windows write backslashes, and those on Unix UTF-8 without saying so."""
+    """Undo Windows tools' backslashes, and Unix tools' unflagged UTF-8."""
     name = entry.filename
     if not entry.flag_bits & _UTF8_NAME:
         with suppress(UnicodeError):
@@ -142,7 +142,7 @@ def is_zip(path: Path) -> bool:
 
 
 def members_of(path: Path) -> Iterator[tuple[Entry, Iterator[bytes]]]:
-    """Each member with its content, to be read before the next. Checksums fail only at the end."""
+    """Yield each member and its content, to be read in order. Checksums fail at the end."""
     return _zip_members(path) if is_zip(path) else _tar_members(path)
 
 

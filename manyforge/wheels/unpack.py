@@ -24,7 +24,7 @@ _APPLE_DOUBLE = b"\0\5\x16\7"  # how macOS keeps a file's attributes, in `._name
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Into an empty folder. Nothing is written unless all of it is whole and within the limits."""
+    """Unpack into an empty folder. A damaged or oversized archive writes nothing."""
     entries = require_whole(archive)
     for entry in entries:
         _require_safe(archive, entry)

@@ -12,7 +12,7 @@ from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
 from manyforge.images import base_rootfs
 from manyforge.images.archives import TarEntry, image_archive
-from manyforge.images.conda import Catalogue
+from manyforge.images.conda import CondaChannel
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.maker import ImageMaker
 from manyforge.images.prune import prune
@@ -67,13 +67,13 @@ def own_images(daemon):
 @pytest.fixture(scope="session")
 def small_system(daemon):
     """Files of an image that knows nothing of manyforge: glibc, bash and coreutils in /usr."""
-    catalogue = Catalogue(host_access(), Platform(daemon.arch))
+    channel = CondaChannel(host_access(), Platform(daemon.arch))
     shell = [
         replace(entry, path=entry.path.replace("opt/manyforge/seed", "usr"))
-        for entry in base_rootfs.shell_entries(catalogue)
+        for entry in base_rootfs.shell_entries(channel)
     ]
     files = [
-        *base_rootfs.glibc_entries(catalogue),
+        *base_rootfs.glibc_entries(channel),
         *shell,
         TarEntry("usr/bin/sh", link="bash"),
     ]

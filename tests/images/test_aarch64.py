@@ -9,7 +9,7 @@ from manyforge.accelerators.cuda import Cuda
 from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
 from manyforge.images import base_rootfs
-from manyforge.images.conda import Catalogue
+from manyforge.images.conda import CondaChannel
 from manyforge.images.emulation import emulates, smallest_program
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import plan_layers
@@ -30,10 +30,10 @@ def test_an_arm_image_asks_for_arm_packages_and_shares_no_layer():
 
 @pytest.mark.slow
 def test_the_arm_base_has_the_loader_and_libraries_of_its_programs(tmp_path):
-    catalogue = Catalogue(host_access(), Platform("aarch64"))
+    channel = CondaChannel(host_access(), Platform("aarch64"))
     entries = [
-        *base_rootfs.glibc_entries(catalogue),
-        *base_rootfs.micromamba_entries(catalogue),
+        *base_rootfs.glibc_entries(channel),
+        *base_rootfs.micromamba_entries(channel),
     ]
     with tarfile.open(fileobj=io.BytesIO(base_rootfs.root_archive(entries))) as archive:
         archive.extractall(tmp_path, filter="tar")

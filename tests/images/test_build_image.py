@@ -134,7 +134,7 @@ def test_nothing_of_the_host_is_left_in_the_image(daemon, shell, usual_image):
 
 
 def test_an_image_that_exists_needs_no_network(daemon, usual_image, monkeypatch):
-    monkeypatch.setattr("manyforge.images.maker.Catalogue", None)
+    monkeypatch.setattr("manyforge.images.maker.CondaChannel", None)
     assert ImageMaker(daemon).image(USUAL_IMAGE, pytest.fail) == usual_image
 
 

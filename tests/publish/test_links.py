@@ -39,7 +39,7 @@ def test_each_release_keeps_its_own_address_and_no_file_is_uploaded(house, folde
     assert not [key for key in folder.everything() if "demo-" in key]
     assert not any("data-core-metadata" in link for link in folder.page(PAGE).links)
     catalog = json.loads(folder.storage.read("manyforge-index.json"))
-    assert (len(catalog["files"]), len(catalog["linked"])) == (1, 3)
+    assert sorted("url" in entry for entry in catalog["files"]) == [False, True, True, True]
 
 
 def test_the_same_bytes_move_the_link_or_are_uploaded_and_then_stay(house, folder, nowhere):

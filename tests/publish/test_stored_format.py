@@ -42,7 +42,7 @@ def test_an_index_of_the_second_release_keeps_its_links(folder, house):
     links = folder.page(page).links
     folder.publish(house(plain(wheel(version="2.0"))))
     assert len(links) == 2 and folder.page(page).links[:2] == links
-    assert json.loads(folder.storage.read(CATALOG))["linked"] == stored["linked"]
+    assert json.loads(folder.storage.read(CATALOG))["files"][:2] == stored["linked"]
 
 
 def test_fields_of_a_later_release_are_handed_on(folder, house):

@@ -136,3 +136,23 @@ def test_in_chromium_a_cell_of_a_thousand_jobs_is_one_click_away(store, out, wid
         assert all(text in shown for text in ("demo-1+998-", "9.0: 40.0 MB", "its last line"))
         page.click("aside:visible .close")
         assert page.locator("aside:visible").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "said"),
+    [
+        ((False, False), "No GPU has tried the wheels."),
+        ((True, False), "No GPU has tried 1 of the 2 GPU wheels."),
+        ((True, True), "Every GPU wheel has passed its test on a GPU."),
+    ],
+)
+def test_both_reports_name_the_release_and_say_what_a_gpu_has_tried(store, out, on_gpu, said):
+    results = []
+    for python, ran in zip(("cp311", "cp312"), on_gpu, strict=True):
+        file = wheel(python, "1.0+cu124")
+        trial = Trial(file=file, python="3.11", status="passed", on_gpu=ran)
+        results.append(store.result(python, {file: b"1"}, trials=(trial,)))
+    store.run(out, *results)
+    page, text = ((out / name).read_text() for name in ("report.html", "report.md"))
+    assert "<h1>demo 1.0</h1>" in page and f"Complete.</b> {said}" in page
+    assert f"**demo 1.0**\n\n**Complete.** Jobs: 2 built. {said}" in text

@@ -4,8 +4,8 @@ pypi-check:
   if: ${{ !cancelled() && needs.merge.result == 'success' && github.ref_type == 'tag' }}
   runs-on: ubuntu-24.04
   steps:
-    @set_up@
-    @wheelhouse@
+    @{ part("github-set-up.yml") | indent(4) }@
+    @{ part("github-wheelhouse.yml") | indent(4) }@
     - run: manyforge publish "$WORK/wheelhouse" "$WORK/dist" --for-pypi
     - uses: actions/upload-artifact@v7
       with:

@@ -10,10 +10,10 @@ release:
     TAG: ${{ github.ref_name }}
   steps:
     - uses: actions/checkout@v6
-    @set_up@
-    @wheelhouse@
+    @{ part("github-set-up.yml") | indent(4) }@
+    @{ part("github-wheelhouse.yml") | indent(4) }@
     - name: Upload the files, and add them to the index
       env:
         GH_TOKEN: ${{ github.token }}
       run: |
-        @release@
+        @{ part("release.sh") | indent(8) }@

@@ -3,5 +3,5 @@
     python-version: "3.12"
 - name: Install manyforge
   run: |
-    @install_it@
+    @{ part("install.sh") | indent(4) }@
     echo "WORK=$RUNNER_TEMP/manyforge" >> "$GITHUB_ENV"

@@ -1,10 +1,10 @@
-@wave@:
+@{ wave }@:
   name: ${{ matrix.shard }}
-  needs: [@earlier@]
-  if: ${{ !cancelled() && needs.plan.outputs.@wave@ != '' }}
+  needs: [@{ needs | join(", ") }@]
+  if: ${{ !cancelled() && needs.plan.outputs.@{ wave }@ != '' }}
   strategy:
     fail-fast: false
-    matrix: ${{ fromJSON(needs.plan.outputs.@wave@) }}
+    matrix: ${{ fromJSON(needs.plan.outputs.@{ wave }@) }}
   runs-on: ${{ matrix.arch == 'aarch64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
   timeout-minutes: 360 # the most on GitHub's own runners; keep it 45 above BUILD_MINUTES
   env:
@@ -21,7 +21,7 @@
         df -h "$RUNNER_TEMP"
     - uses: actions/checkout@v6
       with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
-    @set_up@
+    @{ part("github-set-up.yml") | indent(4) }@
     - uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/manyforge/cache
@@ -35,15 +35,15 @@
         path: ${{ runner.temp }}/manyforge/shards
     - name: Build
       env:
-        @cache@
+        @{ part("github-cache.yml") | indent(8) }@
       run: |
-        @build@
+        @{ part("shard.sh") | indent(8) }@
     - name: Collect this shard's wheels and logs
       if: ${{ always() }}
       env:
-        @cache@
+        @{ part("github-cache.yml") | indent(8) }@
       run: |
-        @collect@
+        @{ part("collect.sh") | indent(8) }@
     - if: ${{ always() }}
       uses: actions/upload-artifact@v7
       with:

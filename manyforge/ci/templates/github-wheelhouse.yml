@@ -4,7 +4,7 @@
     path: ${{ runner.temp }}/manyforge/wheelhouse
 - name: Fetch the wheels that were handed on through the cache
   env:
-    @cache@
+    @{ part("github-cache.yml") | indent(4) }@
   run: |
     if [ -n "$CACHE_URL" ]; then
       mv "$WORK/wheelhouse" "$WORK/listed"

@@ -13,7 +13,11 @@ name: wheels
 on:
   schedule:
     - cron: "17 2 * * *"
-  @triggers@
+  workflow_dispatch:
+  @% if release_to %@
+  push:
+    tags: ["v*"]
+  @% endif %@
 
 permissions:
   contents: read
@@ -25,9 +29,9 @@ defaults:
     shell: bash
 
 env:
-  @install_advice@
-  INSTALL: @install@
-  PROJECT: @project@
+  @{ part("install-advice.yml") | indent(2) }@
+  INSTALL: @{ install | quoted }@
+  PROJECT: @{ project | quoted }@
   RUNNERS: "20" # how many jobs your account runs at once
   BUILD_MINUTES: "315" # then a shard stops, and leaves what it has compiled in the cache
   AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
@@ -37,11 +41,13 @@ jobs:
   plan:
     runs-on: ubuntu-24.04
     outputs:
-      @outputs@
+      @% for wave in waves %@
+      @{ wave }@: ${{ steps.plan.outputs.@{ wave }@ }}
+      @% endfor %@
     steps:
       - uses: actions/checkout@v6
         with: { fetch-depth: 0, submodules: recursive, persist-credentials: false }
-      @set_up@
+      @{ part("github-set-up.yml") | indent(6) }@
       - name: Plan
         id: plan
         run: |
@@ -64,14 +70,16 @@ jobs:
           retention-days: 7
 
   # Stages that others need are built in an earlier wave. A wave with no shards is skipped.
-  @waves@
+  @% for wave in waves %@
+  @{ part("github-wave.yml", wave=wave, needs=["plan"] + waves[:loop.index0]) | indent(2) }@
 
+  @% endfor %@
   merge:
-    needs: [plan, @all_waves@]
+    needs: [plan, @{ waves | join(", ") }@]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-24.04
     steps:
-      @set_up@
+      @{ part("github-set-up.yml") | indent(6) }@
       - uses: actions/download-artifact@v8
         with:
           name: plan
@@ -83,7 +91,7 @@ jobs:
           path: ${{ runner.temp }}/manyforge/shards
       - name: Merge, and fail unless every job of the plan is there
         env:
-          @cache@
+          @{ part("github-cache.yml") | indent(10) }@
         run: |
           manyforge merge "$WORK"/shards/* --from-cache "$CACHE_URL" --to-cache "$CACHE_URL" \
             --plan "$WORK/plan.json" --output "$WORK/wheelhouse"
@@ -122,11 +130,19 @@ jobs:
       || github.ref_name == github.event.repository.default_branch) }}
     runs-on: ubuntu-24.04
     steps:
-      @set_up@
-      @wheelhouse@
+      @{ part("github-set-up.yml") | indent(6) }@
+      @{ part("github-wheelhouse.yml") | indent(6) }@
       - name: Publish
         env:
           PUBLISH_TO: ${{ vars.PUBLISH_TO }}
           AWS_ACCESS_KEY_ID: ${{ secrets.PUBLISH_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.PUBLISH_SECRET_ACCESS_KEY }}
         run: manyforge publish "$WORK/wheelhouse" "$PUBLISH_TO"
+  @% if "github" in release_to %@
+
+  @{ part("github-release.yml") | indent(2) }@
+  @% endif %@
+  @% if "pypi" in release_to %@
+
+  @{ part("github-pypi.yml") | indent(2) }@
+  @% endif %@

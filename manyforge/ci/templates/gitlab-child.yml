@@ -1,17 +1,17 @@
 # Written by `manyforge plan --format gitlab`. The parent pipeline's variables override these.
-stages: [@waves@, merge]
+stages: [@% for wave in waves %@wave-@{ wave }@, @% endfor %@merge]
 
 workflow:
   rules:
     - when: always
 
 variables:
-  INSTALL: @install@
+  INSTALL: @{ install | quoted }@
   RUNNER_X86_64: saas-linux-medium-amd64
   RUNNER_AARCH64: saas-linux-small-arm64
   PROJECT: .
-  ARGUMENTS: { value: @arguments@, expand: false }
-  PLAN_ARGUMENTS: { value: @plan_arguments@, expand: false }
+  ARGUMENTS: { value: @{ arguments | quoted }@, expand: false }
+  PLAN_ARGUMENTS: { value: @{ plan_arguments | quoted }@, expand: false }
   WORK: $CI_PROJECT_DIR/.wheels
   ARTIFACT_MB: "100" # above this, wheels that are kept elsewhere stay out of the last artifact
   GIT_DEPTH: "0"
@@ -21,7 +21,7 @@ default:
   image: python:3.12
   before_script:
     - |
-      @install_it@
+      @{ part("install.sh") | indent(6) }@
     # Artifacts and caches must lie in the checkout, but they are no part of the source.
     - mkdir -p "$WORK" && echo '*' > "$WORK/.gitignore"
 
@@ -45,17 +45,26 @@ default:
   script:
     - |
       if [ -d "$WORK/own" ]; then mv "$WORK/own" "$WORK/shards"; fi
-      @build@
+      @{ part("shard.sh") | indent(6) }@
   after_script:
     - |
-      @collect@
+      @{ part("collect.sh") | indent(6) }@
   artifacts:
     paths: [.wheels/own/$SHARD]
     when: always
     expire_in: 7 days
 
-@shards@
+@% for shard in shards %@
+@{ ("build " + shard.name) | quoted }@:
+  extends: .shard
+  stage: wave-@{ shard.wave }@
+  tags: [$RUNNER_@{ shard.arch | upper }@]
+  variables:
+    SHARD: @{ shard.name | quoted }@
+    ONLY: @{ shard.only | join(",") | quoted }@
+    SKIP: @{ shard.skip | join(",") | quoted }@
 
+@% endfor %@
 # It also publishes, since a large wheelhouse could not be handed to another job.
 merge:
   stage: merge

@@ -8,13 +8,13 @@
 #   AWS_ENDPOINT_URL, AWS_DEFAULT_REGION
 #                For both, on a server other than AWS, such as R2.
 .wheels:
-  stage: @stage@ # one of your pipeline's `stages`
+  stage: @{ stage | quoted }@ # one of your pipeline's `stages`
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
   variables:
-    @install_advice@
-    INSTALL: @install@
-    PROJECT: { value: @project@, expand: false }
+    @{ part("install-advice.yml") | indent(4) }@
+    INSTALL: @{ install | quoted }@
+    PROJECT: { value: @{ project | quoted }@, expand: false }
     RUNNERS: "20" # how many jobs run at once
     # Tags of runners that can start Docker in Docker.
     RUNNER_X86_64: saas-linux-medium-amd64
@@ -29,7 +29,7 @@ wheels-plan:
     GIT_SUBMODULE_STRATEGY: recursive
   before_script:
     - |
-      @install_it@
+      @{ part("install.sh") | indent(6) }@
   script:
     - |
       cd "$PROJECT"

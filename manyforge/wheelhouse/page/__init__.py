@@ -9,12 +9,23 @@ from urllib.parse import quote
 import jinja2
 from rich.filesize import decimal
 
+from manyforge.checks.grouping import grouped
 from manyforge.logs import plain_text
 from manyforge.model.versions import numbers
-from manyforge.wheelhouse import report
 from manyforge.wheelhouse.log_text import last_lines
 from manyforge.wheelhouse.manifest import JobRecord, Manifest, log_name, shortened
-from manyforge.wheelhouse.page import sizes, timeline
+from manyforge.wheelhouse.page.sizes import Bars, largest_wheels
+from manyforge.wheelhouse.page.timeline import savings, timeline_of
+from manyforge.wheelhouse.report import (
+    architectures,
+    compiler_calls,
+    duration,
+    gpu_coverage,
+    projects,
+    time_by_step,
+    trial_outcome,
+    what_ran,
+)
 
 MARK = '<!DOCTYPE html>\n<meta name="generator" content="manyforge">'
 _MOST_FAILURES = 30
@@ -40,7 +51,9 @@ def report_page(manifest: Manifest, folder: Path | None) -> str:
         lstrip_blocks=True,
         finalize=lambda value: plain_text(value) if type(value) is str else value,
     )
-    environment.filters |= {"duration": report.duration, "size": decimal, "href": quote}
+    environment.filters |= {"duration": duration, "size": decimal, "href": quote}
+    helpers = (architectures, compiler_calls, grouped, time_by_step, trial_outcome, what_ran)
+    environment.globals |= {helper.__name__: helper for helper in helpers}
 
     def log_end(job: JobRecord, count: int) -> str:
         return "\n".join(last_lines(folder / log_name(job.id), count)) if folder else ""
@@ -50,17 +63,19 @@ def report_page(manifest: Manifest, folder: Path | None) -> str:
         anchors={job.id: f"job-{place}" for place, job in enumerate(jobs)},
         counts=Counter(job.status for job in jobs),
         problems=shortened(manifest.incomplete()),
+        faults=shortened(manifest.faults()),
+        projects=projects(jobs),
+        gpu_coverage=gpu_coverage(jobs),
         warnings=list(manifest.warnings()),
         failures=_alike([job for job in jobs if job.status == "failed"])[:_MOST_FAILURES],
         grids=_grids(jobs),
-        timeline=timeline.timeline_of(jobs),
-        savings=timeline.savings(jobs),
-        largest=sizes.largest_wheels(jobs),
-        bars=sizes.Bars(jobs),
+        timeline=timeline_of(jobs),
+        savings=savings(jobs),
+        largest=largest_wheels(jobs),
+        bars=Bars(jobs),
         in_wheelhouse=folder is not None,
         log_end=log_end,
         log_name=log_name,
-        words=report,
     )
 
 
@@ -79,7 +94,7 @@ def _grids(jobs: Sequence[JobRecord]) -> list[_Grid]:
         column = "sdist" if job.build == "sdist" else job.tag or job.python
         if column not in grid.columns:
             grid.columns.append(column)
-            grid.columns.sort(key=lambda one: (numbers(one), one))
+            grid.columns.sort(key=lambda name: (numbers(name), name))
         cuda = job.cell.accelerator.title if job.cell.accelerator.uses_gpu else "CPU"
         row = (job.cell.platform.label, cuda, f"torch {job.torch}" if job.torch else "")
         grid.rows.setdefault(row, {}).setdefault(column, []).append(job)

@@ -21,17 +21,19 @@ class Part:
 
 
 class Bars:
-    """An architecture has one colour all over the page."""
+    """The size bars of a page. An architecture has the same colour in all of them."""
 
     def __init__(self, jobs: Sequence[JobRecord]) -> None:
-        members = (one for job in jobs for report in job.reports for one in report.largest)
+        members = (member for job in jobs for report in job.reports for member in report.largest)
         names = {name for member in members for name in member.device_code}
         self._order = sorted(names, key=lambda name: (numbers(name), name))
 
     def of(self, report: FileReport) -> list[tuple[str, int, list[Part]]]:
         scale = 100 / max((member.size for member in report.largest), default=1)
         rows = []
-        for member in (one for one in report.largest if one.size * scale >= _SMALLEST_SHARE):
+        for member in (
+            member for member in report.largest if member.size * scale >= _SMALLEST_SHARE
+        ):
             code = member.device_code
             rest = member.size - sum(code.values())
             parts = [
@@ -45,7 +47,7 @@ class Bars:
 
 
 def largest_wheels(jobs: Sequence[JobRecord]) -> list[tuple[JobRecord, FileReport, int]]:
-    """With their download sizes. One stands for those that differ from it only in Python."""
+    """Return the largest wheels and their sizes, with only one of each set of Pythons."""
     wheels = [
         (job, report, item.size)
         for job in jobs

@@ -38,7 +38,7 @@ class _Clock:
         self._resumed: list[float] = []
         self._skipped: list[float] = []
         end = skipped = 0.0
-        for span in sorted(spans, key=lambda one: one.start):
+        for span in sorted(spans, key=lambda span: span.start):
             if not self._resumed or span.start - end > _LONGEST_PAUSE:
                 skipped += span.start - end
                 self._resumed.append(span.start)

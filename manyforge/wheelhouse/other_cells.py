@@ -1,7 +1,8 @@
 """Jobs of earlier runs whose id now stands for another platform, CUDA or torch.
 
-An id names only the axes that vary, so `--platform` or `--cuda` can give it a new meaning. It goes
-to the job that runs now. The earlier one is set aside, with its files, as `<id>@<cell>`.
+An id names only the axes that vary, so `--platform` or `--cuda` can give it a new meaning. The job
+that runs now gets the plain id. The earlier job keeps its files under the qualified id
+`<id>@<cell>`.
 """
 
 import re
@@ -14,31 +15,31 @@ from manyforge.wheelhouse.manifest import JobRecord
 _MARK = "@"  # no planned id holds it
 
 
-def is_aside(id: str) -> bool:
+def is_qualified(id: str) -> bool:
     return _MARK in id
 
 
-def aside_id(job: JobFacts) -> str:
+def qualified_id(job: JobFacts) -> str:
     cell = re.sub(r"[^\w.+]", "", job.cell.label)
     return f"{_planned_id(job)}{_MARK}{cell}"
 
 
 def new_ids(jobs: Mapping[str, JobRecord], wanted: Iterable[JobFacts]) -> dict[str, str]:
-    """Old id to new, so that each wanted id is free or stands for the wanted cell."""
+    """Map old ids to new ones, so that each wanted id is free or stands for the wanted cell."""
     ids = {}
     for job in wanted:
         if holder := jobs.get(job.id):
             # One sdist serves every cell.
             if holder.build == "sdist" or holder.cell.label == job.cell.label:
                 continue
-            ids[holder.id] = aside_id(holder)
-        if aside_id(job) in jobs:
-            ids[aside_id(job)] = job.id
+            ids[holder.id] = qualified_id(holder)
+        if qualified_id(job) in jobs:
+            ids[qualified_id(job)] = job.id
     return ids
 
 
 def renamed(jobs: Iterable[JobRecord], ids: Mapping[str, str]) -> dict[str, JobRecord]:
-    """Needs follow, as `validate` and `publish` find by them the wheels that go together."""
+    """Rename jobs and their `needs`, which tell `validate` and `publish` what goes together."""
     changed = (
         replace(job, id=ids.get(job.id, job.id), needs=tuple(ids.get(id, id) for id in job.needs))
         for job in jobs
@@ -46,16 +47,16 @@ def renamed(jobs: Iterable[JobRecord], ids: Mapping[str, str]) -> dict[str, JobR
     return {job.id: job for job in changed}
 
 
-def given_up(jobs: Collection[JobRecord]) -> list[str]:
-    """Those set aside in a cell where no wheel passed: an attempt, not a part of the release."""
+def abandoned(jobs: Collection[JobRecord]) -> list[str]:
+    """Return the qualified ids in cells where no wheel passed. They are no part of the release."""
     passed = {job.cell.label for job in jobs if job.ok and job.build == "wheel"}
-    return [job.id for job in jobs if is_aside(job.id) and job.cell.label not in passed]
+    return [job.id for job in jobs if is_qualified(job.id) and job.cell.label not in passed]
 
 
 def reminders(jobs: Iterable[JobRecord]) -> Iterator[tuple[str, str]]:
-    """A warning for each id under which an earlier run's wheel stays."""
+    """Yield a warning for each id under which an earlier run's wheel stays."""
     for job in jobs:
-        if is_aside(job.id) and job.ok:
+        if is_qualified(job.id) and job.ok:
             cell = job.id.partition(_MARK)[2]
             yield _planned_id(job), f"the wheelhouse also keeps an earlier run's wheels for {cell}"
 
