@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from manyforge.accelerators import accelerator_of_label
 from manyforge.checks.run import check_file
 from manyforge.errors import UsageError
 from manyforge.files import sha256_of
-from manyforge.model.accelerator import CPU
 from manyforge.model.expected import DEFAULT_MAX_SIZE, Expected
 from manyforge.model.results import Artifact, Failure
 from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord
@@ -25,12 +25,13 @@ def external_record(wheel: Path, built: Sequence[JobRecord], ignore: tuple[str, 
     report = check_file(wheel, Expected(max_size=DEFAULT_MAX_SIZE, ignore=ignore))
     file = Artifact(file=wheel.name, sha256=sha256_of(wheel), size=wheel.stat().st_size)
     python = re.fullmatch(r"cp3(\d+)", name.pythons[0])
+    accelerator = accelerator_of_label(name.label)
     record = JobRecord(
         id=f"{_STAGE}_{wheel.stem}",
         stage=_STAGE,
         platform=name.platforms[0],
         python=f"3.{python[1]}" if python else "3",
-        cuda=_cuda_of(name),
+        cuda=accelerator.version if accelerator else UNKNOWN,
         local_version=name.label,
         ignore_checks=ignore,
         external=True,
@@ -57,11 +58,3 @@ def external_record(wheel: Path, built: Sequence[JobRecord], ignore: tuple[str, 
 
 def _has_label(name: WheelName, job: JobRecord) -> bool:
     return bool(job.local_version) and f".{name.label}".endswith(f".{job.local_version}")
-
-
-def _cuda_of(name: WheelName) -> str:
-    if found := re.search(r"cu(1\d)(\d)(?!\d)", name.label):
-        return f"{found[1]}.{found[2]}"
-    if found := re.search(r"(rocm|xpu)\d+\.\d+(\.\d+)?", name.label):
-        return found[0]
-    return CPU if CPU in name.label else UNKNOWN

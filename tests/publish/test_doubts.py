@@ -59,8 +59,7 @@ def test_warnings_and_findings_are_said_again_once_for_all_jobs(folder, house):
 
 
 def job_with(id, digest="", ignore=(), **changes):
-    job = make_job(id, **changes)
-    return replace(job, settings_digest=digest, checks=replace(job.checks, ignore=ignore))
+    return replace(make_job(id, ignore_checks=ignore, **changes), settings_digest=digest)
 
 
 def test_jobs_with_different_settings_are_no_whole_release(folder, house):

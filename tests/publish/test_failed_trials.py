@@ -125,8 +125,7 @@ def test_a_partial_release_leaves_out_the_file_and_what_needs_it(house, out, val
 def test_it_can_be_ignored_or_forgotten(run, validate, out):
     run(LOADED)
     validate(FAILED)
-    job = make_job("a")
-    run(LOADED, job=replace(job, checks=replace(job.checks, ignore=("failed-trial",))))
+    run(LOADED, job=make_job("a", ignore_checks=("failed-trial",)))
     assert not stands(out)
     run(LOADED)
     validate(FAILED)
@@ -136,8 +135,7 @@ def test_it_can_be_ignored_or_forgotten(run, validate, out):
 
 @pytest.mark.slow
 def test_the_commands_keep_it_say_it_and_clear_it(house, out, tmp_path):
-    job = make_job("a", cuda="cpu", python=own_python())
-    job = replace(job, checks=replace(job.checks, ignore=("record",)))
+    job = make_job("a", cuda="cpu", python=own_python(), ignore_checks=("record",))
     house.store.run(out, house.store.result(job, dict([wheel()])))
     test = ("--engine", "local", "--test", f"test -e {tmp_path}/mended")
     manyforge("validate", out, *test, expect=1)
