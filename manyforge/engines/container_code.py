@@ -22,6 +22,8 @@ _PARTS = (
     "model",
     "wheels",
 )
+# These need libraries that containers lack.
+_CLIENT_ONLY = ("binaries/offloading.py", "binaries/pe_and_mach_o.py")
 # Not PYTHONPATH: the build's own interpreters would inherit that.
 _LAUNCH = (
     "import runpy, sys; sys.path[:0] = sys.argv.pop(1).splitlines(); "
@@ -39,7 +41,9 @@ def container_files() -> Mapping[str, bytes]:
         path.relative_to(top).as_posix(): path.read_bytes()
         for top, root in roots
         for path in sorted([root, *root.rglob("*")])
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file()
+        and "__pycache__" not in path.parts
+        and not path.as_posix().endswith(_CLIENT_ONLY)
     }
 
 
