@@ -10,7 +10,7 @@ cp "$SCRATCH"/arm-zlib/include/{zlib,zconf}.h "$triple/sysroot/usr/include/"
 cp -L "$SCRATCH/arm-zlib/lib/libz.so" "$triple/sysroot/usr/lib64/"
 ln -s /usr/local "$triple/sysroot/usr/"
 
-# conda-forge has no Arm build of the baseline's C++ runtime. Links see a stub of what it would
+# The image lacks the baseline's own C++ runtime for Arm. Links see a stub of what it would
 # have, and get the other symbols statically.
 own=$(echo lib/gcc/"$triple"/*)
 mkdir "$own/baseline"
