@@ -54,8 +54,7 @@ def programs(subject: Subject, _expected: Expected) -> Faults:
             yield error(path, f"is started by {elf.loader}, which only the build machine has")
         if not subject.members[path].is_executable:
             yield warning(path, "is a program, but is not marked as executable")
-    is_for_windows = subject.name and subject.name.platforms[0].startswith("win")
-    for path, line in () if is_for_windows else subject.first_lines.items():
+    for path, line in () if subject.is_for_windows else subject.first_lines.items():
         if problem := script_problem(line):
             yield (error if data_scheme(path) == "scripts" else warning)(path, problem)
 

@@ -10,15 +10,16 @@ from manyforge.accelerators import accelerator_of, as_setting
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.libraries import cuda_major_of, library_name
-from manyforge.accelerators.cuda.targets import Target, target_of, wants_ptx
+from manyforge.accelerators.cuda.targets import target_of, wants_ptx
 from manyforge.accelerators.rocm.targets import amd_target
 from manyforge.accelerators.xpu.targets import intel_target
 from manyforge.binaries.elf import Elf
+from manyforge.binaries.foreign import ForeignBinary
 from manyforge.checks import gpu_targets
-from manyforge.checks.formats.foreign import ForeignBinary
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.model.accelerator import CPU
 from manyforge.model.expected import Expected
+from manyforge.model.gpu_target import Target
 
 _CUDA_LABEL = re.compile(r"cu(?:da)?(?P<major>[1-2]\d|[7-9])")
 _CUDA_NAME = re.compile(r"_cu(?:da)?(?P<major>[1-2]\d)[\dx]?(_|\Z)")

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from manyforge.accelerators.xpu.targets import SPIR_V
 from manyforge.checks.subject import Faults, Subject, error, warning
+from manyforge.model.gpu_target import SPIR_V
 
 _AMD_SPIR_V = "amdgcnspirv"
 

@@ -18,7 +18,6 @@ from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
-from manyforge.wheels.requirements import required
 from manyforge.wheels.wheel import expand, install_path, is_portable
 
 
@@ -31,7 +30,7 @@ def needed_libraries(subject: Subject, expected: Expected) -> Faults:
     inside.update(elf.soname for elf in subject.loadable.values() if elf.soname)
     inside.update(map(posixpath.basename, sibling_files(expected)))
     imported = _loaded_by_import(subject.loadable)
-    has_requirements = bool(required(subject.requires_dist) or expected.siblings)
+    has_requirements = bool(subject.requirements or expected.siblings)
     for path, elf in subject.loadable.items():
         missing = []
         for needed in elf.needed:

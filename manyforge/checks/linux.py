@@ -12,7 +12,7 @@ _OLDEST_IN_USE = 17
 
 
 def strictest_policy(subject: Subject) -> Policy | None:
-    policies = filter(None, map(policy_of, subject.name.platforms if subject.name else ()))
+    policies = filter(None, map(policy_of, subject.platforms))
     return min(policies, key=lambda policy: policy.glibc_minor, default=None)
 
 

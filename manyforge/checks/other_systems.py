@@ -4,13 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from manyforge.checks.formats.foreign import ForeignBinary
+from manyforge.binaries.foreign import ForeignBinary
 from manyforge.checks.siblings import sibling_files
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.frameworks import framework_of
 from manyforge.model.expected import Expected
 from manyforge.wheels.policy import processor_of
-from manyforge.wheels.requirements import required
 from manyforge.wheels.wheel import is_test_data
 
 _WINDOWS_TAGS = {"win32": "x86", "win_amd64": "amd64", "win_arm64": "arm64"}
@@ -93,7 +92,7 @@ def wrong_python(subject: Subject) -> Faults:
 
 
 def macos_version(subject: Subject, _expected: Expected) -> Faults:
-    tags = map(_MACOS_TAG.fullmatch, subject.name.platforms if subject.name else ())
+    tags = map(_MACOS_TAG.fullmatch, subject.platforms)
     for tag in filter(None, tags):
         for path, one in in_use(subject).items():
             for processor in _wanted(tag[0])[1]:
@@ -109,7 +108,7 @@ def macos_version(subject: Subject, _expected: Expected) -> Faults:
 def missing_libraries(subject: Subject, expected: Expected) -> Faults:
     paths = (*subject.members, *sibling_files(expected))
     inside = {posixpath.basename(path).lower() for path in paths}
-    has_requirements = bool(required(subject.requires_dist) or expected.siblings)
+    has_requirements = bool(subject.requirements or expected.siblings)
     for path, one in in_use(subject).items():
         for name in one.needed:
             if name.startswith("/") and not name.startswith(_OF_MACOS):

@@ -5,7 +5,6 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from manyforge.accelerators.cuda.targets import Target
 from manyforge.checks import (
     contents,
     cuda,
@@ -31,6 +30,7 @@ from manyforge.checks.variant import wheel_variant
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.build_checks import BUILD_CHECKS
 from manyforge.model.expected import Expected
+from manyforge.model.gpu_target import Target
 from manyforge.model.job import TRIED
 from manyforge.model.release_checks import RELEASE_CHECKS
 from manyforge.model.results import DeviceCode, FileReport, Finding, MemberSize

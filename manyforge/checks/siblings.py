@@ -8,10 +8,11 @@ from itertools import combinations
 from pathlib import Path
 
 from manyforge.binaries.elf import has_library_name
-from manyforge.checks.subject import Faults, Fingerprint, Subject, error, warning
+from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.errors import some_of
 from manyforge.model.expected import Expected
 from manyforge.wheels.archive import BadArchive
+from manyforge.wheels.contents import Fingerprint
 from manyforge.wheels.dist_info import COMMAND_GROUPS, parse_entry_points
 from manyforge.wheels.linked_stages import requirement_for, unrequired_stages
 from manyforge.wheels.names import WheelName

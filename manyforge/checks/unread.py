@@ -32,6 +32,7 @@ def not_checked(subject: Subject) -> Iterator[str]:
         yield from ("torch-requirement", "torch-abi")
     if any(one.kind == "library" for one in foreign):
         yield from ("arithmetic-mode", "runtime-symbols", "bundled-driver", "bundled-framework")
-    platforms = subject.name.platforms if subject.name else ()
-    if subject.loadable and not any(platform.startswith("manylinux") for platform in platforms):
+    if subject.loadable and not any(
+        platform.startswith("manylinux") for platform in subject.platforms
+    ):
         yield "symbol-versions"

@@ -1,40 +1,37 @@
 """Validate an archive of libraries, such as libtorch's: load each, then build against them."""
 
-import json
-import pickle
-import posixpath
-import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from manyforge.accelerators import vendor_libraries
+from manyforge.accelerators import accelerator_of_label, vendor_libraries
 from manyforge.accelerators.cuda.libraries import CUDA_LIBS, RUNTIME, library_name
+from manyforge.binaries.elf import Elf
 from manyforge.checks.reading import read_subject
 from manyforge.checks.subject import Subject
+from manyforge.engines.calling import call
 from manyforge.engines.protocol import Engine
-from manyforge.errors import ForgeError
-from manyforge.in_container.validation.request import ArchiveRequest
+from manyforge.in_container.validation.request import ArchiveAnswer, ArchiveRequest
 from manyforge.logs import Log
-from manyforge.model.accelerator import CPU
+from manyforge.model.accelerator import NO_ACCELERATOR
+from manyforge.model.cell import Cell
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import ValidationSpec
-from manyforge.model.platform import BASELINES, PROCESSORS
+from manyforge.model.platform import PLATFORMS, PROCESSORS, Platform, this_platform
 from manyforge.model.results import Trial
+from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.plan.placeholders import fill
-from manyforge.validation.facts import WheelFacts
 from manyforge.validation.job import GpuUse, gpu_use, source_folder, unpack_source
+from manyforge.validation.local_wheel import LocalWheel
 from manyforge.validation.runtime import runtime_of
-from manyforge.wheels.contents import WheelContents, WheelLibrary
-from manyforge.wheels.names import parse_wheel_name
+from manyforge.validation.subjects import inferred_runtime, likely_accelerator
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.wheel import is_test_data
 
-_LABEL = re.compile(r"cu1\d\d(?!\d)|(rocm|xpu)\d+\.\d+")
 
-
-def archive_facts(file: Path) -> WheelFacts | None:
-    """As those of a wheel with the same libraries. None if it has none, or is an sdist."""
+def read_archive(file: Path) -> LocalWheel | None:
+    """Keep the libraries for its main processor. Return None if it has none, or is an sdist."""
     subject = read_subject(file, hashed=False)
     found = {
         path: elf
@@ -45,45 +42,48 @@ def archive_facts(file: Path) -> WheelFacts | None:
     if subject.kind != "libraries" or subject.damage or not found:
         return None
     ((arch, _),) = Counter(elf.processor for elf in found.values()).most_common(1)
-    libraries = tuple(
-        WheelLibrary(path=path, has_pyinit=False, needed=elf.needed, soname=elf.soname)
-        for path, elf in sorted(found.items())
-        if elf.processor == arch
-    )
-    needed = {name for one in libraries for name in one.needed}
-    label = _LABEL.search(file.name)
-    uses_gpu = subject.fatbins or vendor_libraries(needed)
-    version = f"0+{label[0] if label else 'gpu' if uses_gpu else CPU}"
-    contents = WheelContents(
-        name=parse_wheel_name(f"archive-{version}-py3-none-{_oldest_tag(subject, arch)}.whl"),
-        files=frozenset(subject.members),
-        requires_dist=(),
-        requires_python=None,
-        top_level=(),
-        libraries=libraries,
-        outside_libraries=tuple(sorted(needed - {*map(posixpath.basename, subject.members)})),
-        installed_size=sum(member.size for member in subject.members.values()),
-        commands=(),
-        scripts=(),
-        programs={},
-    )
-    return WheelFacts(path=file, contents=contents)
+    own = {path for path, elf in found.items() if elf.processor == arch}
+    return LocalWheel(path=file, contents=subject.without_binaries(subject.binaries.keys() - own))
 
 
-def _oldest_tag(subject: Subject, arch: str) -> str:
+def archive_spec(archive: LocalWheel) -> ValidationSpec:
+    """An archive has no metadata, so its file name and its libraries decide how it is tried."""
+    contents = archive.contents
+    outside = set(contents.outside_libraries)
+    needed = {name for library in contents.libraries for name in library.needed}
+    has_device_code = isinstance(contents, Subject) and contents.fatbins
+    labelled = accelerator_of_label(contents.file)
+    if labelled and labelled.uses_gpu:
+        accelerator = labelled
+    elif has_device_code or vendor_libraries(needed):
+        accelerator = likely_accelerator("", "", outside)
+    else:
+        accelerator = NO_ACCELERATOR
+    platform = _oldest_platform(list(contents.loadable.values()))
+    return ValidationSpec(
+        cell=Cell(
+            stage="archive", platform=platform, python=USUAL_PYTHONS[0], accelerator=accelerator
+        ),
+        pythons=USUAL_PYTHONS,
+        runtime=inferred_runtime(archive, accelerator, outside),
+    )
+
+
+def _oldest_platform(libraries: Sequence[Elf]) -> Platform:
     """An archive promises no baseline, so it is tried on the first that it could run on."""
-    tags = [f"manylinux_{glibc.replace('.', '_')}_{arch}" for glibc in BASELINES]
-    for tag in tags:
-        policy = policy_of(tag)
-        if policy and not any(any(policy.breaches(elf)) for elf in subject.loadable.values()):
-            return tag
-    return tags[-1]
+    offered = [platform for platform in PLATFORMS if platform.arch == libraries[0].processor]
+    offered.sort(key=lambda platform: platform != this_platform())
+    for platform in offered:
+        policy = policy_of(platform.tag)
+        if policy and not any(any(policy.breaches(elf)) for elf in libraries):
+            return platform
+    return offered[-1]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveValidation:
     engine: Engine
-    archive: WheelFacts
+    archive: LocalWheel
     spec: ValidationSpec
     source: Path | None
     gpu: GpuUse
@@ -126,19 +126,15 @@ class ArchiveValidation:
                 driver_stub=image.driver_stub,
                 isolated=self.engine.isolated,
             )
-            sandbox.put(pickle.dumps(request), work / "request.pickle")
-            command = sandbox.module_command("validation.archive", str(work))
-            if status := sandbox.run(command, log=self.log):
-                raise ForgeError(
-                    f"the validation of {file.name} ended ({status}) before it had a result",
-                    next_step="its output says more; see that memory and disk space suffice",
-                )
-            answer = json.loads(sandbox.read(work / "trial.json"))
+            what = f"the validation of {file.name}"
+            answer = call(
+                sandbox, "validation.archive", request, ArchiveAnswer, what=what, log=self.log
+            )
         return Trial(
             file=file.name,
             python="",
-            status="failed" if answer["reason"] else "passed",
-            ran=tuple(answer["ran"]),
+            status="failed" if answer.reason else "passed",
+            ran=answer.ran,
             on_gpu=has_gpu and bool(test),
-            reason=answer["reason"],
+            reason=answer.reason,
         )

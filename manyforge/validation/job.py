@@ -1,8 +1,6 @@
 """Validate some wheels: choose the runtime image, send the request, read the trials."""
 
-import json
 import os
-import pickle
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,11 +10,17 @@ from typing import Literal
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.layers import CUDA_HOME
+from manyforge.engines.calling import call
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.engines.this_machine import own_python
-from manyforge.errors import ForgeError, UnfitEnvironment
+from manyforge.errors import UnfitEnvironment
 from manyforge.files import digest_of
-from manyforge.in_container.validation.request import IndexOptions, TrialRequest, TrialSetup
+from manyforge.in_container.validation.request import (
+    IndexOptions,
+    TrialAnswer,
+    TrialRequest,
+    TrialSetup,
+)
 from manyforge.logs import Log, Masker, secrets_in
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.cell import Cell
@@ -24,7 +28,7 @@ from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import Job, RuntimeNeeds, Tests, ValidationSpec
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill
-from manyforge.validation.facts import WheelFacts, facts_of_wheels
+from manyforge.validation.local_wheel import LocalWheel, read_wheels
 from manyforge.validation.runtime import (
     Runtime,
     cuda_packages,
@@ -73,11 +77,11 @@ def validate_wheels(
     indexes: IndexOptions | None = None,
 ) -> tuple[Trial, ...]:
     """Try each wheel on every Python of `spec`. `source` is the packed source, for the tests."""
-    whole = facts_of_wheels(wheels)
+    whole = read_wheels(wheels)
     if not whole:
         return ()
     indexes = indexes or IndexOptions()
-    all_beside = [(needs, facts_of_wheels(paths)) for needs, paths in needed]
+    all_beside = [(needs, read_wheels(paths)) for needs, paths in needed]
     handed_in = passed_env(spec.pass_env)
     masker = Masker([*handed_in.values(), *secrets_in([spec.torch_index, *indexes.urls])])
     trials = []
@@ -101,13 +105,13 @@ def validate_wheels(
     return tuple(replace(trial, reason=masker.mask(trial.reason)) for trial in trials)
 
 
-def _usable(needs: RuntimeNeeds, wheels: Sequence[WheelFacts]) -> Sequence[WheelFacts]:
+def _usable(needs: RuntimeNeeds, wheels: Sequence[LocalWheel]) -> Sequence[LocalWheel]:
     return [wheel.for_toolkit(needs.toolkit) for wheel in wheels] if needs.is_combined else wheels
 
 
 def _beside(
-    spec: ValidationSpec, needs: RuntimeNeeds, wheels: Sequence[WheelFacts]
-) -> tuple[RuntimeNeeds, Sequence[WheelFacts]]:
+    spec: ValidationSpec, needs: RuntimeNeeds, wheels: Sequence[LocalWheel]
+) -> tuple[RuntimeNeeds, Sequence[LocalWheel]]:
     """Of a combined wheel that it needs, a wheel uses the part for its own toolkit."""
     if needs.is_combined:
         needs = replace(needs, toolkit=spec.runtime.toolkit)
@@ -142,8 +146,8 @@ class _Validation:
     engine: Engine
     name: str
     spec: ValidationSpec
-    wheels: Sequence[WheelFacts]
-    needed: Sequence[WheelFacts]
+    wheels: Sequence[LocalWheel]
+    needed: Sequence[LocalWheel]
     runtime: Runtime
     source: Path | None
     gpu: GpuUse
@@ -177,7 +181,7 @@ class _Validation:
             trials += self._try(pairs, image)
         return [self._completed(trial, image) for trial in trials]
 
-    def _obstacle(self, wheel: WheelFacts, python: str, image: Image) -> str | None:
+    def _obstacle(self, wheel: LocalWheel, python: str, image: Image) -> str | None:
         arch, system = self.spec.cell.platform.arch, self.engine.machine().system
         if not wheel.runs_on(arch, system):
             return f"the wheel is not for {system}{' with glibc' * (system == 'Linux')} on {arch}"
@@ -190,19 +194,23 @@ class _Validation:
             return f"it needs {lacking[0]}, of which there is no wheel for Python {python}"
         return None
 
-    def _try(self, pairs: Sequence[tuple[WheelFacts, str]], image: Image) -> list[Trial]:
+    def _try(self, pairs: Sequence[tuple[LocalWheel, str]], image: Image) -> list[Trial]:
         name = f"validate-{self.name}"
         with self.engine.sandbox(image, name=name, gpu=self.gpu != "off") as sandbox:
-            request, result = sandbox.work / "request.pickle", sandbox.work / "trials.json"
             for wheel in (*self.wheels, *self.needed):
                 sandbox.put(wheel.path, _place_of(wheel, sandbox))
             if self.source and self.spec.tests.command:
                 unpack_source(self.source, self.engine, sandbox, self.log)
-            sandbox.put(pickle.dumps(self._request(pairs, image, sandbox)), request)
-            command = sandbox.module_command("validation.main", str(request), str(result))
             try:
-                status = sandbox.run(
-                    command, log=self.log, env=self.handed_in, timeout=self.spec.timeout
+                answer = call(
+                    sandbox,
+                    "validation.main",
+                    self._request(pairs, image, sandbox),
+                    TrialAnswer,
+                    what=f"the validation of {self.name}",
+                    log=self.log,
+                    env=self.handed_in,
+                    timeout=self.spec.timeout,
                 )
             except TimeoutError:
                 reason = f"validation took over {self.spec.timeout:g} s; raise `timeout`"
@@ -216,24 +224,13 @@ class _Validation:
                     )
                     for wheel, python in pairs
                 ]
-            if status:
-                why = "ran out of memory" if sandbox.ran_out_of_memory() else f"ended ({status})"
-                raise ForgeError(
-                    f"the validation of {self.name} {why} before it had a result",
-                    next_step="its output says more; see that memory and disk space suffice",
-                )
-            answer = json.loads(sandbox.read(result))
-        if answer["gpu_problem"] and self.gpu == "require":
-            raise _no_gpu(answer["gpu_problem"])
+        if answer.gpu_problem and self.gpu == "require":
+            raise _no_gpu(answer.gpu_problem)
         files = {str(_place_of(wheel, sandbox)): wheel.path.name for wheel in self.wheels}
-        rows = (row | {"file": files[row["file"]]} for row in answer["trials"])
-        return [
-            Trial(**{**row, "test_with": tuple(row["test_with"]), "ran": tuple(row["ran"])})
-            for row in rows
-        ]
+        return [replace(trial, file=files[trial.file]) for trial in answer.trials]
 
     def _request(
-        self, pairs: Sequence[tuple[WheelFacts, str]], image: Image, sandbox: Sandbox
+        self, pairs: Sequence[tuple[LocalWheel, str]], image: Image, sandbox: Sandbox
     ) -> TrialRequest:
         project, cell = source_folder(sandbox), self.spec.cell
 
@@ -259,7 +256,7 @@ class _Validation:
             outer_packages=_own_packages() if self.indexes.system_site_packages else {},
         )
 
-    def _setup(self, wheel: WheelFacts, python: str, image: Image, sandbox: Sandbox) -> TrialSetup:
+    def _setup(self, wheel: LocalWheel, python: str, image: Image, sandbox: Sandbox) -> TrialSetup:
         needed = {other.name: other for other in self.needed if other.serves(python)}
         together = [wheel, *needed.values()]
         test = self.spec.tests.command
@@ -270,7 +267,7 @@ class _Validation:
             interpreter=image.pythons[python],
             wheel=str(_place_of(wheel, sandbox)),
             needed=[str(_place_of(other, sandbox)) for other in needed.values()],
-            has_requirements=any(one.requirements for one in together),
+            has_requirements=any(one.contents.requirements for one in together),
             undeclared=list(undeclared_requirements(self.spec, together)),
             modules=wheel.modules(),
             needed_modules=[name for other in needed.values() for name in other.modules()],
@@ -313,7 +310,7 @@ def unpack_source(source: Path, engine: Engine, sandbox: Sandbox, log: Log) -> N
     sandbox.unpack(source, PurePosixPath(folder))
 
 
-def _place_of(wheel: WheelFacts, sandbox: Sandbox) -> PurePosixPath:
+def _place_of(wheel: LocalWheel, sandbox: Sandbox) -> PurePosixPath:
     """A variant wheel gets an ordinary name, so that it installs whatever the machine has."""
     name, variant = split_variant(wheel.path.name)
     return sandbox.work / "wheels" / variant / name

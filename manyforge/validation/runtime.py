@@ -14,7 +14,7 @@ from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import RuntimeNeeds, ValidationSpec
 from manyforge.model.versions import numbers, with_usual_pythons
-from manyforge.validation.facts import WheelFacts, outside_libraries
+from manyforge.validation.local_wheel import LocalWheel, outside_libraries
 from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import policy_of
@@ -28,7 +28,7 @@ _EVERYWHERE = re.compile(
 )
 
 
-def undeclared_requirements(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> Iterator[str]:
+def undeclared_requirements(spec: ValidationSpec, wheels: Sequence[LocalWheel]) -> Iterator[str]:
     """A binding often leaves its framework to the user, who has the one that it was built with."""
     for framework, from_stage in _installed(spec, wheels):
         yield from (*from_stage, *framework.also_imports)
@@ -44,10 +44,10 @@ class Runtime:
     unexplained: tuple[str, ...]  # linked, and nothing is known to supply them
 
 
-Stages = Sequence[tuple[RuntimeNeeds, Sequence[WheelFacts]]]
+Stages = Sequence[tuple[RuntimeNeeds, Sequence[LocalWheel]]]
 
 
-def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) -> Runtime:
+def runtime_of(spec: ValidationSpec, own: Sequence[LocalWheel], needed: Stages) -> Runtime:
     """Each stage has its own `cuda-runtime`."""
     stages = [(spec.runtime, own), *needed]
     everyone = [wheel for _, wheels in stages for wheel in wheels]
@@ -85,25 +85,25 @@ def runtime_of(spec: ValidationSpec, own: Sequence[WheelFacts], needed: Stages) 
     )
 
 
-def cuda_packages(accelerator: Accelerator, wheels: Sequence[WheelFacts]) -> list[str]:
+def cuda_packages(accelerator: Accelerator, wheels: Sequence[LocalWheel]) -> list[str]:
     """NVIDIA's packages that the wheels require for libraries that they link."""
     linked = filter(None, map(accelerator.library, outside_libraries(wheels, ())))
-    declared = {name for wheel in wheels for name in wheel.required_names}
+    declared = {name for wheel in wheels for name in wheel.contents.required_names}
     return sorted(declared.intersection(library.package for library in linked))
 
 
-def _is_from_system(soname: str, stage: RuntimeNeeds, wheels: Sequence[WheelFacts]) -> bool:
+def _is_from_system(soname: str, stage: RuntimeNeeds, wheels: Sequence[LocalWheel]) -> bool:
     """`repair-exclude` leaves a library of CUDA to users, unless the project requires it."""
     if stage.cuda_runtime != "pip" or not may_be_excluded(soname, stage.repair_exclude):
         return stage.cuda_runtime == "system"
     library = stage.toolkit.library(soname)
-    return not any(library and library.package in wheel.required_names for wheel in wheels)
+    return not any(library and library.package in wheel.contents.required_names for wheel in wheels)
 
 
-def _host_package(soname: str, wheels: Sequence[WheelFacts]) -> str | None:
+def _host_package(soname: str, wheels: Sequence[LocalWheel]) -> str | None:
     """The conda-forge package that stands in for the machine's host of plug-ins."""
     host = plugin_host(soname)
-    declared = (name for wheel in wheels for name in wheel.required_names)
+    declared = (name for wheel in wheels for name in wheel.contents.required_names)
     return host.package if host and not any(map(host.comes_with, declared)) else None
 
 
@@ -130,7 +130,7 @@ def _on_system_cuda(stages: Iterable[RuntimeNeeds]) -> list[RuntimeNeeds]:
 def _image(
     spec: ValidationSpec,
     needed: Sequence[RuntimeNeeds],
-    wheels: Sequence[WheelFacts],
+    wheels: Sequence[LocalWheel],
     libraries: Iterable[str],
 ) -> ImageSpec:
     stages = [spec.runtime, *needed]
@@ -148,7 +148,7 @@ def _image(
     )
 
 
-def system_packages(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> set[str]:
+def system_packages(spec: ValidationSpec, wheels: Sequence[LocalWheel]) -> set[str]:
     linked = {name for framework, _ in _installed(spec, wheels) for name in framework.also_links}
     hosts = (
         _host_package(soname, wheels)
@@ -160,9 +160,9 @@ def system_packages(spec: ValidationSpec, wheels: Sequence[WheelFacts]) -> set[s
 
 
 def _installed(
-    spec: ValidationSpec, wheels: Sequence[WheelFacts]
+    spec: ValidationSpec, wheels: Sequence[LocalWheel]
 ) -> Iterator[tuple[Framework, list[str]]]:
-    declared = {name for wheel in wheels for name in wheel.required_names}
+    declared = {name for wheel in wheels for name in wheel.contents.required_names}
     for framework in frameworks_named(spec.frameworks):
         from_stage = [
             str(requirement)

@@ -13,10 +13,10 @@ from manyforge.in_container.validation.request import IndexOptions
 from manyforge.logs import Log
 from manyforge.model.job import Tests, ValidationSpec
 from manyforge.model.results import FileReport, Trial
-from manyforge.validation.archive import ArchiveValidation, archive_facts
-from manyforge.validation.facts import WheelFacts, wheel_facts
+from manyforge.validation.archive import ArchiveValidation, archive_spec, read_archive
 from manyforge.validation.job import GpuUse, validate_wheels
-from manyforge.validation.subjects import FileToValidate, inferred_spec
+from manyforge.validation.local_wheel import LocalWheel, read_wheel
+from manyforge.validation.subjects import FileToValidate
 from manyforge.wheels.archive import BadArchive
 
 _MOST_AT_ONCE = 4
@@ -91,10 +91,10 @@ class Session:
 
     def _judge(self, subject: FileToValidate) -> FileVerdict:
         archive = (
-            None if subject.spec or subject.file.suffix == ".whl" else archive_facts(subject.file)
+            None if subject.spec or subject.file.suffix == ".whl" else read_archive(subject.file)
         )
         if archive:
-            subject = replace(subject, name=subject.file.name, spec=inferred_spec(archive, ()))
+            subject = replace(subject, name=subject.file.name, spec=archive_spec(archive))
         subject = self.overrides.applied(subject)
         siblings = (file for _, files in subject.needed for file in files if file.suffix == ".whl")
         report = check_file(subject.file, replace(subject.checks, siblings=tuple(siblings)))
@@ -114,7 +114,7 @@ class Session:
             subject=subject, report=report, size=size, trials=trials, output=tuple(output)
         )
 
-    def _trial_of_archive(self, archive: WheelFacts, spec: ValidationSpec, log: Log) -> Trial:
+    def _trial_of_archive(self, archive: LocalWheel, spec: ValidationSpec, log: Log) -> Trial:
         return ArchiveValidation(
             engine=self.engine,
             archive=archive,
@@ -128,7 +128,7 @@ class Session:
         if subject.file.suffix != ".whl":
             return ()
         try:
-            wheel = wheel_facts(subject.file)
+            wheel = read_wheel(subject.file)
             # Of several Pythons that were asked for, each wheel takes those that it is for.
             pythons = tuple(filter(wheel.serves, spec.pythons)) or spec.pythons[:1]
             return validate_wheels(

@@ -9,18 +9,18 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.accelerators import accelerator_of, usual_for
+from manyforge.accelerators import accelerator_of, accelerator_of_label, usual_for
 from manyforge.accelerators.cuda.libraries import LIBRARIES, cuda_major_of, library_name
 from manyforge.errors import ForgeError, UsageError
 from manyforge.frameworks import FRAMEWORKS, framework_of
-from manyforge.model.accelerator import CPU
+from manyforge.model.accelerator import CPU, Accelerator
 from manyforge.model.cell import Cell
 from manyforge.model.expected import CudaRuntime, Expected
 from manyforge.model.job import RuntimeNeeds, ValidationSpec, with_needs
 from manyforge.model.platform import PLATFORMS, Platform, this_platform
 from manyforge.model.results import Artifact
 from manyforge.model.versions import USUAL_PYTHONS, numbers
-from manyforge.validation.facts import WheelFacts, outside_libraries, wheel_facts
+from manyforge.validation.local_wheel import LocalWheel, outside_libraries, read_wheel
 from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 from manyforge.wheels.names import split_variant
 from manyforge.wheels.variants import NULL_VARIANT
@@ -63,7 +63,7 @@ def subjects_of(files: Sequence[Path]) -> list[FileToValidate]:
     ]
 
 
-def subject_beside(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> FileToValidate:
+def subject_beside(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> FileToValidate:
     everyone = [wheel, *beside]
     needed = tuple((inferred_spec(one, everyone), (one.path,)) for one in beside)
     return FileToValidate(
@@ -106,28 +106,28 @@ def _ordinary(record: JobRecord) -> list[Artifact]:
     return [item for item in record.artifacts if not split_variant(item.file)[1]]
 
 
-def _readable(files: Sequence[Path]) -> Iterator[WheelFacts]:
+def _readable(files: Sequence[Path]) -> Iterator[LocalWheel]:
     for file in files:
         try:
             if file.suffix == ".whl":
-                yield wheel_facts(file)
+                yield read_wheel(file)
         except ForgeError:  # the checks will say what is wrong with it
             continue
 
 
-def _bare_subject(file: Path, wheels: Sequence[WheelFacts]) -> FileToValidate:
+def _bare_subject(file: Path, wheels: Sequence[LocalWheel]) -> FileToValidate:
     wheel = next((wheel for wheel in wheels if wheel.path == file), None)
     if wheel is None:
         return FileToValidate(file=file)
     return subject_beside(wheel, _required_by(wheel, wheels))
 
 
-def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelFacts]:
+def _required_by(wheel: LocalWheel, wheels: Sequence[LocalWheel]) -> list[LocalWheel]:
     """The wheels at hand that it requires, also through others; of its own label if there is."""
     spec = inferred_spec(wheel, ())
     chosen = [wheel]
     for one in chosen:
-        for requirement in one.requirements:
+        for requirement in one.contents.requirements:
             name = canonicalize_name(requirement.name)
             fitting = [
                 other
@@ -143,14 +143,16 @@ def _required_by(wheel: WheelFacts, wheels: Sequence[WheelFacts]) -> list[WheelF
     return chosen[1:]
 
 
-def _closeness(other: WheelFacts, wheel: WheelFacts) -> tuple[bool, int, Version]:
-    return other.label in wheel.label, len(other.label), other.version
+def _closeness(other: LocalWheel, wheel: LocalWheel) -> tuple[bool, int, Version]:
+    return other.contents.label in wheel.contents.label, len(other.contents.label), other.version
 
 
-def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> ValidationSpec:
+def inferred_spec(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> ValidationSpec:
     outside = outside_libraries([wheel], beside)
     frameworks = tuple(sorted(set(filter(None, map(framework_of, outside)))))
-    accelerator = accelerator_of(_cuda(wheel, outside_libraries([wheel, *beside], ())))
+    variant = wheel.file_name.variant
+    label = f"{wheel.contents.label} {CPU if variant == NULL_VARIANT else variant}"
+    accelerator = likely_accelerator(label, wheel.name, outside_libraries([wheel, *beside], ()))
     own = {
         f"3.{found[1]}" + ("t" if tag.abi.endswith("t") else "")
         for tag in wheel.tags
@@ -165,17 +167,13 @@ def inferred_spec(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Validation
             accelerator=accelerator,
         ),
         pythons=pythons or USUAL_PYTHONS[-1:],
-        runtime=RuntimeNeeds(
-            toolkit=accelerator,
-            cuda_runtime=_runtime(wheel, outside),
-            base=accelerator.vendor_image if accelerator.runs_in_its_base else None,
-        ),
+        runtime=inferred_runtime(wheel, accelerator, outside),
         frameworks=frameworks,
         built_with=tuple(FRAMEWORKS[name].distributions[0] for name in frameworks),
     )
 
 
-def _oldest_platform(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Platform:
+def _oldest_platform(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> Platform:
     offered = [one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(one.arch)]
     offered.sort(key=lambda one: one.arch != this_platform().arch)
     needed = max(one.least_glibc() for one in (wheel, *beside))
@@ -183,26 +181,32 @@ def _oldest_platform(wheel: WheelFacts, beside: Sequence[WheelFacts]) -> Platfor
     return next(chain(new_enough, offered), this_platform())
 
 
-def _cuda(wheel: WheelFacts, outside: set[str]) -> str:
-    variant = wheel.contents.name.variant
-    label = f"{wheel.label} {CPU if variant == NULL_VARIANT else variant}"
-    if found := re.search(r"cu(1\d)(\d)(?!\d)", label):
-        return f"{found[1]}.{found[2]}"
-    if found := re.search(r"(rocm|xpu)\d+\.\d+(\.\d+)?", label):
-        return found[0]
-    if not any(map(library_name, outside)) and (other := usual_for(outside)):
-        return other.version
-    if CPU in label and not any(map(library_name, outside)):
-        return CPU
-    named = re.search(r"(?:cu|cuda)(1\d)", f"{wheel.name} {label}")
+def likely_accelerator(label: str, name: str, outside: set[str]) -> Accelerator:
+    """Go by the label, else by the `outside` libraries and the name."""
+    labelled, links_cuda = accelerator_of_label(label), any(map(library_name, outside))
+    if labelled and labelled.uses_gpu:
+        return labelled
+    if not links_cuda and (other := usual_for(outside) or labelled):
+        return other
+    named = re.search(r"(?:cu|cuda)(1\d)", f"{name} {label}")
     majors = [*filter(None, map(cuda_major_of, outside)), *([int(named[1])] if named else [])]
     major = max(majors, default=_USUAL_MAJOR)
-    return _CUDA_OF_MAJOR.get(major, f"{major}.0")
+    return accelerator_of(_CUDA_OF_MAJOR.get(major, f"{major}.0"))
 
 
-def _runtime(wheel: WheelFacts, outside: set[str]) -> CudaRuntime:
+def inferred_runtime(
+    wheel: LocalWheel, accelerator: Accelerator, outside: set[str]
+) -> RuntimeNeeds:
+    return RuntimeNeeds(
+        toolkit=accelerator,
+        cuda_runtime=_runtime(wheel, outside),
+        base=accelerator.vendor_image if accelerator.runs_in_its_base else None,
+    )
+
+
+def _runtime(wheel: LocalWheel, outside: set[str]) -> CudaRuntime:
     if "torch" in map(framework_of, outside):
         return "torch"
     packages = {library.package for library in LIBRARIES.values()} | {"cuda-toolkit"}
-    declared = {re.sub(r"-cu\d+$", "", name) for name in wheel.required_names}
+    declared = {re.sub(r"-cu\d+$", "", name) for name in wheel.contents.required_names}
     return "pip" if packages & declared else "system"

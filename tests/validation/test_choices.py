@@ -9,8 +9,8 @@ from manyforge.cli.app import make_app
 from manyforge.engines.local import LocalEngine
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.model.job import Tests as Trying
-from manyforge.validation.facts import wheel_facts
 from manyforge.validation.job import runtime_images, validate_wheels
+from manyforge.validation.local_wheel import read_wheel
 from manyforge.validation.runtime import runtime_of, undeclared_requirements
 from manyforge.validation.session import Overrides
 from manyforge.validation.subjects import FileToValidate, inferred_spec, subjects_of
@@ -30,18 +30,18 @@ from tests.validation.making import library, linking, wheel
     ],
 )
 def test_a_wheel_serves_the_pythons_that_its_tag_allows(tmp_path, tag, headers, served):
-    made = wheel_facts(wheel(tmp_path, tag=f"{tag}-manylinux_2_28_x86_64", headers=headers))
+    made = read_wheel(wheel(tmp_path, tag=f"{tag}-manylinux_2_28_x86_64", headers=headers))
     assert list(filter(made.serves, ["3.8", "3.10", "3.14", "3.14t"])) == served
 
 
 def test_a_wheel_for_python_3_7_has_its_own_abi_tag(tmp_path):
-    assert wheel_facts(wheel(tmp_path, tag="cp37-cp37m-manylinux_2_28_x86_64")).serves("3.7")
+    assert read_wheel(wheel(tmp_path, tag="cp37-cp37m-manylinux_2_28_x86_64")).serves("3.7")
 
 
 def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
     wanted = ["a/__init__.py", "space/b/__init__.py", "c.py", "demo-1.0.data/purelib/d.py"]
     strays = ["a/x/__init__.py", "tests/__init__.py", "setup.py", "tools/train.py", "_hook.py"]
-    made = wheel_facts(wheel(tmp_path, dict.fromkeys(wanted + strays, "")))
+    made = read_wheel(wheel(tmp_path, dict.fromkeys(wanted + strays, "")))
     assert list(made.modules()) == ["a", "c", "d", "space.b"]
 
 
@@ -58,7 +58,7 @@ def test_what_users_import_is_imported_and_strays_are_not(tmp_path):
 def test_a_loose_wheel_tells_its_cuda_and_where_it_comes_from(
     tmp_path, links, options, cuda, runtime
 ):
-    spec = inferred_spec(wheel_facts(linking(tmp_path, *links, **options)), ())
+    spec = inferred_spec(read_wheel(linking(tmp_path, *links, **options)), ())
     assert (spec.cell.accelerator.version, spec.runtime.cuda_runtime) == (cuda, runtime)
 
 
@@ -68,7 +68,7 @@ def test_a_library_is_loaded_after_those_that_link_it(tmp_path):
         "libmiddle.so": library("libmiddle.so.1", links=["libdeep.so"]),
         "libdeep.so": library("libdeep.so"),
     }
-    assert {one.path: one.users for one in wheel_facts(wheel(tmp_path, files)).libraries()} == {
+    assert {one.path: one.users for one in read_wheel(wheel(tmp_path, files)).libraries()} == {
         "libdeep.so": ["libtop.so", "libmiddle.so"],
         "libmiddle.so": ["libtop.so"],
         "libtop.so": [],
@@ -90,7 +90,7 @@ def test_a_wheel_for_another_processor_gets_its_own_siblings_and_the_pure_ones(t
 def test_a_library_that_is_excluded_by_its_path_is_left_to_users(tmp_path):
     job = make_job(repair_exclude=("/opt/mpi/lib/libmpi*",))
     runtime = runtime_of(
-        job.validation, [wheel_facts(linking(tmp_path, "libmpi.so.40", "libodd.so"))], []
+        job.validation, [read_wheel(linking(tmp_path, "libmpi.so.40", "libodd.so"))], []
     )
     assert (runtime.system_libraries, runtime.unexplained) == (("libmpi.so.40",), ("libodd.so",))
 
@@ -102,8 +102,8 @@ def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
     binding_wheel = linking(tmp_path / "b", "libcublas.so.12", "libc10.so")
     runtime = runtime_of(
         binding.validation,
-        [wheel_facts(binding_wheel)],
-        [(core.validation.runtime, [wheel_facts(core_wheel)])],
+        [read_wheel(binding_wheel)],
+        [(core.validation.runtime, [read_wheel(core_wheel)])],
     )
     assert runtime.image.libraries == ("libatomic.so.1", "libcudart.so.12")
     assert runtime.image.cuda_libs == ("cudnn=8",)
@@ -111,18 +111,18 @@ def test_each_stage_gets_cuda_as_its_own_setting_says(tmp_path):
 
 
 def test_the_image_made_ahead_is_the_one_that_a_usual_wheel_needs(tmp_path):
-    made = wheel_facts(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
+    made = read_wheel(linking(tmp_path, "libcudart.so.12", "libcuda.so.1", "libm.so.6"))
     assert runtime_images(make_job(), []) == [runtime_of(make_job().validation, [made], []).image]
     assert runtime_images(make_job(build="sdist"), []) == []
 
 
 def test_paddle_gets_what_it_needs_without_declaring_it(tmp_path):
-    spec, made = make_job(frameworks=("paddle",)).validation, [wheel_facts(wheel(tmp_path))]
+    spec, made = make_job(frameworks=("paddle",)).validation, [read_wheel(wheel(tmp_path))]
     assert (runtime_of(spec, made, []).image.packages, [*undeclared_requirements(spec, made)]) == (
         (),
         [],
     )
-    made = [wheel_facts(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
+    made = [read_wheel(wheel(tmp_path, requires=["paddlepaddle-gpu"]))]
     assert runtime_of(spec, made, []).image.packages == ("libgomp",)
     assert list(undeclared_requirements(spec, made)) == ["setuptools"]
 
@@ -203,7 +203,7 @@ def test_wrong_arguments_are_refused_before_any_work(tmp_path, monkeypatch, argu
     ],
 )
 def test_a_host_of_plugins_is_supplied_and_listed_for_users(tmp_path, soname, requires, packages):
-    wheels = [wheel_facts(linking(tmp_path, soname, requires=requires))]
+    wheels = [read_wheel(linking(tmp_path, soname, requires=requires))]
     runtime = runtime_of(make_job().validation, wheels, ())
     assert runtime.image.packages == packages
     assert runtime.system_libraries == (soname,) * len(packages)
@@ -212,5 +212,5 @@ def test_a_host_of_plugins_is_supplied_and_listed_for_users(tmp_path, soname, re
 def test_an_excluded_library_of_cuda_comes_from_the_system_unless_it_is_required(tmp_path):
     spec = make_job(cuda_runtime="pip", repair_exclude=("libcublas*",)).validation
     for requires, supplied in (([], ("libcublas.so.12",)), (["nvidia-cublas-cu12"], ())):
-        wheels = [wheel_facts(linking(tmp_path, "libcublas.so.12", requires=requires))]
+        wheels = [read_wheel(linking(tmp_path, "libcublas.so.12", requires=requires))]
         assert runtime_of(spec, wheels, ()).image.libraries == supplied

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from manyforge.diagnosis.findings import cure_for_trial
-from manyforge.validation.facts import wheel_facts
+from manyforge.validation.local_wheel import read_wheel
 from manyforge.validation.runtime import runtime_of
 from manyforge.wheels.requirements import with_dependencies
 from tests.helpers import make_job
@@ -24,7 +24,7 @@ def calling_it(folder, requires):
 
 def test_a_system_wheel_gets_the_libraries_of_its_label_and_not_of_its_toolkit(tmp_path):
     spec = make_job(cuda="12.1", toolkit="12.4").validation
-    wheels = [wheel_facts(linking(tmp_path, CUDART))]
+    wheels = [read_wheel(linking(tmp_path, CUDART))]
     assert runtime_of(spec, wheels, ()).image.toolkit.version == "12.1"
     ignoring = replace(spec, leave_untried=("oldest-cuda",))
     assert runtime_of(ignoring, wheels, ()).image.toolkit.version == "12.4"

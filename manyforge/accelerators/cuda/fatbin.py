@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from manyforge.accelerators.cuda.targets import Target
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf_layout import read_layout
+from manyforge.model.gpu_target import Target
 
 MAGIC = bytes.fromhex("50ed55ba")
 _CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from manyforge.model.gpu_target import Target
 
 _SPELLING = re.compile(
     r"(?:sm_?)?(?P<major>[1-9][0-9]?)\.?(?P<minor>[0-9])(?P<suffix>[af]?)(?P<ptx>\+ptx)?",
@@ -10,29 +11,6 @@ _SPELLING = re.compile(
 )
 _PTX = "+PTX"
 _OLDEST_MAJOR = 3
-_OWN_FAMILY = (10, 1)  # not of the family of 10.0 and 10.3
-
-
-@dataclass(frozen=True, order=True)
-class Target:
-    """What one piece of device code was compiled for."""
-
-    major: int
-    minor: int
-    suffix: str = ""  # "a": that GPU alone; "f": that GPU's family
-
-    def __str__(self) -> str:
-        return f"{self.major}.{self.minor}{self.suffix}"
-
-    def runs_on(self, gpu: "Target", *, as_ptx: bool = False) -> bool:
-        """Whether such machine code, or such PTX once the driver has compiled it, runs there."""
-        if self.suffix == "a":
-            return (self.major, self.minor) == (gpu.major, gpu.minor)
-        if as_ptx and not self.suffix:
-            return (self.major, self.minor) <= (gpu.major, gpu.minor)
-        if self.suffix == "f" and _OWN_FAMILY in ((self.major, self.minor), (gpu.major, gpu.minor)):
-            return (self.major, self.minor) == (gpu.major, gpu.minor)
-        return self.major == gpu.major and self.minor <= gpu.minor
 
 
 def parse_arch(text: str) -> str:

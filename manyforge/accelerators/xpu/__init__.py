@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.accelerators.beside_cuda import CLANG_SCRIPTS, BesideCuda
-from manyforge.accelerators.xpu.targets import SPIR_V, intel_target
+from manyforge.accelerators.xpu.targets import intel_target
 from manyforge.errors import ForgeError
 from manyforge.model.accelerator import Accelerator, Ask, NoGpu
+from manyforge.model.gpu_target import SPIR_V
 from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
 from manyforge.model.sonames import soname_number, soname_stem
 from manyforge.model.versions import numbers

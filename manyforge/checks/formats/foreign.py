@@ -4,14 +4,14 @@ import mmap
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import pefile  # type: ignore[import-untyped]
 from macholib import mach_o  # type: ignore[import-untyped]
 from macholib.MachO import MachO  # type: ignore[import-untyped]
 
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.binaries.foreign import ForeignBinary, Kind
 
 PE_START = re.compile(rb"MZ.{62,1024}?PE\0\0", re.DOTALL)
 # A Java class starts as a fat file does, but then has a larger number.
@@ -20,20 +20,9 @@ MACH_O_START = re.compile(rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0
 # Under their names in platform tags.
 _PE_PROCESSORS = {0x14C: "x86", 0x8664: "amd64", 0xAA64: "arm64"}
 _MACH_O_PROCESSORS = {7: "i386", 18: "ppc", 0x1000007: "x86_64", 0x100000C: "arm64"}
-_MACH_O_KINDS: Mapping[int, "Kind"] = {2: "program", 6: "library", 8: "library"}
+_MACH_O_KINDS: Mapping[int, Kind] = {2: "program", 6: "library", 8: "library"}
 _MACOS = 1  # among Apple's systems
 _IN_MEMORY = 16 << 20
-
-Kind = Literal["library", "program", "object"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ForeignBinary:
-    system: Literal["Windows", "macOS"]
-    kind: Kind
-    processors: tuple[str, ...]  # none: it runs on any, as .NET's code and resources do
-    needed: tuple[str, ...]
-    least_macos: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # by processor
 
 
 @contextmanager

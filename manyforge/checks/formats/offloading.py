@@ -9,8 +9,8 @@ from itertools import chain
 
 import zstandard
 
-from manyforge.accelerators.xpu.targets import INTEL_GPUS, SPIR_V
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
+from manyforge.model.gpu_target import INTEL_GPUS, SPIR_V
 
 BUNDLE, COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 _ZSTD_FRAME = b"\x28\xb5\x2f\xfd"

@@ -1,11 +1,9 @@
-"""Unpack an archive of libraries and try it: `validation.archive WORK_FOLDER`."""
+"""Unpack an archive of libraries and try it."""
 
-import json
-import pickle
-import sys
 from pathlib import Path
 from typing import Any
 
+from manyforge.in_container.serving import serve
 from manyforge.in_container.validation import reasons
 from manyforge.in_container.validation.commands import (
     Outcome,
@@ -14,7 +12,7 @@ from manyforge.in_container.validation.commands import (
     run,
     shell_command,
 )
-from manyforge.in_container.validation.request import ArchiveRequest, LibraryToLoad
+from manyforge.in_container.validation.request import ArchiveAnswer, ArchiveRequest, LibraryToLoad
 from manyforge.wheels.archive import BadArchive
 from manyforge.wheels.unpack import unpack
 
@@ -40,19 +38,20 @@ def _load(request: ArchiveRequest, folder: Path, library: LibraryToLoad) -> Outc
     return probe(request.interpreter, "load", variables, folder, **target, users=users)
 
 
-def _load_all(request: ArchiveRequest, folder: Path) -> tuple[list[str], str]:
+def _load_all(request: ArchiveRequest, folder: Path) -> ArchiveAnswer:
     for library in request.libraries:
         outcome = _load(request, folder, library)
         print(outcome.output, end="")
         if not outcome.ok:
             missing = reasons.missing_library(outcome)
             why = f"{missing} was not found; put it into the archive" if missing else None
-            return [], f"cannot load {library.path}: {why or reasons.first_error(outcome)}"
+            cause = why or reasons.first_error(outcome)
+            return ArchiveAnswer(reason=f"cannot load {library.path}: {cause}")
     count = len(request.libraries)
-    return [f"load {count} librar{'y' if count == 1 else 'ies'}"], ""
+    return ArchiveAnswer(ran=(f"load {count} librar{'y' if count == 1 else 'ies'}",))
 
 
-def _test(request: ArchiveRequest, folder: Path, test: str) -> tuple[list[str], str]:
+def _test(request: ArchiveRequest, folder: Path, test: str) -> ArchiveAnswer:
     top, *others = folder.iterdir()
     root = str(folder if others or top.name in ("lib", "lib64") or top.is_file() else top)
     variables = _variables(request) | {"ARCHIVE": root}
@@ -62,21 +61,18 @@ def _test(request: ArchiveRequest, folder: Path, test: str) -> tuple[list[str], 
     print(f"test: {test}")
     (empty := folder.with_name("test")).mkdir()
     outcome = run(shell_command(test, folder), variables, empty)
-    return ["test"], "" if outcome.ok else f"the test failed: {reasons.first_error(outcome)}"
+    reason = "" if outcome.ok else f"the test failed: {reasons.first_error(outcome)}"
+    return ArchiveAnswer(ran=("test",), reason=reason)
 
 
-def main(work: Path) -> None:
-    request: ArchiveRequest = pickle.loads((work / "request.pickle").read_bytes())
-    folder = work / "unpacked"
+def try_archive(request: ArchiveRequest) -> ArchiveAnswer:
+    folder = Path(request.archive).with_name("unpacked")
     try:
         unpack(Path(request.archive), folder)
     except BadArchive as error:
-        ran, reason = list[str](), f"cannot unpack it: {error.cause}"
-    else:
-        test = request.test
-        ran, reason = _test(request, folder, test) if test else _load_all(request, folder)
-    (work / "trial.json").write_text(json.dumps({"ran": ran, "reason": reason}))
+        return ArchiveAnswer(reason=f"cannot unpack it: {error.cause}")
+    return _test(request, folder, request.test) if request.test else _load_all(request, folder)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    serve(try_archive)

@@ -1,23 +1,21 @@
-"""Run every trial of a request: `validation.main REQUEST_FILE RESULT_FILE`."""
+"""Run every trial of a request."""
 
-import json
-import pickle
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from manyforge.in_container.serving import serve
 from manyforge.in_container.validation.environment import (
     Interpreter,
     TrialEnvironment,
     find_interpreter,
     scratch_beside,
 )
-from manyforge.in_container.validation.request import TrialRequest, TrialSetup
+from manyforge.in_container.validation.request import TrialAnswer, TrialRequest, TrialSetup
 from manyforge.in_container.validation.trial import Attempt, Stop
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.results import Trial
@@ -108,8 +106,7 @@ def _trials(
         return [_trial(plain, *more, plain.test), *repeats]
 
 
-def main(request_file: str, result_file: str) -> None:
-    request = pickle.loads(Path(request_file).read_bytes())
+def run_trials(request: TrialRequest) -> TrialAnswer:
     gpu, gpu_problem = find_gpu(request)
     trials: list[Trial] = []
     if gpu or request.gpu != "require":
@@ -119,9 +116,8 @@ def main(request_file: str, result_file: str) -> None:
         with scratch_beside(Path.cwd() if request.isolated else Path(request.downloads)) as scratch:
             for setup in request.setups:
                 trials += _trials(request, setup, scratch, gpu)
-    result = {"gpu_problem": gpu_problem, "trials": [asdict(trial) for trial in trials]}
-    Path(result_file).write_text(json.dumps(result))
+    return TrialAnswer(trials=tuple(trials), gpu_problem=gpu_problem)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(run_trials)

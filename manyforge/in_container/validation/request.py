@@ -1,11 +1,13 @@
-"""What the client asks of the validation programs in a sandbox. It travels as a pickle."""
+"""The requests that the validation programs in a sandbox take, and their answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
+from typing import Literal
 from urllib.parse import urlsplit
 
 from manyforge.model.job import ValidationSpec
+from manyforge.model.results import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +86,12 @@ class TrialRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TrialAnswer:
+    trials: tuple[Trial, ...]  # each names its wheel by the path in the sandbox
+    gpu_problem: str = ""  # why the sandbox has no usable GPU
+
+
+@dataclass(frozen=True, kw_only=True)
 class DownloadRequest:
     """A release to download for one Python."""
 
@@ -93,6 +101,24 @@ class DownloadRequest:
     indexes: IndexOptions
     downloads: str
     wheel_variants: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenWheel:
+    """A wheel that uv installed, as its metadata describes it."""
+
+    project: str
+    version: str
+    tags: tuple[str, ...]
+    variant: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DownloadAnswer:
+    status: Literal["fetched", "not run", "missing", "failed"] = "fetched"
+    reason: str = ""
+    files: tuple[str, ...] = ()  # what pip downloaded into the sandbox
+    chosen: tuple[ChosenWheel, ...] = ()  # what the client must download, where uv chose
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,3 +132,9 @@ class ArchiveRequest:
     has_gpu: bool
     driver_stub: str | None
     isolated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArchiveAnswer:
+    ran: tuple[str, ...] = ()
+    reason: str = ""  # empty if all passed

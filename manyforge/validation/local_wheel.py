@@ -1,4 +1,4 @@
-"""What a trial needs to know of one wheel: whom it serves, what to import and what to load."""
+"""A wheel on this machine, as a trial sees it: whom it serves, what to import and what to load."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,21 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from manyforge.accelerators import rules_out
+from manyforge.checks.reading import read_subject
 from manyforge.in_container.validation.request import LibraryToLoad
 from manyforge.model.accelerator import Accelerator
 from manyforge.model.platform import System
 from manyforge.model.versions import python_tag
-from manyforge.validation.windows import WINDOWS_TAGS, with_dlls
 from manyforge.wheels.contents import WheelContents, read_contents
+from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import policy_of, processor_of
-from manyforge.wheels.requirements import required
 from manyforge.wheels.wheel import is_test_data
 
 # Packed by accident in many wheels, and never imported by their users.
@@ -28,57 +27,51 @@ _STRAYS = frozenset(
     {"benchmark", "benchmarks", "build", "conftest", "doc", "docs", "example", "examples"}
     | {"scripts", "setup", "test", "tests", "third_party"}
 )
+_WINDOWS_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64"}
 _EXTRA = re.compile(r"""extra *== *["']([\w.-]+)""")
 _DEEPEST_PACKAGE = 3  # as in vendor/product/plugin; what lies deeper in bare folders is data
 
 
 @dataclass(frozen=True, kw_only=True)
-class WheelFacts:
+class LocalWheel:
     path: Path
     contents: WheelContents = field(compare=False)
 
     @property
+    def file_name(self) -> WheelName:
+        assert self.contents.name, "an archive of libraries has no tags and no version"
+        return self.contents.name
+
+    @property
     def name(self) -> str:
-        return canonicalize_name(self.contents.name.name)
+        return canonicalize_name(self.file_name.name)
 
     @property
     def version(self) -> Version:
-        return Version(self.contents.name.version)
-
-    @property
-    def label(self) -> str:
-        return self.contents.name.label
+        return Version(self.file_name.version)
 
     @property
     def tags(self) -> list[Tag]:
-        return [Tag(*tag.split("-")) for tag in self.contents.name.tags]
-
-    @property
-    def requirements(self) -> list[Requirement]:
-        return required(self.contents.requires_dist)
-
-    @property
-    def required_names(self) -> frozenset[str]:
-        return frozenset(canonicalize_name(requirement.name) for requirement in self.requirements)
+        return [Tag(*tag.split("-")) for tag in self.file_name.tags]
 
     @property
     def system(self) -> System:
-        return "Windows" if self.contents.name.platforms[0].startswith("win") else "Linux"
+        return "Windows" if self.contents.is_for_windows else "Linux"
 
     def runs_on(self, arch: str, system: System = "Linux") -> bool:
         """Whether Windows, or a Linux with glibc, on that processor would install it."""
         if system == "Windows":
-            return not {"any", WINDOWS_TAGS.get(arch)}.isdisjoint(self.contents.name.platforms)
+            return not {"any", _WINDOWS_TAGS.get(arch)}.isdisjoint(self.contents.platforms)
         return any(
             platform == "any" or (processor_of(platform) == arch and "musl" not in platform)
-            for platform in self.contents.name.platforms
+            for platform in self.contents.platforms
         )
 
     def least_glibc(self) -> tuple[int, ...]:
-        policies = map(policy_of, self.contents.name.platforms)
+        policies = map(policy_of, self.contents.platforms)
         return 2, min(policy.glibc_minor if policy else 0 for policy in policies)
 
-    def for_toolkit(self, toolkit: Accelerator) -> "WheelFacts":
+    def for_toolkit(self, toolkit: Accelerator) -> "LocalWheel":
         """Without the libraries for another vendor or major version, and those that link them."""
         foreign = {
             one.path
@@ -88,13 +81,7 @@ class WheelFacts:
         foreign.update(
             user for one in self.libraries() if one.path in foreign for user in one.users
         )
-        kept = tuple(one for one in self.contents.libraries if one.path not in foreign)
-        needed = {name for one in kept for name in one.needed}
-        needed.update(name for one in self.contents.programs.values() for name in one.needed)
-        outside = tuple(name for name in self.contents.outside_libraries if name in needed)
-        return replace(
-            self, contents=replace(self.contents, libraries=kept, outside_libraries=outside)
-        )
+        return replace(self, contents=self.contents.without_binaries(foreign))
 
     def serves(self, python: str) -> bool:
         major, minor = map(int, python.rstrip("t").split("."))
@@ -109,7 +96,7 @@ class WheelFacts:
         }
         own = {(tag.interpreter, tag.abi) for tag in self.tags}
         try:
-            allowed = SpecifierSet(self.contents.requires_python or "")
+            allowed = SpecifierSet(self.contents.requires_python)
         except InvalidSpecifier:  # installers ignore it too
             allowed = SpecifierSet()
         releases = (f"{major}.{minor}.0", f"{major}.{minor}.99")
@@ -139,7 +126,7 @@ class WheelFacts:
     def commands(self) -> dict[str, str]:
         """Those that need no extra by their own word: `module:function`, or a script's path."""
         entries = (one for one in self.contents.commands if one.function and not one.has_extras)
-        scripts = {PurePosixPath(path).name: path for path in self.contents.scripts}
+        scripts = {PurePosixPath(path).name: path for path in self.contents.python_scripts}
         return scripts | {one.name: f"{one.module}:{one.function}" for one in entries}
 
     def extras(self) -> list[str]:
@@ -175,18 +162,18 @@ class WheelFacts:
         ]
 
 
-def wheel_facts(path: Path) -> WheelFacts:
-    facts = WheelFacts(path=path, contents=read_contents(path))
-    if facts.system == "Windows":
-        return replace(facts, contents=with_dlls(facts.contents, path))
-    return facts
+def read_wheel(path: Path) -> LocalWheel:
+    contents = read_contents(path)
+    if contents.is_for_windows:  # only the checks' reader knows its format
+        contents = replace(contents, foreign=read_subject(path, hashed=False).foreign)
+    return LocalWheel(path=path, contents=contents)
 
 
-def facts_of_wheels(paths: Iterable[Path]) -> list[WheelFacts]:
-    return [wheel_facts(path) for path in paths if path.suffix == ".whl"]
+def read_wheels(paths: Iterable[Path]) -> list[LocalWheel]:
+    return [read_wheel(path) for path in paths if path.suffix == ".whl"]
 
 
-def outside_libraries(wheels: Sequence[WheelFacts], beside: Sequence[WheelFacts]) -> set[str]:
+def outside_libraries(wheels: Sequence[LocalWheel], beside: Sequence[LocalWheel]) -> set[str]:
     """What these wheels link, and neither they nor the wheels beside them hold."""
     held = {
         name
