@@ -1,6 +1,7 @@
 """A job, which has a part for each step, and a plan of jobs.
 
-A step is given only its part, and all of that part is in the step's cache key.
+A step is given only its part, and all of that part is in the step's cache key. A field that has
+the name of a settings key gets that key's value, unless `plan/resolve_job.py` computes another.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +11,7 @@ from typing import Literal, Protocol
 
 from manyforge.model.accelerator import NO_ACCELERATOR, Accelerator
 from manyforge.model.cell import Cell
-from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.expected import DEFAULT_MAX_SIZE, CudaRuntime, Expected
 from manyforge.model.guess import Guess
 from manyforge.model.image import ImageSpec
 
@@ -152,12 +153,50 @@ class ValidationSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StoredFields:
+    """What plans and manifests store of a job. The fields are part of format 1.
+
+    Commands and environment variables stay out, because they can hold secrets.
+    """
+
+    id: str
+    stage: str
+    platform: str
+    python: str
+    cuda: str
+    torch: str | None = None
+    needs: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    build: BuildKind = "wheel"
+    tag: WheelTag | None = None
+    toolkit: str | None = None
+    torch_index: str | None = None
+    cuda_runtime: CudaRuntime = "system"
+    cuda_libs: tuple[str, ...] = ()
+    gpu_archs: tuple[str, ...] = ()
+    gpu_archs_promised: bool = False
+    has_cuda_sources: bool = False
+    repair_exclude: tuple[str, ...] = ()
+    torch_stable_abi: bool = False
+    torch_is_guessed: bool = False
+    frameworks: tuple[str, ...] = ()
+    local_version: str = ""
+    max_size: int = DEFAULT_MAX_SIZE
+    ignore_checks: tuple[str, ...] = ()
+    combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
+    older_parts: tuple["StoredFields", ...] = field(default=(), hash=False)  # all but that last one
+    runtime_bases: Mapping[str, str] = field(default_factory=dict, hash=False)  # by `cuda`
+    pypi: bool = False
+    settings_digest: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """A stage at one point of its matrix, with defaults applied and placeholders filled in."""
 
     id: str
     needs: tuple[str, ...] = ()  # job ids, direct needs only
-    stored: object = None
+    stored: StoredFields  # `checks` and `validation` are derived from it
     build: BuildSpec
     checks: Expected
     validation: ValidationSpec

@@ -1,56 +1,32 @@
-"""A job as plans and manifests store it. Commands and variables stay out: they hold secrets."""
+"""The stored form of a job, from which `run` and `validate` both derive its checks and trials."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
 
 from manyforge.accelerators import accelerator_of
 from manyforge.frameworks.torch_builds import torch_index_for
 from manyforge.model.accelerator import CPU
 from manyforge.model.cell import Cell
-from manyforge.model.expected import DEFAULT_MAX_SIZE, CudaRuntime, Expected
-from manyforge.model.job import BuildKind, Job, OtherCell, RuntimeNeeds, ValidationSpec, WheelTag
+from manyforge.model.expected import Expected
+from manyforge.model.job import TRIED, Job, OtherCell, RuntimeNeeds, StoredFields, ValidationSpec
 from manyforge.model.platform import Platform
 
+Spec = TypeVar("Spec")
 
-def needs_device_code(cell: Cell, has_cuda_sources: bool, archs_promised: bool) -> bool:
-    """SYCL's and HIP's sources often look like any C++, so there `gpu-archs` has to tell."""
-    is_named = archs_promised and cell.accelerator.key != "cuda"
-    return cell.accelerator.uses_gpu and (has_cuda_sources or is_named)
+
+def filled_from(kind: type[Spec], /, *sources: object, **given: Any) -> Spec:
+    """Make a dataclass. A field that is not given comes from the first source with that name."""
+    values = dict(given)
+    for name in (field.name for field in fields(kind)):  # type: ignore[arg-type]
+        for source in sources:
+            if name not in values and hasattr(source, name):
+                values[name] = getattr(source, name)
+    return kind(**values)
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobFacts:
-    """Its fields are part of format 1."""
-
-    id: str
-    stage: str
-    platform: str
-    python: str
-    cuda: str
-    torch: str | None = None
-    needs: tuple[str, ...] = ()
-    pythons: tuple[str, ...] = ()
-    build: BuildKind = "wheel"
-    tag: WheelTag | None = None
-    toolkit: str | None = None
-    torch_index: str | None = None
-    cuda_runtime: CudaRuntime = "system"
-    cuda_libs: tuple[str, ...] = ()
-    gpu_archs: tuple[str, ...] = ()
-    gpu_archs_promised: bool = False
-    has_cuda_sources: bool = False
-    repair_exclude: tuple[str, ...] = ()
-    torch_stable_abi: bool = False
-    torch_is_guessed: bool = False
-    frameworks: tuple[str, ...] = ()
-    local_version: str = ""
-    max_size: int = DEFAULT_MAX_SIZE
-    ignore_checks: tuple[str, ...] = ()
-    combined: tuple[str, ...] = ()  # the `cuda` of each part, with the job's own last
-    runtime_bases: Mapping[str, str] = field(default_factory=dict, hash=False)  # by `cuda`
-    torch_indexes: Mapping[str, str] = field(default_factory=dict, hash=False)  # of parts, likewise
-    pypi: bool = False
-    settings_digest: str = ""
+class JobFacts(StoredFields):
+    """A stored job, with what follows from its fields."""
 
     @property
     def cell(self) -> Cell:
@@ -64,19 +40,20 @@ class JobFacts:
 
     @property
     def checks(self) -> Expected:
-        archs = self.gpu_archs if self.cell.accelerator.uses_gpu else ()
-        return Expected(
-            gpu_archs=archs if self.gpu_archs_promised else (),
-            offered_archs=() if self.gpu_archs_promised else archs,
-            needs_device_code=needs_device_code(
-                self.cell, self.has_cuda_sources, self.gpu_archs_promised
-            ),
-            max_size=self.max_size,
+        accelerator, is_promised = self.cell.accelerator, self.gpu_archs_promised
+        archs = self.gpu_archs if accelerator.uses_gpu else ()
+        # SYCL and HIP sources often look like any C++, so there `gpu-archs` shows that they exist.
+        has_kernels = self.has_cuda_sources or (is_promised and accelerator.key != "cuda")
+        return filled_from(
+            Expected,
+            self,
+            # Each part of a combined wheel was held to its own toolkit and architectures.
+            gpu_archs=archs if is_promised and not self.combined else (),
+            offered_archs=() if is_promised else archs,
+            cuda=None if self.combined else self.cuda,
+            needs_device_code=accelerator.uses_gpu and has_kernels,
             ignore=self.ignore_checks,
             is_sdist=self.build == "sdist",
-            platform=self.platform,
-            cuda=None if self.combined else self.cuda,
-            cuda_runtime=self.cuda_runtime,
             torch=None if self.torch_is_guessed else self.torch,
             torch_stable_abi=None if self.torch_is_guessed else self.torch_stable_abi,
             outside_libraries=self.repair_exclude,
@@ -85,74 +62,72 @@ class JobFacts:
 
     @property
     def validation(self) -> ValidationSpec:
-        """Without the project's tests, which are not stored."""
-        runtime = RuntimeNeeds(
+        """The trials without the project's tests, which `with_unstored` adds."""
+        return filled_from(
+            ValidationSpec,
+            self,
+            pythons=self.pythons or (self.python,),
+            runtime=self._runtime(is_combined=bool(self.combined)),
+            leave_untried=tuple(name for name in TRIED if name in self.ignore_checks),
+            also_in=tuple(
+                OtherCell(part.cell, part._runtime(is_combined=True), part.torch_index)
+                for part in self._older_parts()
+            ),
+        )
+
+    def _runtime(self, *, is_combined: bool) -> RuntimeNeeds:
+        return filled_from(
+            RuntimeNeeds,
+            self,
             toolkit=accelerator_of(self.toolkit or CPU),
-            cuda_libs=self.cuda_libs,
-            cuda_runtime=self.cuda_runtime,
-            repair_exclude=self.repair_exclude,
-            is_combined=bool(self.combined),
+            is_combined=is_combined,
             base=self.runtime_bases.get(self.cuda),
         )
-        cells = (replace(self.cell, accelerator=accelerator_of(one)) for one in self.combined[:-1])
 
-        def part(cell: Cell) -> OtherCell:
-            version = cell.accelerator.version
-            needs = replace(runtime, toolkit=cell.accelerator, base=self.runtime_bases.get(version))
-            if cell.accelerator.key != "cuda" and needs.cuda_runtime == "pip":
-                needs = replace(needs, cuda_runtime="system")  # only NVIDIA has such packages
-            return OtherCell(cell, needs, self.torch_indexes.get(version) or torch_index_for(cell))
-
-        return ValidationSpec(
-            leave_untried=self.ignore_checks,
-            cell=self.cell,
-            pythons=self.pythons or (self.python,),
-            runtime=runtime,
-            also_in=tuple(map(part, cells)),
-            frameworks=self.frameworks,
-            torch_index=self.torch_index,
-            gpu_archs=self.gpu_archs,
-        )
+    def _older_parts(self) -> list["JobFacts"]:
+        if self.older_parts:
+            return [filled_from(JobFacts, part) for part in self.older_parts]
+        # Earlier releases stored only each part's `cuda`.
+        parts = (replace(self, cuda=cuda, toolkit=cuda) for cuda in self.combined[:-1])
+        return [replace(part, torch_index=torch_index_for(part.cell)) for part in parts]
 
 
 def facts_of(job: Job) -> JobFacts:
-    cell, build, wheel, toolkit = job.cell, job.build, job.build.wheel, job.build.image.toolkit
-    return JobFacts(
+    """Return the job as it is stored, with what planning and the build changed after resolving."""
+    stored = filled_from(
+        JobFacts,
+        job.stored,
         id=job.id,
-        stage=cell.stage,
-        platform=cell.platform.tag,
-        python=cell.python,
-        cuda=cell.accelerator.version,
-        torch=cell.torch,
         needs=job.needs,
-        pythons=job.validation.pythons,
-        build=build.kind,
-        tag=wheel.tag,
-        toolkit=toolkit.version if toolkit.uses_gpu else None,
-        torch_index=build.torch_index,
-        cuda_runtime=wheel.cuda_runtime,
-        cuda_libs=job.validation.runtime.cuda_libs,
-        gpu_archs=build.gpu_archs,
-        gpu_archs_promised=bool(job.checks.gpu_archs),
-        has_cuda_sources=job.has_cuda_sources,
-        repair_exclude=wheel.repair_exclude,
-        torch_stable_abi=wheel.torch_stable_abi,
-        torch_is_guessed=wheel.torch_is_guessed,
-        frameworks=job.validation.frameworks,
-        local_version=wheel.local_version,
-        max_size=DEFAULT_MAX_SIZE if job.checks.max_size is None else job.checks.max_size,
-        ignore_checks=job.checks.ignore,
+        tag=job.build.wheel.tag,
         settings_digest=job.settings_digest,
-        combined=tuple(part.cell.accelerator.version for part in job.parts),
-        pypi=job.checks.for_pypi,
-        torch_indexes={
-            part.cell.accelerator.version: part.build.torch_index
-            for part in job.parts
-            if part.build.torch_index
-        },
-        runtime_bases={
-            part.cell.accelerator.version: base
-            for part in job.parts or (job,)
-            if (base := part.validation.runtime.base)
-        },
     )
+    if not job.parts:
+        return stored
+    parts = [part.stored for part in job.parts]
+    return replace(
+        stored,
+        combined=tuple(part.cuda for part in parts),
+        older_parts=tuple(filled_from(StoredFields, part) for part in parts[:-1]),
+        runtime_bases={cuda: base for part in parts for cuda, base in part.runtime_bases.items()},
+        max_size=max(part.max_size for part in parts),
+    )
+
+
+def with_unstored(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec:
+    """Add to a stored job's trials what only the project's settings have."""
+    return replace(
+        spec,
+        tests=planned.tests,
+        other_tests=planned.other_tests,
+        pass_env=planned.pass_env,
+        timeout=planned.timeout,
+        built_with=planned.built_with or spec.built_with,
+    )
+
+
+def rederived(job: Job) -> Job:
+    """Derive the checks and trials again, for a job that has become the whole of its `parts`."""
+    stored = facts_of(job)
+    validation = with_unstored(stored.validation, job.validation)
+    return replace(job, stored=stored, checks=stored.checks, validation=validation)

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,13 @@ from manyforge.errors import UsageError
 from manyforge.frameworks import TORCH, frameworks_in, frameworks_named, torch_builds
 from manyforge.model.accelerator import Accelerator
 from manyforge.model.cell import Cell
-from manyforge.model.expected import CudaRuntime, Expected
+from manyforge.model.expected import CudaRuntime
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import (
     MENDED,
     PROJECT_FOLDER,
-    TRIED,
     BuildSpec,
     Job,
-    RuntimeNeeds,
     Tests,
     ValidationSpec,
     WheelSpec,
@@ -29,7 +27,7 @@ from manyforge.model.job import (
 from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.drafts import Draft
 from manyforge.plan.facts import Facts
-from manyforge.plan.job_facts import needs_device_code
+from manyforge.plan.job_facts import JobFacts, filled_from
 from manyforge.plan.placeholders import NAMES, fill
 from manyforge.settings.fields import image_name, requirement
 from manyforge.settings.model import Stage
@@ -38,31 +36,29 @@ TORCH_LABEL = "pt{torch}{cuda}"
 
 
 def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
+    """Fields that are not named here are copied from the stored job or the settings by name."""
     settings = draft.settings
-    parts = _Parts(draft.id, draft.cell, settings, facts, discovered)
-    build = parts.build()
+    resolver = _Resolver(draft.id, draft.cell, settings, facts, discovered)
     served = {
-        python: its for python, its in draft.served.items() if all(n.serves(python) for n in needs)
+        python: overridden
+        for python, overridden in draft.served.items()
+        if all(need.serves(python) for need in needs)
     }
-    # Only torch's builder is known to turn CUDA's sources into HIP's.
-    is_hipified = draft.cell.accelerator.key == "rocm" and bool(draft.cell.torch)
-    takes_cuda = draft.cell.accelerator.key == "cuda" or is_hipified
-    has_cuda_sources = takes_cuda and facts.compiles_kernels(settings.path)
-    return Job(
-        id=draft.id,
-        needs=tuple(need.id for need in needs),
-        build=build,
-        checks=parts.checks(build, has_cuda_sources=has_cuda_sources),
-        validation=parts.validation(build, served),
-        has_cuda_sources=has_cuda_sources,
-        test_sdist=settings.test_sdist,
-        wheel_variants=settings.wheel_variants,
-        timeout=settings.timeout,
+    stored = resolver.stored(tuple(need.id for need in needs), tuple(served))
+    return filled_from(
+        Job,
+        settings,
+        id=stored.id,
+        needs=stored.needs,
+        stored=stored,
+        build=resolver.build(stored),
+        checks=stored.checks,
+        validation=resolver.validation(stored, served),
     )
 
 
 @dataclass(frozen=True)
-class _Parts:
+class _Resolver:
     """Makes each part of one job from its cell's settings."""
 
     id: str
@@ -71,84 +67,81 @@ class _Parts:
     facts: Facts
     discovered: bool
 
-    def build(self) -> BuildSpec:
-        settings = self.settings
-        version_file = settings.version_file and self.facts.version_file(self.cell.stage, settings)
-        return BuildSpec(
-            cell=self.cell,
-            image=self._image(),
-            kind=settings.build,
-            path=settings.path,
-            include=settings.include,
-            requires=settings.requires,
+    def stored(self, needs: tuple[str, ...], pythons: tuple[str, ...]) -> JobFacts:
+        settings, cell, accelerator = self.settings, self.cell, self.cell.accelerator
+        image, toolkit = self._image, self._toolkit
+        # Only torch's builder is known to turn CUDA sources into HIP sources.
+        takes_cuda = accelerator.key == "cuda" or (accelerator.key == "rocm" and bool(cell.torch))
+        runtime_base = image.base if toolkit.runs_in_its_base else None
+        return filled_from(
+            JobFacts,
+            settings,
+            id=self.id,
+            stage=cell.stage,
+            platform=cell.platform.tag,
+            python=cell.python,
+            cuda=accelerator.version,
+            torch=cell.torch,
+            needs=needs,
+            pythons=pythons,
+            tag=settings.tag if settings.build == "wheel" else None,
+            toolkit=toolkit.version if toolkit.uses_gpu else None,
             torch_index=self._torch_index(),
-            config_settings=settings.config_settings,
+            cuda_libs=image.cuda_libs,
+            gpu_archs=self._gpu_archs,
+            gpu_archs_promised=bool(
+                accelerator.own_targets(settings.gpu_archs) and self._gpu_archs
+            ),
+            cuda_runtime=self._cuda_runtime(),
+            has_cuda_sources=takes_cuda and self.facts.compiles_kernels(settings.path),
+            torch_is_guessed=self._torch_is_guessed,
+            frameworks=self._frameworks,
+            local_version=self._label(),
+            max_size=self._setting("max_size"),
+            runtime_bases={accelerator.version: runtime_base} if runtime_base else {},
+        )
+
+    def build(self, stored: JobFacts) -> BuildSpec:
+        settings, stage = self.settings, self.cell.stage
+        version_file = settings.version_file and self.facts.version_file(stage, settings)
+        wheel = filled_from(
+            WheelSpec,
+            stored,
+            settings,
+            runtime_is_default=not settings.cuda_runtime,
+            dependencies=tuple(map(self._dependency, settings.dependencies)),
+            tag_is_optional=bool(self.facts.guesses(stage).tag),
+            is_needed=self.facts.is_needed(stage),
+            leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
+        )
+        return filled_from(
+            BuildSpec,
+            stored,
+            settings,
+            image=self._image,
+            kind=settings.build,
             env=self._env(settings),
-            pass_env=settings.pass_env,
             before_all=self._script(settings.before_all),
             before_build=self._script(settings.before_build),
-            gpu_archs=self._gpu_archs,
-            force_gpu_archs=settings.force_gpu_archs,
-            pretend_gpu=settings.pretend_gpu,
-            share_objects=settings.share_objects,
-            lean_headers=settings.lean_headers,
             version_file=version_file or None,
-            wheel=WheelSpec(
-                tag=settings.tag if settings.build == "wheel" else None,
-                cuda_runtime=self._cuda_runtime(),
-                runtime_is_default=not settings.cuda_runtime,
-                local_version=self._label(),
-                repair_exclude=settings.repair_exclude,
-                torch_stable_abi=settings.torch_stable_abi,
-                dependencies=tuple(map(self._dependency, settings.dependencies)),
-                torch_is_guessed=self._torch_is_guessed,
-                tag_is_optional=bool(self.facts.guesses(self.cell.stage).tag),
-                is_needed=self.facts.is_needed(self.cell.stage),
-                sbom=settings.sbom,
-                leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
-            ),
+            wheel=wheel,
         )
 
-    def checks(self, build: BuildSpec, *, has_cuda_sources: bool) -> Expected:
-        open_torch = build.wheel.torch_is_guessed
-        is_promised = self.cell.accelerator.own_targets(self.settings.gpu_archs)
-        return Expected(
-            gpu_archs=build.gpu_archs if is_promised else (),
-            offered_archs=() if is_promised else build.gpu_archs,
-            needs_device_code=needs_device_code(self.cell, has_cuda_sources, bool(is_promised)),
-            max_size=self._setting("max_size"),
-            ignore=self.settings.ignore_checks,
-            is_sdist=build.kind == "sdist",
-            platform=self.cell.platform.tag,
-            cuda=self.cell.accelerator.version,
-            cuda_runtime=build.wheel.cuda_runtime,
-            torch=None if open_torch else self.cell.torch,
-            torch_stable_abi=None if open_torch else build.wheel.torch_stable_abi,
-            outside_libraries=build.wheel.repair_exclude,
-            for_pypi=self.settings.pypi,
-        )
-
-    def validation(self, build: BuildSpec, served: dict[str, Stage]) -> ValidationSpec:
-        overridden = {python: its for python, its in served.items() if its is not self.settings}
-        return ValidationSpec(
-            cell=self.cell,
-            pythons=tuple(served),
-            runtime=RuntimeNeeds(
-                toolkit=self._toolkit,
-                cuda_libs=build.image.cuda_libs,
-                cuda_runtime=build.wheel.cuda_runtime,
-                repair_exclude=build.wheel.repair_exclude,
-                base=build.image.base if self._toolkit.runs_in_its_base else None,
-            ),
-            frameworks=self._frameworks,
-            built_with=build.requires,
-            torch_index=build.torch_index,
-            gpu_archs=build.gpu_archs,
-            pass_env=build.pass_env,
-            timeout=self.settings.timeout,
-            leave_untried=tuple(name for name in TRIED if name in self.settings.ignore_checks),
-            tests=self._tests(self.settings),
-            other_tests={python: self._tests(its) for python, its in overridden.items()},
+    def validation(self, stored: JobFacts, served: dict[str, Stage]) -> ValidationSpec:
+        """`served` has the settings of each Python, which an override may change."""
+        settings = self.settings
+        return replace(
+            stored.validation,
+            pythons=stored.pythons,
+            built_with=settings.requires,
+            pass_env=settings.pass_env,
+            timeout=settings.timeout,
+            tests=self._tests(settings),
+            other_tests={
+                python: self._tests(overridden)
+                for python, overridden in served.items()
+                if overridden is not settings
+            },
         )
 
     def _setting(self, name: str) -> Any:
@@ -194,6 +187,7 @@ class _Parts:
         named = required if self.discovered or self.settings.build == "wheel" else ()
         return tuple(dict.fromkeys(("torch", *named))) if self.cell.torch else named
 
+    @cached_property
     def _image(self) -> ImageSpec:
         settings, toolkit, python = self.settings, self._toolkit, self.cell.python
         if settings.gcc and (refusal := toolkit.gcc_refusal(settings.gcc)):

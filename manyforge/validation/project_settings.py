@@ -10,6 +10,7 @@ from manyforge.logs import Log
 from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.model.job import Job, Plan, ValidationSpec
+from manyforge.plan.job_facts import with_unstored
 from manyforge.project.metadata import Package
 from manyforge.settings.file import check_project, settings_place
 from manyforge.source.snapshot import take_snapshot
@@ -76,16 +77,9 @@ def packed_source(
 
 
 def _with_tests(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec:
-    """What a manifest does not store."""
-    return replace(
-        spec,
-        tests=planned.tests,
-        other_tests=planned.other_tests,
-        pass_env=planned.pass_env,
-        timeout=planned.timeout,
-        built_with=planned.built_with or spec.built_with,
-        runtime=replace(spec.runtime, repair_exclude=planned.runtime.repair_exclude),
-    )
+    """`repair-exclude` decides which `test-packages` may supply a library, so it goes with them."""
+    runtime = replace(spec.runtime, repair_exclude=planned.runtime.repair_exclude)
+    return with_unstored(replace(spec, runtime=runtime), planned)
 
 
 def _with_indexes(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSpec:

@@ -17,10 +17,29 @@ LAYERED = PLAIN | {f"lib/{name}/setup.py": "" for name in ("pytorch", "jax", "pa
 
 
 def flat(job):
-    """The values of a job's parts side by side, under the names of their settings."""
-    parts = {**vars(job.build.image), **vars(job.build.wheel), **vars(job.build), **vars(job)}
-    named = {"image": job.build.image.base, "tests": job.validation.tests, "whole": job}
-    return SimpleNamespace(**parts | vars(facts_of(job)) | named)
+    """What the steps are given, side by side, under the names of the settings.
+
+    Only what no step gets under that name, such as `stage`, comes from the stored job.
+    """
+    build, cell, toolkit = job.build, job.cell, job.build.image.toolkit
+    parts = {**vars(build.image), **vars(build.wheel), **vars(build), **vars(job)}
+    named = {
+        "build": build.kind,
+        "cuda": cell.accelerator.version,
+        "frameworks": job.validation.frameworks,
+        "ignore_checks": job.checks.ignore,
+        "image": build.image.base,
+        "max_size": job.checks.max_size,
+        "platform": cell.platform.tag,
+        "python": cell.python,
+        "pythons": job.validation.pythons,
+        "tests": job.validation.tests,
+        "toolkit": toolkit.version if toolkit.uses_gpu else None,
+        "torch": cell.torch,
+        "has_cuda_sources": job.stored.has_cuda_sources,
+        "whole": job,
+    }
+    return SimpleNamespace(**vars(facts_of(job)) | parts | named)
 
 
 def flat_plan(*arguments, **options):
