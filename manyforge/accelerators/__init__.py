@@ -39,7 +39,7 @@ def accelerator_of_label(label: str) -> Accelerator | None:
 def usual_for(needed: Collection[str]) -> Accelerator | None:
     """For a wheel that does not say which version it was built with. Later minor ones serve."""
     last = (*map(Rocm, ("5.7", "6.4", "7.2")), *map(Xpu, ("2024.2", "2025.3", "2026.1")))
-    return next((one for one in last if any(map(one.can_load, needed))), None)
+    return next((release for release in last if any(map(release.can_load, needed))), None)
 
 
 def as_setting(accelerator: Accelerator) -> str:

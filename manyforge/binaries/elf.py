@@ -157,7 +157,9 @@ def _with_linkage(elf: Elf, layout: ElfLayout, rows: list[tuple[int, ...]]) -> E
             raise BadBinary(
                 f"the version table names {need.library}, which is not a needed library"
             )
-    imports, exports = _symbols(layout, tags, strings, {i: need.version for i, need, _ in needs})
+    imports, exports = _symbols(
+        layout, tags, strings, {index: need.version for index, need, _ in needs}
+    )
     python_exports = tuple(name for name in exports if name.startswith(("Py", "_Py")))
     started = elf.loader is not None and _SONAME not in tags and not python_exports
     is_program = layout.type == _ET_EXEC or tags.get(_FLAGS_1, 0) & _DF_1_PIE or started

@@ -48,8 +48,10 @@ class ElfLayout(NamedTuple):
         return next((segment for segment in self.segments if segment.type == type), None)
 
     def maps(self, address: int) -> Segment | None:
-        loads = (one for one in self.segments if one.type == PT_LOAD)
-        return next((one for one in loads if 0 <= address - one.address < one.size), None)
+        loads = (segment for segment in self.segments if segment.type == PT_LOAD)
+        return next(
+            (segment for segment in loads if 0 <= address - segment.address < segment.size), None
+        )
 
     def at(self, address: int, what: str) -> BoundedReader:
         """The file from where it is mapped to `address` on."""
@@ -73,7 +75,7 @@ class ElfLayout(NamedTuple):
 
     def symbol_names(self) -> list[bytes] | None:
         """Of an object file; None if it has no table of symbols."""
-        symbols = next((one for one in self.sections if one.type == _SHT_SYMTAB), None)
+        symbols = next((section for section in self.sections if section.type == _SHT_SYMTAB), None)
         if symbols is None:
             return None
         what, strings = "the table of symbols", self.sections[symbols.link]

@@ -129,9 +129,9 @@ def _read_device_code(subject: Subject, member: str, fatbins: Iterable[fatbin.Fa
     found: Counter[fatbin.Fatbin] = Counter()
     sizes: Counter[str] = Counter()
     try:
-        for one in fatbins:
-            found[one] += 1
-            sizes.update({} if one.is_empty else one.sizes)
+        for unit in fatbins:
+            found[unit] += 1
+            sizes.update({} if unit.is_empty else unit.sizes)
     except BadBinary as problem:
         subject.bad_fatbins[member] = str(problem)
         return

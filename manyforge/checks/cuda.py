@@ -83,12 +83,12 @@ def _promise(code: _Code, arch: str) -> Faults:
     gpu = target_of(arch)
     fatbins = [fatbin for found in code.values() for fatbin in found]
     cubins = {cubin for fatbin in fatbins for cubin in fatbin.cubins}
-    ptx = {one for fatbin in fatbins for one in fatbin.ptx}
+    ptx = {target for fatbin in fatbins for target in fatbin.ptx}
     holds = f"it has machine code for {_listed(cubins)} and PTX for {_listed(ptx)}"
 
     def serves_later_gpus(fatbin: Fatbin) -> bool:
-        usable = (one for one in fatbin.ptx if one.suffix in ("", gpu.suffix))
-        return any(one.runs_on(gpu, as_ptx=True) for one in usable)
+        usable = (target for target in fatbin.ptx if target.suffix in ("", gpu.suffix))
+        return any(target.runs_on(gpu, as_ptx=True) for target in usable)
 
     if not any(fatbin.runs_on(gpu) for fatbin in fatbins):
         yield error("", f"has no code that runs on {gpu}; {holds}")

@@ -15,25 +15,27 @@ _NAMES = re.compile(rf"(?<![\w@$./+-])((?:{_NAME})(?:, (?:{_NAME}))*)")
 
 def grouped(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[object, list[Finding]] = {}
-    for one in findings:
-        cause = (one.check, *_NAMES.split(one.message)[::2])
-        groups.setdefault(cause if one.severity == "warning" and one.path else one, []).append(one)
+    for finding in findings:
+        cause = (finding.check, *_NAMES.split(finding.message)[::2])
+        groups.setdefault(
+            cause if finding.severity == "warning" and finding.path else finding, []
+        ).append(finding)
     return [
-        one
+        finding
         for group in groups.values()
-        for one in (group if len(group) < _FEWEST else [_as_one(group)])
+        for finding in (group if len(group) < _FEWEST else [_as_one(group)])
     ]
 
 
 def _as_one(group: Sequence[Finding]) -> Finding:
-    columns = zip(*(_NAMES.split(one.message) for one in group), strict=True)
+    columns = zip(*(_NAMES.split(finding.message) for finding in group), strict=True)
     parts = (
         some_of(_distinct(name for names in texts for name in names.split(", ")), 8)
         if place % 2
         else texts[0]
         for place, texts in enumerate(columns)
     )
-    paths = some_of(_distinct(one.path for one in group), _FEWEST)
+    paths = some_of(_distinct(finding.path for finding in group), _FEWEST)
     return replace(group[0], path=paths, message="".join(parts))
 
 

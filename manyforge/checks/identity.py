@@ -135,7 +135,9 @@ def record(subject: Subject, _expected: Expected) -> Faults:
 
 def size(subject: Subject, expected: Expected) -> Faults:
     limit = DEFAULT_MAX_SIZE if expected.max_size is None else expected.max_size
-    has_amd_code = any(one.startswith("gfx") for its in subject.targets.values() for one in its)
+    has_amd_code = any(
+        target.startswith("gfx") for targets in subject.targets.values() for target in targets
+    )
     if subject.size <= limit or (expected.max_size is None and has_amd_code):
         return
     sizes = {path: member.packed or member.size for path, member in subject.members.items()}

@@ -129,7 +129,9 @@ def _misnamed_extensions(subject: Subject) -> Faults:
         if starts and re.search(r"\.(cpython-.*|abi3)\.so\Z", path) and not is_extension(path, elf):
             stem = posixpath.basename(path).partition(".")[0]
             # Code can load a file by its path, under the name that it answers to.
-            by_path = any(stem.encode() in t and _LOADS.search(t) for t in subject.sources.values())
+            by_path = any(
+                stem.encode() in text and _LOADS.search(text) for text in subject.sources.values()
+            )
             yield (warning if by_path or is_test_data(path) else error)(
                 path,
                 f"cannot be imported under its name: it has only {some_of(starts)};"
@@ -149,7 +151,7 @@ def _in_use(subject: Subject) -> set[str]:
         entries = parse_entry_points(subject.entry_points)
         waiting += [entry.module for entry in entries if entry.module and not entry.has_extras]
     # A loose file in a bare folder is more often a script than a module.
-    waiting = [m for m in waiting if "." not in m or not _is_loose(m, members)]
+    waiting = [module for module in waiting if "." not in module or not _is_loose(module, members)]
     found: set[str] = set()
     for module in waiting:
         if module in members and module not in found:
@@ -185,7 +187,9 @@ def _is_needed(missing: str, member: str, in_use: Collection[str], expected: Exp
 
 def _is_another_wheels(missing: str, subject: Subject, expected: Expected) -> bool:
     """A folder of the source with a build file of its own is another stage's."""
-    endings = tuple(f"/{missing.replace('.', '/')}/{f}" for f in ("setup.py", "pyproject.toml"))
+    endings = tuple(
+        f"/{missing.replace('.', '/')}/{file}" for file in ("setup.py", "pyproject.toml")
+    )
     is_a_stages = any(f"/{path}".endswith(endings) for path in expected.source_files)
     return is_a_stages or subject.requires_a_relative
 

@@ -30,7 +30,7 @@ def left_out_files(subject: Subject, expected: Expected) -> Faults:
     named = "is in the source and the wheel's code names it, but it is not in the wheel"
 
     def fault(path: str, clause: str) -> Fault:
-        is_ignored = any(f"/{path}" in f"/{one}" for one in expected.ignored_files)
+        is_ignored = any(f"/{path}" in f"/{ignored}" for ignored in expected.ignored_files)
         return warning(path, clause + "; git ignores it, so name it in `include`" * is_ignored)
 
     for folder in _outermost(_folders(missing) - _folders(held)):
@@ -65,7 +65,9 @@ def _outermost(folders: set[str]) -> list[str]:
 def _source_of(package: str, own: set[str], source: Collection[str]) -> set[str]:
     """The files of the source folder that is most like the package, as they would be installed."""
     roots = [
-        one.removesuffix(package) for one in _packages(source) if f"/{one}".endswith(f"/{package}")
+        folder.removesuffix(package)
+        for folder in _packages(source)
+        if f"/{folder}".endswith(f"/{package}")
     ]
     found = (
         {path.removeprefix(root) for path in source if path.startswith(f"{root}{package}/")}
@@ -82,7 +84,9 @@ def _is_for_users(path: str, source: set[str]) -> bool:
 
 def _named_in(subject: Subject) -> tuple[set[str], set[str]]:
     """The file names that the wheel's code has as strings or includes, and the folder names."""
-    files = {posixpath.basename(one.header) for some in subject.includes.values() for one in some}
+    files = {
+        posixpath.basename(include.header) for some in subject.includes.values() for include in some
+    }
     folders: set[str] = set()
     for line in (line for text in subject.sources.values() for line in text.splitlines()):
         for whole, ending in _STRING.findall(line):

@@ -70,8 +70,8 @@ def _loaded_by_import(binaries: Mapping[str, Elf]) -> set[str]:
 
 
 def _searches_other_wheels(subject: Subject, path: str, elf: Elf) -> bool:
-    folders = {expand(one, install_path(path)) for one in elf.search_path if is_portable(one)}
-    return any(not one.startswith("..") for one in folders - subject.installed_folders)
+    folders = {expand(entry, install_path(path)) for entry in elf.search_path if is_portable(entry)}
+    return any(not folder.startswith("..") for folder in folders - subject.installed_folders)
 
 
 def _library_names(subject: Subject) -> Iterator[tuple[str, tuple[str, str]]]:

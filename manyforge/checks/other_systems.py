@@ -50,13 +50,16 @@ def in_use(subject: Subject) -> dict[str, ForeignBinary]:
     """Less tools for other machines, which are sometimes shipped on purpose."""
     wanted = [_wanted(platform) for platform in subject.name.platforms] if subject.name else None
     return {
-        path: one
-        for path, one in subject.foreign.items()
-        if one.kind != "object"
+        path: binary
+        for path, binary in subject.foreign.items()
+        if binary.kind != "object"
         and not is_test_data(path)
         and (
             wanted is None
-            or any(one.system == system and {*one.processors} & {*its} for system, its in wanted)
+            or any(
+                binary.system == system and {*binary.processors} & {*processors}
+                for system, processors in wanted
+            )
         )
     }
 
@@ -66,15 +69,15 @@ def wrong_platform(subject: Subject, platform: str) -> Faults:
     used = in_use(subject)
     if system is None and platform != "any" and processor_of(platform) is None:
         return  # iOS and the like
-    for path, one in subject.foreign.items():
-        fits = one.system == system and set(processors) <= set(one.processors)
-        if fits or not one.processors or one.kind == "object" or is_test_data(path):
+    for path, binary in subject.foreign.items():
+        fits = binary.system == system and set(processors) <= set(binary.processors)
+        if fits or not binary.processors or binary.kind == "object" or is_test_data(path):
             continue
-        is_extension = path.endswith((".pyd", ".so")) and one.system == system
+        is_extension = path.endswith((".pyd", ".so")) and binary.system == system
         has_right_one = used or (subject.binaries and system is None) or platform == "any"
-        if is_extension or one.kind == "library" or not has_right_one:
+        if is_extension or binary.kind == "library" or not has_right_one:
             fault = error if is_extension or not has_right_one else warning
-            made_for = f"{one.system} on {' and '.join(one.processors)}"
+            made_for = f"{binary.system} on {' and '.join(binary.processors)}"
             yield fault(path, f"is for {made_for}, but the tag says {platform}")
 
 
@@ -83,9 +86,9 @@ def wrong_python(subject: Subject) -> Faults:
     served = {abi.removesuffix("m") for abi in subject.name.abis}
     served |= set(subject.name.pythons) if served == {"none"} else set()
     promise = f"the tag says {'.'.join(subject.name.pythons)}-{'.'.join(subject.name.abis)}"
-    for path, one in in_use(subject).items():
-        matches = [_ONE_CPYTHON.search(path), *map(_PYTHON_DLL.fullmatch, one.needed)]
-        for found in filter(None, matches) if one.kind == "library" else ():
+    for path, binary in in_use(subject).items():
+        matches = [_ONE_CPYTHON.search(path), *map(_PYTHON_DLL.fullmatch, binary.needed)]
+        for found in filter(None, matches) if binary.kind == "library" else ():
             abi = "cp" + found[found.lastindex or 1].lower().removesuffix("m")
             if abi not in served:
                 yield error(path, f"is an extension for {abi} only, but {promise}")
@@ -94,10 +97,10 @@ def wrong_python(subject: Subject) -> Faults:
 def macos_version(subject: Subject, _expected: Expected) -> Faults:
     tags = map(_MACOS_TAG.fullmatch, subject.platforms)
     for tag in filter(None, tags):
-        for path, one in in_use(subject).items():
+        for path, binary in in_use(subject).items():
             for processor in _wanted(tag[0])[1]:
                 floor = _FIRST_ARM_MACOS if processor == "arm64" else (0, 0)
-                least = one.least_macos.get(processor, floor)
+                least = binary.least_macos.get(processor, floor)
                 if least > max(floor, (int(tag[1]), int(tag[2]))):
                     # From 11 on, a tag cannot name a minor version.
                     fault = warning if least[0] == int(tag[1]) >= 11 else error
@@ -109,13 +112,15 @@ def missing_libraries(subject: Subject, expected: Expected) -> Faults:
     paths = (*subject.members, *sibling_files(expected))
     inside = {posixpath.basename(path).lower() for path in paths}
     has_requirements = bool(subject.requirements or expected.siblings)
-    for path, one in in_use(subject).items():
-        for name in one.needed:
+    for path, binary in in_use(subject).items():
+        for name in binary.needed:
             if name.startswith("/") and not name.startswith(_OF_MACOS):
                 yield error(path, f"needs {name} by its path on the build machine")
-        missing = list(_outside(one, inside))
+        missing = list(_outside(binary, inside))
         is_certain = path.endswith((".pyd", ".so")) and not has_requirements
-        is_certain = is_certain and not all(_REDISTRIBUTABLE.match(n.lower()) for n in missing)
+        is_certain = is_certain and not all(
+            _REDISTRIBUTABLE.match(name.lower()) for name in missing
+        )
         if missing:
             message = f"needs {', '.join(missing)}, which the user's machine may not have"
             yield (error if is_certain else warning)(path, message)

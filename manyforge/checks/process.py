@@ -33,7 +33,9 @@ def runtime_symbols(subject: Subject, _expected: Expected) -> Faults:
         if _OF_THE_SYSTEM.fullmatch(name):
             yield warning(path, f"takes the place of the system's {name} if it is loaded first")
         elif not _RUNTIME_ITSELF.match(name):
-            for runtime, symbol in {RUNTIME_SYMBOLS[s]: s for s in elf.runtime_exports}.items():
+            for runtime, symbol in {
+                RUNTIME_SYMBOLS[name]: name for name in elf.runtime_exports
+            }.items():
                 cure = _CURES.get(runtime, "link that dynamically, or with -Wl,--exclude-libs,ALL")
                 yield warning(
                     path,

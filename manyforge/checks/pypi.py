@@ -79,13 +79,15 @@ def _top(path: str) -> str:
 
 
 def _of_the_metadata(subject: Subject, expected: Expected) -> Iterator[str]:
-    place = next((p for p in subject.texts if p.endswith(("/METADATA", "/PKG-INFO"))), None)
+    place = next(
+        (path for path in subject.texts if path.endswith(("/METADATA", "/PKG-INFO"))), None
+    )
     if place is None:
         return
     try:
         metadata = Metadata.from_raw(_as_uploaded(subject.texts[place]))
     except ExceptionGroup as group:
-        yield from (" ".join(str(one).split()) for one in group.exceptions)
+        yield from (" ".join(str(finding).split()) for finding in group.exceptions)
         return
     except RecursionError:
         yield "a requirement is nested too deeply"

@@ -50,5 +50,5 @@ def _stable_symbols() -> dict[str, int]:
     # A large table, which few wheels need.
     import abi3info  # type: ignore[import-untyped]
 
-    functions = {symbol.name: one.added.minor for symbol, one in abi3info.FUNCTIONS.items()}
-    return functions | {symbol.name: one.added.minor for symbol, one in abi3info.DATAS.items()}
+    functions = {symbol.name: entry.added.minor for symbol, entry in abi3info.FUNCTIONS.items()}
+    return functions | {symbol.name: entry.added.minor for symbol, entry in abi3info.DATAS.items()}

@@ -121,7 +121,9 @@ def check_file(path: Path, expected: Expected) -> FileReport:
         file=_printable(path.name),
         gpu_archs=whole.gpu_archs,
         ptx_archs=whole.ptx_archs,
-        gpu_members=tuple(_device_code(subject, _printable(one), [one]) for one in with_code),
+        gpu_members=tuple(
+            _device_code(subject, _printable(member), [member]) for member in with_code
+        ),
         not_checked=tuple(name for name in unread.not_checked(subject) if name not in ignored),
         findings=tuple(findings_of(wanted, subject, expected)),
         largest=() if is_source else _largest(subject),
@@ -142,13 +144,13 @@ def _largest(subject: Subject) -> tuple[MemberSize, ...]:
 
 def _device_code(subject: Subject, path: str, members: Sequence[str]) -> DeviceCode:
     fatbins = [fatbin for member in members for fatbin in subject.fatbins.get(member, ())]
-    fatbins = [one for one in fatbins if not one.is_empty]
+    fatbins = [unit for unit in fatbins if not unit.is_empty]
     others = {target for member in members for target in subject.targets.get(member, ())}
     by_number = sorted(others, key=lambda name: (name[:3], len(name), name))
     return DeviceCode(
         path=path,
-        gpu_archs=(*_sorted(target for one in fatbins for target in one.cubins), *by_number),
-        ptx_archs=_sorted(target for one in fatbins for target in one.ptx),
+        gpu_archs=(*_sorted(target for unit in fatbins for target in unit.cubins), *by_number),
+        ptx_archs=_sorted(target for unit in fatbins for target in unit.ptx),
     )
 
 

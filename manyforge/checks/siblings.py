@@ -34,13 +34,20 @@ class _Sibling:
 def _commands(entry_points: bytes) -> dict[str, str]:
     with suppress(BadArchive):  # `entry-points` reports it
         entries = parse_entry_points(entry_points)
-        return {f"{PREFIX}/bin/{e.name}": e.value for e in entries if e.group in COMMAND_GROUPS}
+        return {
+            f"{PREFIX}/bin/{entry.name}": entry.value
+            for entry in entries
+            if entry.group in COMMAND_GROUPS
+        }
     return {}
 
 
 def _read(path: Path) -> _Sibling:
     with open_wheel(path) as wheel:
-        files = {install_path(name): (e.file_size, e.CRC) for name, e in wheel.members.items()}
+        files = {
+            install_path(name): (entry.file_size, entry.CRC)
+            for name, entry in wheel.members.items()
+        }
         requires_dist = wheel.headers("METADATA").all("Requires-Dist")
         return _Sibling(wheel.name, requires_dist, {**files, **_commands(wheel.entry_points())})
 
@@ -85,11 +92,17 @@ def siblings(subject: Subject, expected: Expected) -> Faults:
 def _refusals(requires_dist: tuple[str, ...], wheel: WheelName) -> list[str]:
     requirements = requirements_on(wheel.name, requires_dist)
     refusing = [
-        one for one in requirements if not one.specifier.contains(wheel.version, prereleases=True)
+        requirement
+        for requirement in requirements
+        if not requirement.specifier.contains(wheel.version, prereleases=True)
     ]
     # Requirements with markers are alternatives, of which one has to fit.
-    has_alternative = any(one.marker and one not in refusing for one in requirements)
-    return [str(one) for one in refusing if not (one.marker and has_alternative)]
+    has_alternative = any(
+        requirement.marker and requirement not in refusing for requirement in requirements
+    )
+    return [
+        str(requirement) for requirement in refusing if not (requirement.marker and has_alternative)
+    ]
 
 
 def overlap(subject: Subject, expected: Expected) -> Faults:
@@ -126,7 +139,9 @@ def clashing_files(one: Path, other: Path) -> list[str]:
 def _others(name: WheelName, paths: Sequence[Path]) -> Iterator[_Sibling]:
     """Of other projects, and with a tag for the same system."""
     for other in _readable([path for path in paths if not path.name.startswith(f"{name.name}-")]):
-        systems = [set(map(processor_of, one.platforms)) for one in (name, other.name)]
+        systems = [
+            set(map(processor_of, wheel_name.platforms)) for wheel_name in (name, other.name)
+        ]
         goes_with = "any" in (*name.platforms, *other.name.platforms) or systems[0] & systems[1]
         if goes_with and not other.name.is_of(name):
             yield other
@@ -154,7 +169,11 @@ def _folders(files: _Installed) -> set[str]:
 
 def _waste(own: _Installed, other: _Sibling) -> Faults:
     # A namespace in the style of pkgutil has the same __init__.py in each wheel.
-    same = [p for p in own if own[p] == other.files.get(p) and not p.endswith("/__init__.py")]
+    same = [
+        path
+        for path in own
+        if own[path] == other.files.get(path) and not path.endswith("/__init__.py")
+    ]
     if same:
         names = some_of(list(map(_shown, same)))
         yield warning("", f"shares {names} with {other.name}; uninstalling one breaks the other")

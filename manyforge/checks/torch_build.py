@@ -35,13 +35,15 @@ def torch_requirement(subject: Subject, expected: Expected) -> Faults:
     for path, used in unstable.items() if expected.torch_stable_abi else ():
         yield error(path, f"is said to use torch's stable ABI, but uses {used[0]}")
     own = requirements_on("torch", subject.requires_dist)
-    specifier = SpecifierSet(",".join(str(one.specifier) for one in own if not one.marker))
+    specifier = SpecifierSet(
+        ",".join(str(requirement.specifier) for requirement in own if not requirement.marker)
+    )
     says = f'requires "torch{specifier}"' if own else "does not require torch"
     place = f"{subject.dist_info}/METADATA"
     is_stable = not unstable if expected.torch_stable_abi is None else expected.torch_stable_abi
     if torches := [expected.torch] if expected.torch else _labelled_torches(subject.label):
-        ranges = [specifier & one.specifier for one in own]
-        if not any(_fits(one, torch, is_stable) for one in ranges for torch in torches):
+        ranges = [specifier & requirement.specifier for requirement in own]
+        if not any(_fits(allowed, torch, is_stable) for allowed in ranges for torch in torches):
             yield error(place, f"{says}, but was built against torch {' or '.join(torches)}")
     elif unstable and _admits_several(own, specifier) and not _has_copies(unstable):
         yield error(place, f"{says}, but loads only with the minor version that it was built for")
@@ -50,8 +52,8 @@ def torch_requirement(subject: Subject, expected: Expected) -> Faults:
 def _admits_several(own: Sequence[Requirement], common: SpecifierSet) -> bool:
     """A requirement with a marker may narrow the others."""
     minors = [f"{major}.{minor}" for major in (1, 2, 3) for minor in range(40)]
-    ranges = (common & one.specifier for one in own)
-    return all(sum(admits_minor(one, minor) for minor in minors) > 1 for one in ranges)
+    ranges = (common & requirement.specifier for requirement in own)
+    return all(sum(admits_minor(allowed, minor) for minor in minors) > 1 for allowed in ranges)
 
 
 def _has_copies(extensions: Collection[str]) -> bool:
@@ -73,7 +75,9 @@ def _fits(specifier: SpecifierSet, torch: str, is_stable: bool) -> bool:
     version = Version(torch)
     minors = [version.minor - 1] if is_stable else [version.minor - 1, version.minor + 1]
     others = (f"{version.major}.{minor}" for minor in minors if minor >= 0)
-    return admits_minor(specifier, torch) and not any(admits_minor(specifier, v) for v in others)
+    return admits_minor(specifier, torch) and not any(
+        admits_minor(specifier, version) for version in others
+    )
 
 
 def torch_abi(subject: Subject, expected: Expected) -> Faults:

@@ -28,9 +28,9 @@ def not_checked(subject: Subject) -> Iterator[str]:
     foreign = other_systems.in_use(subject).values()
     if foreign and subject.name and "abi3" in subject.name.abis:
         yield "stable-abi"
-    if any(other_systems.is_of_a_framework(name) for one in foreign for name in one.needed):
+    if any(other_systems.is_of_a_framework(name) for binary in foreign for name in binary.needed):
         yield from ("torch-requirement", "torch-abi")
-    if any(one.kind == "library" for one in foreign):
+    if any(binary.kind == "library" for binary in foreign):
         yield from ("arithmetic-mode", "runtime-symbols", "bundled-driver", "bundled-framework")
     if subject.loadable and not any(
         platform.startswith("manylinux") for platform in subject.platforms

@@ -43,7 +43,9 @@ def command(
     from manyforge.model.expected import Expected
     from manyforge.settings.values import parse_size
 
-    archs = [parsed("--gpu-archs", parse_gpu_arch, one) for one in options.split_commas(gpu_archs)]
+    archs = [
+        parsed("--gpu-archs", parse_gpu_arch, arch) for arch in options.split_commas(gpu_archs)
+    ]
     expected = Expected(
         gpu_archs=tuple(archs),
         needs_device_code=bool(archs),
@@ -77,7 +79,9 @@ def _lines(report: FileReport) -> Iterable[str]:
 
     findings = grouped(report.findings)
     counts = {"error": len(report.errors), "warning": len(findings) - len(report.errors)}
-    summary = ", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items() if n)
+    summary = ", ".join(
+        f"{count} {word}{'s' * (count != 1)}" for word, count in counts.items() if count
+    )
     yield f"{report.file}: {summary or ('no findings' if report.not_checked else 'ok')}"
     if report.gpu_archs or report.ptx_archs:
         yield f"  machine code: {', '.join(report.gpu_archs) or 'none'}"
@@ -98,9 +102,9 @@ def _lines(report: FileReport) -> Iterable[str]:
 def _by_member(report: FileReport) -> list[str]:
     """Only where they differ."""
     members: dict[str, list[str]] = {}
-    for one in report.gpu_members:
-        archs = ", ".join([*one.gpu_archs, *(f"{arch} PTX" for arch in one.ptx_archs)])
-        members.setdefault(archs, []).append(one.path)
+    for member in report.gpu_members:
+        archs = ", ".join([*member.gpu_archs, *(f"{arch} PTX" for arch in member.ptx_archs)])
+        members.setdefault(archs, []).append(member.path)
     lines = [f"    {some_of(paths, 3)}: {archs}" for archs, paths in members.items()]
     more = [f"    and {len(lines) - _SHOWN_PER_CHECK} more"] * (len(lines) > _SHOWN_PER_CHECK)
     return lines[:_SHOWN_PER_CHECK] + more if len(lines) > 1 else []

@@ -47,7 +47,11 @@ def record_in_wheelhouses(verdicts: Sequence[FileVerdict]) -> None:
 
 
 def write_page(verdicts: Sequence[FileVerdict], target: Path) -> None:
-    records = (_as_record(one, one.subject.spec.cell) for one in verdicts if one.subject.spec)
+    records = (
+        _as_record(verdict, verdict.subject.spec.cell)
+        for verdict in verdicts
+        if verdict.subject.spec
+    )
     write_whole(target, report_page(Manifest(jobs=tuple(records)), None).encode())
 
 
@@ -80,7 +84,9 @@ def conclude(verdicts: Sequence[FileVerdict], unfetched: Sequence[Trial]) -> Non
     trials = [*(trial for verdict in verdicts for trial in verdict.trials), *unfetched]
     # Not by name: files in two folders may share one.
     reports = list(dict.fromkeys(verdict.report for verdict in verdicts))
-    table = trials_table(trials, reports, {one.report.file: one.size for one in verdicts})
+    table = trials_table(
+        trials, reports, {verdict.report.file: verdict.size for verdict in verdicts}
+    )
     print(table, flush=True)
     append_summary(f"## Validation\n\n{table}")
     for line in annotations(reports, trials) if os.environ.get("GITHUB_ACTIONS") else ():

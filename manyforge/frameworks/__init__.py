@@ -71,7 +71,14 @@ FRAMEWORKS = {framework.name: framework for framework in (TORCH, JAX, PADDLE)}
 def framework_of(soname: str) -> str | None:
     """The name of the framework that has this library."""
     stem = soname_stem(soname)
-    return next((one.name for one in FRAMEWORKS.values() if re.fullmatch(one.sonames, stem)), None)
+    return next(
+        (
+            framework.name
+            for framework in FRAMEWORKS.values()
+            if re.fullmatch(framework.sonames, stem)
+        ),
+        None,
+    )
 
 
 @cache
@@ -79,7 +86,10 @@ def frameworks_in(requires: tuple[str, ...]) -> tuple[str, ...]:
     """The names of the frameworks among these requirements."""
     required = (canonicalize_name(Requirement(line).name) for line in requires)
     found = (
-        one.name for name in required for one in FRAMEWORKS.values() if name in one.distributions
+        framework.name
+        for name in required
+        for framework in FRAMEWORKS.values()
+        if name in framework.distributions
     )
     return tuple(dict.fromkeys(found))
 

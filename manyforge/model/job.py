@@ -131,7 +131,7 @@ class ValidationSpec:
     def groups(self) -> list["ValidationSpec"]:
         """One for each set of trials that can share an image."""
         cells = [*(replace(self, **vars(other)) for other in self.also_in), self]
-        return [group for one in cells for group in one._by_tests()]
+        return [group for spec in cells for group in spec._by_tests()]
 
     def _by_tests(self) -> list["ValidationSpec"]:
         """One for each group of Pythons that have the same tests."""
@@ -139,7 +139,7 @@ class ValidationSpec:
         return [
             replace(
                 self,
-                pythons=tuple(one for one in self.pythons if self.tests_for(one) == tests),
+                pythons=tuple(python for python in self.pythons if self.tests_for(python) == tests),
                 tests=tests,
                 other_tests={},
             )
@@ -259,7 +259,7 @@ class Plan:
     @property
     def include(self) -> list[str]:
         """The jobs share one snapshot, which holds the ignored files that any of them asks for."""
-        return list(dict.fromkeys(pattern for one in self.builds for pattern in one.include))
+        return list(dict.fromkeys(pattern for build in self.builds for pattern in build.include))
 
     @property
     def builds(self) -> list[BuildSpec]:

@@ -220,10 +220,10 @@ class _Resolver:
     def _cuda_libs(self) -> tuple[str, ...]:
         settings, build = self.settings, self.facts.project.build_of(self.settings.path)
         said = "cuda_libs" in settings.model_fields_set
-        libraries = settings.cuda_libs if said else [one.value for one in build.cuda_libs]
+        libraries = settings.cuda_libs if said else [library.value for library in build.cuda_libs]
         compiles = settings.build == "wheel" or settings.test_sdist or self.cell.torch
         frameworks = frameworks_named(self._frameworks if compiles else ())
-        implied = [name for one in frameworks for name in one.cuda_libs]
+        implied = [name for framework in frameworks for name in framework.cuda_libs]
         if TORCH in frameworks and build.finds_torch_with_cmake:
             implied.append("nvrtc")
         return with_implied(libraries, implied)
@@ -283,7 +283,7 @@ class _Resolver:
         """For keys where a brace can only be a placeholder."""
         for name in re.findall(r"\{([^{}]*)\}", template):
             if name not in NAMES:
-                known = ", ".join(f"{{{one}}}" for one in NAMES)
+                known = ", ".join(f"{{{placeholder}}}" for placeholder in NAMES)
                 raise self._refusal(
                     f'{key}: "{{{name}}}" is no placeholder', f"choose from {known}"
                 )

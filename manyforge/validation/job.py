@@ -267,7 +267,7 @@ class _Validation:
             interpreter=image.pythons[python],
             wheel=str(_place_of(wheel, sandbox)),
             needed=[str(_place_of(other, sandbox)) for other in needed.values()],
-            has_requirements=any(one.contents.requirements for one in together),
+            has_requirements=any(wheel.contents.requirements for wheel in together),
             undeclared=list(undeclared_requirements(self.spec, together)),
             modules=wheel.modules(),
             needed_modules=[name for other in needed.values() for name in other.modules()],
@@ -275,7 +275,7 @@ class _Validation:
             programs=wheel.programs(cell.platform.arch),
             commands=wheel.commands(),
             extras=wheel.extras(),
-            own_names=sorted({name for one in together for name in one.top_level()}),
+            own_names=sorted({name for wheel in together for name in wheel.top_level()}),
             links_driver=self.runtime.links_driver,
             test=test and fill(test, cell, self.spec.gpu_archs, shell=has_bash, project=project),
             outside_libraries=wheel.contents.outside_libraries,
@@ -286,7 +286,11 @@ class _Validation:
         """Add what the client knows. A library that is opened late has the image's version."""
         wheel = next(wheel for wheel in self.wheels if wheel.path.name == trial.file)
         supplied = trial.ran and self.runtime.has_system_cuda
-        offered = {k: v for k, v in image.versions.items() if supplied and k in ("cuda", "cudnn")}
+        offered = {
+            name: value
+            for name, value in image.versions.items()
+            if supplied and name in ("cuda", "cudnn")
+        }
         return replace(
             trial,
             versions={**offered, **trial.versions},

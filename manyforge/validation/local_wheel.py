@@ -74,12 +74,15 @@ class LocalWheel:
     def for_toolkit(self, toolkit: Accelerator) -> "LocalWheel":
         """Without the libraries for another vendor or major version, and those that link them."""
         foreign = {
-            one.path
-            for one in self.contents.libraries
-            if any(rules_out(toolkit, soname) for soname in one.needed)
+            library.path
+            for library in self.contents.libraries
+            if any(rules_out(toolkit, soname) for soname in library.needed)
         }
         foreign.update(
-            user for one in self.libraries() if one.path in foreign for user in one.users
+            user
+            for library in self.libraries()
+            if library.path in foreign
+            for user in library.users
         )
         return replace(self, contents=self.contents.without_binaries(foreign))
 
@@ -115,7 +118,7 @@ class LocalWheel:
             elif f"{name}.py" in files and not name.startswith("_"):
                 found[name] = f"{name}.py"
         # A second package that is there for a command may need an extra; it is tried as a command.
-        for_commands = {str(one.module).partition(".")[0] for one in self.contents.commands}
+        for_commands = {str(command.module).partition(".")[0] for command in self.contents.commands}
         own = self.name.replace("-", "_")
         optional = for_commands - {own} if own in found and self.extras() else set()
         return {name: file for name, file in found.items() if name not in optional}
@@ -125,9 +128,15 @@ class LocalWheel:
 
     def commands(self) -> dict[str, str]:
         """Those that need no extra by their own word: `module:function`, or a script's path."""
-        entries = (one for one in self.contents.commands if one.function and not one.has_extras)
+        entries = (
+            command
+            for command in self.contents.commands
+            if command.function and not command.has_extras
+        )
         scripts = {PurePosixPath(path).name: path for path in self.contents.python_scripts}
-        return scripts | {one.name: f"{one.module}:{one.function}" for one in entries}
+        return scripts | {
+            command.name: f"{command.module}:{command.function}" for command in entries
+        }
 
     def extras(self) -> list[str]:
         """Those that bring something, the smallest first."""
@@ -149,8 +158,11 @@ class LocalWheel:
             for name in library.needed:
                 linked_by[name].append(library.path)
         users = {
-            one.path: [*linked_by[PurePosixPath(one.path).name], *linked_by[one.soname or ""]]
-            for one in self.contents.libraries
+            library.path: [
+                *linked_by[PurePosixPath(library.path).name],
+                *linked_by[library.soname or ""],
+            ]
+            for library in self.contents.libraries
         }
         return [
             LibraryToLoad(

@@ -20,14 +20,18 @@ from manyforge.wheels.names import parse_wheel_name
 
 def is_built_in(folder: Path, subjects: Sequence[FileToValidate]) -> bool:
     """Whether `run` made some of them with that folder's settings. Others get none of its tests."""
-    ours = (one.recorded and one.file.resolve().is_relative_to(folder) for one in subjects)
+    ours = (
+        subject.recorded and subject.file.resolve().is_relative_to(folder) for subject in subjects
+    )
     return any(ours) and bool(settings_place(folder))
 
 
 def needs_plan(project: Path, subjects: Sequence[FileToValidate]) -> bool:
     """The tests of an archive may lie in a folder that is no Python project."""
     check_project(project)
-    return any(one.file.suffix == ".whl" for one in subjects) or bool(settings_place(project))
+    return any(subject.file.suffix == ".whl" for subject in subjects) or bool(
+        settings_place(project)
+    )
 
 
 def with_settings(

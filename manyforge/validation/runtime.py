@@ -124,7 +124,7 @@ def likely_image(spec: ValidationSpec, needed: Sequence[RuntimeNeeds]) -> ImageS
 
 
 def _on_system_cuda(stages: Iterable[RuntimeNeeds]) -> list[RuntimeNeeds]:
-    return [one for one in stages if one.toolkit.uses_gpu and one.cuda_runtime == "system"]
+    return [stage for stage in stages if stage.toolkit.uses_gpu and stage.cuda_runtime == "system"]
 
 
 def _image(
@@ -142,7 +142,9 @@ def _image(
         pythons=with_usual_pythons(spec.pythons, spec.cell.platform.arch),
         base=base,
         toolkit=_oldest_toolkit(spec, stages),
-        cuda_libs=tuple(sorted(n for n in named if _is_opened(n.partition("=")[0], named))),
+        cuda_libs=tuple(
+            sorted(name for name in named if _is_opened(name.partition("=")[0], named))
+        ),
         packages=tuple(sorted({*spec.tests.packages, *system_packages(spec, wheels)})),
         libraries=tuple(sorted(libraries)),
     )

@@ -84,7 +84,7 @@ class Session:
             1 if shares_gpu else min(self.engine.machine().cores, _MOST_AT_ONCE)
         )
         try:
-            for future in as_completed([pool.submit(self._judge, one) for one in subjects]):
+            for future in as_completed([pool.submit(self._judge, subject) for subject in subjects]):
                 yield future.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # closing the engine ends the rest

@@ -65,7 +65,7 @@ def subjects_of(files: Sequence[Path]) -> list[FileToValidate]:
 
 def subject_beside(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> FileToValidate:
     everyone = [wheel, *beside]
-    needed = tuple((inferred_spec(one, everyone), (one.path,)) for one in beside)
+    needed = tuple((inferred_spec(other, everyone), (other.path,)) for other in beside)
     return FileToValidate(
         file=wheel.path, name=wheel.name, spec=inferred_spec(wheel, beside), needed=needed
     )
@@ -126,8 +126,8 @@ def _required_by(wheel: LocalWheel, wheels: Sequence[LocalWheel]) -> list[LocalW
     """The wheels at hand that it requires, also through others; of its own label if there is."""
     spec = inferred_spec(wheel, ())
     chosen = [wheel]
-    for one in chosen:
-        for requirement in one.contents.requirements:
+    for user in chosen:
+        for requirement in user.contents.requirements:
             name = canonicalize_name(requirement.name)
             fitting = [
                 other
@@ -139,7 +139,7 @@ def _required_by(wheel: LocalWheel, wheels: Sequence[LocalWheel]) -> list[LocalW
             ]
             if fitting and all(known.name != name for known in chosen):
                 best = max(fitting, key=lambda other: _closeness(other, wheel))
-                chosen += [o for o in fitting if o.version == best.version]
+                chosen += [other for other in fitting if other.version == best.version]
     return chosen[1:]
 
 
@@ -174,10 +174,12 @@ def inferred_spec(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> Validation
 
 
 def _oldest_platform(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> Platform:
-    offered = [one for one in (this_platform(), *PLATFORMS) if wheel.runs_on(one.arch)]
+    offered = [
+        platform for platform in (this_platform(), *PLATFORMS) if wheel.runs_on(platform.arch)
+    ]
     offered.sort(key=lambda one: one.arch != this_platform().arch)
-    needed = max(one.least_glibc() for one in (wheel, *beside))
-    new_enough = (one for one in offered if numbers(one.glibc) >= needed)
+    needed = max(other.least_glibc() for other in (wheel, *beside))
+    new_enough = (platform for platform in offered if numbers(platform.glibc) >= needed)
     return next(chain(new_enough, offered), this_platform())
 
 

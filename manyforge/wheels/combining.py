@@ -19,18 +19,20 @@ def combine_wheels(paths: Sequence[Path], folder: Path, *, epoch: int) -> Path:
     with ExitStack() as stack:
         wheels = [stack.enter_context(open_wheel(path)) for path in paths]
         first = wheels[0]
-        if other := next((one for one in wheels if one.name != first.name), None):
+        if other := next((wheel for wheel in wheels if wheel.name != first.name), None):
             raise ForgeError(
                 f"{first.name} and {other.name} cannot be combined, as their names differ",
                 next_step="have the project give one name, version and tag for every toolkit",
             )
         files, differing = {}, []
         hashes = [recorded_hashes(wheel) for wheel in wheels]
-        for number, member in enumerate(sorted({m for wheel in wheels for m in wheel.members})):
+        for number, member in enumerate(
+            sorted({member for wheel in wheels for member in wheel.members})
+        ):
             holders = {
-                rows.get(member): w
-                for w, rows in zip(wheels, hashes, strict=True)
-                if member in w.members
+                rows.get(member): wheel
+                for wheel, rows in zip(wheels, hashes, strict=True)
+                if member in wheel.members
             }
             if member not in first.members or len(holders) > 1:
                 files[member] = folder / str(number)
@@ -45,7 +47,7 @@ def combine_wheels(paths: Sequence[Path], folder: Path, *, epoch: int) -> Path:
         changes = Changes(
             name=first.name,
             hashes=hashes[0],
-            files={m: file for m, file in files.items() if file.exists()},
+            files={member: file for member, file in files.items() if file.exists()},
             requires_dist=tuple(dict.fromkeys(lines)),
             epoch=epoch,
         )
@@ -64,9 +66,9 @@ def _merge(member: str, holders: Sequence[Wheel], target: Path) -> bool:
     if in_dist_info == member:
         return False
     if in_dist_info == "METADATA":  # `rewrite` gives it the requirements of all
-        return len({one.headers("METADATA").with_values(_REQUIRES, ()) for one in holders}) == 1
+        return len({wheel.headers("METADATA").with_values(_REQUIRES, ()) for wheel in holders}) == 1
     if in_dist_info.startswith("sboms/") and member.endswith(".cdx.json"):
-        merged = _merged_sboms([json.loads(one.read(in_dist_info)) for one in holders])
+        merged = _merged_sboms([json.loads(wheel.read(in_dist_info)) for wheel in holders])
         target.write_text(json.dumps(merged, indent=1) + "\n")
         return True
     return False
@@ -76,10 +78,10 @@ def _merged_sboms(documents: Sequence[dict[str, Any]]) -> dict[str, Any]:
     def entries(name: str) -> Iterable[dict[str, Any]]:
         return (entry for document in documents for entry in document.get(name, ()))
 
-    components = {one.get("bom-ref", one["name"]): one for one in entries("components")}
+    components = {entry.get("bom-ref", entry["name"]): entry for entry in entries("components")}
     needs: dict[str, dict[str, None]] = {}
-    for one in entries("dependencies"):
-        needs.setdefault(one["ref"], {}).update(dict.fromkeys(one.get("dependsOn", ())))
+    for entry in entries("dependencies"):
+        needs.setdefault(entry["ref"], {}).update(dict.fromkeys(entry.get("dependsOn", ())))
     return documents[0] | {
         "components": list(components.values()),
         "dependencies": [{"ref": ref, "dependsOn": list(on)} for ref, on in needs.items()],

@@ -29,7 +29,7 @@ from manyforge.wheels.torch_use import with_its_torch
 from manyforge.wheels.wheel import Wheel, open_wheel
 
 # Well past the newest, since a wheel for every Python outlives its release.
-_PYTHONS = (*(f"3.{n}" for n in range(7, 20)), *(f"3.{n}t" for n in range(13, 20)))
+_PYTHONS = (*(f"3.{minor}" for minor in range(7, 20)), *(f"3.{minor}t" for minor in range(13, 20)))
 
 
 def finish_wheel(
@@ -57,7 +57,7 @@ def finish_wheel(
     with open_wheel(wheel) as built, tempfile.TemporaryDirectory(dir=output, prefix=".") as folder:
         scratch = Path(folder).resolve()
         hashes, binaries = _unpack_binaries(built, scratch)
-        name = final_name(built, spec, {member: one.elf for member, one in binaries.items()})
+        name = final_name(built, spec, {member: binary.elf for member, binary in binaries.items()})
         spare = _spare(built, spec, hashes, binaries)
         for member in sorted(spare):
             log(f"leaving out {member}: it is a copy, and nothing asks for that name")
@@ -66,13 +66,13 @@ def finish_wheel(
         if spec.wheel.dependencies:
             requires = with_dependencies(requires, spec.wheel.dependencies)
         requires = with_its_torch(
-            requires, spec, [one.elf for one in binaries.values()], site_packages
+            requires, spec, [binary.elf for binary in binaries.values()], site_packages
         )
         pins_torch = is_pinned("torch", requires)
         linkage = Linkage(spec, policy, needed_wheels, site_packages, pins_torch=pins_torch)
         repaired = Repair(
             name,
-            {member: one for member, one in binaries.items() if _is_for(spec, one.elf)},
+            {member: binary for member, binary in binaries.items() if _is_for(spec, binary.elf)},
             linkage=linkage,
             policy=policy,
             pythons=_may_install(name),
@@ -103,7 +103,9 @@ def finish_wheel(
             hashes=hashes,
             files=files,
             dropped=spare,
-            programs={member for member, one in binaries.items() if one.elf.kind == "program"},
+            programs={
+                member for member, binary in binaries.items() if binary.elf.kind == "program"
+            },
             requires_dist=tuple(requires),
             epoch=epoch,
         )
@@ -115,14 +117,14 @@ def _spare(
 ) -> set[str]:
     if "duplicate-libraries" in spec.wheel.leave_unmended:
         return set()
-    elves = {member: one.elf for member, one in binaries.items()}
+    elves = {member: binary.elf for member, binary in binaries.items()}
     return spare_copies(wheel, hashes, elves, is_needed=spec.wheel.is_needed)
 
 
 def _may_install(name: WheelName) -> list[str]:
     """Every Python that the tags admit, not only those that the settings list."""
     abis = {abi.removesuffix("m") for abi in name.abis}
-    return [one for one in _PYTHONS if python_tag(one) in abis] or list(_PYTHONS)
+    return [python for python in _PYTHONS if python_tag(python) in abis] or list(_PYTHONS)
 
 
 def _is_for(spec: BuildSpec, elf: Elf) -> bool:

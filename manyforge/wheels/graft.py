@@ -114,7 +114,11 @@ def run_tool(
             next_step=f"pip install {argv[0]}",
         )
     # What a build sets for its own interpreter is not meant for auditwheel's.
-    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("PYTHONHOME", "PYTHONPATH")
+    }
     done = subprocess.run(
         argv,
         env={**inherited, "PATH": path, **(env or {})},

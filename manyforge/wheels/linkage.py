@@ -23,7 +23,9 @@ from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import Policy
 from manyforge.wheels.wheel import expand, install_path, is_portable, open_wheel
 
-_FRAMEWORK_FOLDERS = [folder for one in FRAMEWORKS.values() for folder in one.library_folders]
+_FRAMEWORK_FOLDERS = [
+    folder for framework in FRAMEWORKS.values() for folder in framework.library_folders
+]
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib64", "/usr/local/lib")
 
 
@@ -141,7 +143,9 @@ class Linkage:
     def _is_excluded(self, name: str, file: Path | None) -> bool:
         texts = (name, str(file), str(file.resolve())) if file else (name,)
         return any(
-            fnmatchcase(text, one) for text in texts for one in self._spec.wheel.repair_exclude
+            fnmatchcase(text, pattern)
+            for text in texts
+            for pattern in self._spec.wheel.repair_exclude
         )
 
     def _folders_of(self, path: str, elf: Elf) -> Iterator[str]:
@@ -193,7 +197,9 @@ class Linkage:
 
     @cached_property
     def _stage_sonames(self) -> dict[str, str]:
-        libraries = (one for path in self._needed_wheels for one in read_contents(path).libraries)
+        libraries = (
+            library for path in self._needed_wheels for library in read_contents(path).libraries
+        )
         return {library.soname: library.path for library in libraries if library.soname}
 
     @cached_property
@@ -213,12 +219,14 @@ def _installed_at(path: str) -> Outside:
 
 def _among(name: str, own: Mapping[str, Elf], path: str, elf: Elf) -> str | None:
     """The wheel's own library of that name; of several, the one that the loader would take."""
-    libraries = {where: one for where, one in own.items() if one.kind == "library"}
+    libraries = {where: library for where, library in own.items() if library.kind == "library"}
     found = [where for where in libraries if posixpath.basename(where) == name]
-    found = found or [where for where, one in libraries.items() if one.soname == name]
+    found = found or [where for where, library in libraries.items() if library.soname == name]
     searched = [expand(entry, path) for entry in (*elf.search_path, "$ORIGIN")]
     folders = {posixpath.dirname(where) or ".": where for where in found}
-    return next((folders[one] for one in searched if one in folders), min(found, default=None))
+    return next(
+        (folders[folder] for folder in searched if folder in folders), min(found, default=None)
+    )
 
 
 def _compiler_folders(path: str | None) -> list[str]:

@@ -42,7 +42,9 @@ def spare_copies(
         keep_bare = (
             is_for_linking
             or posixpath.basename(real) not in linked
-            or _mentions(wheel, [one for one in texts if one.endswith(".py")], *_OPENS_BY_NAME)
+            or _mentions(
+                wheel, [member for member in texts if member.endswith(".py")], *_OPENS_BY_NAME
+            )
         )
         for alias in aliases:
             name = posixpath.basename(alias).encode() + b"\0"

@@ -22,22 +22,30 @@ def parse_requirement(line: str) -> Requirement | None:
 def required(lines: Iterable[str]) -> list[Requirement]:
     """The requirements that no extra has to be asked for."""
     parsed = filter(None, map(parse_requirement, lines))
-    return [one for one in parsed if "extra" not in str(one.marker).replace("(", " ").split()]
+    return [
+        requirement
+        for requirement in parsed
+        if "extra" not in str(requirement.marker).replace("(", " ").split()
+    ]
 
 
 def requirements_on(project: str, lines: Iterable[str]) -> list[Requirement]:
     name = canonicalize_name(project)
-    return [one for one in required(lines) if canonicalize_name(one.name) == name]
+    return [
+        requirement
+        for requirement in required(lines)
+        if canonicalize_name(requirement.name) == name
+    ]
 
 
 def with_dependencies(lines: Sequence[str], dependencies: Sequence[str]) -> list[str]:
     """Each takes the place of the project's own on that package. Those of extras stay."""
     # Several may name one package under different markers; else the last counts.
     last = {
-        (canonicalize_name(one.name), str(one.marker)): str(one)
-        for one in map(Requirement, dependencies)
+        (canonicalize_name(requirement.name), str(requirement.marker)): str(requirement)
+        for requirement in map(Requirement, dependencies)
     }
-    names = {canonicalize_name(one.name) for one in required(dependencies)}
+    names = {canonicalize_name(requirement.name) for requirement in required(dependencies)}
     kept = [line for line in lines if not any(requirements_on(name, [line]) for name in names)]
     return [*kept, *last.values()]
 
@@ -45,8 +53,8 @@ def with_dependencies(lines: Sequence[str], dependencies: Sequence[str]) -> list
 def admits_minor(specifier: SpecifierSet, release: str) -> bool:
     """A release written without its patch number may be any of them."""
     is_exact = len(Version(release).release) > 2
-    patches = [release] if is_exact else [f"{release}.{n}" for n in range(10)]
-    pins = [one.version for one in specifier if one.version.partition("+")[0] in patches]
+    patches = [release] if is_exact else [f"{release}.{patch}" for patch in range(10)]
+    pins = [clause.version for clause in specifier if clause.version.partition("+")[0] in patches]
     return any(specifier.contains(version, prereleases=True) for version in patches + pins)
 
 
@@ -58,7 +66,14 @@ def with_torch(lines: Sequence[str], torch: str, *, stable_abi: bool) -> tuple[s
     merged = Requirement(f"torch>={lowest}" if stable_abi else f"torch=={minor}.*")
     kept = []
     for line in lines:
-        own = next((one for one in requirements_on("torch", [line]) if not one.marker), None)
+        own = next(
+            (
+                requirement
+                for requirement in requirements_on("torch", [line])
+                if not requirement.marker
+            ),
+            None,
+        )
         if own is None:
             kept.append(line)
             continue
@@ -86,7 +101,7 @@ def with_vendor_packages(
         package + ",".join(sorted(map(str, versions), reverse=True))
         for package, versions in wanted.items()
         if not (own := requirements_on(package, lines))
-        or (versions and not any(_is_bounded(one.specifier) for one in own))
+        or (versions and not any(_is_bounded(requirement.specifier) for requirement in own))
     )
     return (*lines, *sorted(added))
 
@@ -96,4 +111,4 @@ def is_pinned(project: str, lines: Iterable[str]) -> bool:
 
 
 def _is_bounded(specifier: SpecifierSet) -> bool:
-    return any(one.operator in ("==", "===", "~=", "<", "<=") for one in specifier)
+    return any(clause.operator in ("==", "===", "~=", "<", "<=") for clause in specifier)

@@ -17,7 +17,11 @@ _TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 
 def unstable_imports(elf: Elf) -> list[str]:
     """torch's stable ABI is plain C; its C++ symbols change with each minor version."""
-    return [one.name for one in elf.imports if _TORCH_SYMBOL.match(one.name) and not one.weak]
+    return [
+        symbol.name
+        for symbol in elf.imports
+        if _TORCH_SYMBOL.match(symbol.name) and not symbol.weak
+    ]
 
 
 def links_torch(elf: Elf) -> bool:

@@ -27,8 +27,12 @@ def cross_refusal(spec: ImageSpec) -> str | None:
 def build_layers(toolkit: str, spec: ImageSpec) -> Iterator[Layer]:
     wanted = layers.wanted_libraries(spec.cuda_libs, runtime=False)
     yield layers.toolkit_layer(toolkit, spec)
-    yield from layers.library_layers([replace(one, part="headers") for one in wanted], toolkit)
-    whole = [one for one in wanted if one.part == "all" and CUDA_LIBS[one.name].conda]
+    yield from layers.library_layers(
+        [replace(library, part="headers") for library in wanted], toolkit
+    )
+    whole = [
+        library for library in wanted if library.part == "all" and CUDA_LIBS[library.name].conda
+    ]
     libraries = _libraries([Wanted(name=RUNTIME, part="all"), *whole], toolkit)
     if numbers(toolkit)[0] < _FIRST_WITH_ARCHIVES_ON_PYPI:
         packages = tuple(f"cuda-cudart-{part}_linux-aarch64" for part in ("static", "dev"))
@@ -54,12 +58,14 @@ def runtime_layers(toolkit: str | None, spec: ImageSpec) -> Iterator[Layer]:
 
 
 def _libraries(wanted: Sequence[Wanted], toolkit: str) -> Layer:
-    requests = [replace(one, part="runtime").request(toolkit) for one in wanted]
-    packages = (pypi_name(CUDA_LIBS[one.name], toolkit) for one in wanted)
+    requests = [replace(library, part="runtime").request(toolkit) for library in wanted]
+    packages = (pypi_name(CUDA_LIBS[library.name], toolkit) for library in wanted)
     return Layer(
-        title=f"Arm's {', '.join(one.name for one in wanted)}",
+        title=f"Arm's {', '.join(library.name for library in wanted)}",
         recipe="arm-cuda.sh",
         scripts=(_STUB_MAKER,),
-        arguments=tuple(f"{one.name}:{its}" for one, its in zip(requests, packages, strict=True)),
+        arguments=tuple(
+            f"{request.name}:{names}" for request, names in zip(requests, packages, strict=True)
+        ),
         requests=tuple(requests),
     )

@@ -78,12 +78,12 @@ def parse_library(text: str) -> Wanted:
 def wanted_libraries(texts: Iterable[str], *, runtime: bool) -> list[Wanted]:
     """What was asked for and what that needs, once each, in the order of the layers."""
     asked = [parse_library(text) for text in texts]
-    whole = [each.name for each in asked if each.part == "all"]
+    whole = [library.name for library in asked if library.part == "all"]
     for name in whole:
         whole.extend(need for need in CUDA_LIBS[name].needs if need not in whole)
     found = []
     for name, library in CUDA_LIBS.items():
-        versions = {each.version for each in asked if each.name == name}
+        versions = {library.version for library in asked if library.name == name}
         if runtime and name in whole and library.conda:
             found += _runtime_versions(name, versions)
         elif not runtime and library.conda_dev and (name in whole or versions):
@@ -124,7 +124,9 @@ def libraries_in_base(
     toolkit: str, facts: Mapping[str, Sequence[str]], wanted: Sequence[str]
 ) -> tuple[str, ...]:
     present = {
-        name for name, one in CUDA_LIBS.items() if f"{toolkit} {one.header}" in facts["header"]
+        name
+        for name, library in CUDA_LIBS.items()
+        if f"{toolkit} {library.header}" in facts["header"]
     }
     for library in map(parse_library, wanted):
         known = [f"={major}" for major in facts["cudnn"][:1] if library.name == "cudnn"]
@@ -139,10 +141,14 @@ def build_layers(toolkit: str, spec: ImageSpec, base: BaseContents) -> Iterator[
     elif base.toolkit != CUDA_HOME:
         yield Layer(title="the base's CUDA", recipe="own-toolkit.sh", arguments=(base.toolkit,))
     wanted = wanted_libraries(spec.cuda_libs, runtime=False)
-    yield from library_layers([one for one in wanted if one.name not in base.cuda_libs], toolkit)
-    static = [one.removesuffix(STATIC) for one in spec.cuda_libs if one in STATIC_LIBS]
-    names = [one.name for one in wanted_libraries(static, runtime=False)]
-    if (lacking := [one for one in names if one not in base.cuda_libs]) and is_installable(toolkit):
+    yield from library_layers(
+        [library for library in wanted if library.name not in base.cuda_libs], toolkit
+    )
+    static = [entry.removesuffix(STATIC) for entry in spec.cuda_libs if entry in STATIC_LIBS]
+    names = [library.name for library in wanted_libraries(static, runtime=False)]
+    if (lacking := [name for name in names if name not in base.cuda_libs]) and is_installable(
+        toolkit
+    ):
         yield _static_layer(lacking, toolkit, spec)
 
 
@@ -192,15 +198,19 @@ def toolkit_layer(toolkit: str, spec: ImageSpec) -> Layer:
 
 def library_layers(wanted: list[Wanted], toolkit: str) -> Iterator[Layer]:
     if not is_installable(toolkit):  # the others come with the toolkit
-        wanted = [each for each in wanted if CUDA_LIBS[each.name].separate]
-    large = [[each] for each in wanted if CUDA_LIBS[each.name].large and each.part != "headers"]
-    small = [each for each in wanted if [each] not in large]
+        wanted = [library for library in wanted if CUDA_LIBS[library.name].separate]
+    large = [
+        [library]
+        for library in wanted
+        if CUDA_LIBS[library.name].large and library.part != "headers"
+    ]
+    small = [library for library in wanted if [library] not in large]
     for group in filter(None, [*large, small]):
         yield Layer(
             title=", ".join(map(str, group)),
             recipe="cuda-libraries.sh",
-            arguments=tuple(f"{each.part}:{each.request(toolkit).name}" for each in group),
-            requests=tuple(each.request(toolkit) for each in group),
+            arguments=tuple(f"{library.part}:{library.request(toolkit).name}" for library in group),
+            requests=tuple(library.request(toolkit) for library in group),
         )
 
 
@@ -213,7 +223,8 @@ def _static_layer(names: Sequence[str], toolkit: str, spec: ImageSpec) -> Layer:
     )
     major, minor = numbers(toolkit)[:2]
     first, *later = (
-        (*packages, *compiler, f"cuda-version={major}.{one}") for one in range(minor, minor + 10)
+        (*packages, *compiler, f"cuda-version={major}.{later_minor}")
+        for later_minor in range(minor, minor + 10)
     )
     request = RequestWithFallbacks(
         name="cuda-static",

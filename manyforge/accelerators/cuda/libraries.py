@@ -77,7 +77,9 @@ STATIC_LIBS = tuple(name + STATIC for name, library in LIBRARIES.items() if libr
 
 @lru_cache(maxsize=4096)
 def _owner(kind: str, name: str) -> CudaLibrary | None:
-    owners = (one for one in LIBRARIES.values() if re.fullmatch(getattr(one, kind), name))
+    owners = (
+        library for library in LIBRARIES.values() if re.fullmatch(getattr(library, kind), name)
+    )
     return next(owners, None) if name else None
 
 

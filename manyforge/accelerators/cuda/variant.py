@@ -15,8 +15,8 @@ def nvidia_features(toolkit: str, code: Collection[Fatbin]) -> dict[str, list[st
 
 def sm_archs(code: Collection[Fatbin]) -> list[str]:
     """The provider has no word for code that is tied to one GPU, so `9.0a` counts as `9.0`."""
-    real = {(one.major, one.minor, "real") for fatbin in code for one in fatbin.cubins}
-    virtual = {(one.major, one.minor, "virtual") for fatbin in code for one in fatbin.ptx}
+    real = {(target.major, target.minor, "real") for fatbin in code for target in fatbin.cubins}
+    virtual = {(target.major, target.minor, "virtual") for fatbin in code for target in fatbin.ptx}
     return [f"{major}{minor}_{kind}" for major, minor, kind in sorted(real | virtual)]
 
 

@@ -80,7 +80,7 @@ class Xpu(BesideCuda):
         return Layer(title=title, recipe="oneapi.sh", scripts=CLANG_SCRIPTS, requests=(request,))
 
     def build_variables(self, targets: Sequence[str]) -> Mapping[str, str]:
-        return {"TORCH_XPU_ARCH_LIST": ",".join(one for one in targets if one != SPIR_V)}
+        return {"TORCH_XPU_ARCH_LIST": ",".join(target for target in targets if target != SPIR_V)}
 
     @property
     def clangs(self) -> tuple[str, ...]:

@@ -52,10 +52,10 @@ def read_pe(file: BoundedReader) -> tuple[ForeignBinary, list[tuple[str, Bounded
         if len(pe.sections) != pe.FILE_HEADER.NumberOfSections:
             raise BadBinary("its table of sections is damaged")
         sections = []
-        for one in pe.sections:
-            stored = file.part(one.PointerToRawData, one.SizeOfRawData, "a section")
-            used = stored.part(0, min(one.Misc_VirtualSize, stored.size), "a section")
-            sections.append((one.Name.rstrip(b"\0").decode(errors="replace"), used))
+        for section in pe.sections:
+            stored = file.part(section.PointerToRawData, section.SizeOfRawData, "a section")
+            used = stored.part(0, min(section.Misc_VirtualSize, stored.size), "a section")
+            sections.append((section.Name.rstrip(b"\0").decode(errors="replace"), used))
         # Libraries that are loaded late are optional, and in another table.
         pe.parse_data_directories([pefile.DIRECTORY_ENTRY["IMAGE_DIRECTORY_ENTRY_IMPORT"]])
         imports = getattr(pe, "DIRECTORY_ENTRY_IMPORT", ())
@@ -85,11 +85,11 @@ def read_mach_o(file: BoundedReader) -> ForeignBinary:
     needed, least = [], {}
     with _parsing():
         slices = _OpenMachO(file.stream).headers
-        processors = [_processor(one.header.cputype) for one in slices]
-        for processor, one in zip(processors, slices, strict=True):
-            for head, command, data in one.commands:
+        processors = [_processor(header.header.cputype) for header in slices]
+        for processor, header in zip(processors, slices, strict=True):
+            for head, command, data in header.commands:
                 if head.cmd in (mach_o.LC_SEGMENT, mach_o.LC_SEGMENT_64):
-                    file.part(one.offset + command.fileoff, command.filesize, "a segment")
+                    file.part(header.offset + command.fileoff, command.filesize, "a segment")
                 elif head.cmd in (mach_o.LC_LOAD_DYLIB, mach_o.LC_REEXPORT_DYLIB):
                     needed.append(data.partition(b"\0")[0].decode(errors="replace"))
                 elif head.cmd == mach_o.LC_VERSION_MIN_MACOSX:

@@ -101,7 +101,9 @@ def imports(
         cuda = torch.version.cuda
         blind = bool(on_gpu and cuda and not torch.cuda.is_available())
         answer["torch"] = {"version": str(torch.__version__), "cuda": cuda, "blind": blind}
-        answer["torch"].update({one: getattr(torch.version, one, None) for one in ("hip", "xpu")})
+        answer["torch"].update(
+            {vendor: getattr(torch.version, vendor, None) for vendor in ("hip", "xpu")}
+        )
     return answer
 
 

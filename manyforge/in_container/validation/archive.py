@@ -27,7 +27,7 @@ def _variables(request: ArchiveRequest, *folders: str) -> dict[str, str]:
 def _load(request: ArchiveRequest, folder: Path, library: LibraryToLoad) -> Outcome:
     """Alone if it can be; else as in a program that was linked against the archive's folders."""
     print(f"load {library.path}")
-    own = sorted({str((folder / one.path).parent) for one in request.libraries})
+    own = sorted({str((folder / library.path).parent) for library in request.libraries})
     users = [str(folder / user) for user in library.users]
     target: dict[str, Any] = {"path": str(folder / library.path), "module": None}
     target |= {"frameworks": [], "packages": []}

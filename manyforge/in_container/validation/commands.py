@@ -41,7 +41,8 @@ def clean_variables(*, keep_library_path: bool = False) -> dict[str, str]:
     folders = [
         folder
         for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        if folder and (keep_library_path or any(any(Path(folder).glob(n)) for n in _ESSENTIALS))
+        if folder
+        and (keep_library_path or any(any(Path(folder).glob(pattern)) for pattern in _ESSENTIALS))
     ]
     return variables | ({"LD_LIBRARY_PATH": ":".join(folders)} if folders else {})
 

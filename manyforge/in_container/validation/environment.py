@@ -170,7 +170,9 @@ class TrialEnvironment:
             for name, version in self.versions().items()
             if canonicalize_name(name) not in free
         ]
-        flags = [f"--{flag}={n}" for n in names for flag in ("upgrade-package", "only-binary")]
+        flags = [
+            f"--{flag}={name}" for name in names for flag in ("upgrade-package", "only-binary")
+        ]
         arguments = ["--resolution=lowest-direct", *flags, *wheels, *others]
         # Without a lower bound of its own, uv warns of each.
         return self._uv_install([*arguments, *(f"{name}>=1" for name in names)], indexes)

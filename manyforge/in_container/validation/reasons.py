@@ -78,7 +78,11 @@ def cannot_be_solved(outcome: Outcome) -> bool:
 
 def installer_error(outcome: Outcome) -> str:
     lines = [line.strip(" \t×╰─▶│├") for line in outcome.output.splitlines()]  # noqa: RUF001
-    starts = (n for n, line in enumerate(lines) if re.match(r"(?i)error|No solution|Failed", line))
+    starts = (
+        number
+        for number, line in enumerate(lines)
+        if re.match(r"(?i)error|No solution|Failed", line)
+    )
     text = " ".join(filter(None, lines[next(starts, max(len(lines) - 1, 0)) :]))
     # pip lists every version that it knows.
     text = re.sub(r"\(from versions: .*?\) ", "", re.sub(r"(?i)\berror: ", "", text))

@@ -138,7 +138,9 @@ class Attempt:
         """Have the loader find each program's libraries and symbols, and stop before it runs."""
         programs = {} if "programs" in self.spec.leave_untried else self.setup.programs
         site = self.environment.site_packages
-        own_folders = sorted({str((site / one.path).parent) for one in self.setup.libraries})
+        own_folders = sorted(
+            {str((site / library.path).parent) for library in self.setup.libraries}
+        )
         for path, loader in programs.items():
             print(f"link {path}")
             outcome = self._link([loader, site / path], [])
