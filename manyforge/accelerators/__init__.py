@@ -37,7 +37,7 @@ def accelerator_of_label(label: str) -> Accelerator | None:
 
 
 def usual_for(needed: Collection[str]) -> Accelerator | None:
-    """For a wheel that does not say which version it was built with. Later minor ones serve."""
+    """Guess the toolkit from sonames. The last minor version runs what earlier ones built."""
     last = (*map(Rocm, ("5.7", "6.4", "7.2")), *map(Xpu, ("2024.2", "2025.3", "2026.1")))
     return next((release for release in last if any(map(release.can_load, needed))), None)
 
@@ -47,7 +47,7 @@ def as_setting(accelerator: Accelerator) -> str:
 
 
 def accelerator_of_torch(facts: Mapping[str, Any]) -> Accelerator:
-    """From what `torch.version` says."""
+    """Return the toolkit that the attributes of `torch.version` name."""
     if hip := facts.get("hip"):
         return Rocm("{}.{}".format(*numbers(hip)))
     if xpu := facts.get("xpu"):
@@ -55,9 +55,9 @@ def accelerator_of_torch(facts: Mapping[str, Any]) -> Accelerator:
     return accelerator_of(facts["cuda"] or CPU)
 
 
-def is_same_release(one: Accelerator, other: Accelerator) -> bool:
-    """Apart from a patch number."""
-    return one.key == other.key and numbers(one.version)[:2] == numbers(other.version)[:2]
+def is_same_release(first: Accelerator, second: Accelerator) -> bool:
+    """Compare two toolkits, ignoring their patch numbers."""
+    return first.key == second.key and numbers(first.version)[:2] == numbers(second.version)[:2]
 
 
 def parse_gpu_arch(text: str) -> str:

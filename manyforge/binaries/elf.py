@@ -202,7 +202,7 @@ def _constructors(layout: ElfLayout, tags: Mapping[int, int]) -> list[int]:
 def _version_needs(
     layout: ElfLayout, tags: Mapping[int, int], strings: _Strings
 ) -> Iterator[tuple[int, VersionNeed, int]]:
-    """Each needed version, with the index that symbols know it by and its flags."""
+    """Yield each needed symbol version, with its index in the table and its flags."""
     if _VERNEED not in tags:
         return
     what = "the version table"

@@ -54,7 +54,7 @@ class ElfLayout(NamedTuple):
         )
 
     def at(self, address: int, what: str) -> BoundedReader:
-        """The file from where it is mapped to `address` on."""
+        """Return the file's content from the virtual address `address` on."""
         load = self.maps(address)
         if load is None:
             raise BadBinary(f"{what} is in no load segment")
@@ -74,7 +74,7 @@ class ElfLayout(NamedTuple):
         ]
 
     def symbol_names(self) -> list[bytes] | None:
-        """Of an object file; None if it has no table of symbols."""
+        """List an object file's symbols, or return None if it has no symbol table."""
         symbols = next((section for section in self.sections if section.type == _SHT_SYMTAB), None)
         if symbols is None:
             return None

@@ -7,11 +7,10 @@ from contextlib import suppress
 from itertools import chain
 
 from manyforge.accelerators.cuda import fatbin
-from manyforge.binaries import elf_layout
+from manyforge.binaries import elf_layout, offloading, pe_and_mach_o
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import read_elf
 from manyforge.binaries.texts import read_texts
-from manyforge.checks.formats import foreign, offloading
 from manyforge.checks.subject import Subject
 from manyforge.wheels.stand_ins import is_link_stub
 
@@ -26,7 +25,7 @@ _DEVICE_CODE = re.compile(r".*\.(cubin|fatbin|hsaco)")
 
 
 def reader_for(member: str, head: bytes) -> Reader | None:
-    """By how the file starts. None for what is no binary, or is only data."""
+    """Choose a reader by the file's magic bytes. Return None if it is not a binary."""
     if head.startswith(elf_layout.MAGIC):
         return _read_elf
     if head.startswith(b"!<arch>\n"):
@@ -35,9 +34,11 @@ def reader_for(member: str, head: bytes) -> Reader | None:
         return _read_fatbin_file
     if head.startswith((offloading.BUNDLE, offloading.COMPRESSED_BUNDLE)):
         return _read_bundle_file
-    if foreign.PE_START.match(head) or (head.startswith(b"MZ") and _OF_WINDOWS.fullmatch(member)):
+    if pe_and_mach_o.PE_START.match(head) or (
+        head.startswith(b"MZ") and _OF_WINDOWS.fullmatch(member)
+    ):
         return _read_pe
-    if foreign.MACH_O_START.match(head):
+    if pe_and_mach_o.MACH_O_START.match(head):
         return _read_mach_o
     is_named_so = _LIBRARY.fullmatch(member) or _DEVICE_CODE.fullmatch(member)
     return _note_unknown if is_named_so and b"\0" in head else None
@@ -96,7 +97,7 @@ def _read_bundle_file(subject: Subject, member: str, file: BoundedReader) -> Non
 
 def _read_pe(subject: Subject, member: str, file: BoundedReader) -> None:
     try:
-        subject.foreign[member], sections = foreign.read_pe(file)
+        subject.foreign[member], sections = pe_and_mach_o.read_pe(file)
     except BadBinary as problem:
         subject.bad_foreign[member] = str(problem)
         return
@@ -112,7 +113,7 @@ def _read_pe(subject: Subject, member: str, file: BoundedReader) -> None:
 
 def _read_mach_o(subject: Subject, member: str, file: BoundedReader) -> None:
     try:
-        subject.foreign[member] = foreign.read_mach_o(file)
+        subject.foreign[member] = pe_and_mach_o.read_mach_o(file)
     except BadBinary as problem:
         subject.bad_foreign[member] = str(problem)
 

@@ -10,7 +10,7 @@ from manyforge.binaries.elf import has_library_name
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.errors import some_of
 from manyforge.model.expected import Expected
-from manyforge.wheels.programs import is_usual_loader, script_problem
+from manyforge.wheels.mending import is_usual_loader, script_problem
 from manyforge.wheels.wheel import data_scheme, install_path, is_test_data
 
 _STRAYS = re.compile(r"(tests?|docs?|examples?|benchmarks?|build|scripts)/|(setup|conftest)\.py\Z")

@@ -29,7 +29,7 @@ _Code = Mapping[str, Counter[Fatbin]]
 
 
 def own_code(subject: Subject) -> _Code:
-    """The device code that does something, less that of NVIDIA's bundled libraries."""
+    """Return the non-empty fatbins, except those of NVIDIA's bundled libraries."""
     code = {
         path: Counter({fatbin: count for fatbin, count in fatbins.items() if not fatbin.is_empty})
         for path, fatbins in subject.fatbins.items()
@@ -60,7 +60,7 @@ def gpu_archs(subject: Subject, expected: Expected) -> Faults:
     for arch in dict.fromkeys(expected.gpu_archs) if code or subject.targets else ():
         gpu = amd_target(arch) or intel_target(arch)
         yield from gpu_targets.promise(subject, gpu) if gpu else _promise(code, arch)
-    offered = expected.offered_archs
+    offered = () if expected.gpu_archs else expected.offered_archs
     if others := list(filter(None, (amd_target(arch) or intel_target(arch) for arch in offered))):
         yield from gpu_targets.offer(subject, others)
     elif offered and code:
@@ -68,7 +68,7 @@ def gpu_archs(subject: Subject, expected: Expected) -> Faults:
 
 
 def _offer(code: _Code, newest: Target) -> Faults:
-    """A project may have its own list, but one that ends early is for the GPU of its author."""
+    """Fail a wheel that misses the newest GPU, as one built for its author's card does."""
     fatbins = [fatbin for found in code.values() for fatbin in found]
     if not any(fatbin.runs_on(newest) for fatbin in fatbins):
         held = sorted({target for fatbin in fatbins for target in fatbin.cubins | fatbin.ptx})

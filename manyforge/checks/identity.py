@@ -82,8 +82,8 @@ def _core_metadata(path: str, headers: Headers, stem: str) -> Faults:
         yield warning(path, f'Requires-Python "{headers.get("Requires-Python")}" is not valid')
 
 
-def _is_same_release(one: str, other: str) -> bool:
-    (name, _, version), (other_name, _, other_version) = one.rpartition("-"), other.rpartition("-")
+def _is_same_release(stem: str, other: str) -> bool:
+    (name, _, version), (other_name, _, other_version) = stem.rpartition("-"), other.rpartition("-")
     same_version = parse_version(version) and parse_version(version) == parse_version(other_version)
     return bool(same_version) and canonicalize_name(name) == canonicalize_name(other_name)
 

@@ -4,11 +4,11 @@ import ast
 import posixpath
 import re
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from manyforge.checks.siblings import sibling_files
-from manyforge.checks.statements import unconditional
 from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.errors import some_of
 from manyforge.model.expected import Expected
@@ -46,7 +46,7 @@ class _Modules:
         return module in self._files or module in self._folders
 
     def first_missing(self, module: str) -> str | None:
-        """The part of `module` that one of the wheel's own packages lacks."""
+        """Return the first part of `module` that one of the wheel's own packages lacks."""
         parts, is_own = module.split("."), False
         for depth in range(1, len(parts) + 1):
             name = ".".join(parts[:depth])
@@ -59,7 +59,7 @@ class _Modules:
         return None
 
     def lacks(self, module: str, names: Iterable[str]) -> list[str]:
-        """What `from module import names` would not find, as far as that is certain."""
+        """List what `from module import names` would certainly fail to find."""
         if missing := self.first_missing(module):
             return [missing]
         text = self._packages.get(module)
@@ -144,7 +144,7 @@ def _module_of(member: str) -> str:
 
 
 def _in_use(subject: Subject) -> set[str]:
-    """The modules that importing an outermost package or starting a command runs."""
+    """Return the modules that run when an outermost package or an entry point is imported."""
     members = {_module_of(member): member for member in subject.sources}
     waiting = [module for module in members if members.keys().isdisjoint(_parents(module))]
     with suppress(BadArchive):
@@ -223,3 +223,25 @@ def _certain_imports(text: bytes, *, in_functions: bool = True) -> Iterator[_Imp
         elif isinstance(node, ast.ImportFrom):
             names = [alias.name for alias in node.names if alias.name != "*"]
             yield "." * node.level + (node.module or ""), names
+
+
+def unconditional(text: bytes, *, in_functions: bool = True) -> Iterator[ast.stmt]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            waiting = ast.parse(text).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return
+    for node in waiting:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            waiting += node.body if in_functions else []
+        elif isinstance(node, ast.ClassDef):
+            waiting += node.body
+        elif not hasattr(node, "body") and not isinstance(node, ast.Match):
+            yield node
+
+
+def unconditional_text(text: bytes) -> str:
+    try:
+        return "\n".join(map(ast.unparse, unconditional(text)))
+    except (RecursionError, ValueError):
+        return ""

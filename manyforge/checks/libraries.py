@@ -1,12 +1,14 @@
-"""Checks of the libraries that a file needs, and of those that it must not hold."""
+"""Checks of the libraries that a file links or opens, and of those that it must not hold."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
 from manyforge.accelerators import is_driver, vendor_libraries
+from manyforge.accelerators.cuda.libraries import library_name
 from manyforge.binaries.elf import Elf
 from manyforge.checks import other_systems
+from manyforge.checks.imports import unconditional_text
 from manyforge.checks.linux import strictest_policy
 from manyforge.checks.siblings import sibling_files
 from manyforge.checks.subject import Faults, Subject, error, warning
@@ -18,7 +20,10 @@ from manyforge.wheels.linkage import may_be_excluded
 from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.python_api import is_extension, is_libpython
-from manyforge.wheels.wheel import expand, install_path, is_portable
+from manyforge.wheels.wheel import expand, install_path, is_portable, is_test_data
+
+_HAS_NO_VERSION = ("libnvperf_host.so", "libnvperf_target.so", "libpcsamplingutil.so")
+_OPENS = re.compile(r"""\b(?:CDLL|PyDLL|LoadLibrary|dlopen)\(\s*["'](lib[\w-]+\.so)["']""")
 
 
 def needed_libraries(subject: Subject, expected: Expected) -> Faults:
@@ -104,3 +109,38 @@ def bundled_framework(subject: Subject, _expected: Expected) -> Faults:
         framework = next(filter(None, map(framework_of, names)), None)
         if framework and not install_path(path).startswith(f"{FRAMEWORKS[framework].package}/"):
             yield error(path, f"is part of {framework}, of which a second copy would be loaded")
+
+
+def opened_libraries(subject: Subject, expected: Expected) -> Faults:
+    held = set(map(posixpath.basename, {*subject.members, *sibling_files(expected)}))
+    has_packages = any(name.startswith("nvidia-") for name in subject.required_names)
+    runtime = expected.cuda_runtime or ("pip" if has_packages else "system")
+    linked = sorted({soname for elf in subject.loadable.values() for soname in elf.needed})
+    for path, name in _unversioned(subject):
+        if library_name(name) and name not in held and name not in _HAS_NO_VERSION:
+            # Those who install CUDA themselves may well have all of the toolkit.
+            may_work = runtime == "system" or _joins_texts(subject.binaries.get(path))
+            versioned = next((soname for soname in linked if soname.startswith(f"{name}.")), None)
+            cure = f"open {versioned} instead" if versioned else "add the number of its soname"
+            yield (warning if may_work else error)(
+                path, f"opens {name}, a name that only a toolkit has; {cure}"
+            )
+
+
+def _joins_texts(elf: Elf | None) -> bool:
+    """Code that Cython made may add the version at run time."""
+    return elf is not None and any(symbol.name == "PyUnicode_Concat" for symbol in elf.imports)
+
+
+def _unversioned(subject: Subject) -> Iterator[tuple[str, str]]:
+    for path, texts in subject.binary_texts.items():
+        if not (library_name(posixpath.basename(path)) or is_test_data(path)):
+            yield from ((path, name) for name in texts.unversioned)
+    for path, text in subject.sources.items():
+        if (
+            b".so" in text
+            and _OPENS.search(text.decode(errors="replace"))
+            and not is_test_data(path)
+        ):
+            names = _OPENS.findall(unconditional_text(text))
+            yield from ((path, name) for name in names if f"{name}.".encode() not in text)

@@ -1,4 +1,4 @@
-"""Checks of the binaries of Windows and macOS. Those that Linux shares are called from its own."""
+"""Checks of binaries for Windows and macOS, and of those whose format is unknown."""
 
 import posixpath
 import re
@@ -36,6 +36,7 @@ _OF_A_VENDOR = re.compile(
 )
 _REDISTRIBUTABLE = re.compile(r"(msvcp|vcomp|concrt)140\w*")
 _OF_MACOS = ("/usr/lib/", "/System/Library/")
+_IS_LOADED = re.compile(r".*\.(so(\.\d+)*|pyd|dll|dylib|exe)|.*/[^./]*", re.IGNORECASE)
 
 
 def _wanted(platform: str) -> tuple[str | None, tuple[str, ...]]:
@@ -47,7 +48,7 @@ def _wanted(platform: str) -> tuple[str | None, tuple[str, ...]]:
 
 
 def in_use(subject: Subject) -> dict[str, ForeignBinary]:
-    """Less tools for other machines, which are sometimes shipped on purpose."""
+    """Return the binaries for the wheel's own platform. Others may be shipped on purpose."""
     wanted = [_wanted(platform) for platform in subject.name.platforms] if subject.name else None
     return {
         path: binary
@@ -138,3 +139,30 @@ def _outside(binary: ForeignBinary, inside: set[str]) -> Iterator[str]:
 def is_of_a_framework(library: str) -> bool:
     stem = posixpath.basename(library).lower().rpartition(".")[0]
     return framework_of(f"lib{stem.removeprefix('lib')}.so") is not None
+
+
+def binary_structure(subject: Subject, _expected: Expected) -> Faults:
+    for path, problem in subject.bad_foreign.items():
+        # An archiver of macOS keeps a file's attributes under `._` and its name.
+        is_used = _IS_LOADED.fullmatch(path) and not is_test_data(path) and "/._" not in f"/{path}"
+        yield (error if is_used else warning)(path, f"cannot be loaded: {problem}")
+
+
+def unread_binaries(subject: Subject, _expected: Expected) -> Faults:
+    for path, kind in subject.unread.items():
+        yield warning(path, f"is {kind}, and was not checked")
+
+
+def not_checked(subject: Subject) -> Iterator[str]:
+    """Name the checks that apply to the file but can only read ELF or glibc binaries."""
+    foreign = in_use(subject).values()
+    if foreign and subject.name and "abi3" in subject.name.abis:
+        yield "stable-abi"
+    if any(is_of_a_framework(name) for binary in foreign for name in binary.needed):
+        yield from ("torch-requirement", "torch-abi")
+    if any(binary.kind == "library" for binary in foreign):
+        yield from ("arithmetic-mode", "runtime-symbols", "bundled-driver", "bundled-framework")
+    if subject.loadable and not any(
+        platform.startswith("manylinux") for platform in subject.platforms
+    ):
+        yield "symbol-versions"

@@ -46,7 +46,7 @@ def stable_abi(subject: Subject, _expected: Expected) -> Faults:
 
 
 def _stable_symbols() -> dict[str, int]:
-    """Each symbol of the stable ABI, with the minor version that added it."""
+    """Map each symbol of the stable ABI to the minor version that added it."""
     # A large table, which few wheels need.
     import abi3info  # type: ignore[import-untyped]
 

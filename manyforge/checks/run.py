@@ -8,17 +8,13 @@ from pathlib import Path
 from manyforge.checks import (
     contents,
     cuda,
+    frameworks,
     identity,
     imports,
     libraries,
     linux,
-    numpy_build,
-    opened,
     other_systems,
-    process,
     python_tags,
-    torch_build,
-    unread,
 )
 from manyforge.checks.left_out import left_out_files
 from manyforge.checks.pypi import pypi
@@ -57,8 +53,8 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     linux.platform_tag,
     linux.symbol_versions,
     linux.elf_structure,
-    unread.binary_structure,
-    unread.unread_binaries,
+    other_systems.binary_structure,
+    other_systems.unread_binaries,
     other_systems.macos_version,
     linux.executable_stack,
     linux.search_paths,
@@ -66,14 +62,14 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     libraries.bundled_driver,
     libraries.bundled_framework,
     libraries.plugin_hosts,
-    opened.opened_libraries,
+    libraries.opened_libraries,
     cuda.fatbin_structure,
     cuda.device_code,
     cuda.gpu_archs,
     cuda.cuda_label,
-    torch_build.torch_requirement,
-    torch_build.torch_abi,
-    numpy_build.numpy_requirement,
+    frameworks.torch_requirement,
+    frameworks.torch_abi,
+    frameworks.numpy_requirement,
     contents.empty_wheel,
     contents.programs,
     contents.duplicate_libraries,
@@ -81,8 +77,8 @@ _OF_BUILT_FILES: tuple[Check, ...] = (
     imports.entry_points,
     imports.own_imports,
     left_out_files,
-    process.arithmetic_mode,
-    process.runtime_symbols,
+    linux.arithmetic_mode,
+    linux.runtime_symbols,
     siblings,
     overlap,
 )
@@ -108,7 +104,7 @@ def require_check_names(names: Iterable[str]) -> None:
 
 
 def check_file(path: Path, expected: Expected) -> FileReport:
-    """Whatever is wrong inside the file becomes a finding."""
+    """Run the checks on a file. Damage in it becomes a finding, never an exception."""
     subject = read_subject(path)
     is_source = subject.kind == "sdist" or expected.is_sdist
     checks = _OF_ANY_FILE if is_source else _OF_ANY_FILE + _OF_BUILT_FILES
@@ -124,7 +120,9 @@ def check_file(path: Path, expected: Expected) -> FileReport:
         gpu_members=tuple(
             _device_code(subject, _printable(member), [member]) for member in with_code
         ),
-        not_checked=tuple(name for name in unread.not_checked(subject) if name not in ignored),
+        not_checked=tuple(
+            name for name in other_systems.not_checked(subject) if name not in ignored
+        ),
         findings=tuple(findings_of(wanted, subject, expected)),
         largest=() if is_source else _largest(subject),
     )

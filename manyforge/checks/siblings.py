@@ -14,10 +14,9 @@ from manyforge.model.expected import Expected
 from manyforge.wheels.archive import BadArchive
 from manyforge.wheels.contents import Fingerprint
 from manyforge.wheels.dist_info import COMMAND_GROUPS, parse_entry_points
-from manyforge.wheels.linked_stages import requirement_for, unrequired_stages
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import processor_of
-from manyforge.wheels.requirements import requirements_on
+from manyforge.wheels.requirements import requirement_for, requirements_on, unrequired_stages
 from manyforge.wheels.wheel import PREFIX, install_path, open_wheel
 
 # By the path once installed. A command is told by the function that it calls.
@@ -126,18 +125,18 @@ def overlap(subject: Subject, expected: Expected) -> Faults:
             )
 
 
-def clashing_files(one: Path, other: Path) -> list[str]:
-    """What two wheels of different projects both install, with other content."""
+def clashing_files(wheel: Path, other: Path) -> list[str]:
+    """List the paths that two wheels of different projects install with different content."""
     return [
         _shown(path)
-        for first in _readable([one])
+        for first in _readable([wheel])
         for second in _others(first.name, [other])
         for path in _clashes(first.files, second.files)
     ]
 
 
 def _others(name: WheelName, paths: Sequence[Path]) -> Iterator[_Sibling]:
-    """Of other projects, and with a tag for the same system."""
+    """Yield the wheels of other projects that can be installed on the same system."""
     for other in _readable([path for path in paths if not path.name.startswith(f"{name.name}-")]):
         systems = [
             set(map(processor_of, wheel_name.platforms)) for wheel_name in (name, other.name)
@@ -158,9 +157,9 @@ def _with_siblings(own: _Installed, others: Sequence[_Sibling]) -> Faults:
                 yield error(_shown(path), f"differs between {first.name} and {second.name}")
 
 
-def _clashes(one: _Installed, other: _Installed) -> list[str]:
-    differing = {path for path in one.keys() & other.keys() if one[path] != other[path]}
-    return sorted(differing | (one.keys() & _folders(other)) | (other.keys() & _folders(one)))
+def _clashes(own: _Installed, other: _Installed) -> list[str]:
+    differing = {path for path in own.keys() & other.keys() if own[path] != other[path]}
+    return sorted(differing | (own.keys() & _folders(other)) | (other.keys() & _folders(own)))
 
 
 def _folders(files: _Installed) -> set[str]:

@@ -100,7 +100,7 @@ def _lines(report: FileReport) -> Iterable[str]:
 
 
 def _by_member(report: FileReport) -> list[str]:
-    """Only where they differ."""
+    """List each member's architectures, unless all members have the same."""
     members: dict[str, list[str]] = {}
     for member in report.gpu_members:
         archs = ", ".join([*member.gpu_archs, *(f"{arch} PTX" for arch in member.ptx_archs)])

@@ -38,17 +38,17 @@ class Accelerator(Protocol):
 
     @property
     def version(self) -> str:
-        """As plans and manifests spell it, which tells it from all others: `12.4`, `rocm6.3`."""
+        """The unique name in plans and manifests, such as `12.4` or `rocm6.3`."""
         return CPU
 
     @property
     def title(self) -> str:
-        """For people: `CUDA 12.4`."""
+        """The name in messages, such as `CUDA 12.4`."""
         return f"CUDA {CPU}"
 
     @property
     def label(self) -> str:
-        """In ids, versions and image names: `cu124`."""
+        """The name in ids, versions and image tags, such as `cu124`."""
         return CPU
 
     @property
@@ -66,7 +66,7 @@ class Accelerator(Protocol):
         return self
 
     def own_targets(self, named: Sequence[str]) -> tuple[str, ...]:
-        """Those of `gpu-archs` that are its vendor's."""
+        """Keep the entries of `gpu-archs` that belong to this vendor."""
         return tuple(named)
 
     def targets(self, named: Sequence[str], *, cell: "Accelerator", torch: bool) -> tuple[str, ...]:
@@ -79,12 +79,12 @@ class Accelerator(Protocol):
 
     @property
     def defaults(self) -> Mapping[str, object]:
-        """Of the settings that have another one in its cells."""
+        """The settings whose default is different in this accelerator's cells."""
         return {}
 
     @property
     def torch_label(self) -> str:
-        """Of torch's builds for it."""
+        """The label of torch's builds for this toolkit."""
         return self.label
 
     @property
@@ -121,7 +121,7 @@ class Accelerator(Protocol):
 
     @property
     def home(self) -> str | None:
-        """Its folder in every image."""
+        """The folder in which every image has the toolkit."""
         return None
 
     @property
@@ -132,13 +132,13 @@ class Accelerator(Protocol):
         return {}
 
     def package_constraints(self) -> tuple[str, ...]:
-        """What holds the setting `packages` to builds for this version."""
+        """The conda constraints that keep `packages` to builds for this version."""
         return ()
 
     def libraries_in_base(
         self, facts: Mapping[str, Sequence[str]], wanted: Sequence[str]
     ) -> tuple[str, ...]:
-        """Those that a user's base has in a version that fits. `facts` are from survey.sh."""
+        """List the wanted libraries that a base image has. `facts` describe the image."""
         return ()
 
     def build_layers(self, spec: "ImageSpec", base: "BaseContents") -> Iterable["Layer"]:
@@ -158,7 +158,7 @@ class Accelerator(Protocol):
         return ()
 
     def gpu_listers(self, targets: Sequence[str]) -> Mapping[str, str]:
-        """Its programs that list the machine's GPUs, with what each prints where it has those."""
+        """Map each program that lists GPUs to its output on a machine with `targets`."""
         return {}
 
     def confirm(
@@ -173,18 +173,18 @@ class Accelerator(Protocol):
         return False
 
     def libraries_among(self, needed: Collection[str]) -> set[str]:
-        """Those of a file's needs that come with its run-time libraries."""
+        """Pick the sonames that belong to the toolkit's run-time libraries."""
         return set()
 
     def can_load(self, soname: str) -> bool | None:
-        """Whether that library is of this version. None: its name does not tell, or not ours."""
+        """Tell whether a library fits this version, or None if its soname does not show it."""
         return None
 
     def library(self, soname: str) -> VendorLibrary | None:
         return None
 
     def variant_properties(self, code: Collection[Any]) -> dict[str, dict[str, list[str]]]:
-        """What a wheel that it compiled, and that holds this device code, asks of a machine."""
+        """Describe the machines that can run this device code, for a variant wheel."""
         return {}
 
     # Validation

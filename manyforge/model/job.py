@@ -18,7 +18,7 @@ from manyforge.model.image import ImageSpec
 # What `{project}` stands for in a build. Compilers see it, so it is the same in every job.
 PROJECT_FOLDER = "/project"
 
-# Checks whose faults the repair mends, and those that validation also looks for.
+# The checks whose faults the repair mends, and the checks that are steps of validation.
 MENDED = (
     *("arithmetic-mode", "duplicate-libraries", "numpy-requirement"),
     *("plugin-hosts", "programs", "siblings"),
@@ -36,7 +36,7 @@ class WheelSpec:
     tag: WheelTag | None = None
     local_version: str = ""
     cuda_runtime: CudaRuntime = "system"
-    runtime_is_default: bool = False  # then a torch that the project pins supplies what it has
+    runtime_is_default: bool = False  # then a pinned torch supplies the libraries that it has
     repair_exclude: tuple[str, ...] = ()
     torch_stable_abi: bool = False
     dependencies: tuple[str, ...] = ()
@@ -129,13 +129,13 @@ class ValidationSpec:
         return replace(self, tests=change(self.tests), other_tests=others)
 
     def groups(self) -> list["ValidationSpec"]:
-        """One for each set of trials that can share an image."""
+        """Split the trials into groups that can share an image."""
         cells = [*(replace(self, **vars(other)) for other in self.also_in), self]
         return [group for spec in cells for group in spec._by_tests()]
 
     def _by_tests(self) -> list["ValidationSpec"]:
-        """One for each group of Pythons that have the same tests."""
-        each = [self.tests_for(python) for python in self.pythons]
+        """Split the Pythons into groups that have the same tests."""
+        by_python = [self.tests_for(python) for python in self.pythons]
         return [
             replace(
                 self,
@@ -143,8 +143,8 @@ class ValidationSpec:
                 tests=tests,
                 other_tests={},
             )
-            for place, tests in enumerate(each)
-            if tests not in each[:place]
+            for place, tests in enumerate(by_python)
+            if tests not in by_python[:place]
         ]
 
     @property
@@ -226,7 +226,7 @@ class _Needing(Protocol):
 
 
 def with_needs(ids: Iterable[str], jobs: Mapping[str, _Needing]) -> list[str]:
-    """These and all that they need, as far as `jobs` has them: each once, after its own needs."""
+    """List these jobs and all that they need, each once and after its own needs."""
     seen, ordered = set(), []
 
     def visit(some: Iterable[str]) -> None:

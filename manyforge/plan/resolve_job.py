@@ -145,7 +145,7 @@ class _Resolver:
         )
 
     def _setting(self, name: str) -> Any:
-        """For the keys whose default is up to the accelerator."""
+        """Return a key's value, where the accelerator may change its default."""
         defaults = {} if name in self.settings.model_fields_set else self.cell.accelerator.defaults
         return defaults.get(name, getattr(self.settings, name))
 
@@ -280,7 +280,7 @@ class _Resolver:
         return usual
 
     def _filled(self, key: str, template: str) -> str:
-        """For keys where a brace can only be a placeholder."""
+        """Fill in the placeholders of a key that allows no other braces."""
         for name in re.findall(r"\{([^{}]*)\}", template):
             if name not in NAMES:
                 known = ", ".join(f"{{{placeholder}}}" for placeholder in NAMES)

@@ -43,7 +43,7 @@ GpuUse = Literal["auto", "require", "off"]
 
 
 def runtime_images(job: Job, needed: Sequence[Job]) -> list[ImageSpec]:
-    """Those that validation will most likely ask for."""
+    """Predict the images that validation will need, so that they can be made early."""
     if job.build.kind == "sdist" and not job.test_sdist:
         return []
     beside = [other.validation.runtime for other in needed]
@@ -112,7 +112,7 @@ def _usable(needs: RuntimeNeeds, wheels: Sequence[LocalWheel]) -> Sequence[Local
 def _beside(
     spec: ValidationSpec, needs: RuntimeNeeds, wheels: Sequence[LocalWheel]
 ) -> tuple[RuntimeNeeds, Sequence[LocalWheel]]:
-    """Of a combined wheel that it needs, a wheel uses the part for its own toolkit."""
+    """Reduce a needed combined wheel to the part for this trial's toolkit."""
     if needs.is_combined:
         needs = replace(needs, toolkit=spec.runtime.toolkit)
     return needs, _usable(needs, wheels)

@@ -72,7 +72,7 @@ class LocalWheel:
         return 2, min(policy.glibc_minor if policy else 0 for policy in policies)
 
     def for_toolkit(self, toolkit: Accelerator) -> "LocalWheel":
-        """Without the libraries for another vendor or major version, and those that link them."""
+        """Drop the libraries for another vendor or major version, and those that link them."""
         foreign = {
             library.path
             for library in self.contents.libraries
@@ -106,7 +106,7 @@ class LocalWheel:
         return bool(own & accepted) and any(release in allowed for release in releases)
 
     def modules(self) -> dict[str, str]:
-        """What users import, with its file: in a shared namespace, this wheel's part only."""
+        """Map what users import to its file. In a shared namespace, that is this wheel's part."""
         files, found = self.contents.files, {}
         for name in self.contents.top_level:
             parts = name.split(".")
@@ -127,7 +127,7 @@ class LocalWheel:
         return {name.partition(".")[0] for name in self.contents.top_level} - _STRAYS
 
     def commands(self) -> dict[str, str]:
-        """Those that need no extra by their own word: `module:function`, or a script's path."""
+        """Map each command that names no extra to its `module:function` or script path."""
         entries = (
             command
             for command in self.contents.commands
@@ -139,13 +139,13 @@ class LocalWheel:
         }
 
     def extras(self) -> list[str]:
-        """Those that bring something, the smallest first."""
+        """List the extras that have requirements, the smallest first."""
         markers = (line.partition(";")[2] for line in self.contents.requires_dist)
         counts = Counter(name for marker in markers for name in _EXTRA.findall(marker))
         return sorted(counts, key=counts.__getitem__)
 
     def programs(self, arch: str) -> dict[str, str]:
-        """The loader of each."""
+        """Map each program for this processor to its dynamic loader."""
         return {
             path: str(elf.loader)
             for path, elf in self.contents.programs.items()
@@ -186,7 +186,7 @@ def read_wheels(paths: Iterable[Path]) -> list[LocalWheel]:
 
 
 def outside_libraries(wheels: Sequence[LocalWheel], beside: Sequence[LocalWheel]) -> set[str]:
-    """What these wheels link, and neither they nor the wheels beside them hold."""
+    """Return the sonames that `wheels` link and that no wheel at hand holds."""
     held = {
         name
         for wheel in (*wheels, *beside)
@@ -197,7 +197,7 @@ def outside_libraries(wheels: Sequence[LocalWheel], beside: Sequence[LocalWheel]
 
 
 def _all_users(path: str, users: Mapping[str, Sequence[str]]) -> list[str]:
-    """Also those that link it through others; the outermost first."""
+    """List the libraries that link this one, directly or not, the outermost first."""
     chain, seen = [path], {path}
     for used in chain:
         chain += [user for user in dict.fromkeys(users[used]) if user not in seen]

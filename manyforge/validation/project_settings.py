@@ -19,7 +19,7 @@ from manyforge.wheels.names import parse_wheel_name
 
 
 def is_built_in(folder: Path, subjects: Sequence[FileToValidate]) -> bool:
-    """Whether `run` made some of them with that folder's settings. Others get none of its tests."""
+    """Tell whether `run` built some of the files with that folder's settings."""
     ours = (
         subject.recorded and subject.file.resolve().is_relative_to(folder) for subject in subjects
     )
@@ -58,8 +58,8 @@ def with_settings(
         return replace(subject, checks=checks, spec=spec)
     needed = []
     for other, files in subject.needed:
-        its = _nearest(other.cell, _stage_of(files[0], plan, project), files[0], plan)
-        needed.append((_with_facts(other, its, files[0]) if its else other, files))
+        job = _nearest(other.cell, _stage_of(files[0], plan, project), files[0], plan)
+        needed.append((_with_facts(other, job, files[0]) if job else other, files))
     spec = _with_tests(_with_facts(spec, planned, file), planned.validation)
     return replace(subject, checks=checks, spec=spec, needed=tuple(needed))
 
@@ -67,7 +67,7 @@ def with_settings(
 def packed_source(
     project: Path, plan: Plan, test: str | None, wheels: Sequence[Path], folder: Path
 ) -> Path | None:
-    """The source, if a test or its variables name it. `test` replaces the plan's."""
+    """Pack the source if a test or its variables name it. `test` replaces the plan's."""
     planned = [spec.tests for job in plan.jobs for spec in job.validation.groups()]
     commands = [test] if test else [tests.command or "" for tests in planned]
     texts = [*commands, *(value for tests in planned for value in tests.env.values())]
@@ -96,7 +96,7 @@ def _with_indexes(spec: ValidationSpec, planned: ValidationSpec) -> ValidationSp
 
 
 def _with_facts(spec: ValidationSpec, job: Job, wheel: Path) -> ValidationSpec:
-    """What a wheel alone does not tell. Its cell is the planned one only if the label agrees."""
+    """Add what a bare wheel does not tell. It gets the planned cell only if its label agrees."""
     planned = job.validation
     spec = replace(
         spec,
@@ -121,11 +121,11 @@ def _has_label(wheel: Path, job: Job) -> bool:
 
 def _nearest(cell: Cell, stage: str | None, wheel: Path, plan: Plan) -> Job | None:
     def likeness(job: Job) -> tuple[bool, ...]:
-        its = job.cell
+        planned = job.cell
         same = (
-            its.accelerator == cell.accelerator,
-            its.torch == cell.torch,
-            its.python == cell.python,
+            planned.accelerator == cell.accelerator,
+            planned.torch == cell.torch,
+            planned.python == cell.python,
         )
         return (_has_label(wheel, job), *same)
 
@@ -133,7 +133,7 @@ def _nearest(cell: Cell, stage: str | None, wheel: Path, plan: Plan) -> Job | No
 
 
 def _stage_of(wheel: Path, plan: Plan, project: Path) -> str | None:
-    """By the name in a stage's pyproject.toml; else by the stage's own name, or the root."""
+    """Find a wheel's stage by its project name, else by the stage's name, else the root."""
     name = canonicalize_name(parse_wheel_name(wheel.name).name)
     paths = {job.cell.stage: job.build.path for job in plan.jobs}
     declared = {stage: Package(project / plan.root, path).name for stage, path in paths.items()}

@@ -48,7 +48,7 @@ Stages = Sequence[tuple[RuntimeNeeds, Sequence[LocalWheel]]]
 
 
 def runtime_of(spec: ValidationSpec, own: Sequence[LocalWheel], needed: Stages) -> Runtime:
-    """Each stage has its own `cuda-runtime`."""
+    """Sort the wheels' outside libraries by supplier. Each stage has its own `cuda-runtime`."""
     stages = [(spec.runtime, own), *needed]
     everyone = [wheel for _, wheels in stages for wheel in wheels]
     policy = policy_of(spec.cell.platform.tag)
@@ -117,7 +117,7 @@ def _oldest_toolkit(spec: ValidationSpec, stages: Sequence[RuntimeNeeds]) -> Acc
 
 
 def likely_image(spec: ValidationSpec, needed: Sequence[RuntimeNeeds]) -> ImageSpec:
-    """Before there is a wheel: most link the CUDA runtime and some of their `cuda-libs`."""
+    """Predict the image before the wheel exists. Most wheels link the CUDA runtime."""
     stages = _on_system_cuda([spec.runtime, *needed])
     majors = {stage.toolkit.major for stage in stages if isinstance(stage.toolkit, Cuda)}
     return _image(spec, needed, (), (f"libcudart.so.{major}" for major in majors - {11}))

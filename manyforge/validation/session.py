@@ -77,7 +77,7 @@ class Session:
     stream: Callable[[str], None] | None  # takes the output as it comes
 
     def verdicts(self, subjects: Sequence[FileToValidate]) -> Iterator[FileVerdict]:
-        """In the order in which they end."""
+        """Yield each file's result as soon as it is ready."""
         # Trials on one GPU would compete for its memory.
         shares_gpu = self.gpu != "off" and self.engine.has_gpu()
         pool = ThreadPoolExecutor(

@@ -43,7 +43,7 @@ _USUAL_MAJOR = 12
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those that are there, and those that its manifest says should be."""
+    """List a folder's wheels and sdists, including those that only its manifest names."""
     there = {*folder.glob("*.whl"), *folder.glob("*.tar.gz")}
     return sorted({path for path in there if not path.name.startswith(".")} | {*_listed(folder)})
 
@@ -123,7 +123,7 @@ def _bare_subject(file: Path, wheels: Sequence[LocalWheel]) -> FileToValidate:
 
 
 def _required_by(wheel: LocalWheel, wheels: Sequence[LocalWheel]) -> list[LocalWheel]:
-    """The wheels at hand that it requires, also through others; of its own label if there is."""
+    """Find the wheels at hand that it requires, directly or not. Its own label wins."""
     spec = inferred_spec(wheel, ())
     chosen = [wheel]
     for user in chosen:
@@ -177,7 +177,7 @@ def _oldest_platform(wheel: LocalWheel, beside: Sequence[LocalWheel]) -> Platfor
     offered = [
         platform for platform in (this_platform(), *PLATFORMS) if wheel.runs_on(platform.arch)
     ]
-    offered.sort(key=lambda one: one.arch != this_platform().arch)
+    offered.sort(key=lambda platform: platform.arch != this_platform().arch)
     needed = max(other.least_glibc() for other in (wheel, *beside))
     new_enough = (platform for platform in offered if numbers(platform.glibc) >= needed)
     return next(chain(new_enough, offered), this_platform())

@@ -14,18 +14,22 @@ from manyforge.model.job import BuildSpec
 from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
+from manyforge.wheels.framework_use import with_its_numpy, with_its_torch
 from manyforge.wheels.linkage import Linkage
-from manyforge.wheels.linked_stages import requirement_for, unrequired_stages
 from manyforge.wheels.mending import mended_scripts, spare_copies
 from manyforge.wheels.names import WheelName
-from manyforge.wheels.numpy_use import with_its_numpy
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.repair import Binary, Repair
-from manyforge.wheels.requirements import is_pinned, with_dependencies, with_vendor_packages
+from manyforge.wheels.requirements import (
+    is_pinned,
+    requirement_for,
+    unrequired_stages,
+    with_dependencies,
+    with_vendor_packages,
+)
 from manyforge.wheels.rewrite import Changes, rewrite
 from manyforge.wheels.sbom import SBOM_FILE, sbom_text
 from manyforge.wheels.tagging import final_name
-from manyforge.wheels.torch_use import with_its_torch
 from manyforge.wheels.wheel import Wheel, open_wheel
 
 # Well past the newest, since a wheel for every Python outlives its release.
@@ -122,7 +126,7 @@ def _spare(
 
 
 def _may_install(name: WheelName) -> list[str]:
-    """Every Python that the tags admit, not only those that the settings list."""
+    """List every Python that the tags admit, not only those that the settings list."""
     abis = {abi.removesuffix("m") for abi in name.abis}
     return [python for python in _PYTHONS if python_tag(python) in abis] or list(_PYTHONS)
 

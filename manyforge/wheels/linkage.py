@@ -75,7 +75,7 @@ class Linkage:
     def source_of(
         self, needed: str, path: str, elf: Elf, own: Mapping[str, Elf]
     ) -> Outside | Inside | Graft:
-        """Where the file at `path` gets `needed` from; `own` is the wheel's, by install path."""
+        """Decide where the file at `path` gets `needed` from. `own` has the wheel's binaries."""
         # A library without a soname is needed by the path that the linker was given.
         name = posixpath.basename(needed)
         if self._policy.allows(name) or is_driver(name):
@@ -103,7 +103,7 @@ class Linkage:
         return Outside(name) if is_the_machines and isinstance(source, Graft) else source
 
     def vendor_library(self, soname: str) -> VendorLibrary | None:
-        """Of a library that has its own numbers, no release older than the toolkit's."""
+        """Describe the package for a soname, with no release older than the toolkit's own."""
         accelerator = self._spec.cell.accelerator
         library, file = accelerator.library(soname), self._find(soname, ())
         if library and file and self._spec.image.toolkit == accelerator:
@@ -111,7 +111,7 @@ class Linkage:
         return library
 
     def opened_from_vendor(self, sonames: Iterable[str]) -> dict[str, Outside]:
-        """Those that a binary opens by name, as far as `cuda-libs` names them."""
+        """Of the sonames that a binary opens, keep those that `cuda-libs` names."""
         named = {entry.partition("=")[0] for entry in self._spec.image.cuda_libs}
         accelerator = self._spec.cell.accelerator
         sources = {
@@ -218,7 +218,7 @@ def _installed_at(path: str) -> Outside:
 
 
 def _among(name: str, own: Mapping[str, Elf], path: str, elf: Elf) -> str | None:
-    """The wheel's own library of that name; of several, the one that the loader would take."""
+    """Find the wheel's own library of that name. Of several, take the loader's choice."""
     libraries = {where: library for where, library in own.items() if library.kind == "library"}
     found = [where for where in libraries if posixpath.basename(where) == name]
     found = found or [where for where, library in libraries.items() if library.soname == name]

@@ -38,7 +38,7 @@ class Policy:
         return family not in self.versions or number in self.versions[family]
 
     def breaches(self, elf: Elf) -> Iterator[str]:
-        """What the file needs and a system of this tag may lack."""
+        """Yield what the file needs and a system of this tag may lack."""
         for library, version in elf.version_needs:
             # The loader is part of glibc. auditwheel lets a file use its private symbols.
             judged = version != "GLIBC_PRIVATE" if is_loader(library) else library in self.libraries
@@ -62,7 +62,7 @@ def processor_of(platform: str) -> str | None:
 
 
 def policy_of(platform: str) -> Policy | None:
-    """None for a tag that is not manylinux, and so promises nothing of glibc."""
+    """Return a tag's policy, or None if it is not manylinux and so promises no glibc."""
     found = _LINUX_TAG.fullmatch(platform)
     if not found or not found["family"].startswith("manylinux"):
         return None

@@ -26,7 +26,7 @@ def is_extension(path: str, elf: Elf) -> bool:
 
 
 def python_imports(binaries: Mapping[str, Elf]) -> dict[str, list[str]]:
-    """For each library that calls into the interpreter, the symbols that it cannot do without."""
+    """Map each library that calls into the interpreter to the symbols that it needs."""
     libraries = {path: elf for path, elf in binaries.items() if elf.kind == "library"}
     own = {name for elf in libraries.values() for name in elf.python_exports}
     used = {

@@ -18,9 +18,9 @@ from manyforge.errors import ForgeError
 from manyforge.logs import Log
 from manyforge.wheels.graft import companions, graft, libs_folder, run_tool
 from manyforge.wheels.linkage import Graft, Inside, Linkage, Outside
+from manyforge.wheels.mending import is_usual_loader, usual_loader
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import Policy
-from manyforge.wheels.programs import is_usual_loader, usual_loader
 from manyforge.wheels.python_api import is_libpython
 from manyforge.wheels.wheel import entries_to, expand, install_path, is_portable
 
@@ -47,8 +47,8 @@ class Repaired:
 
 
 @dataclass
-class _Survey:
-    """Where all comes from that the binaries need, and that the libraries to copy need."""
+class _Resolution:
+    """Where each needed library comes from, including those that bundled libraries need."""
 
     grafts: dict[str, Path] = field(default_factory=dict)
     grafted_into: list[str] = field(default_factory=list)
@@ -82,63 +82,63 @@ class Repair:
         self._as_built = {member: binary.elf for member, binary in binaries.items()}
         self._own = {install_path(member): elf for member, elf in self._as_built.items()}
         self._changed: dict[str, Path] = {}
-        self._survey = _Survey()
+        self._resolution = _Resolution()
         self._opened = {
             member: linkage.opened_from_vendor(binary.texts.versioned)
             for member, binary in binaries.items()
         }
 
     def run(self) -> Repaired:
-        self._take_survey()
-        if self._survey.grafts:
+        self._resolve_needs()
+        if self._resolution.grafts:
             self._graft()
         for member in list(self._binaries):
             self._relink(member)
             self._mend_start(member)
-        outside = self._survey.outside.values()
+        outside = self._resolution.outside.values()
         from_vendor = {source.name for source in outside if source.from_vendor}
         return Repaired(
             self._changed,
             frozenset(from_vendor.union(*self._opened.values())),
-            self._survey.bundled,
+            self._resolution.bundled,
             frozenset(source.name for source in outside),
             {member: binary.texts for member, binary in self._binaries.items()},
         )
 
-    def _take_survey(self) -> None:
+    def _resolve_needs(self) -> None:
         waiting = deque((member, binary.elf) for member, binary in self._binaries.items())
         while waiting:
             user, elf = waiting.popleft()
             self._require_policy(user, elf)
             for needed in elf.needed:
-                self._survey.seen.add(needed)
+                self._resolution.seen.add(needed)
                 if is_libpython(posixpath.basename(needed)):
                     continue
                 source = self._linkage.source_of(needed, install_path(user), elf, self._own)
                 if isinstance(source, Outside):
-                    self._survey.outside.setdefault(needed, source)
+                    self._resolution.outside.setdefault(needed, source)
                 elif isinstance(source, Graft):
                     waiting += self._plan_graft(user, needed, source.file)
 
     def _plan_graft(self, user: str, needed: str, file: Path | None) -> list[tuple[str, Elf]]:
         """Note the copy, and return the files whose own needs that brings in."""
-        file = self._survey.grafts.get(needed, file)
+        file = self._resolution.grafts.get(needed, file)
         if file is None:
             raise ForgeError(
                 f"{user} needs {needed}, which is not in the wheel, a needed stage or the image",
                 next_step="add its folder to LD_LIBRARY_PATH in `env` to have it bundled,"
                 " or name it in `repair-exclude` if users install it themselves",
             )
-        if user in self._binaries and user not in self._survey.grafted_into:
-            self._survey.grafted_into.append(user)
-        if needed in self._survey.grafts:
+        if user in self._binaries and user not in self._resolution.grafted_into:
+            self._resolution.grafted_into.append(user)
+        if needed in self._resolution.grafts:
             return []
-        self._survey.grafts[needed] = file
-        self._survey.bundled.append(file)
+        self._resolution.grafts[needed] = file
+        self._resolution.bundled.append(file)
         brought = [(str(file), _read(file, str(file)))]
         for companion in companions(needed, file):
-            self._survey.has_companions = True
-            self._survey.bundled.append(companion)
+            self._resolution.has_companions = True
+            self._resolution.bundled.append(companion)
             member = f"{libs_folder(self._name)}/{companion.name}"
             self._put(member, Path(shutil.copy(companion, self._scratch)))
             brought.append((member, self._binaries[member].elf))
@@ -153,12 +153,12 @@ class Repair:
             )
 
     def _graft(self) -> None:
-        survey = self._survey
+        resolution = self._resolution
         results = graft(
             self._name,
-            {member: self._binaries[member].file for member in survey.grafted_into},
-            survey.grafts,
-            leave_out=survey.seen - survey.grafts.keys(),
+            {member: self._binaries[member].file for member in resolution.grafted_into},
+            resolution.grafts,
+            leave_out=resolution.seen - resolution.grafts.keys(),
             scratch=self._scratch,
             log=self._log,
         )
@@ -177,11 +177,11 @@ class Repair:
             self._binaries.pop(member, None)
 
     def _sources(self, member: str) -> dict[str, Outside]:
-        """For each needed library, the name to ask for and the folders to search."""
+        """Map each needed library to the name to ask for and the folders to search."""
         sources = {}
         elf = self._binaries[member].elf
         for needed in elf.needed:
-            source: Outside | Inside | Graft | None = self._survey.outside.get(needed)
+            source: Outside | Inside | Graft | None = self._resolution.outside.get(needed)
             if source is None and not is_libpython(posixpath.basename(needed)):
                 source = self._linkage.source_of(needed, install_path(member), elf, self._own)
             if isinstance(source, Inside):
@@ -208,7 +208,7 @@ class Repair:
         if member in self._as_built:
             as_built = self._as_built[member].search_path
         else:
-            as_built = ("$ORIGIN",) if self._survey.has_companions else ()
+            as_built = ("$ORIGIN",) if self._resolution.has_companions else ()
         entries = [entry for entry in as_built if is_portable(entry)]
         folders = [self._linkage.in_site_packages(entry) for entry in as_built]
         sources = self._sources(member) | self._opened.get(member, {})

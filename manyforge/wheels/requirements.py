@@ -1,7 +1,9 @@
-"""The requirements that a wheel gets from its build: its torch, and its toolkit's libraries."""
+"""The requirements that a wheel gets from its build: torch, CUDA's libraries and other stages."""
 
+import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -10,6 +12,8 @@ from packaging.version import Version
 
 from manyforge.errors import ForgeError
 from manyforge.model.accelerator import VendorLibrary
+from manyforge.wheels.names import WheelName
+from manyforge.wheels.wheel import open_wheel
 
 
 def parse_requirement(line: str) -> Requirement | None:
@@ -39,7 +43,7 @@ def requirements_on(project: str, lines: Iterable[str]) -> list[Requirement]:
 
 
 def with_dependencies(lines: Sequence[str], dependencies: Sequence[str]) -> list[str]:
-    """Each takes the place of the project's own on that package. Those of extras stay."""
+    """Replace the project's requirements on these packages. Those of extras stay."""
     # Several may name one package under different markers; else the last counts.
     last = {
         (canonicalize_name(requirement.name), str(requirement.marker)): str(requirement)
@@ -112,3 +116,31 @@ def is_pinned(project: str, lines: Iterable[str]) -> bool:
 
 def _is_bounded(specifier: SpecifierSet) -> bool:
     return any(clause.operator in ("==", "===", "~=", "<", "<=") for clause in specifier)
+
+
+def unrequired_stages(
+    name: str, lines: Sequence[str], sonames: Collection[str], wheels: Sequence[Path]
+) -> Iterator[tuple[WheelName, str]]:
+    """Yield each needed wheel that is linked, with a soname, if neither names the other."""
+    stages = {}
+    for path in wheels:
+        with open_wheel(path) as wheel:
+            linked = sorted(set(map(posixpath.basename, wheel.members)).intersection(sonames))
+            its_lines = wheel.headers("METADATA").all("Requires-Dist")
+            stages[canonicalize_name(wheel.name.name)] = (wheel.name, its_lines, linked)
+    brought = [canonicalize_name(requirement.name) for requirement in required(lines)]
+    for stage, (_, its_lines, _) in stages.items():
+        named = filter(None, map(parse_requirement, its_lines))
+        if canonicalize_name(name) in {canonicalize_name(entry.name) for entry in named}:
+            brought.append(stage)
+    for stage in brought:
+        its_own = required(stages[stage][1]) if stage in stages else []
+        brought += {canonicalize_name(entry.name) for entry in its_own} - set(brought)
+    for stage, (its_name, _, linked) in stages.items():
+        if linked and stage not in brought:
+            yield its_name, linked[0]
+
+
+def requirement_for(wheel: WheelName) -> str:
+    """Require a wheel's version without its label, so that any build of it fits."""
+    return f"{canonicalize_name(wheel.name)}=={wheel.version.partition('+')[0]}"

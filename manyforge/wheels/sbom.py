@@ -69,7 +69,7 @@ def _components(files: Iterable[Path], how: str) -> Iterator[dict[str, Any]]:
 
 def _package_of(file: Path) -> _Package | None:
     """The image keeps no list of each package's files, so the names must agree."""
-    request = next((one for place, one in _PLACES.items() if str(file).startswith(place)), None)
+    request = next((name for place, name in _PLACES.items() if str(file).startswith(place)), None)
     if request is None or not _IMAGE_CONTENTS.exists():
         return None
     wanted = _stem(file.name.partition(".")[0])

@@ -16,12 +16,12 @@ def is_lfs_pointer(content: bytes) -> bool:
 
 
 def is_link_stub(content: bytes) -> bool:
-    """One of the toolkit's `stubs`, which has a library's symbols and none of its code."""
+    """Tell whether this is one of the toolkit's stubs, which have symbols but no code."""
     return _NVIDIA_STUB in content
 
 
 def what_stands_in(path: str, head: bytes) -> str | None:
-    """A clause about a file that is no known kind of binary, if it is not what its name says."""
+    """Say what a file really is, if it is named like a binary or is a pointer to one."""
     if is_lfs_pointer(head):
         return "is a Git LFS pointer, not the file; run `git lfs pull` before the build"
     if _ANNEX_POINTER.fullmatch(head):

@@ -104,7 +104,7 @@ def _packed_chunks(source: IO[bytes], entry: zipfile.ZipInfo) -> Iterator[bytes]
 
 
 def _deflate(content: IO[bytes], size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each block with its deflated form. Blocks are fixed, so the core count changes no byte."""
+    """Yield each block with its deflated form. Fixed blocks keep the bytes reproducible."""
     if size <= CHUNK:
         block = content.read()
         yield block, _deflate_block(block, b"", last=True)

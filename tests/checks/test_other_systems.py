@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
-from manyforge.checks.formats.foreign import read_mach_o, read_pe
+from manyforge.binaries.pe_and_mach_o import read_mach_o, read_pe
 from manyforge.checks.run import check_file
 from manyforge.cli.check import command
 from manyforge.model.expected import Expected

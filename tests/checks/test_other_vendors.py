@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
-from manyforge.checks.formats.offloading import amd_targets, intel_targets
+from manyforge.binaries.offloading import amd_targets, intel_targets
 from manyforge.checks.run import check_file
 from manyforge.cli.check import command
 from manyforge.model.expected import Expected

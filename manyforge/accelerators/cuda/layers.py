@@ -76,7 +76,7 @@ def parse_library(text: str) -> Wanted:
 
 
 def wanted_libraries(texts: Iterable[str], *, runtime: bool) -> list[Wanted]:
-    """What was asked for and what that needs, once each, in the order of the layers."""
+    """Return the named libraries and their dependencies, in the order of the layers."""
     asked = [parse_library(text) for text in texts]
     whole = [library.name for library in asked if library.part == "all"]
     for name in whole:
@@ -104,7 +104,7 @@ def _runtime_versions(name: str, versions: set[str]) -> list[Wanted]:
 
 
 def _most_exact(versions: set[str]) -> list[str]:
-    """`=8` says nothing beside `=8.9`."""
+    """Drop each version that a longer one implies, as `=8.9` implies `=8`."""
     return sorted(
         version
         for version in versions
@@ -153,7 +153,7 @@ def build_layers(toolkit: str, spec: ImageSpec, base: BaseContents) -> Iterator[
 
 
 def runtime_libraries(toolkit: str | None, spec: ImageSpec) -> tuple[list[Wanted], str]:
-    """And the version of CUDA that they are to be of."""
+    """Return the libraries of a runtime image, and the CUDA version to take them from."""
     wanted = wanted_libraries([*spec.cuda_libs, *_linked(spec.libraries)], runtime=True)
     majors = filter(None, map(cuda_major_of, spec.libraries))
     return wanted, toolkit or str(max(majors, default=OLDEST_INSTALLABLE_MAJOR))

@@ -160,7 +160,7 @@ def on_pypi(soname: str, cuda: str) -> VendorLibrary | None:
 
 
 def no_older_than(library: VendorLibrary, file: str) -> VendorLibrary:
-    """`file` is the toolkit's own, as `libcusparse.so.12.3.1.170`."""
+    """Raise the lower bound to the toolkit's `file`, such as `libcusparse.so.12.3.1.170`."""
     row, release = _owner("sonames", soname_stem(file)), numbers(file.partition(".so")[2])
     if row is None or row.numbering != "own" or row.separate or len(release) < 3:
         return library
@@ -168,7 +168,7 @@ def no_older_than(library: VendorLibrary, file: str) -> VendorLibrary:
 
 
 def with_implied(libraries: Iterable[str], implied: Iterable[str]) -> tuple[str, ...]:
-    """`cuda-libs` with those of `implied` that it does not name, less what every toolkit has."""
+    """Add the `implied` libraries to `cuda-libs`, and drop those that every toolkit has."""
     own = set(libraries)
     named = set(map(_library_of_spec, own))
     chosen = own | {spec for spec in implied if _library_of_spec(spec) not in named}

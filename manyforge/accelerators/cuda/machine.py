@@ -54,7 +54,7 @@ def _confirm_archs(toolkit: str, archs: Sequence[str], known: Sequence[str]) -> 
 
 
 def first_gpu() -> tuple[str, int]:
-    """Its name, and the newest major version of CUDA that its driver runs."""
+    """Return the GPU's name, and the newest major version of CUDA that its driver runs."""
     library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     try:
         driver = ctypes.CDLL(library)

@@ -46,7 +46,7 @@ def torch_list(archs: Iterable[str]) -> str:
 
 
 def _merged(archs: Iterable[str]) -> dict[Target, bool]:
-    """Each target once, and whether PTX is wanted for it."""
+    """Map each target to whether any of its spellings asks for PTX."""
     targets: dict[Target, bool] = {}
     for arch in archs:
         target = target_of(arch)

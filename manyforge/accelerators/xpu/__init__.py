@@ -64,7 +64,7 @@ class Xpu(BesideCuda):
         yield self._layer("compiler", "dpcpp_impl_linux-64")
 
     def runtime_layers(self, spec: ImageSpec, base: BaseContents) -> Iterator[Layer]:
-        """With OpenCL for the CPU, so that a test can run kernels without a GPU."""
+        """Include OpenCL for the CPU, so that a test can run kernels without a GPU."""
         if self.libraries_among(spec.libraries):
             yield self._layer("run-time libraries", "intel-sycl-rt", "intel-opencl-rt")
 

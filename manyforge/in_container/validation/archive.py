@@ -25,7 +25,7 @@ def _variables(request: ArchiveRequest, *folders: str) -> dict[str, str]:
 
 
 def _load(request: ArchiveRequest, folder: Path, library: LibraryToLoad) -> Outcome:
-    """Alone if it can be; else as in a program that was linked against the archive's folders."""
+    """Load a library alone; if that fails, retry with the archive's folders on the path."""
     print(f"load {library.path}")
     own = sorted({str((folder / library.path).parent) for library in request.libraries})
     users = [str(folder / user) for user in library.users]

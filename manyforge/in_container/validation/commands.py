@@ -36,7 +36,7 @@ class Outcome:
 
 
 def clean_variables(*, keep_library_path: bool = False) -> dict[str, str]:
-    """Ours, less what would let a wheel find things that its users do not have."""
+    """Return our environment variables, without those that let a wheel find extra files."""
     variables = {name: value for name, value in os.environ.items() if name not in _LEAKS}
     folders = [
         folder
@@ -89,7 +89,7 @@ def run(
 
 
 def shell_command(lines: str, folder: Path) -> list[str]:
-    """What runs the user's lines, and ends at the first that fails."""
+    """Return the command that runs the user's lines and stops at the first failure."""
     if not ON_WINDOWS:
         return [shutil.which("bash") or "bash", "-c", strict_script([lines])]
     check = "\nif %errorlevel% neq 0 exit /b %errorlevel%\n"
@@ -101,7 +101,7 @@ def shell_command(lines: str, folder: Path) -> list[str]:
 def probe(
     python: str | Path, question: str, variables: Mapping[str, str], folder: Path, **arguments: Any
 ) -> Outcome:
-    """Ask in a process of its own."""
+    """Run one function of `validate_probe.py` in a process of its own."""
     with tempfile.TemporaryDirectory(dir=folder) as own:
         (answer := Path(own, "answer")).touch()
         (asked := Path(own, "arguments")).write_text(json.dumps(arguments))

@@ -43,7 +43,7 @@ class Interpreter:
 
 
 def find_interpreter(path: str, folder: Path) -> Interpreter | None:
-    """None if it does not start, as with the placeholders that version managers put on PATH."""
+    """Return None if the interpreter does not start, as with a version manager's shim."""
     ask = partial(probe, question="interpreter", variables=clean_variables(), folder=folder)
     found = ask(path)
     if not found.ok:
@@ -87,7 +87,7 @@ def _holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[str, str]:
-    """Variables rather than arguments, as a URL may hold a password."""
+    """Name the indexes in environment variables, because a URL may hold a password."""
     variables: dict[str, str] = {}
     if index_url:
         variables |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"), index_url)
@@ -186,7 +186,7 @@ class TrialEnvironment:
         }
 
     def clashes(self, wheels: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """The files of the first wheel that a package other than these has with other content."""
+        """Yield the first wheel's files that another package installs with other content."""
         names = [canonicalize_name(wheel.partition("-")[0]) for wheel in wheels]
         records = {
             canonicalize_name(file.parent.name.partition("-")[0]): parse_record(file.read_bytes())

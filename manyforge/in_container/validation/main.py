@@ -61,7 +61,7 @@ def _trial(attempt: Attempt, *steps: Callable[[], None], test_with: Sequence[str
     return replace(
         trial,
         test_with=tuple(test_with),
-        ran=(*attempt.ran, *(["with the driver's stub"] if attempt.uses_stub else [])),
+        ran=(*attempt.ran, *(["with the driver's stub"] if attempt.processes.uses_stub else [])),
         on_gpu=attempt.tested_on_gpu,
         versions=dict(attempt.versions),
     )

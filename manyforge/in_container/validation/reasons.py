@@ -63,7 +63,7 @@ def wants_a_gpu(outcome: Outcome) -> bool:
 
 
 def as_load_failure(listing: Outcome) -> Outcome:
-    """The loader's list of a program's libraries, put as it words a failure to load."""
+    """Turn the loader's list of libraries into the error that loading would give."""
     if found := re.search(r"(\S+) => not found", listing.output):
         return Outcome(1, f"{found[1]}: cannot open shared object file\n")
     if found := re.search(r"undefined symbol: \S+|\S+: version \S+ not found", listing.output):
@@ -72,7 +72,7 @@ def as_load_failure(listing: Outcome) -> Outcome:
 
 
 def cannot_be_solved(outcome: Outcome) -> bool:
-    """The index answered, and has nothing that fits."""
+    """Tell whether the index answered, and has no release that fits."""
     return bool(_NO_SOLUTION.search(outcome.output)) and not _UNREACHABLE.search(outcome.output)
 
 

@@ -19,7 +19,7 @@ _CATCHES_IT = {"SyntaxError", "Exception", "BaseException"}
 
 
 def modules_of(wheel: str) -> list[str]:
-    """The members that an `import` can name."""
+    """List the members that an `import` statement can name."""
     with zipfile.ZipFile(wheel) as archive:
         members = [name for name in archive.namelist() if name.endswith(".py")]
     return [
@@ -30,7 +30,7 @@ def modules_of(wheel: str) -> list[str]:
 
 
 def in_use(wheel: str, failed: Collection[str]) -> list[str]:
-    """Those of the members `failed` that users can come upon.
+    """Pick the members of `failed` that a user can end up importing.
 
     A module that others import counts if one of them does so on every Python. One that none imports
     is there for users, unless it looks like a template or is named for a Python.
@@ -73,7 +73,7 @@ def _module(member: str) -> str:
 
 
 def _importers(sources: Mapping[str, bytes]) -> dict[str, list[tuple[str, bool]]]:
-    """For each module, those outside it that import it, and whether they do on every Python."""
+    """Map each module to its importers, each with whether it imports on every Python."""
     importers = defaultdict(list)
     for member, text in sources.items():
         user, package = _module(member), install_path(member).split("/")[:-1]

@@ -15,9 +15,6 @@ from manyforge.accelerators import accelerator_of_torch, is_driver, is_same_rele
 from manyforge.in_container.validation import reasons, syntax
 from manyforge.in_container.validation.commands import (
     Outcome,
-    clean_variables,
-    probe,
-    run,
     shell_command,
 )
 from manyforge.in_container.validation.environment import (
@@ -25,13 +22,12 @@ from manyforge.in_container.validation.environment import (
     index_variables,
     torch_index_variables,
 )
+from manyforge.in_container.validation.processes import Processes
 from manyforge.in_container.validation.request import LibraryToLoad, TrialSetup
-from manyforge.model.user_variables import apply_env
 from manyforge.wheels.plugin_hosts import plugin_host
 from manyforge.wheels.wheel import PREFIX
 
 _MOST_LOADS_AT_ONCE = 4  # each may hold a framework in memory
-_ONLY_LINK = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
 
 
 class Stop(Exception):
@@ -55,11 +51,10 @@ class Attempt:
         self.tested_on_gpu = False
         self._has_gpu = gpu is not None
         self._torch_is_blind = False
-        self._can_stub = gpu is None and self.request.driver_stub is not None
-        self.uses_stub = self._can_stub and setup.links_driver
+        self.processes = Processes(setup, environment, has_gpu=self._has_gpu)
 
     def install(self) -> None:
-        """The wheels by path, and nothing that they do not ask for but their frameworks."""
+        """Install the wheels by path without their requirements, and then the cell's torch."""
         self._installed("cannot make an environment", self.environment.create())
         for wheels in filter(None, (self.setup.needed, [self.setup.wheel])):
             self._installed("cannot install the wheel", self.environment.install_alone(wheels))
@@ -77,7 +72,7 @@ class Attempt:
             self._confirm_own_files()
 
     def install_for_tests(self, test_with: Sequence[str] = ()) -> None:
-        """Solved together with the wheels and their torch, so that neither is replaced."""
+        """Resolve the tests' requirements with the wheels and torch, so neither is replaced."""
         request = self.request
         # The tests' own requirements are seldom on the index that holds the release.
         indexes = index_variables(None, request.indexes.urls)
@@ -92,7 +87,9 @@ class Attempt:
         if "python-syntax" in self.spec.leave_untried:
             return
         wheel = self.setup.wheel
-        outcome = self._probe("syntax_errors", wheel=wheel, members=syntax.modules_of(wheel))
+        outcome = self.processes.probe(
+            "syntax_errors", wheel=wheel, members=syntax.modules_of(wheel)
+        )
         self._loaded("cannot compile the wheel's modules", outcome)
         errors = outcome.answer["errors"]
         broken = [f"{file}, {errors[file]}" for file in syntax.in_use(wheel, errors)]
@@ -108,7 +105,7 @@ class Attempt:
     def import_modules(self) -> None:
         modules = list(self.setup.modules)
         print(f"import {', '.join(modules) or 'nothing: the wheel has no module'}")
-        outcome = self._probe_arithmetic(
+        outcome = self.processes.probe_arithmetic(
             "imports", frameworks=self.request.frameworks, modules=modules, on_gpu=self._has_gpu
         )
         if not outcome.ok:
@@ -143,10 +140,10 @@ class Attempt:
         )
         for path, loader in programs.items():
             print(f"link {path}")
-            outcome = self._link([loader, site / path], [])
+            outcome = self.processes.link([loader, site / path], [])
             if not outcome.ok and not path.startswith(PREFIX):
                 # Python code starts it, and may give it a library path.
-                outcome = self._link([loader, site / path], own_folders)
+                outcome = self.processes.link([loader, site / path], own_folders)
             self._loaded(f"the program {path.removeprefix(f'{PREFIX}/')} cannot start", outcome)
         if programs:
             self._did(f"link {len(programs)} program{'s' * (len(programs) > 1)}")
@@ -200,7 +197,7 @@ class Attempt:
         self.tested_on_gpu = self._has_gpu and not self._torch_is_blind
         settings = {**self.spec.tests.env, "MANYFORGE_GPU_VISIBLE": str(int(self.tested_on_gpu))}
         with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
-            outcome = self._with_driver(lambda: run(argv, self._variables(settings), Path(folder)))
+            outcome = self.processes.run(argv, settings, Path(folder))
         self._did("test")
         if not outcome.ok:
             raise Stop(f"the test failed: {reasons.error_in_test(outcome, self.request)}")
@@ -254,59 +251,19 @@ class Attempt:
     def _naming_the_dll(self, outcome: Outcome) -> Outcome:
         """Windows does not say which one it has missed."""
         names, frameworks = self.setup.outside_libraries, self.request.frameworks
-        missing = self._probe("missing_dlls", names=names, frameworks=frameworks).answer.get(
-            "names"
-        )
+        missing = self.processes.probe(
+            "missing_dlls", names=names, frameworks=frameworks
+        ).answer.get("names")
         return Outcome(1, f"{missing[0]}: cannot open shared object file") if missing else outcome
 
     def _rule_out_frameworks(self) -> None:
         names = self.request.frameworks
-        outcome = self._probe("imports", frameworks=names, modules=[], on_gpu=False)
+        outcome = self.processes.probe("imports", frameworks=names, modules=[], on_gpu=False)
         if not outcome.ok and not is_driver(reasons.missing_library(outcome) or ""):
             print(outcome.output, end="")
             raise Stop(
                 f"{', '.join(names)} itself cannot be imported: {reasons.framework_error(outcome)}"
             )
-
-    def _variables(self, settings: Mapping[str, str]) -> dict[str, str]:
-        own_libraries = self.request.machine_has_libraries and not self.request.isolated
-        variables = clean_variables(keep_library_path=own_libraries)
-        if self.request.cuda_home:
-            variables["CUDA_HOME"] = self.request.cuda_home
-        variables = apply_env(variables, settings)
-        root = self.environment.root
-        variables |= {"VIRTUAL_ENV": str(root), "PYTHONUNBUFFERED": "1"}
-        variables["PATH"] = os.pathsep.join(
-            [str(self.environment.scripts), variables.get("PATH", os.defpath)]
-        )
-        if self.request.gpu == "off":
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        if self.uses_stub:
-            folders = (variables.get("LD_LIBRARY_PATH"), self.request.driver_stub)
-            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-        return variables
-
-    def _with_driver(self, command: Callable[[], Outcome]) -> Outcome:
-        """Frameworks take the stub for a broken driver, so it comes only when it is asked for."""
-        had_stub = self.uses_stub
-        outcome = command()
-        if outcome.ok or had_stub or not self._can_stub or "libcuda.so" not in outcome.output:
-            return outcome
-        self.uses_stub = True
-        return command()
-
-    def _probe(self, question: str, **arguments: Any) -> Outcome:
-        python = self.environment.python
-        return self._with_driver(
-            lambda: probe(python, question, self._variables({}), Path.cwd(), **arguments)
-        )
-
-    def _probe_arithmetic(self, question: str, **arguments: Any) -> Outcome:
-        """If the mode changes, ask again with other projects' modules imported beforehand."""
-        outcome = self._probe(question, **arguments)
-        loaded = outcome.answer.get("arithmetic_changed_among", ())
-        others = [name for name in loaded if name.partition(".")[0] not in self.setup.own_names]
-        return self._probe(question, **arguments, first=others) if others else outcome
 
     def _confirm_arithmetic(self, what: str, outcome: Outcome) -> None:
         is_changed = "arithmetic_changed_among" in outcome.answer
@@ -317,25 +274,16 @@ class Attempt:
                 'around your own work, or put "arithmetic-mode" in `ignore-checks`'
             )
 
-    def _link(self, argv: Sequence[str | Path], folders: Sequence[str]) -> Outcome:
-        def link() -> Outcome:
-            variables = self._variables({}) | _ONLY_LINK
-            search = [*folders, *filter(None, [variables.get("LD_LIBRARY_PATH")])]
-            variables["LD_LIBRARY_PATH"] = ":".join(search)
-            return reasons.as_load_failure(run(argv, variables, Path.cwd(), echo=False))
-
-        return self._with_driver(link)
-
     def _load_command(self, target: str) -> Outcome:
         print(f"load the command in {target}")
         is_script = target.startswith(PREFIX)
         where = str(self.environment.script(target)) if is_script else target
-        return self._probe("script" if is_script else "command", target=where)
+        return self.processes.probe("script" if is_script else "command", target=where)
 
     def _extra_for(
         self, target: str, outcome: Outcome, fresh: Callable[[], AbstractContextManager["Attempt"]]
     ) -> str | None:
-        """The extra with which the command starts."""
+        """Find an extra with which the command starts."""
         if (reasons.missing_module(outcome) or "").partition(".")[0] in self.setup.own_names:
             return None
         for extra in self.setup.extras:
@@ -359,16 +307,18 @@ class Attempt:
                 )
 
     def _load(self, library: LibraryToLoad) -> Outcome:
-        """Alone if it can be; else after what a user's `import` would have loaded before it."""
+        """Load a library alone; if that fails, retry after importing the wheel's packages."""
         site = self.environment.site_packages
         target = {"path": str(site / library.path), "module": library.module}
-        alone = self._probe_arithmetic("load", **target, frameworks=[], packages=[], users=[])
+        alone = self.processes.probe_arithmetic(
+            "load", **target, frameworks=[], packages=[], users=[]
+        )
         if alone.ok:
             return alone
         packages = [*self.setup.needed_modules, *self.setup.modules]
         users = [str(site / user) for user in library.users]
         frameworks = self.request.frameworks
-        return self._probe_arithmetic(
+        return self.processes.probe_arithmetic(
             "load", **target, frameworks=frameworks, packages=packages, users=users
         )
 
@@ -408,7 +358,7 @@ class Attempt:
             raise Stop(f"torch {version} cannot use the GPU; it may need a newer NVIDIA driver")
 
     def _note_versions(self, loaded: Mapping[str, str]) -> None:
-        """What was loaded, or else what NVIDIA's packages say."""
+        """Record the versions of loaded libraries, or else those of NVIDIA's packages."""
         for name, version in self.environment.versions().items():
             if name.startswith("nvidia_cuda_runtime"):
                 self.versions.setdefault("cuda", ".".join(version.split(".")[:2]))

@@ -1,22 +1,61 @@
-"""The releases of NumPy that a wheel's binaries work with, and so the ones that it may admit."""
+"""How a wheel's binaries use torch and NumPy, and so which releases the wheel may admit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
+from manyforge.binaries.elf import Elf
 from manyforge.binaries.texts import ElfTexts
 from manyforge.errors import ForgeError
+from manyforge.frameworks import framework_of
 from manyforge.logs import Log
+from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
-from manyforge.wheels.requirements import admits_minor, requirements_on
+from manyforge.wheels.requirements import admits_minor, requirements_on, with_torch
 
+_TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 _NUMPY_1 = [f"1.{minor}" for minor in range(7, 27)]
 _NUMPY_2 = [f"2.{minor}" for minor in range(30)]
 _FIRST_WITHOUT_NUMPY_1 = (3, 13)  # of Python
 _FIRST_WITH_A_TARGET = (1, 25)  # of NumPy; older headers need at least their own release
 RECOMPILE = 'compile it with requires = ["numpy>=2", "pybind11>=2.12"]'
+
+
+def unstable_imports(elf: Elf) -> list[str]:
+    """torch's stable ABI is plain C; its C++ symbols change with each minor version."""
+    return [
+        symbol.name
+        for symbol in elf.imports
+        if _TORCH_SYMBOL.match(symbol.name) and not symbol.weak
+    ]
+
+
+def links_torch(elf: Elf) -> bool:
+    return "torch" in map(framework_of, elf.needed) or bool(unstable_imports(elf))
+
+
+def with_its_torch(
+    lines: Sequence[str], spec: BuildSpec, binaries: Collection[Elf], site_packages: Path
+) -> Sequence[str]:
+    """Require the torch that was built against, however it came into the build."""
+    if spec.cell.torch and not spec.wheel.torch_is_guessed:
+        return with_torch(lines, spec.cell.torch, stable_abi=spec.wheel.torch_stable_abi)
+    installed = next(iter(distributions(name="torch", path=[str(site_packages)])), None)
+    if installed is None:
+        return lines
+    torch = Version(installed.version).public
+    if any(map(unstable_imports, binaries)):
+        return with_torch(lines, torch, stable_abi=False)
+    takes_libraries = (
+        spec.wheel.cuda_runtime == "torch" and spec.wheel.torch_is_guessed and binaries
+    )
+    if (takes_libraries or any(map(links_torch, binaries))) and not requirements_on("torch", lines):
+        return with_torch(lines, torch, stable_abi=True)
+    return lines
 
 
 def admits_numpy_2(lines: Sequence[str]) -> bool:
@@ -28,7 +67,7 @@ def admits_numpy_2(lines: Sequence[str]) -> bool:
 def with_its_numpy(
     lines: Sequence[str], texts: Mapping[str, ElfTexts], python: str, site_packages: Path, log: Log
 ) -> Sequence[str]:
-    """`texts` are by member."""
+    """Bound NumPy by what the binaries were compiled with. `texts` are by member."""
     own = requirements_on("numpy", lines)
     common = SpecifierSet(",".join(str(entry.specifier) for entry in own if not entry.marker))
     floors = [found.oldest_numpy for found in texts.values() if found.oldest_numpy]

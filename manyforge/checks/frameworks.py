@@ -1,4 +1,4 @@
-"""Checks that a torch extension is installed beside the torch that it can be loaded with."""
+"""Checks that a wheel admits only the torch and the NumPy that its binaries work with."""
 
 import re
 from collections import Counter
@@ -9,16 +9,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from manyforge.binaries.elf import Elf
-from manyforge.checks.subject import Faults, Subject, error
+from manyforge.checks.subject import Faults, Subject, error, warning
 from manyforge.model.expected import Expected
+from manyforge.wheels.framework_use import RECOMPILE, admits_numpy_2, links_torch, unstable_imports
 from manyforge.wheels.requirements import admits_minor, requirements_on
-from manyforge.wheels.torch_use import links_torch, unstable_imports
-from manyforge.wheels.wheel import install_path
+from manyforge.wheels.wheel import install_path, is_test_data
 
 _TORCH_LABEL = re.compile(r"(?:pt|torch)(?P<major>[12])(?P<dot>\.?)(?P<minor>\d\d?)")
 # In a mangled name: substitutions, literals, constructors, and the length before an identifier.
 _TOKEN = re.compile(r"[ST][0-9A-Z]*_|S[a-z]|L[a-z]n?\d+E|[CD]\d|(?P<length>\d{1,5})")
 _ABI_NAMES = {True: "C++11", False: "pre-C++11"}
+_BEFORE_NUMPY_2 = frozenset({"cp27mu", "cp35m", "cp36m", "cp37m", "cp38"})
 
 
 def _extensions(subject: Subject) -> dict[str, Elf]:
@@ -94,7 +95,7 @@ def torch_abi(subject: Subject, expected: Expected) -> Faults:
 
 
 def _string_abis(symbol: str) -> Iterator[bool]:
-    """True for each C++11 string in a mangled name, and False for each older one."""
+    """Yield True for each C++11 string in a mangled name, and False for each older one."""
     position = 0
     while token := _TOKEN.search(symbol, position):
         position = token.end() + int(token["length"] or 0)
@@ -102,3 +103,22 @@ def _string_abis(symbol: str) -> Iterator[bool]:
             yield False
         elif symbol[token.end() : position] in ("__cxx11", "cxx11"):
             yield True
+
+
+def numpy_requirement(subject: Subject, _expected: Expected) -> Faults:
+    name = subject.name
+    if name is None or name.name.lower() == "numpy" or _BEFORE_NUMPY_2.issuperset(name.abis):
+        return
+    old = {
+        path: texts.numpy_1_only
+        for path, texts in subject.binary_texts.items()
+        if texts.numpy_1_only and not is_test_data(path)
+    }
+    if old and admits_numpy_2(subject.requires_dist):
+        path, cause = min(old.items())
+        # Without the requirement, arrays may be a feature that few use.
+        yield (error if "numpy" in subject.required_names else warning)(
+            path,
+            f"was compiled with {cause}, so it fails or gives wrong numbers under NumPy 2, which"
+            f' the wheel admits; set dependencies = ["numpy<2"], or {RECOMPILE}',
+        )
