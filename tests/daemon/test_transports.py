@@ -138,7 +138,7 @@ def test_each_processor_gets_its_own_variant_of_a_base_in_the_containerd_store(
         if "/images/" not in request["PATH_INFO"]:
             facts = {"ApiVersion": "1.49", "Architecture": "x86_64", "NCPU": 1, "MemTotal": 1}
             return [json.dumps(facts).encode()]
-        asked = [json.loads(one) for one in parse_qs(request["QUERY_STRING"]).get("platform", ())]
+        asked = [json.loads(text) for text in parse_qs(request["QUERY_STRING"]).get("platform", ())]
         arch = asked[0]["architecture"] if asked else "amd64"
         details = {"Id": f"sha256:{arch if asked else 'index'}", "Architecture": arch}
         details |= {"RepoDigests": ["base@sha256:index"], "Config": {"Env": [f"FOR={arch}"]}}

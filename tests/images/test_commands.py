@@ -51,5 +51,5 @@ def test_prune_refuses_bad_flags_before_it_looks_for_the_daemon(tmp_path, argume
 def test_little_space_or_memory_comes_with_a_remedy():
     found = [judge_disk(gigabytes * 10**9, "/data") for gigabytes in (1, 10, 50)]
     found += [judge_memory(gigabytes << 30) for gigabytes in (2, 8)]
-    assert [each.status for each in found] == ["error", "warning", "ok", "warning", "ok"]
-    assert [bool(each.remedy) for each in found] == [True, True, False, True, False]
+    assert [diagnosis.status for diagnosis in found] == ["error", "warning", "ok", "warning", "ok"]
+    assert [bool(diagnosis.remedy) for diagnosis in found] == [True, True, False, True, False]

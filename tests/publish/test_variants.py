@@ -126,7 +126,7 @@ def test_uv_chooses_by_the_driver(
     folder.publish(house(*cells), layout=layout)
     monkeypatch.setenv("NV_VARIANT_PROVIDER_FORCE_CUDA_DRIVER_VERSION", driver)
     monkeypatch.setenv("NV_VARIANT_PROVIDER_FORCE_SM_ARCH", "9.0")
-    (command,) = (one for one in folder.page("index.html").commands["uv"] if "variants" in one)
+    (command,) = (line for line in folder.page("index.html").commands["uv"] if "variants" in line)
     installed = request.getfixturevalue("install")(command)
     assert installed == ["demo-1.0", *["helper-1.0"] * (label == "cu128")]
     assert [path.stem for path in tmp_path.glob("venv/lib/*/site-packages/demo/*.txt")] == [label]

@@ -23,7 +23,7 @@ def origin(tmp_path):
 @pytest.fixture
 def windows(origin, tmp_path):
     settings = ("core.autocrlf=true", "core.symlinks=false", "core.filemode=false")
-    folder = clone(origin, tmp_path / "windows", *(f"--config={one}" for one in settings))
+    folder = clone(origin, tmp_path / "windows", *(f"--config={setting}" for setting in settings))
     assert (folder / "build.sh").read_bytes() == b"#!/bin/sh\r\ntrue\r\n"
     return folder
 

@@ -39,7 +39,7 @@ def test_the_timeline_shows_what_was_waited_for_and_leaves_out_the_time_between_
     core = record("core", Span("build", 1000, 30))
     top = record("top", Span("waiting", 1000, 30), Span("build", 1030, 20), needs=("core",))
     timeline = timeline_of([core, top, record("later", Span("validate", 90_000, 50))])
-    pieces = [(one.kind, one.left, one.width) for _, row in timeline.rows for one in row]
+    pieces = [(piece.kind, piece.left, piece.width) for _, row in timeline.rows for piece in row]
     assert pieces == [("build", 0, 30), ("wait", 0, 30), ("build", 30, 20), ("validate", 50, 50)]
     assert timeline.rows[1][1][0].title == "waiting for core: 30.0 s"
     assert timeline.has_pauses and timeline.ticks[-1] == "1 min 40 s"
