@@ -102,7 +102,6 @@ def make_job(id="wheel_cp311", *, tests=None, timeout=None, test_sdist=False, **
         checks=facts.checks,
         validation=validation,
         stored=facts,
-        has_cuda_sources=facts.has_cuda_sources,
         test_sdist=test_sdist,
         timeout=timeout,
     )
