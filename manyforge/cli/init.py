@@ -34,9 +34,11 @@ def command(
     from manyforge.ci.rendering import requirement
     from manyforge.ci.workflows import workflow
     from manyforge.model.job import Selection
+    from manyforge.plan.conflicts import refuse_labels_for_pypi
     from manyforge.plan.init_template import starter_settings
-    from manyforge.plan.planner import plan_project, refuse_labels_for_pypi
-    from manyforge.project.cibuildwheel import carry_over
+    from manyforge.plan.planner import plan_project
+    from manyforge.project.metadata import Package
+    from manyforge.settings.cibuildwheel import carry_over
     from manyforge.settings.file import SETTINGS_FILE, check_project, settings_files, settings_place
     from manyforge.settings.writing import printable
 
@@ -54,7 +56,7 @@ def command(
             next_step="add --force to start afresh, or --ci github to add only a workflow",
         )
     else:
-        carried = carry_over(project)
+        carried = carry_over(project, Package(project, ".").requires_python.value)
         target = next(iter(settings_files(project)), project / SETTINGS_FILE)
         files[target], left_behind = starter_settings(project, carried), carried.left_behind
     if Release.pypi in (release_to or ()):

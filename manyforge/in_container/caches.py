@@ -1,18 +1,13 @@
-"""Measure and prune the caches that sandboxes share: `caches FOLDER WORK_FOLDER PRUNING`.
+"""Measure and prune the caches that sandboxes share."""
 
-`caches FOLDER` only cuts the objects to their limit.
-"""
-
-import json
 import os
-import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.compiler_cache.prune import prune, usage
 from manyforge.in_container.downloads import Downloads
+from manyforge.in_container.serving import serve
 
-ANSWER_FILE = "caches.json"
 USUAL_LIMITS = {"jobs": 20 * 10**9, "objects": 20 * 10**9, "downloads": 40 * 10**9}
 LIMIT_VARIABLE = "MANYFORGE_CACHE_BYTES"  # the user's limit, as a sandbox gets it
 
@@ -25,6 +20,12 @@ class Pruning:
     max_size: int | None = None
     everything: bool = False
     downloads: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneRequest:
+    caches: str
+    pruning: Pruning | None  # None: only cut the objects to their limit, and measure nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,18 +62,14 @@ def _downloads(folder: Path, pruning: Pruning) -> Usage:
     return Usage(size=after, freed=max(0, before - after))
 
 
-def main(caches: str, work: str = "", request: str = "") -> None:
-    if not request:
-        if usage(objects := Path(caches, "objects"))[1] > (limit := size_limit("objects")):
-            prune(objects, older_than=None, max_size=limit, everything=False)
-        return
-    pruning = Pruning(**json.loads(request))
-    answer = {
-        "objects": asdict(_objects(Path(caches, "objects"), pruning)),
-        "downloads": asdict(_downloads(Path(caches, "downloads"), pruning)),
-    }
-    Path(work, ANSWER_FILE).write_text(json.dumps(answer))
+def main(request: PruneRequest) -> dict[str, Usage]:
+    objects, downloads = Path(request.caches, "objects"), Path(request.caches, "downloads")
+    if pruning := request.pruning:
+        return {"objects": _objects(objects, pruning), "downloads": _downloads(downloads, pruning)}
+    if usage(objects)[1] > (limit := size_limit("objects")):
+        prune(objects, older_than=None, max_size=limit, everything=False)
+    return {}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(main)

@@ -1,6 +1,9 @@
 """Versions as text, and Python's among them."""
 
 import re
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
 
 USUAL_PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
 _USUAL_ON_ARM = ("3.10", "3.11", "3.12")  # those of torch's builds for its GPUs
@@ -17,6 +20,12 @@ def numbers(version: str) -> tuple[int, ...]:
 def python_tag(python: str) -> str:
     """`3.10` -> `cp310`, `3.14t` -> `cp314t`."""
     return "cp" + python.replace(".", "")
+
+
+@cache
+def allows_python(wanted: str, python: str) -> bool:
+    """Whether a range such as `>=3.9.2` holds that Python. Images have a late patch release."""
+    return SpecifierSet(wanted).contains(f"{python.removesuffix('t')}.99")
 
 
 def with_usual_pythons(pythons: tuple[str, ...], arch: str = "x86_64") -> tuple[str, ...]:

@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from manyforge.model.accelerator import CPU
-from manyforge.model.guess import Guess
+from manyforge.model.guess import Guess, merged
 from manyforge.model.job import Selection
 from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.plan.listing import guess_place
 from manyforge.plan.planner import plan_settings
-from manyforge.project.cibuildwheel import CarriedOver
 from manyforge.project.layout import LONE_STAGE, discover_stages
-from manyforge.settings.fields import as_list
+from manyforge.settings.cibuildwheel import CarriedOver
 from manyforge.settings.file import validate
 from manyforge.settings.model import Settings, key_of
 from manyforge.settings.writing import printable, toml_line
 
+# These have blocks of their own. A written tag would overrule the back end.
+_NOT_WRITTEN = {"cuda", "python", "cuda-libs", "tag"}
 _HEADER = """\
 # Settings for manyforge. `manyforge plan` shows the jobs that they give, and `manyforge schema`
 # describes every key. Keys above the first table are defaults for every stage."""
@@ -51,31 +52,25 @@ def starter_settings(project: Path, carried: CarriedOver) -> str:
 def _with_guesses(
     top: Mapping[str, Any], guesses: Sequence[Guess], jobs: Sequence[JobFacts]
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The keys, and for each the lines of the project that it comes from."""
-    keys, reasons = dict(top), defaultdict(list)
-    # Written out, a torch would hold for every cell, and a tag would overrule the back end.
-    uneven = {"torch"} if len({job.torch for job in jobs}) > 1 else set()
+    """Return the keys to write, and for each the lines of the project that it comes from."""
+    patches, reasons = [top], defaultdict(list)
     for guess in guesses:
-        if not guess.applied and jobs[0].cuda == CPU:
-            continue
-        for key in sorted(guess.settings.keys() - {"cuda", "python", "cuda-libs", "tag", *uneven}):
-            value, earlier = guess.settings[key], keys.get(key)
-            keys[key] = _added(earlier, value) if earlier else value
-            reasons[key].append(f"{guess_place(guess)}: {printable(guess.reason)}")
+        if guess.for_every_job and (guess.applied or jobs[0].cuda != CPU):
+            patch = {
+                key: guess.settings[key] for key in sorted(guess.settings.keys() - _NOT_WRITTEN)
+            }
+            patches += [patch, guess.implied]
+            for key in patch:
+                reasons[key].append(f"{guess_place(guess)}: {printable(guess.reason)}")
+    keys = merged(patches)
     if "torch" in keys:
-        keys["local-version"] = ""
-        if {job.cuda_runtime for job in jobs} == {jobs[0].cuda_runtime} != {"torch"}:
-            keys["cuda-runtime"] = jobs[0].cuda_runtime
         reasons["local-version"].append(
             "Delete this to have the torch and the CUDA in the version."
         )
+        # A torch that the settings name would change the default.
+        if {job.cuda_runtime for job in jobs} == {jobs[0].cuda_runtime} != {"torch"}:
+            keys["cuda-runtime"] = jobs[0].cuda_runtime
     return keys, reasons
-
-
-def _added(earlier: Any, value: Any) -> Any:
-    if earlier == value:
-        return value
-    return earlier | value if isinstance(earlier, dict) else [*as_list(earlier), *as_list(value)]
 
 
 def _description(key: str) -> str:

@@ -12,6 +12,7 @@ _LISTED = (
     *("id", "stage", "platform", "python", "cuda", "torch", "needs", "pythons", "path"),
     *("build", "tag", "toolkit", "gpu_archs", "cuda_libs", "local_version", "combined"),
 )
+_LISTED_OF_GUESSES = ("stage", "settings", "reason", "file", "line", "applied", "stops_run")
 
 
 def plan_document(plan: Plan) -> dict[str, object]:
@@ -20,13 +21,17 @@ def plan_document(plan: Plan) -> dict[str, object]:
         "jobs": list(map(_listed, plan.jobs)),
         "left_out": list(map(_left_out, plan.left_out)),
         "borrowed": [job.id for job in plan.borrowed],
-        "findings": list(map(vars, plan.guesses)),
+        "findings": list(map(_finding, plan.guesses)),
     }
 
 
 def _listed(job: Job) -> dict[str, object]:
     facts = {**vars(facts_of(job)), "path": job.build.path}
     return {name: facts[name] for name in _LISTED}
+
+
+def _finding(guess: Guess) -> dict[str, object]:
+    return {name: getattr(guess, name) for name in _LISTED_OF_GUESSES}
 
 
 def _left_out(one: LeftOut) -> dict[str, object]:

@@ -8,10 +8,11 @@ from manyforge.accelerators.cuda.toolkits import OLDEST_INSTALLABLE_MAJOR
 from manyforge.frameworks import torch_builds
 from manyforge.model.job import BuildSpec, Job
 from manyforge.model.platform import this_platform
+from manyforge.plan.context import PlanContext
 from manyforge.plan.drafts import Draft
-from manyforge.plan.facts import Facts
 from manyforge.plan.matrix import cells_of, describe, selects
 from manyforge.plan.stages import ResolvedStage
+from manyforge.settings.file import AXES
 from manyforge.settings.model import KEYS_OF_TRIALS, Options, key_of
 from manyforge.settings.writing import printable
 
@@ -20,7 +21,19 @@ _CROSSING = ("x86_64", "aarch64")
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 
 
-def discovery(stages: Mapping[str, ResolvedStage], *, has_settings: bool) -> Iterator[str]:
+def about_plan(
+    jobs: Sequence[Job], drafts: Sequence[Draft], context: PlanContext, *, has_settings: bool
+) -> Iterator[str]:
+    yield from _discovery(context.stages, has_settings=has_settings)
+    yield from _without_cuda(jobs, context.stages)
+    if not any(getattr(context.flags, axis) for axis in AXES if axis != "platform"):
+        yield from _idle_rules(context.stages.values(), context)
+    yield from _unused_overrides(drafts)
+    yield from _other_vendors_archs(drafts)
+    yield from _about_jobs([part for job in jobs for part in job.parts or (job,)])
+
+
+def _discovery(stages: Mapping[str, ResolvedStage], *, has_settings: bool) -> Iterator[str]:
     layered = [stage for stage in stages.values() if stage.discovered]
     if layered:
         yield f"Found a layered project: {', '.join(map(_summary, layered))}."
@@ -43,7 +56,7 @@ def about_gaps(gaps: Iterable[str]) -> Iterator[str]:
         yield f"{more:,} more files were not read whole."
 
 
-def defaults(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterator[str]:
+def _without_cuda(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterator[str]:
     cells = (job.cell for job in jobs)
     if not any(
         one.accelerator.uses_gpu or one.torch or stages[one.stage].axes["cuda"] for one in cells
@@ -51,7 +64,7 @@ def defaults(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterat
         yield "Found no use of CUDA, so the build has no toolkit; `cuda` asks for one."
 
 
-def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
+def _idle_rules(stages: Iterable[ResolvedStage], context: PlanContext) -> Iterator[str]:
     """A rule that matches no cell is usually a slip of the pen."""
     used: dict[tuple[str, str], bool] = {}
     for stage in stages:
@@ -59,7 +72,7 @@ def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
             continue
         rules = [("exclude", rule) for rule in stage.settings.exclude]
         rules += [("override", change.when) for change in stage.settings.override]
-        cells = list(cells_of(stage, facts)) if rules else []
+        cells = list(cells_of(stage, context)) if rules else []
         for kind, rule in rules:
             if not rule.platform:  # the platform comes from the machine
                 key = (kind, describe(rule))
@@ -69,14 +82,14 @@ def idle_rules(stages: Iterable[ResolvedStage], facts: Facts) -> Iterator[str]:
             yield f"The {kind} for {cells_named} matches no cell."
 
 
-def other_vendors_archs(drafts: Iterable[Draft]) -> Iterator[str]:
+def _other_vendors_archs(drafts: Iterable[Draft]) -> Iterator[str]:
     for draft in drafts:
         accelerator, named = draft.cell.accelerator, draft.settings.gpu_archs
         if named and not accelerator.own_targets(named):
             yield f"`gpu-archs` names no GPU for {accelerator.title}, which gets its usual ones."
 
 
-def unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
+def _unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
     """One wheel for several Pythons can be built in only one way."""
     for draft in (one for one in drafts if one.settings.build == "wheel"):
         built = draft.settings
@@ -90,7 +103,7 @@ def unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
                 )
 
 
-def about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
+def _about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
     bare = {job.build.image.toolkit for job in jobs if not job.build.image.base}
     if too_old := sorted(one.version for one in bare if not one.is_installable):
         yield (

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ class ResolvedStage:
     @property
     def tables(self) -> tuple[Options, ...]:
         return (self.settings, *self.settings.override)
+
+    @cached_property
+    def has_one_folder(self) -> bool:
+        """With several folders, what is read from one would be wrong for the others."""
+        return not any("path" in override.said() for override in self.settings.override)
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -44,10 +44,12 @@ def undeclared_requirements(package: Package) -> list[Fact[str]]:
     return list(found.values())
 
 
-def for_old_torch(package: Package, torch: str | None) -> tuple[str, ...]:
-    """Before 2.2, its extension builder imports a part of pkg_resources that is gone."""
-    is_old = torch is not None and numbers(torch) < (2, 2)
-    return ("setuptools<70",) if is_old and "cpp_extension" in package.script_text else ()
+def for_old_torch(package: Package, torch: str | None) -> list[Fact[str]]:
+    """Before 2.2, torch's extension builder imports a part of pkg_resources that is gone."""
+    if torch is None or numbers(torch) >= (2, 2):
+        return []
+    files = [script.file for script in package.scripts if "cpp_extension" in script.file.text]
+    return [file.fact("setuptools<70", "cpp_extension") for file in files[:1]]
 
 
 def _lacks_upper_bound(requirement: Requirement) -> bool:

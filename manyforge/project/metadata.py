@@ -33,12 +33,6 @@ def is_project(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
 
 
-@cache
-def allows(wanted: str, python: str) -> bool:
-    # Images have a late patch release of each interpreter.
-    return SpecifierSet(wanted).contains(f"{python.removesuffix('t')}.99")
-
-
 class Package:
     """A folder with pyproject.toml or setup.py."""
 

@@ -1,19 +1,19 @@
 """Sizes and clean-up of the job cache, the compiler cache and the downloads."""
 
-import json
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import stat_result
 from pathlib import Path
 
 from manyforge.client_files import cache_folder, locked
 from manyforge.engines.cache_limit import chosen_limit
+from manyforge.engines.calling import NoAnswer, call
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import ForgeError, UnfitEnvironment
-from manyforge.in_container.caches import ANSWER_FILE, USUAL_LIMITS, Pruning, Usage
+from manyforge.in_container.caches import USUAL_LIMITS, PruneRequest, Pruning, Usage
 from manyforge.logs import Log
 from manyforge.model.image import ImageSpec
 from manyforge.model.platform import Platform
@@ -80,20 +80,23 @@ def limit_job_cache() -> None:
 
 
 def limit_objects(sandbox: Sandbox) -> None:
-    with suppress(ForgeError):  # the next build will see to it
-        sandbox.run(sandbox.module_command("caches", str(sandbox.caches)), log=lambda _line: None)
+    with suppress(ForgeError):  # the next build will try again
+        _prune_in(sandbox, None, lambda _line: None)
 
 
 def engine_caches(engine: Engine, pruning: Pruning, log: Log) -> Iterator[CacheState]:
-    """They are in volumes, which only a container can look into."""
+    """Prune the objects and downloads. They are in volumes, which only a container can read."""
     image = engine.image(ImageSpec(kind="runtime", platform=Platform(engine.machine().arch)), log)
     with engine.sandbox(image, name="cache") as sandbox:
-        folders = str(sandbox.caches), str(sandbox.work)
-        command = sandbox.module_command("caches", *folders, json.dumps(asdict(pruning)))
-        if status := sandbox.run(command, log=log):
-            raise UnfitEnvironment(
-                f"looking into the caches failed with exit status {status}",
-                next_step="run `manyforge doctor`",
-            )
-        for name, usage in json.loads(sandbox.read(sandbox.work / ANSWER_FILE)).items():
-            yield CacheState(name=name, place=engine.cache_place(name), usage=Usage(**usage))
+        try:
+            usages = _prune_in(sandbox, pruning, log)
+        except NoAnswer as error:
+            raise UnfitEnvironment(error.cause, next_step="run `manyforge doctor`") from error
+    for name, usage in usages.items():
+        yield CacheState(name=name, place=engine.cache_place(name), usage=usage)
+
+
+def _prune_in(sandbox: Sandbox, pruning: Pruning | None, log: Log) -> dict[str, Usage]:
+    request = PruneRequest(caches=str(sandbox.caches), pruning=pruning)
+    what = "looking into the caches"
+    return call(sandbox, "caches", request, dict[str, Usage], what=what, log=log)

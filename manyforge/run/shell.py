@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from manyforge.engines.calling import command_for
 from manyforge.errors import UsageError
 from manyforge.in_container.request import BuildOptions
 from manyforge.logs import Log
@@ -45,6 +46,6 @@ def open_shell(
         )
         image = engine.image(job.build.image, log)
         sandbox = stack.enter_context(engine.sandbox(image, name=job.id, building=True))
-        upload_inputs(sandbox, store, task, image, budget_for(engine.machine()))
-        command = sandbox.module_command("shell", str(sandbox.work))
+        request = upload_inputs(sandbox, store, task, image, budget_for(engine.machine()))
+        command = command_for(sandbox, "shell", request)
         return sandbox.interact(command, env=passed_env(job.build.pass_env))

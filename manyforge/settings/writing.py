@@ -1,20 +1,21 @@
 """Settings as the lines of a file."""
 
-import json
-import re
+from typing import Any
+
+import tomlkit
 
 
 def toml_line(key: str, value: object) -> str:
-    return f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _toml(key)} = {_toml(value)}"
+    return f"{tomlkit.key(key).as_string()} = {_toml(value)}"
 
 
-def _toml(value: object) -> str:
+def _toml(value: Any) -> str:
+    """Lay out tables and lists as the manual does: on one line, with spaces inside braces."""
     if isinstance(value, dict):
         return "{ " + ", ".join(toml_line(key, item) for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_toml, value))}]"
-    # JSON and TOML write text, integers and booleans alike, but for DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(tomlkit.item(value).as_string())
 
 
 def printable(line: str) -> str:

@@ -27,6 +27,7 @@ TOO_MUCH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notice", TOO_MUCH)
 def test_a_limit_gives_a_notice_that_names_the_file(tmp_path, notice):
     made = plan(tmp_path, files=TOO_MUCH[notice], python="3.11,3.12")

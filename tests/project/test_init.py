@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 from manyforge.cli.app import make_app
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
-from manyforge.project.cibuildwheel import carry_over
+from manyforge.project.metadata import Package
+from manyforge.settings.cibuildwheel import carry_over
 from tests.helpers import manyforge, manyforge_command, write_files
 from tests.plan.projects import ARM, LAYERED, PLAIN, X86, flat_plan, plan, refusal
 
@@ -20,7 +21,8 @@ def init(project, *flags):
 
 
 def carried(root, table):
-    return carry_over(write_files(root, {"pyproject.toml": f"[tool.cibuildwheel]\n{table}"}))
+    write_files(root, {"pyproject.toml": f"[tool.cibuildwheel]\n{table}"})
+    return carry_over(root, Package(root, ".").requires_python.value)
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,7 @@ def test_a_variable_with_more_words_in_its_name_is_not_set(tmp_path, name, defau
     write_files(tmp_path, kinds.setuptools(f"A = os.getenv('{name}', '{default}') == '1'"))
     made = plan(tmp_path, files={})
     assert not made.jobs[0].env
+    assert list(made.jobs[0].suggested) == [name] * is_shown
     assert [guess.applied for guess in made.guesses if name in guess.reason] == [False] * is_shown
     invoke("init", tmp_path)
     assert not first_job(tmp_path, files={}).env

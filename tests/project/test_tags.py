@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import manyforge, write_files
-from tests.plan.projects import jobs, plan
+from tests.plan.projects import jobs, plan, refusal
 from tests.project import kinds
 
 PYTHONS = "3.10,3.11,3.12"
@@ -124,9 +124,9 @@ def test_the_default_pythons_are_those_that_the_limited_api_allows(tmp_path):
     assert [job.pythons for job in plan(tmp_path, files=files).jobs] == [("3.13", "3.14")]
 
 
-@pytest.mark.parametrize("pattern", ["wheel_cp310", "wheel_cp312", "*cp311"])
-def test_the_ids_without_the_guess_still_match(tmp_path, pattern):
-    assert list(jobs(tmp_path, files=ABI3, python=PYTHONS, only=pattern)) == ["wheel_cp310"]
+def test_only_lists_the_ids_where_a_python_has_no_job_of_its_own(tmp_path):
+    said = refusal(tmp_path, files=ABI3, python=PYTHONS, only="wheel_cp312")
+    assert "matches no job; the ids are wheel_cp310\n" in said
 
 
 @pytest.mark.parametrize(

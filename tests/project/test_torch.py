@@ -99,9 +99,9 @@ def test_no_named_cell_is_dropped(tmp_path):
     assert job.frameworks == ("torch",)
 
 
-def test_a_default_cell_that_the_torch_lacks_is_still_found_by_its_id(tmp_path):
+def test_a_default_python_that_the_torch_lacks_is_built_only_if_it_is_named(tmp_path):
     assert "wheel_cp39" not in jobs(tmp_path, files=EXTENSION)
-    assert first_job(tmp_path, files=EXTENSION, only="wheel_cp39").torch == "2.8"
+    assert first_job(tmp_path, files=EXTENSION, python="3.9").torch == "2.8"
 
 
 def test_a_part_of_the_matrix_gets_the_torch_of_the_whole(tmp_path):

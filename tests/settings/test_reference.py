@@ -12,7 +12,7 @@ from manyforge.frameworks.torch_builds import newest_known
 from manyforge.model.job import Selection
 from manyforge.plan.placeholders import NAMES
 from manyforge.plan.planner import plan_project
-from manyforge.project.cibuildwheel import carry_over
+from manyforge.settings.cibuildwheel import carry_over
 from manyforge.settings.model import Settings, key_of, schema_text
 from tests.helpers import REPOSITORY, manyforge, write_files
 from tests.plan.projects import PLAIN, X86
@@ -78,4 +78,4 @@ def test_each_example_fits_the_schema_and_gives_a_plan(tmp_path, example):
 def test_the_cibuildwheel_example_becomes_what_the_manual_shows(tmp_path):
     place = next(index for index, block in enumerate(EXAMPLES) if block not in OURS)
     write_files(tmp_path, {"pyproject.toml": EXAMPLES[place]})
-    assert carry_over(tmp_path).settings == tomllib.loads(EXAMPLES[place + 1])
+    assert carry_over(tmp_path, "").settings == tomllib.loads(EXAMPLES[place + 1])

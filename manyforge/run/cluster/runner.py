@@ -17,7 +17,7 @@ from manyforge.model.image import Image
 from manyforge.model.job import BuildSpec, Plan
 from manyforge.model.results import Trial
 from manyforge.run.cluster import worker
-from manyforge.run.cluster.link import Link, WorkerLost, unwrapped
+from manyforge.run.cluster.connection import Connection, WorkerLost, unwrapped
 from manyforge.run.context import RunOptions
 from manyforge.run.job_cache import product_digest
 from manyforge.run.store import Store
@@ -50,8 +50,8 @@ class ClusterRunner:
         self._run_id = secrets.token_hex(8)
         self._client = _connect(options.scheduler or "")
         self._lock = threading.RLock()
-        self._links: dict[str, Link | None] = {}  # None: unfit
-        self._homes: dict[object, Link] = {}
+        self._connections: dict[str, Connection | None] = {}  # None: unfit
+        self._homes: dict[object, Connection] = {}
         self._unbuilt: Counter[object] = Counter(job.cell.sharing_group for job in plan.jobs)
         self._closed = threading.Event()
         threading.Thread(target=self._keep_alive, daemon=True).start()
@@ -62,27 +62,28 @@ class ClusterRunner:
             self.close()
             raise
         # Twice over, so that jobs that queue for one worker do not leave another idle.
-        self.capacity = 2 * sum(link.abilities.capacity for link in self._live())
+        self.capacity = 2 * sum(connection.abilities.capacity for connection in self._live())
 
     def has_gpu(self, cell: Cell) -> bool:
         return any(
-            link.abilities.has_gpu_for(cell) for link in self._workers_for(cell.platform.arch)
+            connection.abilities.has_gpu_for(cell)
+            for connection in self._workers_for(cell.platform.arch)
         )
 
     def image(self, spec: BuildSpec, log: Log) -> Image:
         image: Image = self._somewhere(
-            spec.cell, log, lambda link: link.perform("image", spec, log)
+            spec.cell, log, lambda connection: connection.perform("image", spec, log)
         )
         return image
 
     def build(self, task: BuildTask, log: Log) -> TaskResult:
-        def on(link: Link) -> TaskResult:
+        def on(connection: Connection) -> TaskResult:
             for artifact in task.inputs():
-                link.send(self._store, artifact)
-            log(f"manyforge: building on the worker {link.address}")
-            built: TaskResult = link.perform("build", task, log)
+                connection.send(self._store, artifact)
+            log(f"manyforge: building on the worker {connection.address}")
+            built: TaskResult = connection.perform("build", task, log)
             for artifact in built.outputs():
-                link.fetch(self._store, artifact)
+                connection.fetch(self._store, artifact)
             return built
 
         try:
@@ -91,10 +92,10 @@ class ClusterRunner:
             self._unbuilt[task.spec.cell.sharing_group] -= 1
 
     def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
-        def on(link: Link) -> tuple[Trial, ...]:
+        def on(connection: Connection) -> tuple[Trial, ...]:
             for artifact in task.inputs():
-                link.send(self._store, artifact)
-            return tuple(link.perform("validate", task, log))
+                connection.send(self._store, artifact)
+            return tuple(connection.perform("validate", task, log))
 
         return self._somewhere(task.spec.cell, log, on, gpu=task.gpu != "off")
 
@@ -102,22 +103,22 @@ class ClusterRunner:
         if self._closed.is_set():
             return
         self._closed.set()
-        for link in filter(None, list(self._links.values())):
+        for connection in filter(None, list(self._connections.values())):
             with suppress(WorkerLost, ForgeError, Cancelled):
-                link.ask("end")
+                connection.ask("end")
         self._client.close()
 
     def _somewhere(
-        self, cell: Cell, log: Log, work: Callable[[Link], T], *, gpu: bool = False
+        self, cell: Cell, log: Log, work: Callable[[Connection], T], *, gpu: bool = False
     ) -> T:
         for _ in range(_TRIES):
-            link = self._choose(cell, gpu)
+            connection = self._choose(cell, gpu)
             try:
-                return work(link)
+                return work(connection)
             except WorkerLost:
                 if self._closed.is_set():
                     raise Cancelled from None
-                log(f"manyforge: lost the worker {link.address}; trying again")
+                log(f"manyforge: lost the worker {connection.address}; trying again")
             except Exception:
                 if self._closed.is_set():
                     raise Cancelled from None  # whatever a closed client raises
@@ -126,23 +127,31 @@ class ClusterRunner:
             f"the job lost its worker {_TRIES} times", next_step="read the workers' logs"
         )
 
-    def _choose(self, cell: Cell, gpu: bool) -> Link:
+    def _choose(self, cell: Cell, gpu: bool) -> Connection:
         """Jobs that share objects have one home; validation leaves it only for a GPU."""
         with self._lock:
-            links, group = self._workers_for(cell.platform.arch), cell.sharing_group
-            if self._homes.get(group) not in links:
-                self._homes[group] = min(links, key=self._load)
+            connections, group = self._workers_for(cell.platform.arch), cell.sharing_group
+            if self._homes.get(group) not in connections:
+                self._homes[group] = min(connections, key=self._load)
             home = self._homes[group]
-            with_gpu = [link for link in links if gpu and link.abilities.has_gpu_for(cell)]
+            with_gpu = [
+                connection
+                for connection in connections
+                if gpu and connection.abilities.has_gpu_for(cell)
+            ]
             return min(with_gpu, key=self._load) if with_gpu and home not in with_gpu else home
 
-    def _load(self, link: Link) -> float:
-        jobs = sum(self._unbuilt[group] for group, home in self._homes.items() if home is link)
-        return jobs / link.abilities.machine.cores
+    def _load(self, connection: Connection) -> float:
+        jobs = sum(
+            self._unbuilt[group] for group, home in self._homes.items() if home is connection
+        )
+        return jobs / connection.abilities.machine.cores
 
-    def _workers_for(self, arch: str) -> Sequence[Link]:
+    def _workers_for(self, arch: str) -> Sequence[Connection]:
         deadline = time.monotonic() + _WAIT_FOR_WORKER_SECONDS
-        while not (links := [one for one in self._live() if one.abilities.machine.arch == arch]):
+        while not (
+            connections := [one for one in self._live() if one.abilities.machine.arch == arch]
+        ):
             if self._closed.wait(0.5):
                 raise Cancelled
             if time.monotonic() > deadline:
@@ -150,9 +159,9 @@ class ClusterRunner:
                     f"the cluster at {self._options.scheduler} has no fit worker for {arch}",
                     next_step=_START_WORKERS,
                 )
-        return links
+        return connections
 
-    def _live(self) -> list[Link]:
+    def _live(self) -> list[Connection]:
         with self._lock:
             try:
                 addresses = sorted(self._client.nthreads())
@@ -162,26 +171,28 @@ class ClusterRunner:
                     next_step="start it and run again: finished jobs are kept",
                 ) from error
             for address in addresses:
-                if address not in self._links:
-                    self._links[address] = self._greet(address)
-            return list(filter(None, (self._links[address] for address in addresses)))
+                if address not in self._connections:
+                    self._connections[address] = self._greet(address)
+            return list(filter(None, (self._connections[address] for address in addresses)))
 
-    def _greet(self, address: str) -> Link | None:
+    def _greet(self, address: str) -> Connection | None:
         try:
             answers = self._client.run(worker.begin, self._run_id, self._options, workers=[address])
             abilities = unwrapped(answers[address])
         except Exception as error:  # the worker may lack manyforge, or have any other version
             self._notify(f"leaving out the worker {address}: {error}")
             return None
-        link = Link(client=self._client, run_id=self._run_id, address=address, abilities=abilities)
+        connection = Connection(
+            client=self._client, run_id=self._run_id, address=address, abilities=abilities
+        )
         if abilities.product == product_digest():
-            return link
-        link.ask("end")
+            return connection
+        connection.ask("end")
         self._notify(f"leaving out the worker {address}: it has another version of manyforge")
         return None
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(_KEEP_ALIVE_SECONDS):
-            for link in filter(None, list(self._links.values())):
+            for connection in filter(None, list(self._connections.values())):
                 with suppress(Exception):  # a lost worker is for the jobs to notice
-                    link.ask("drain", "")
+                    connection.ask("drain", "")

@@ -37,7 +37,7 @@ class Abilities:
         return cell.can_use_gpu_of(self.machine.arch) and self.gpu
 
 
-class Visit:
+class Session:
     """One client's run on this worker."""
 
     def __init__(self, options: RunOptions) -> None:
@@ -103,28 +103,28 @@ class Visit:
         self._store.close()
 
 
-_visits: dict[str, Visit] = {}
+_sessions: dict[str, Session] = {}
 
 
-def _end_when_abandoned(run_id: str, visit: Visit) -> None:
-    while not visit.ended.wait(10):
-        if time.monotonic() - visit.heard_at > ABANDONED_SECONDS:
-            visit.end()
-    del _visits[run_id]
+def _end_when_abandoned(run_id: str, session: Session) -> None:
+    while not session.ended.wait(10):
+        if time.monotonic() - session.heard_at > ABANDONED_SECONDS:
+            session.end()
+    del _sessions[run_id]
 
 
 def _begin(run_id: str, options: RunOptions) -> Abilities:
-    if run_id not in _visits:
-        _visits[run_id] = visit = Visit(options)
-        threading.Thread(target=_end_when_abandoned, args=(run_id, visit), daemon=True).start()
-    return _visits[run_id].abilities()
+    if run_id not in _sessions:
+        _sessions[run_id] = session = Session(options)
+        threading.Thread(target=_end_when_abandoned, args=(run_id, session), daemon=True).start()
+    return _sessions[run_id].abilities()
 
 
-def _on_visit(run_id: str, method: str, *arguments: object) -> object:
-    if (visit := _visits.get(run_id)) is None:
+def _in_session(run_id: str, method: str, *arguments: object) -> object:
+    if (session := _sessions.get(run_id)) is None:
         raise Cancelled
-    visit.heard_at = time.monotonic()
-    return getattr(visit, method)(*arguments)
+    session.heard_at = time.monotonic()
+    return getattr(session, method)(*arguments)
 
 
 def _as_value(work: Callable[[], Any]) -> Any:
@@ -139,7 +139,7 @@ def _as_value(work: Callable[[], Any]) -> Any:
 
 def task(run_id: str, ticket: str, method: str, argument: object) -> Any:
     """Long work, as a Dask task."""
-    return _as_value(partial(_on_visit, run_id, "perform", ticket, method, argument))
+    return _as_value(partial(_in_session, run_id, "perform", ticket, method, argument))
 
 
 # `Client.run` calls these in the worker's event loop, which must not be blocked.
@@ -148,4 +148,4 @@ async def begin(run_id: str, options: RunOptions) -> Any:
 
 
 async def ask(run_id: str, method: str, *arguments: object) -> Any:
-    return await asyncio.to_thread(_as_value, partial(_on_visit, run_id, method, *arguments))
+    return await asyncio.to_thread(_as_value, partial(_in_session, run_id, method, *arguments))

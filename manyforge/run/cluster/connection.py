@@ -22,7 +22,7 @@ def unwrapped(answer: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Link:
+class Connection:
     client: Any
     run_id: str
     address: str

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import bracex
+
 from manyforge.model.platform import PROCESSORS, Platform
-from manyforge.project import metadata
-from manyforge.project.cibuildwheel_keys import Report, our_key, translate
+from manyforge.model.versions import allows_python
+from manyforge.settings.cibuildwheel_keys import Report, our_key, translate
 from manyforge.settings.fields import as_list
 from manyforge.toml_file import read_pyproject, table_at
 
@@ -30,7 +32,7 @@ class CarriedOver:
     left_behind: tuple[str, ...]
 
 
-def carry_over(project: Path) -> CarriedOver:
+def carry_over(project: Path, requires_python: str) -> CarriedOver:
     table = dict(table_at(read_pyproject(project), "tool", "cibuildwheel"))
     if not table:
         return CarriedOver({}, ())
@@ -40,7 +42,7 @@ def carry_over(project: Path) -> CarriedOver:
         table.pop(name, None)
     overrides = [one for one in as_list(table.pop("overrides", [])) if isinstance(one, dict)]
 
-    settings, cells = _selection(table, project, notes.append)
+    settings, cells = _selection(table, requires_python, notes.append)
     images = _images(table, notes.append)
     keys = translate(table, has_image=bool(images), report=notes.append)
     settings |= {key: value for key, value in keys.items() if value}
@@ -63,21 +65,17 @@ def _patterns(value: object) -> list[str]:
     return " ".join(map(str, as_list(value))).split()
 
 
-def _expanded(pattern: str) -> Iterator[str]:
-    """`cp3{9,10}-*` -> `cp39-*`, `cp310-*`."""
-    pieces: list[list[str]] = []
-    for place, piece in enumerate(re.split(r"\{([^{}]*)\}", pattern)):
-        if place % 2 and (ends := re.fullmatch(r"(\d{1,3})\.\.(\d{1,3})", piece)):
-            pieces.append([str(number) for number in range(int(ends[1]), int(ends[2]) + 1)])
-        else:
-            pieces.append(piece.split(",") if place % 2 else [piece])
-    return map("".join, islice(product(*pieces), MOST_PATTERNS))
+def _expanded(pattern: str) -> list[str]:
+    """`cp3{9,10}-*` -> `cp39-*`, `cp310-*`. A pattern that is too large selects nothing."""
+    try:
+        return bracex.expand(pattern, limit=MOST_PATTERNS)
+    except (bracex.ExpansionLimitException, RecursionError):
+        return []
 
 
 def _selects(selector: object, identifier: str) -> bool:
-    return any(
-        fnmatchcase(identifier, one) for many in _patterns(selector) for one in _expanded(many)
-    )
+    globs = (glob for pattern in _patterns(selector) for glob in _expanded(pattern))
+    return any(fnmatchcase(identifier, glob) for glob in globs)
 
 
 def _identifier(cell: CibwBuild) -> str:
@@ -85,19 +83,18 @@ def _identifier(cell: CibwBuild) -> str:
 
 
 def _selection(
-    table: dict[str, Any], project: Path, report: Report
+    table: dict[str, Any], requires_python: str, report: Report
 ) -> tuple[dict[str, Any], list[CibwBuild]]:
     """Takes the keys that select builds out of `table`."""
     build, skip = table.pop("build", "") or "*", table.pop("skip", "")
     enabled = _patterns(table.pop("enable", ""))
     asked = table.pop("free-threaded-support", False)
     free_threaded = asked or "cpython-freethreading" in enabled or "all" in enabled
-    wanted = metadata.Package(project, ".").requires_python.value
     platforms = _platforms(_patterns(table.pop("archs", "auto")), report)
     possible = [
         (python, platform)
         for python, platform in product(PYTHONS, platforms or _PLATFORMS)
-        if metadata.allows(wanted, python) and (python != "3.13t" or free_threaded)
+        if allows_python(requires_python, python) and (python != "3.13t" or free_threaded)
     ]
 
     def selected(identifier: str) -> bool:
