@@ -13,9 +13,10 @@ from pathlib import Path
 from manyforge.accelerators.cuda import fatbin
 from manyforge.binaries.bounded_reader import BoundedReader
 from manyforge.checks.binaries import reader_for
-from manyforge.checks.subject import ArchiveMember, Include, Subject, error
+from manyforge.checks.subject import Include, Subject, error
 from manyforge.wheels import archive
 from manyforge.wheels.archive import BadArchive, bad_archive, spooled
+from manyforge.wheels.contents import ArchiveMember
 from manyforge.wheels.dist_info import hash_text, parse_record
 from manyforge.wheels.names import parse_wheel_name
 from manyforge.wheels.stand_ins import what_stands_in

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.binaries.texts import ElfTexts
-from manyforge.wheels.contents import ArchiveMember as ArchiveMember
 from manyforge.wheels.contents import WheelContents
 from manyforge.wheels.dist_info import Recorded
 from manyforge.wheels.requirements import parse_requirement

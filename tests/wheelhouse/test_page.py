@@ -127,7 +127,7 @@ def test_in_chromium_a_cell_of_a_thousand_jobs_is_one_click_away(store, out, wid
         page, fetched = browser.new_page(viewport={"width": width, "height": 900}), []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto((out / "report.html").as_uri())
-        assert (page.title(), fetched) == ("manyforge: incomplete", [page.url])
+        assert (page.title(), fetched) == ("demo 1: incomplete", [page.url])
         assert page.locator("h2").first.inner_text() == "Failures"
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.locator(".grids a").count() == page.locator(".track").count() + 11 == 1000
