@@ -50,7 +50,7 @@ def build_system(pyproject: dict[str, Any], folder: Path) -> dict[str, Any]:
         raise UsageError(f"{place} is not a table", next_step="write its header in single brackets")
     for key in ("requires", "backend-path"):
         value = table.get(key, [])
-        if not (isinstance(value, list) and all(isinstance(one, str) for one in value)):
+        if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
             example = json.dumps([value if isinstance(value, str) else "..."])
             raise UsageError(
                 f"{place} {key} is not a list of texts", next_step=f"write {key} = {example}"

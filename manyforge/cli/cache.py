@@ -36,7 +36,9 @@ def info(
 
     states = _states(engine, Pruning())
     if format is options.TextOrJson.json:
-        rows = [{"name": one.name, "size": one.usage.size, "place": one.place} for one in states]
+        rows = [
+            {"name": state.name, "size": state.usage.size, "place": state.place} for state in states
+        ]
         print_json({"caches": rows})
         return
     for state in states:

@@ -11,7 +11,7 @@ _LINES = 200  # GitLab keeps 4 MB of a job's output; the whole log is in the whe
 
 
 def folded(title: str, log: Path) -> list[str]:
-    """Nothing on any other engine."""
+    """Return the log as a folded group for GitHub or GitLab, and nothing elsewhere."""
     token = secrets.token_hex(16)
     if os.environ.get("GITHUB_ACTIONS") == "true":
         before, after = (

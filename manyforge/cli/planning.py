@@ -62,7 +62,7 @@ class JobFlags:
         )
 
     def arguments(self) -> list[str]:
-        """What gives `run` on another machine the same plan, though variables had a part in it."""
+        """The arguments that give `run` the same plan elsewhere, without the environment."""
         arguments = []
         everything = {
             **vars(self.selection()),
@@ -78,7 +78,7 @@ class JobFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanFlags(JobFlags):
-    """Those, and the flags that pick some of the jobs."""
+    """The flags of `JobFlags`, and those that pick some of the jobs."""
 
     no_common: Annotated[bool, flag("no-common", "Leave out the stage common.")] = False
     no_pytorch: Annotated[bool, flag("no-pytorch", "Leave out the stage torch.")] = False
@@ -101,7 +101,7 @@ class PlanFlags(JobFlags):
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer, which knows no groups, the fields of the parameter `flags` in its place."""
+    """Present the fields of the parameter `flags` as options, since typer has no option groups."""
     parameters = list(inspect.signature(command).parameters.values())
     place = [parameter.name for parameter in parameters].index("flags")
     group = parameters[place].annotation

@@ -28,7 +28,7 @@ def command(
 
     settings = RunOptions(output=output, engine=engine.value, network=network)
     with planned(project, flags) as (plan, folder, tree):
-        jobs = {one.id: one for one in plan.jobs}
+        jobs = {job.id: job for job in plan.jobs}
         if job not in jobs:
             nearest = get_close_matches(job, jobs, n=3, cutoff=0)
             raise UsageError(

@@ -14,7 +14,7 @@ _ANY_ENTRIES = ENTRIES_FOLDER.partition("-")[0] + "*"
 
 
 def _entries(cache: Path) -> list[tuple[float, int, Path]]:
-    """Time of last use, size and path; the last used first."""
+    """List each entry's time of last use, size and path, the most recently used first."""
     found = []
     for path in cache.glob(f"{_ANY_ENTRIES}/*/*"):
         if ENTRY_NAME.fullmatch(f"{path.parent.name}/{path.name}"):

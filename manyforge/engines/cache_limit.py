@@ -17,5 +17,5 @@ def chosen_limit() -> int | None:
 
 
 def limit_variables() -> dict[str, str]:
-    """For a sandbox's commands."""
+    """The environment variables that hand the limit to a sandbox's commands."""
     return {} if (limit := chosen_limit()) is None else {LIMIT_VARIABLE: str(limit)}

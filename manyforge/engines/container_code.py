@@ -49,7 +49,7 @@ def container_files() -> Mapping[str, bytes]:
 
 @cache
 def container_code_digest() -> str:
-    """Changes when manyforge would build differently."""
+    """A digest that changes whenever manyforge would build differently."""
     digest = hashlib.sha256()
     for name, content in container_files().items():
         digest.update(f"{name}\0{len(content)}\0".encode() + content)

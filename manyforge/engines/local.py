@@ -30,7 +30,8 @@ from manyforge.model.image import Image, ImageSpec
 from manyforge.model.job import PROJECT_FOLDER
 from manyforge.processes import end_with_children
 
-# What describes the machine and its network. A CI job's tokens are not among these.
+# The environment variables that describe the machine and its network.
+# A CI job's tokens are not among these.
 _INHERITED = re.compile(
     r"HOME|LANG|LC_\w+|TERM|TMPDIR|TZ|(\w+_)?C?PATH|(CUDA|NVIDIA|AUDITWHEEL|PIP|UV|SSL_CERT)_\w+"
     r"|CUDACXX|\w+_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|all|no)_proxy)"
@@ -45,7 +46,7 @@ def _inherited_environment() -> dict[str, str]:
 
 
 def _read_in_background(stream: IO[bytes]) -> "queue.Queue[bytes]":
-    """The last chunk is empty. On Windows, no wait for a pipe can have a time limit."""
+    """Read in a thread, since Windows has no timeout for pipes. The last chunk is empty."""
     chunks: queue.Queue[bytes] = queue.Queue(maxsize=256)
 
     def read() -> None:

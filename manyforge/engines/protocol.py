@@ -72,7 +72,7 @@ class Sandbox(Protocol):
         """Copy one regular file out, whole or not at all, or raise `FileNotFoundError`."""
 
     def read(self, source: PurePosixPath) -> bytes:
-        """A small file's content. Results travel so: a quick command's output can be lost."""
+        """Read a small file. Answers travel this way, as a quick command's output can be lost."""
 
     def ran_out_of_memory(self) -> bool: ...
 

@@ -52,7 +52,7 @@ def _seal_of(archive: Path) -> str:
 
 
 def lock(handle: int, *, shared: bool, wait: bool = True) -> bool:
-    """Whether it is now held. Windows has no such locks, but moves no folder that is being read."""
+    """Take the lock, and say whether it is held. Windows has none, but renames no folder in use."""
     if sys.platform == "win32":
         return True
     import fcntl
@@ -87,7 +87,7 @@ class Downloads:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Meanwhile nothing is pruned."""
+        """Keep every process from pruning the cache while this block runs."""
         with self.holding("use", shared=True):
             yield
 
@@ -110,7 +110,7 @@ class Downloads:
             os.utime(self._seals / archive.name)
 
     def forget_index_pages(self) -> None:
-        """uv's `--refresh` would also download every file again that has no ETag."""
+        """Make uv ask each index again. `--refresh` would also download files without an ETag."""
         for pattern in ("simple-*", "flat-index-*"):
             for folder in self.uv_cache.glob(pattern):
                 for path, _ in _files(str(folder)):
@@ -118,15 +118,15 @@ class Downloads:
                         Path(path).unlink(missing_ok=True)
 
     def discard(self, path: Path) -> None:
-        """At one stroke, since uv would install half a wheel. uv downloads what is gone."""
+        """Remove a folder atomically, or uv could install half a wheel. uv downloads it again."""
         with suppress(OSError):
             shutil.rmtree(path.rename(self.folder / f"gone-{secrets.token_hex(8)}"), True)
             (self._seals / path.name).unlink(missing_ok=True)
 
     def entries(self) -> list[Entry]:
-        """The least recently used first."""
+        """List what can be pruned, the least recently used first."""
         others = [path for path in self.folder.glob("*") if path.name not in _NOT_ENTRIES]
-        others += (one for one in self.uv_cache.glob("*") if not one.name.startswith("archive-"))
+        others += (path for path in self.uv_cache.glob("*") if not path.name.startswith("archive-"))
         found = []
         for path in (*self.archives(), *filter(Path.is_dir, others)):
             with suppress(FileNotFoundError):
@@ -163,6 +163,6 @@ class Downloads:
                 size -= entry.size
 
     def keep_within(self, max_size: int) -> None:
-        """Of several installs at once, the last to end does it."""
+        """Prune if the cache has grown. Of several installs at once, the last to end does it."""
         if self._grown.exists():
             self.prune(older_than=None, max_size=max_size, wait=False)

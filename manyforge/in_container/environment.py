@@ -47,7 +47,7 @@ class Virtualenv:
     def install(self, requirements: Iterable[str]) -> None:
         """Earlier requirements are asked for again, so that a later one cannot undo them."""
         wanted = [*self._torch(), *filter(self._is_not_torch, requirements)]
-        if new := [one for one in dict.fromkeys(wanted) if one not in self._asked]:
+        if new := [line for line in dict.fromkeys(wanted) if line not in self._asked]:
             self._asked += new
             before = self._compiled_packages()
             self._with_downloads(lambda cache: self._install(cache, self._asked, []))
@@ -90,18 +90,24 @@ class Virtualenv:
         """The installed packages that came from an index."""
         found = distributions(path=[str(self._request.site_packages)])
         return {
-            f"{one.name}=={one.version}" for one in found if not one.read_text("direct_url.json")
+            f"{package.name}=={package.version}"
+            for package in found
+            if not package.read_text("direct_url.json")
         }
 
     def versions(self) -> dict[str, str]:
         found = distributions(path=[str(self._request.site_packages)])
-        return dict(sorted((canonicalize_name(one.name), one.version) for one in found))
+        return dict(sorted((canonicalize_name(package.name), package.version) for package in found))
 
     def _compiled_packages(self) -> set[str]:
-        """Those with native code that uv has built from source, for this job or for another."""
+        """The packages with native code that uv has built from source, for any job."""
         marks = self._request.site_packages.glob("*.dist-info/uv_build.json")
         built = [Distribution.at(mark.parent) for mark in marks]
-        return {one.name for one in built if "-none-any" not in (one.read_text("WHEEL") or "")}
+        return {
+            package.name
+            for package in built
+            if "-none-any" not in (package.read_text("WHEEL") or "")
+        }
 
     def _torch(self) -> list[str]:
         return [f"torch=={self._request.spec.cell.torch}"] if self._request.spec.cell.torch else []

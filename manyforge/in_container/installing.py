@@ -80,13 +80,13 @@ def _by_archive(links: Links, downloads: Downloads) -> dict[Path, Links]:
     groups: dict[tuple[str, ...], Links] = defaultdict(dict)
     for link, target in links.items():
         groups[tuple(target[start:].split("/", 2)[:2])][link] = target
-    return {downloads.uv_cache.joinpath(*parts): its for parts, its in groups.items()}
+    return {downloads.uv_cache.joinpath(*parts): group for parts, group in groups.items()}
 
 
 def _replace_by_copies(
     taken: Mapping[Path, Links], environment: Path, downloads: Downloads
 ) -> None:
-    links = {link: target for its in taken.values() for link, target in its.items()}
+    links = {link: target for group in taken.values() for link, target in group.items()}
     sizes = {link: _size(target) for link, target in links.items()}
     large = [link for link in links if sizes[link] >= _LARGE_FILE]
     try:
@@ -110,7 +110,7 @@ def _size(path: str) -> int:
 
 
 def _replace(link: str, target: str) -> None:
-    """With fewer system calls than `shutil.copy`: a framework has 20,000 files."""
+    """Replace a link by a copy, with fewer system calls than `shutil`: torch has 20,000 files."""
     os.unlink(link)  # noqa: PTH108
     try:
         reading = os.open(target, os.O_RDONLY)

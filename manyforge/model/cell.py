@@ -40,7 +40,7 @@ class Cell:
         return self.accelerator.uses_gpu and self.platform.arch == arch
 
     def axes(self) -> dict[str, str | None]:
-        """As the settings, plans and manifests spell them."""
+        """The cell's axes, as the settings, plans and manifests spell them."""
         return {
             "stage": self.stage,
             "platform": self.platform.tag,

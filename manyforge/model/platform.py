@@ -23,7 +23,7 @@ class Platform:
 
     @classmethod
     def of_tag(cls, tag: str) -> "Platform":
-        """Also of one that is not on offer, as a manifest may name."""
+        """Parse a platform tag, also one that is not on offer, as a manifest may name."""
         parts = next(_TAG.finditer(tag))
         return cls(parts["arch"], (parts["glibc"] or "").replace("_", "."), parts["system"])
 
@@ -38,7 +38,7 @@ class Platform:
 
     @property
     def label(self) -> str:
-        """In ids and names. The default baseline goes without saying."""
+        """The platform as ids and names show it, without the default baseline."""
         return self.arch if self == Platform(self.arch) else self.tag
 
     @property

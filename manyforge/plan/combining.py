@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.errors import UsageError
-from manyforge.model.expected import DEFAULT_MAX_SIZE
-from manyforge.model.job import Job, OtherCell
+from manyforge.model.job import Job
 from manyforge.model.versions import numbers
+from manyforge.plan.job_facts import rederived
 
 
 def combined(jobs: Mapping[str, Job], wholes: Mapping[str, str]) -> dict[str, Job]:
-    """By id. `wholes` has, for each part's id, that of the job that it goes into."""
+    """Return the jobs by id, with parts joined. `wholes` maps each part's id to its job's."""
     groups: dict[str, list[Job]] = defaultdict(list)
     for job in jobs.values():
         if wholes.keys() & job.needs:
@@ -27,30 +27,14 @@ def _age(part: Job) -> tuple[bool, str, tuple[int, ...]]:
 
 
 def _whole(id: str, parts: Sequence[Job]) -> Job:
-    """It is known by its newest toolkit, and by CUDA before the others."""
+    """The job takes the cell of its newest toolkit, and prefers CUDA to the others."""
     if len(parts) == 1:
         return parts[0] if parts[0].id == id else replace(parts[0], id=id)
     parts = sorted(parts, key=_age)
     *others, newest = parts
     for other in others:
         _require_alike(other, newest)
-    also = tuple(
-        OtherCell(
-            one.cell, replace(one.validation.runtime, is_combined=True), one.validation.torch_index
-        )
-        for one in others
-    )
-    sizes = (part.checks.max_size or DEFAULT_MAX_SIZE for part in parts)
-    runtime = replace(newest.validation.runtime, is_combined=True)
-    return replace(
-        newest,
-        id=id,
-        parts=tuple(parts),
-        per_python=_per_python(parts),
-        # Each part is held to its own toolkit and architectures.
-        checks=replace(newest.checks, cuda=None, gpu_archs=(), max_size=max(sizes)),
-        validation=replace(newest.validation, runtime=runtime, also_in=also),
-    )
+    return rederived(replace(newest, id=id, parts=tuple(parts), per_python=_per_python(parts)))
 
 
 def _per_python(parts: Sequence[Job]) -> tuple[Job, ...]:
@@ -66,21 +50,23 @@ def _per_python(parts: Sequence[Job]) -> tuple[Job, ...]:
     )
 
 
-def _require_alike(one: Job, other: Job) -> None:
+def _require_alike(part: Job, other: Job) -> None:
     def tests(job: Job) -> object:
-        return [replace(job.validation.tests_for(py), env={}) for py in job.validation.pythons]
+        return [
+            replace(job.validation.tests_for(python), env={}) for python in job.validation.pythons
+        ]
 
     for differs, what, remedy in (
         (
-            one.build.wheel.local_version != other.build.wheel.local_version,
+            part.build.wheel.local_version != other.build.wheel.local_version,
             "labels",
             "leave CUDA out of `local-version`",
         ),
-        (one.needs != other.needs, "needed jobs", "set `combine` for the needed stage too"),
-        (tests(one) != tests(other), "tests", "give them the same `test` settings"),
+        (part.needs != other.needs, "needed jobs", "set `combine` for the needed stage too"),
+        (tests(part) != tests(other), "tests", "give them the same `test` settings"),
     ):
         if differs:
             raise UsageError(
-                f"{one.id} and {other.id} cannot be combined, as they have different {what}",
+                f"{part.id} and {other.id} cannot be combined, as they have different {what}",
                 next_step=remedy,
             )

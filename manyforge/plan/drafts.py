@@ -100,8 +100,8 @@ def _namer(stage: ResolvedStage, context: PlanContext) -> Callable[[Cell, Stage]
         lambda axes: (
             axes["cuda"]
             or [
-                default_cuda(one, Platform.of_tag(tag), context)
-                for one in axes["torch"]
+                default_cuda(torch, Platform.of_tag(tag), context)
+                for torch in axes["torch"]
                 for tag in axes["platform"]
             ]
         )
@@ -141,8 +141,8 @@ class Needs:
             self._by_python[draft.cell.stage, python].append(draft)
         self._without_gpu = {
             stage
-            for stage, its in self._by_stage.items()
-            if not any(draft.cell.accelerator.uses_gpu for draft in its)
+            for stage, stage_drafts in self._by_stage.items()
+            if not any(draft.cell.accelerator.uses_gpu for draft in stage_drafts)
         }
 
     def of(self, draft: Draft) -> tuple[Draft, ...]:
@@ -159,7 +159,9 @@ class Needs:
         if stage in self._without_gpu:
             return fitting
         exact = [other for other in fitting if other.cell.accelerator == cell.accelerator]
-        return exact or [one for one in fitting if cell.accelerator.can_use(one.cell.accelerator)]
+        return exact or [
+            other for other in fitting if cell.accelerator.can_use(other.cell.accelerator)
+        ]
 
     def _only_match(self, draft: Draft, stage: str) -> Draft:
         cell = draft.cell

@@ -34,9 +34,10 @@ def _finding(guess: Guess) -> dict[str, object]:
     return {name: getattr(guess, name) for name in _LISTED_OF_GUESSES}
 
 
-def _left_out(one: LeftOut) -> dict[str, object]:
-    axes = one.cell.axes() if one.cell else dict.fromkeys(("platform", "python", "cuda", "torch"))
-    return {"stage": one.stage, "reason": one.reason, **axes}
+def _left_out(dropped: LeftOut) -> dict[str, object]:
+    no_cell = dict.fromkeys(("platform", "python", "cuda", "torch"))
+    axes = dropped.cell.axes() if dropped.cell else no_cell
+    return {"stage": dropped.stage, "reason": dropped.reason, **axes}
 
 
 def plan_table(plan: Plan) -> str:
@@ -62,7 +63,9 @@ def plan_table(plan: Plan) -> str:
             lines += ["", head, *_aligned([("", "", ""), *_guess_rows(guesses, plan)])[1:]]
     if plan.left_out:
         lines += ["", "Left out:"]
-    reasons = Counter((one.stage, one.reason, bool(one.cell)) for one in plan.left_out)
+    reasons = Counter(
+        (dropped.stage, dropped.reason, bool(dropped.cell)) for dropped in plan.left_out
+    )
     for (stage, reason, of_cells), count in reasons.items():
         lines.append(f"  {stage}: {reason}" + (f" ({_count(count, 'cell')})" if of_cells else ""))
     return "\n".join(lines)
@@ -105,7 +108,7 @@ def _row(job: Job) -> tuple[str, ...]:
 
 
 def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    """Columns that have only their head are dropped."""
+    """Lay the rows out as a table, without the columns that are empty."""
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     return [

@@ -96,7 +96,7 @@ def default_cuda(torch: str | None, platform: Platform, context: PlanContext) ->
 
 def describe(selector: Selector) -> str:
     said = [(key, getattr(selector, key)) for key in ("stage", "platform", "python")]
-    for key, versions in groupby(selector.cuda, lambda one: accelerator_of(one).key):
+    for key, versions in groupby(selector.cuda, lambda version: accelerator_of(version).key):
         said.append((key, [version.removeprefix(key) for version in versions]))
     said.append(("torch", selector.torch))
     return ", ".join(f"{key} {' or '.join(values)}" for key, values in said if values)
@@ -175,7 +175,11 @@ def _missing_torch(cell: Cell, settings: Stage) -> str | None:
         return None if added else f"{name} is not in the table; see `extra-torch-builds`"
     if not release.build_for(cuda) and not added:
         key = cell.accelerator.key
-        kin = [one.removeprefix(key) for one in release.cudas if accelerator_of(one).key == key]
+        kin = [
+            version.removeprefix(key)
+            for version in release.cudas
+            if accelerator_of(version).key == key
+        ]
         others = f", only {', '.join(kin)}" if kin else ""
         return f"{name} has no known build for {cell.accelerator.title}{others}"
     if cell.python not in release.pythons:

@@ -59,13 +59,13 @@ def about_gaps(gaps: Iterable[str]) -> Iterator[str]:
 def _without_cuda(jobs: Sequence[Job], stages: Mapping[str, ResolvedStage]) -> Iterator[str]:
     cells = (job.cell for job in jobs)
     if not any(
-        one.accelerator.uses_gpu or one.torch or stages[one.stage].axes["cuda"] for one in cells
+        cell.accelerator.uses_gpu or cell.torch or stages[cell.stage].axes["cuda"] for cell in cells
     ):
         yield "Found no use of CUDA, so the build has no toolkit; `cuda` asks for one."
 
 
 def _idle_rules(stages: Iterable[ResolvedStage], context: PlanContext) -> Iterator[str]:
-    """A rule that matches no cell is usually a slip of the pen."""
+    """A rule that matches no cell is usually a typo."""
     used: dict[tuple[str, str], bool] = {}
     for stage in stages:
         if stage.absent:
@@ -91,11 +91,14 @@ def _other_vendors_archs(drafts: Iterable[Draft]) -> Iterator[str]:
 
 def _unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
     """One wheel for several Pythons can be built in only one way."""
-    for draft in (one for one in drafts if one.settings.build == "wheel"):
+    build_keys = [key for key in Options.model_fields if key not in KEYS_OF_TRIALS]
+    for draft in drafts:
         built = draft.settings
-        for python, its in ((one, its) for one, its in draft.served.items() if its is not built):
-            keys = (key for key in Options.model_fields if key not in KEYS_OF_TRIALS)
-            if unused := [key_of(key) for key in keys if getattr(its, key) != getattr(built, key)]:
+        for python, own in draft.served.items():
+            if built.build != "wheel" or own is built:
+                continue
+            differing = (key for key in build_keys if getattr(own, key) != getattr(built, key))
+            if unused := list(map(key_of, differing)):
                 yield (
                     f"Job {draft.id} builds one wheel for all its Pythons, with the settings of "
                     f"{draft.cell.python}: the build does not use the `{'`, `'.join(unused)}` "
@@ -105,7 +108,7 @@ def _unused_overrides(drafts: Iterable[Draft]) -> Iterator[str]:
 
 def _about_jobs(jobs: Sequence[Job]) -> Iterator[str]:
     bare = {job.build.image.toolkit for job in jobs if not job.build.image.base}
-    if too_old := sorted(one.version for one in bare if not one.is_installable):
+    if too_old := sorted(toolkit.version for toolkit in bare if not toolkit.is_installable):
         yield (
             f"To run CUDA {', '.join(too_old)}, set `image` to a base image that has the toolkit: "
             f"conda-forge has no nvcc before CUDA {OLDEST_INSTALLABLE_MAJOR}."

@@ -21,7 +21,7 @@ _CLOSERS = {"'": "'", '"': '"', "#": "\n", "(": ")", "$(": ")"}
 def fill(
     text: str, cell: Cell, gpu_archs: Sequence[str], *, shell: bool, project: str = PROJECT_FOLDER
 ) -> str:
-    """Other braces, and `${name}`, stay. With `shell`, a value reaches the command as it is."""
+    """Fill in the placeholders, and leave other braces alone. With `shell`, values are quoted."""
     if "{" not in text:
         return text
     archs = (arch.removesuffix("+PTX").replace(".", "") for arch in gpu_archs)

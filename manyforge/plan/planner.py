@@ -175,7 +175,7 @@ def _no_match(glob: str, ids: Sequence[str]) -> UsageError:
 
 
 def _nothing_to_build(left_out: Sequence[LeftOut]) -> UsageError:
-    reasons = Counter(f"{one.stage}: {one.reason}" for one in left_out)
+    reasons = Counter(f"{dropped.stage}: {dropped.reason}" for dropped in left_out)
     return UsageError(
         "nothing to build: every cell is left out"
         + "".join(f"\n       {reason}" for reason, _ in reasons.most_common(10)),

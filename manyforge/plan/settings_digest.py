@@ -14,7 +14,7 @@ _LEFT_OUT = _PICKING_CELLS | _CHANGING_NO_WHEEL
 
 
 def settings_digest(settings: Settings, flags: Settings, stages: Iterable[ResolvedStage]) -> str:
-    """Of what was said, and so the same for a later manyforge that has more keys."""
+    """Digest only the keys that were set, so that a later release with more keys agrees."""
     # There `--cuda` does not narrow: it decides what the one wheel holds.
     combined = {
         stage.name: sorted(stage.axes["cuda"]) for stage in stages if stage.settings.combine

@@ -43,7 +43,7 @@ class ResolvedStage:
 
 
 def resolve_stages(settings: Settings, flags: Settings, tree: Path) -> dict[str, ResolvedStage]:
-    """By name, each after the stages that it needs."""
+    """Return the stages by name, each after the stages that it needs."""
     discovered = discover_stages(tree, settings.path)
     if settings.stage and LONE_STAGE not in settings.stage:
         discovered.pop(LONE_STAGE, None)
@@ -76,7 +76,7 @@ def _resolve(
     inherited.pop("stage", None)
     if "needs" in inherited:
         inherited["needs"] = tuple(other for other in top.needs if other != name)
-    # The layout's word on these is about this stage alone, so the top level does not replace it.
+    # The layout gives these for this stage alone, so the top level does not replace them.
     particular = {key: found[key] for key in ("path", "platform", "requires") if key in found}
     own = particular | own
     own["override"] = top.override + own.get("override", ())
@@ -133,7 +133,10 @@ def _refuse_misspelt_names(settings: Settings, discovered: Mapping[str, object])
 
 def _check_references(stage: ResolvedStage, stages: Mapping[str, ResolvedStage]) -> None:
     selectors = (*stage.settings.exclude, *(change.when for change in stage.settings.override))
-    named = {"needs": stage.needs, "stage": [name for one in selectors for name in one.stage]}
+    named = {
+        "needs": stage.needs,
+        "stage": [name for selector in selectors for name in selector.stage],
+    }
     for key, names in named.items():
         if unknown := next((name for name in names if name not in stages), None):
             raise UsageError(

@@ -40,12 +40,12 @@ class Build:
 
     @cached_property
     def reached(self) -> list[Fact[str]]:
-        """What it names outside its folder, as far as a job's copy has that."""
-        return [one for one in reached(self.package) if not one.value.startswith("..")]
+        """The paths outside its folder that the build names, as far as a job's copy has them."""
+        return [fact for fact in reached(self.package) if not fact.value.startswith("..")]
 
     @cached_property
     def files(self) -> list[str]:
-        return self._sources.of_stage(self.package.folder, [one.value for one in self.reached])
+        return self._sources.of_stage(self.package.folder, [fact.value for fact in self.reached])
 
     @cached_property
     def _own_files(self) -> list[str]:
@@ -57,11 +57,11 @@ class Build:
 
     @cached_property
     def cmake(self) -> list[CMakeCall]:
-        """Also where a script runs CMake on another folder."""
+        """The build's CMake commands, also where a script runs CMake on another folder."""
         package = self.package
         if package.cmake or "cmake" not in package.script_text.lower():
             return package.cmake
-        folders = dict.fromkeys(one.value for one in named_paths(package))
+        folders = dict.fromkeys(fact.value for fact in named_paths(package))
         inside = (
             folder
             for folder in folders
@@ -100,14 +100,15 @@ class Build:
             return None
         if package.compiles_nothing:
             near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
-            modules = (one for up in near for one in sorted((package.tree / up).glob("*.py")))
+            modules = (module for up in near for module in sorted((package.tree / up).glob("*.py")))
             return self._first(
-                _PYTHON_COMPILES, (slashed(os.path.relpath(one, package.tree)) for one in modules)
+                _PYTHON_COMPILES,
+                (slashed(os.path.relpath(module, package.tree)) for module in modules),
             )
         if package.cargo:
             around = sorted({up for name in self.kernels for up in _folders_around(name)})
             return self._first(r"(?i)ptx|nvrtc", (f"{up}/build.rs" for up in around))
-        lists = [one for one in self._files_of_package() if one.endswith(_CMAKE_FILES)]
+        lists = [name for name in self._files_of_package() if name.endswith(_CMAKE_FILES)]
         if self.cmake and not self._first(_CMAKE_COMPILES, lists):
             return self._first(r"(?i)nvrtc", self._own_files)
         return None
@@ -141,7 +142,7 @@ class Build:
     def undeclared_numpy(self) -> Fact[None] | None:
         """A module that uses NumPy's C API imports NumPy as it loads."""
         package = self.package
-        declared = {canonicalize_name(one.value.name) for one in self.dependencies.found}
+        declared = {canonicalize_name(fact.value.name) for fact in self.dependencies.found}
         if "numpy" in declared or not package.shows_all_dependencies or package.compiles_nothing:
             return None
         own = self._files_of_package()
@@ -153,14 +154,14 @@ class Build:
     @cached_property
     def torch_requirements(self) -> list[Fact[Requirement]]:
         declared = (*self.package.build_requires, *self.dependencies.found)
-        return [one for one in declared if canonicalize_name(one.value.name) == "torch"]
+        return [fact for fact in declared if canonicalize_name(fact.value.name) == "torch"]
 
     @cached_property
     def use_of_torch(self) -> Fact[object] | None:
-        """The first sign that it is built against torch. To depend on torch is none."""
-        declared = (one for one in self.torch_requirements if one in self.package.build_requires)
+        """The first sign that it is built against torch. A run-time dependency is no such sign."""
+        declared = (fact for fact in self.torch_requirements if fact in self.package.build_requires)
         signs = (declared, self._torch_in_scripts(), self._torch_in_compiled_code())
-        return next((one for kind in signs for one in kind), None)
+        return next((sign for kind in signs for sign in kind), None)
 
     @cached_property
     def includes_torch(self) -> bool:
@@ -190,7 +191,9 @@ class Build:
     def _torch_in_compiled_code(self) -> Iterator[Fact[object]]:
         options = cmake_options(self.package, self.cmake)
         finding = [
-            one for one in self.cmake if (one.name, *one.words[:1]) == ("find_package", "Torch")
+            command
+            for command in self.cmake
+            if (command.name, *command.words[:1]) == ("find_package", "Torch")
         ]
         for command in finding:
             wanted = "REQUIRED" in command.words or not self.package.build_requires
@@ -212,16 +215,16 @@ class Build:
                 yield self._sources.fact(None, name, header)
 
     def _files_of_package(self) -> list[str]:
-        """Less those of packages inside it, and with its own folder even if that is called demo."""
+        """Its sources, without nested packages. Its own folder counts even if it is called demo."""
         package = self.package
-        others = (f"{one}/" for one in self._sources.package_folders)
-        nested = tuple(one for one in others if not f"{package.folder}/".startswith(one))
+        others = (f"{folder}/" for folder in self._sources.package_folders)
+        nested = tuple(folder for folder in others if not f"{package.folder}/".startswith(folder))
         home = package.from_root(package.name or package.setup_text("name") or ".") + "/"
         own = {*self._own_files, *(name for name in self.files if name.startswith(home))}
         return sorted(name for name in own if not name.startswith(nested))
 
 
 def _folders_around(name: str) -> list[str]:
-    """From the innermost."""
+    """List the folders that hold the file, the innermost first."""
     parts = name.split("/")
     return ["/".join(parts[:depth]) or "." for depth in reversed(range(len(parts)))]

@@ -30,7 +30,7 @@ _BY_CMAKE_PACKAGE = {"pybind11": "pybind11", "nanobind": "nanobind", "SWIG": "sw
 
 
 def undeclared_requirements(package: Package) -> list[Fact[str]]:
-    declared = {canonicalize_name(one.value.name): one.value for one in package.build_requires}
+    declared = {canonicalize_name(fact.value.name): fact.value for fact in package.build_requires}
     if "oldest-supported-numpy" in declared:
         declared[canonicalize_name("numpy")] = Requirement("numpy")
     found: dict[str, Fact[str]] = {}
@@ -53,7 +53,7 @@ def for_old_torch(package: Package, torch: str | None) -> list[Fact[str]]:
 
 
 def _lacks_upper_bound(requirement: Requirement) -> bool:
-    return all(one.operator in (">", ">=", "!=") for one in requirement.specifier)
+    return all(bound.operator in (">", ">=", "!=") for bound in requirement.specifier)
 
 
 def _needs(package: Package) -> Iterator[Fact[str]]:
@@ -62,7 +62,7 @@ def _needs(package: Package) -> Iterator[Fact[str]]:
         for found in script.imports:
             module, how = found.value.module.partition(".")[0], found.value
             is_own = package.file(f"{module}.py").text or package.file(f"{module}/__init__.py").text
-            # Whoever wrote [build-system] has thought of what is imported only sometimes.
+            # Trust declared requirements, and skip conditional imports.
             sometimes = how.optional or (how.in_function and (script.is_helper or not is_bare))
             if module in _DISTRIBUTIONS and not (sometimes or is_own):
                 yield found.showing(_DISTRIBUTIONS[module])
@@ -82,8 +82,8 @@ def rust(package: Package) -> Fact[str] | None:
     """The conda-forge package with cargo and rustc, if the build runs them."""
     builders = ("maturin", "setuptools-rust")
     declared = (
-        one for one in package.build_requires if canonicalize_name(one.value.name) in builders
+        fact for fact in package.build_requires if canonicalize_name(fact.value.name) in builders
     )
-    imports = (one for script in package.scripts for one in script.imports)
-    imported = (one for one in imports if one.value.module.startswith("setuptools_rust"))
-    return next((one.showing("rust") for one in (*declared, *imported)), None)
+    imports = (found for script in package.scripts for found in script.imports)
+    imported = (found for found in imports if found.value.module.startswith("setuptools_rust"))
+    return next((fact.showing("rust") for fact in (*declared, *imported)), None)

@@ -43,7 +43,7 @@ def is_true(word: str) -> bool:
 
 
 def read_commands(tree: Path, folder: str) -> list[CMakeCall]:
-    """Of the folder's CMakeLists.txt, and of the files that it takes in by a plain path."""
+    """Read the folder's CMakeLists.txt, and the files that it includes by a literal path."""
     walk = _Walk(tree, folder)
     walk.read(posixpath.normpath(f"{folder}/CMakeLists.txt"), folder, ())
     return walk.commands
@@ -128,7 +128,7 @@ class CMakeOptions:
         self._defined = defined
         self.defaults: dict[str, Fact[str]] = {}
         self._settings: dict[str, list[CMakeCall]] = {}  # that may turn a variable on
-        for command in filter(lambda one: one.words, commands):
+        for command in filter(lambda call: call.words, commands):
             name, *rest = command.words
             is_cached = command.name == "set" and "CACHE" in rest and "FORCE" not in rest
             if command.name.endswith("option"):
@@ -171,7 +171,7 @@ class CMakeOptions:
         return default.showing(Define(name, value))
 
     def to_turn_on(self, name: str, used: Fact[object]) -> Fact[Define] | None:
-        """None unless the variable is known to be off."""
+        """The definition that would turn the variable on; None unless it is known to be off."""
         if name not in self._known and self._depth >= _LONGEST_CHAIN:
             note_gap(used.file, f"has a chain of over {_LONGEST_CHAIN} options")
             return None
@@ -185,7 +185,7 @@ class CMakeOptions:
     def _cause(self, name: str, used: Fact[object]) -> Fact[Define] | None:
         default = self.defaults.get(name)
         actual = self._defined.get(name, default.value if default else "")
-        causes = [self.leaving_out(one) for one in self._settings.get(name, ())]
+        causes = [self.leaving_out(setter) for setter in self._settings.get(name, ())]
         if actual is None or actual.upper() not in _FALSE or not all(causes):
             return None
         if default or (not causes and _USUAL_SWITCH.fullmatch(name)):

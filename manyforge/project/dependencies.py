@@ -69,7 +69,7 @@ class _Reader:
             self.result.found += requirements_in(said.splitlines(), file)
 
     def read_value(self, script: Script, value: ast.expr) -> None:
-        """A sum of lists, each written out or read from one file."""
+        """Read `install_requires`: a sum of lists, each written out or read from one file."""
         waiting = [(script, value)]
         for script, value in waiting:  # grows meanwhile
             home, node = self._package.resolved(script, value)
@@ -86,7 +86,7 @@ class _Reader:
                 self.result.unread.append(script.fact(None, value))
 
     def _files_behind(self, script: Script, node: ast.AST) -> set[str]:
-        """Those that an expression names, or the assignments and functions that lead to it."""
+        """The requirements files that an expression names, or the code that leads to it."""
         own = self._files_named(script, node)
         waiting, seen, names = [node], {node}, set[str]()
         while waiting and not own and len(seen) < _MOST_PARTS:

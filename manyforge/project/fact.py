@@ -26,7 +26,7 @@ class Fact(Generic[T]):
         return f"{self.file}:{self.line}"
 
     def showing(self, value: Value) -> "Fact[Value]":
-        """Another thing that the same line shows."""
+        """Return another fact with the same file and line."""
         return Fact(value, self.file, self.line)
 
     def guess(self, stage: str, settings: Mapping[str, object], reason: str) -> Guess:
@@ -39,7 +39,7 @@ class TextFile:
     text: str
 
     def fact(self, value: Value, pattern: str) -> Fact[Value]:
-        """`value`, as shown by the first line that matches and is no comment."""
+        """Return `value` as a fact of the first line that matches and is no comment."""
         found = re.search(rf"^[^#\n]*?(?:{pattern})", self.text, re.MULTILINE)
         return self.fact_at(value, found.start() if found else 0)
 
@@ -52,7 +52,7 @@ def note_cut(name: str) -> None:
 
 
 def read_text(tree: Path, name: str) -> TextFile:
-    """Empty where there is no such file."""
+    """Read a file of the project. The text is empty if there is no such file."""
     try:
         if (tree / name).is_file():
             with (tree / name).open(encoding="utf-8-sig", errors="replace") as stream:

@@ -27,13 +27,17 @@ _SIDE_FOLDER = re.compile(
 def is_side(path: str) -> bool:
     """Whether a file belongs to tests, samples or documentation."""
     folders = path.split("/")[:-1]
-    return any(one.lower() in SIDE_FOLDERS or _SIDE_FOLDER.fullmatch(one) for one in folders)
+    return any(
+        folder.lower() in SIDE_FOLDERS or _SIDE_FOLDER.fullmatch(folder) for folder in folders
+    )
 
 
 def _binding_keys(framework: Framework) -> dict[str, Any]:
     if framework.ships_as_sdist:
         return {"build": "sdist", "requires": framework.build_requires}
-    platforms = tuple(one.tag for one in PLATFORMS if one.arch in framework.processors)
+    platforms = tuple(
+        platform.tag for platform in PLATFORMS if platform.arch in framework.processors
+    )
     return {"platform": platforms, "needs": (CORE_STAGE,), "requires": framework.build_requires}
 
 

@@ -18,23 +18,23 @@ MOST_PACKAGES = 50
 
 
 def inner_packages(tree: Path, *, may_pass_stub: bool) -> list[Fact[str]]:
-    """If the top has no package, or only a stub: the folder to build, then other packages."""
+    """List the packages below a top that has none, or only a stub. The one to build is first."""
     top = Package(tree, ".")
     is_stub = may_pass_stub and top.declaration and top.compiles_nothing
     if top.declaration and not is_stub:
         return []
     folders = Project(tree).sources.package_folders
-    inner = [one for one in folders if one != "." and one.count("/") < DEEPEST_PACKAGE]
+    inner = [folder for folder in folders if folder != "." and folder.count("/") < DEEPEST_PACKAGE]
     for folder in inner[MOST_PACKAGES:][:1]:
         note_gap(folder, f"is past the first {MOST_PACKAGES} packages")
     project = Project(tree, (".", *inner[:MOST_PACKAGES]))
     builds = list(filter(_is_package, map(project.build_of, inner[:MOST_PACKAGES])))
-    best = [one for one in builds if _compiles(one) and one.kernels] if is_stub else builds
+    best = [build for build in builds if _compiles(build) and build.kernels] if is_stub else builds
     for is_better in (_compiles, _has_cuda_sources, _names_cuda):
         best = list(filter(is_better, best)) or best
     if len(best) > 1:
         raise _several(tree, _declarations(best))
-    return _declarations([*best, *(one for one in builds if one not in best)]) if best else []
+    return _declarations([*best, *(build for build in builds if build not in best)]) if best else []
 
 
 def _declarations(builds: list[Build]) -> list[Fact[str]]:
@@ -69,7 +69,7 @@ def _names_cuda(build: Build) -> bool:
 
 
 def _several(tree: Path, found: list[Fact[str]]) -> UsageError:
-    lines = "".join(f'\n         path = "{one.value}"  # {one.place}' for one in found)
+    lines = "".join(f'\n         path = "{package.value}"  # {package.place}' for package in found)
     return UsageError(
         f'"{tree.absolute()}" holds several packages that could be meant:{lines}',
         next_step="put one of these lines in manyforge.toml, or name that folder as the project; "
@@ -79,7 +79,7 @@ def _several(tree: Path, found: list[Fact[str]]) -> UsageError:
 
 def wider_root(tree: Path, folder: str) -> Fact[Path] | None:
     """The folder above `tree` that a job must copy, if the build names files outside `tree`."""
-    outside = [one for one in reached(Package(tree, folder)) if one.value.startswith("..")]
+    outside = [fact for fact in reached(Package(tree, folder)) if fact.value.startswith("..")]
     if not outside:
         return None
     tree = tree.resolve()
@@ -92,10 +92,10 @@ def wider_root(tree: Path, folder: str) -> Fact[Path] | None:
         return None
     # Without a repository to mark the project's edge, only compiled sources are proof enough.
     compiled = [
-        one
-        for one in outside
-        if re.search(r"\.(cu|c|cc|cpp|cxx)$", one.value)
-        or (tree / one.value / "CMakeLists.txt").is_file()
+        fact
+        for fact in outside
+        if re.search(r"\.(cu|c|cc|cpp|cxx)$", fact.value)
+        or (tree / fact.value / "CMakeLists.txt").is_file()
     ]
-    paths = [os.path.normpath(tree / one.value) for one in compiled]
+    paths = [os.path.normpath(tree / fact.value) for fact in compiled]
     return compiled[0].showing(Path(os.path.commonpath([tree, *paths]))) if compiled else None

@@ -74,7 +74,7 @@ class Package:
 
     @property
     def declaration(self) -> Fact[str] | None:
-        """The folder, unless it has only a pyproject.toml that configures other tools."""
+        """The line that declares a package. A file that only configures tools has none."""
         if (self.path / "setup.py").is_file():
             return self.file("setup.py").fact(self.folder, r"\bsetup\(")
         if self.pyproject.keys() & {"build-system", "project"} or self.setup_cfg.has_section(
@@ -109,7 +109,7 @@ class Package:
 
     @cached_property
     def cmake(self) -> list[CMakeCall]:
-        """Empty unless the build runs CMake."""
+        """The commands of its CMake project. The list is empty unless the build runs CMake."""
         said = f"{self.backend} {self._hatch_hooks} {self.script_text}"
         if not re.search(r"(?i)cmake|skbuild|scikit.build", said):
             return []
@@ -135,7 +135,10 @@ class Package:
         """The nearest manifest with a [workspace], from this folder; else the package's own."""
         folder = posixpath.dirname(self.cargo_manifest)
         above = (posixpath.join(folder, *[".."] * up, "Cargo.toml") for up in range(4))
-        return next((one for one in above if "workspace" in self.toml(one)), self.cargo_manifest)
+        return next(
+            (manifest for manifest in above if "workspace" in self.toml(manifest)),
+            self.cargo_manifest,
+        )
 
     def toml(self, name: str) -> dict[str, Any]:
         with suppress(UsageError):  # cargo reads a later TOML than we do
@@ -151,29 +154,34 @@ class Package:
             extensions = self.tool("setuptools").keys() & {"ext-modules", "cmdclass"}
             plugins = self.tool().keys() & {"setuptools-rust", "setuptools-cmake", "cython"}
             return not (extensions or plugins or (self.path / "setup.py").exists())
-        calls = [one for one in self.scripts[0].nodes if isinstance(one, ast.Call)]
-        arguments = [one.arg for call in calls if called(call) == "setup" for one in call.keywords]
+        calls = [node for node in self.scripts[0].nodes if isinstance(node, ast.Call)]
+        arguments = [
+            keyword.arg for call in calls if called(call) == "setup" for keyword in call.keywords
+        ]
         plain = all(name and not _COMPILING.fullmatch(name) for name in arguments)
         runs_tools = re.search(r"skbuild|subprocess|os\.system", self.scripts[0].file.text)
         return bool(arguments) and plain and not runs_tools and not self.tool("setuptools-rust")
 
     def resolved(self, script: Script, node: ast.expr) -> tuple[Script, ast.expr]:
-        """For a name, its last value: in that script, or else in one that the build imports."""
+        """Resolve a name to its last value, in that script or in one that the build imports."""
         name = getattr(node, "id", None) or getattr(node, "attr", "")
         homes = (script, *self.scripts) if isinstance(node, ast.Name) else self.scripts[1:]
         return next(
-            ((one, one.assigned[name][-1]) for one in homes if name in one.assigned), (script, node)
+            ((home, home.assigned[name][-1]) for home in homes if name in home.assigned),
+            (script, node),
         )
 
     def _setup_argument(self, name: str) -> Fact[str | None] | None:
-        """With no value if it is not a literal."""
-        script = next((one for one in self.scripts if one.file == self.file("setup.py")), None)
+        """Find an argument of setup(). The fact's value is None unless it is a string literal."""
+        script = next(
+            (script for script in self.scripts if script.file == self.file("setup.py")), None
+        )
         if script is None:
             return None
         values = list(script.given(name))
         # `name` is also an argument of each Extension.
         values.sort(key=lambda value: not _is_in_setup(script, value))
-        facts = (script.fact(text_of(self.resolved(script, one)[1]), one) for one in values)
+        facts = (script.fact(text_of(self.resolved(script, value)[1]), value) for value in values)
         return next(facts, None)
 
     def setup_text(self, name: str) -> str | None:
@@ -182,7 +190,7 @@ class Package:
 
     @cached_property
     def own_names(self) -> set[str]:
-        """Those of its distribution and its repository."""
+        """The names of its distribution and its repository."""
         project, cfg = table_at(self.pyproject, "project"), dict(self.setup_cfg)
         said: tuple[Mapping[str, Any], ...] = (
             project,
@@ -208,7 +216,7 @@ class Package:
 
     @cached_property
     def requires_python(self) -> Fact[str]:
-        """Empty, which allows any Python, where the project does not say or computes it."""
+        """Its range of Pythons. That is empty, and allows any, if it is missing or computed."""
         said = {
             "pyproject.toml": table_at(self.pyproject, "project").get("requires-python"),
             "setup.py": self.setup_text("python_requires"),
@@ -231,7 +239,7 @@ class Package:
 
     @cached_property
     def shows_all_dependencies(self) -> bool:
-        """Whether all are written out, and none comes from a script or a back end."""
+        """Whether all its dependencies are literals, and none comes from a script or a back end."""
         if self.tool("poetry", "dependencies"):
             return False
         if project := table_at(self.pyproject, "project"):
@@ -240,12 +248,14 @@ class Package:
             return False
         script = self.scripts[0]
         calls = (
-            one for one in script.nodes if isinstance(one, ast.Call) and called(one) == "setup"
+            node for node in script.nodes if isinstance(node, ast.Call) and called(node) == "setup"
         )
         arguments = [argument for call in calls for argument in call.keywords]
-        lists = [one.value for one in arguments if one.arg == "install_requires"]
-        literal = all(isinstance(one, ast.List) and all(map(text_of, one.elts)) for one in lists)
-        return bool(arguments) and literal and all(one.arg for one in arguments)
+        lists = [argument.value for argument in arguments if argument.arg == "install_requires"]
+        literal = all(
+            isinstance(value, ast.List) and all(map(text_of, value.elts)) for value in lists
+        )
+        return bool(arguments) and literal and all(argument.arg for argument in arguments)
 
 
 def _is_in_setup(script: Script, value: ast.AST) -> bool:

@@ -30,22 +30,24 @@ class Project:
 
     @property
     def unread_submodules(self) -> list[str]:
-        """Those that are not checked out."""
+        """The submodules that are not checked out."""
         paths = sorted(self.sources.submodules)
         return [path for path in paths if not os.path.lexists(self.tree / path / ".git")]
 
     def _holds(self, path: str) -> bool:
-        """Whether no link leads `path` out of the tree."""
+        """Whether `path` stays inside the tree when symbolic links are followed."""
         return Path(os.path.realpath(self.tree / path)).is_relative_to(self.tree.resolve())
 
     def _group_requirements(self, folder: str, names: tuple[str, ...]) -> tuple[str, ...]:
-        """From the folder's [dependency-groups], or else the root's."""
+        """Resolve groups from the folder's [dependency-groups], or else from the root's."""
         if not names:
             return ()
         own, root = (
             table_at(self.package(up).pyproject, "dependency-groups") for up in (folder, ".")
         )
-        groups = {str(canonicalize_name(name)): as_list(of) for name, of in (own or root).items()}
+        groups = {
+            str(canonicalize_name(name)): as_list(lines) for name, lines in (own or root).items()
+        }
         if unknown := next((name for name in names if canonicalize_name(name) not in groups), None):
             hint = (
                 suggestion(canonicalize_name(unknown), groups) if groups else "the project has none"

@@ -23,13 +23,13 @@ _LONGEST = 300
 
 
 def reached(package: Package) -> list[Fact[str]]:
-    """From the project's root, so they begin with `..` where they lie outside it."""
+    """List such paths from the project's root. One that lies outside it begins with `..`."""
     found: dict[str, Fact[str]] = {}
     for named in named_paths(package):
         path = re.sub(r"/[^/]*[*?$].*", "", named.value)  # up to a pattern or a variable
         if path not in found and _is_outside(path, package.folder):
             found[path] = named.showing(path)
-    return [one for path, one in found.items() if _is_source(package, path)]
+    return [fact for path, fact in found.items() if _is_source(package, path)]
 
 
 def _is_outside(path: str, folder: str) -> bool:
@@ -45,7 +45,7 @@ def _is_source(package: Package, path: str) -> bool:
 
 
 def named_paths(package: Package) -> Iterator[Fact[str]]:
-    """All that could be one, from the project's root."""
+    """Yield every string of the build that could be a path, from the project's root."""
     for script in package.scripts:
         for node in script.nodes:
             path = None if script.is_helper else _path(script, node)
@@ -93,7 +93,7 @@ def _path(script: Script, node: ast.AST, depth: int = 0) -> str | None:
         case ast.BinOp(left, ast.Div(), right):
             return _joined(inner(left), inner(right))
         case ast.Call():
-            parts = [inner(one) for one in node.args]
+            parts = [inner(argument) for argument in node.args]
             owner = inner(node.func.value) if isinstance(node.func, ast.Attribute) else None
             return _result(called(node), [owner, *parts] if owner else parts)
         case ast.JoinedStr([ast.FormattedValue(base), ast.Constant(str(rest))]):

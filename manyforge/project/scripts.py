@@ -50,14 +50,14 @@ class Script:
             return UNREAD
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
-        """What holds `node`, from the inside out."""
+        """Yield the ancestors of `node`, the nearest first."""
         while node in self._parents:
             node = self._parents[node]
             yield node
 
     @cached_property
     def assigned(self) -> dict[str, list[ast.expr]]:
-        """All that each name is given, in any scope."""
+        """The values that are assigned to each name, in any scope."""
         values = defaultdict(list)
         for node in self.nodes:
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
@@ -86,7 +86,7 @@ class Script:
         return dict(found)
 
     def resolved(self, node: ast.expr) -> ast.expr:
-        """For a name, the last thing that it is given."""
+        """Resolve a name to the last value that is assigned to it."""
         return self.assigned.get(node.id, [node])[-1] if isinstance(node, ast.Name) else node
 
     def given(self, name: str) -> Iterator[ast.expr]:
@@ -110,12 +110,12 @@ class Script:
                 yield text, node
 
     def conditions(self, node: ast.AST) -> str:
-        """As code: the tests around `node`, and what decides the names in those tests."""
+        """The source of the conditions around `node`, and of what decides the names in them."""
         waiting, seen = list(self._tests_around(node)), set()
         while waiting:
             if (test := waiting.pop()) not in seen:
                 seen.add(test)
-                names = (one.id for one in ast.walk(test) if isinstance(one, ast.Name))
+                names = (part.id for part in ast.walk(test) if isinstance(part, ast.Name))
                 for value in (value for name in names for value in self.assigned.get(name, ())):
                     waiting += [value, *self._tests_around(value)]
         return "\n".join(sorted(map(self.code, seen)))
@@ -135,7 +135,7 @@ class Script:
                     self.fact(Import(module, in_function, optional), node)
                     for module in _modules(node)
                 ]
-        return sorted(found, key=lambda one: one.line)
+        return sorted(found, key=lambda fact: fact.line)
 
 
 def text_of(node: ast.AST | None) -> str | None:
@@ -157,15 +157,15 @@ def _modules(node: ast.Import | ast.ImportFrom) -> list[str]:
 
 def _may_skip(script: Script, node: ast.AST) -> bool:
     if isinstance(node, ast.Try):
-        handling = [one for handler in node.handlers for one in ast.walk(handler)]
-        exits = any(isinstance(one, ast.Call) and called(one) == "exit" for one in handling)
-        raises = any(isinstance(one, ast.Raise) for one in handling)
+        handling = [part for handler in node.handlers for part in ast.walk(handler)]
+        exits = any(isinstance(part, ast.Call) and called(part) == "exit" for part in handling)
+        raises = any(isinstance(part, ast.Raise) for part in handling)
         return bool(handling) and not (exits or raises)
     return isinstance(node, ast.If) and "__main__" not in script.code(node.test)
 
 
 def read_scripts(tree: Path, folder: str, entries: Iterable[str]) -> list[Script]:
-    """Those of `entries` that exist, then the modules of the project that they import."""
+    """Read the `entries` that exist, and then the modules of the project that they import."""
     files = (read_text(tree, posixpath.normpath(f"{folder}/{name}")) for name in entries)
     scripts = [Script(file) for file in files if file.text]
     tried = {script.file.name for script in scripts}

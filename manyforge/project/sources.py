@@ -65,7 +65,7 @@ class Sources:
         return self.sign_of_cuda(self._counting)
 
     def sign_of_cuda(self, files: Collection[str]) -> Fact[None] | None:
-        """The first in these files, in the project's own code if there is one."""
+        """Find the first use of CUDA in these files, and prefer the project's own code."""
         names = sorted(files, key=lambda name: (not self.is_own(name), name))
         if kernels := next((name for name in names if name.endswith(_CUDA)), None):
             return Fact(None, kernels)
@@ -76,12 +76,14 @@ class Sources:
         """The files in a stage's folder, and those in the other places that its build names."""
         places = tuple("" if path == "." else f"{path}/" for path in reached)
         around = [name for name in self._counting if f"{name}/".startswith(places)]
-        others = tuple(f"{one}/" for one in self.package_folders if one not in (".", *reached))
+        others = tuple(
+            f"{package}/" for package in self.package_folders if package not in (".", *reached)
+        )
         outside = [name for name in around if not name.startswith(others) and not is_side(name)]
         return sorted({*self._by_stage[self._real[folder]], *outside})
 
     def is_own(self, name: str, folder: str = ".") -> bool:
-        """Tests and vendored code may not ship."""
+        """Whether the file is neither a test nor vendored code, which may not ship."""
         inner = name.removeprefix(f"{folder}/")
         if not (SIDE_FOLDERS | VENDOR_FOLDERS).isdisjoint(inner.lower().split("/")):
             return False
@@ -101,8 +103,8 @@ class Sources:
         return [found[library] for library in sorted(found)]
 
     def including(self, pattern: re.Pattern[str], names: Collection[str]) -> dict[str, str]:
-        """Those of the files that include such a header, each with the header."""
-        headers = ((name, one) for name in names for one in self._uses_of(name).includes)
+        """Map each of the files that includes such a header to that header."""
+        headers = ((name, header) for name in names for header in self._uses_of(name).includes)
         return {name: header for name, header in headers if pattern.match(header)}
 
     def fact(self, value: Value, name: str, sign: str) -> Fact[Value]:
@@ -117,7 +119,7 @@ class Sources:
 
     @cached_property
     def package_folders(self) -> list[str]:
-        """Those with a packaging file, less those of tests and vendored code."""
+        """The folders with a packaging file, except those of tests and vendored code."""
         files = (name for name in self._listed if posixpath.basename(name) in _PACKAGING)
         return sorted({posixpath.dirname(name) or "." for name in files if self.is_own(name)})
 
@@ -127,7 +129,7 @@ class Sources:
 
     @cached_property
     def _counting(self) -> list[str]:
-        """Less the tests and samples of vendored code, which count only if they are included."""
+        """The files, except vendored tests and samples, which count only if they are included."""
         return [name for name in self._files if not self._is_vendored_side(name)]
 
     def _is_vendored_side(self, name: str) -> bool:
@@ -135,8 +137,8 @@ class Sources:
         for depth, part in enumerate(parts, 1):
             if part.lower() in VENDOR_FOLDERS or "/".join(parts[:depth]) in self.submodules:
                 in_stage = any(
-                    name.startswith(f"{one}/") and one.count("/") >= depth
-                    for one in self._real.values()
+                    name.startswith(f"{folder}/") and folder.count("/") >= depth
+                    for folder in self._real.values()
                 )
                 return not in_stage and is_side("/".join(parts[depth:]))
         return False
@@ -181,7 +183,7 @@ class Sources:
 
     @cached_property
     def _listed(self) -> frozenset[str]:
-        """Much as a job's copy will have them, but without fetching submodules."""
+        """The files that a job's copy will have, except those of submodules not yet fetched."""
         ignored, with_tracked = _ask_git(self._tree)
 
         def counts(path: str, *, is_folder: bool) -> bool:
@@ -220,7 +222,9 @@ def _ask_git(tree: Path) -> tuple[set[str], set[str]]:
     except GitError:
         return set(), set()  # as in a folder that the repository around it ignores
     folders = {path[: path.rfind("/") + 1] for path in tracked}
-    return {path.rstrip("/") for path in ignored}, {up for one in folders for up in parents_of(one)}
+    return {path.rstrip("/") for path in ignored}, {
+        up for folder in folders for up in parents_of(folder)
+    }
 
 
 def _read_uses(tree: Path, path: str) -> Uses:

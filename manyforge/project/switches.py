@@ -52,7 +52,7 @@ class CudaOption:
 
 
 def forcing_variables(package: Package) -> list[Fact[Variable]]:
-    """Variables that the scripts read, with the values that would ask for a real build."""
+    """The environment variables that the scripts read, with the values that force a real build."""
     prefixes = {"", *map(_letters, package.own_names)}
     found: dict[str, Fact[Variable]] = {}
     for script in package.scripts:
@@ -66,8 +66,8 @@ def forcing_variables(package: Package) -> list[Fact[Variable]]:
                 continue  # unset, it leaves nothing out
             if value := _forcing_value(script, node, turns_on=bool(switch["on"])):
                 found[name] = script.fact(Variable(name, value, is_known), node)
-    # Every job with CUDA has that one.
-    return [one for one in found.values() if one.value != Variable("FORCE_CUDA", "1")]
+    # Every job with CUDA sets FORCE_CUDA=1 anyway.
+    return [fact for fact in found.values() if fact.value != Variable("FORCE_CUDA", "1")]
 
 
 def _letters(name: str) -> str:
@@ -80,7 +80,7 @@ def _forcing_value(script: Script, node: ast.AST, *, turns_on: bool) -> str | No
         return "1" if turns_on else None
     if not (isinstance(reading, ast.Call) and re.search("(?i)env|flag", script.code(reading.func))):
         return None
-    defaults = [*reading.args[1:], *(one.value for one in reading.keywords)]
+    defaults = [*reading.args[1:], *(keyword.value for keyword in reading.keywords)]
     default = str(getattr(defaults[0], "value", "")) if defaults else ""
     if called(reading) in ("setdefault", "pop") or turns_on == is_true(default):
         return None
@@ -91,14 +91,14 @@ def _forcing_value(script: Script, node: ast.AST, *, turns_on: bool) -> str | No
 
 
 def _compared_with(script: Script, reading: ast.Call) -> Iterator[str]:
-    """In its own statement, or later under the name that it is given."""
+    """Yield the strings that the value is compared with, directly or through a name."""
     holders = {reading, *script.around(reading)}
     names = {name for name, values in script.assigned.items() if holders.intersection(values)}
     for node in script.nodes:
         if isinstance(node, ast.Compare) and (
-            node in holders or any(getattr(one, "id", "") in names for one in ast.walk(node.left))
+            node in holders or any(getattr(part, "id", "") in names for part in ast.walk(node.left))
         ):
-            yield from (text for one in node.comparators for text, _ in script.texts(one))
+            yield from (text for side in node.comparators for text, _ in script.texts(side))
 
 
 def cmake_options(package: Package, commands: list[CMakeCall], said: str = "") -> CMakeOptions:
@@ -120,7 +120,7 @@ def cmake_options(package: Package, commands: list[CMakeCall], said: str = "") -
 def cuda_option(package: Package, commands: list[CMakeCall], said: str) -> Fact[CudaOption] | None:
     found = (*_in_cmake(package, commands, said), *_in_meson(package), *_in_cargo(package))
     named = set(re.findall(r"(?:-D)?([\w-]+)", said))
-    return next((one for one in found if one.value.name not in named), None)
+    return next((option for option in found if option.value.name not in named), None)
 
 
 def _enables_cuda(command: CMakeCall) -> bool:
@@ -136,14 +136,18 @@ def _enables_cuda(command: CMakeCall) -> bool:
 
 
 def cuda_gates(commands: list[CMakeCall], options: CMakeOptions) -> list[Fact[Define] | None]:
-    """For each command that lets CMake compile the project's kernels: what keeps it from that."""
-    own = (one for one in commands if _enables_cuda(one) and not is_side(one.place.file))
+    """For each command that lets CMake compile the kernels, the option that turns it off."""
+    own = (
+        command
+        for command in commands
+        if _enables_cuda(command) and not is_side(command.place.file)
+    )
     gates = map(options.leaving_out, own)
     return [gate for gate in gates if not (gate and _OF_EXTRAS.search(gate.value.name))]
 
 
 def cuda_define(commands: list[CMakeCall], options: CMakeOptions) -> Fact[Define] | None:
-    """The option that leaves CUDA off: by where it stands, else by its name."""
+    """Find the option that leaves CUDA off, by the commands under it or else by its name."""
     if gates := cuda_gates(commands, options):
         causes = gates if all(gates) else []
     else:
@@ -151,7 +155,7 @@ def cuda_define(commands: list[CMakeCall], options: CMakeOptions) -> Fact[Define
         causes = [options.to_turn_on(name, options.defaults[name]) for name in named]
     found = list(filter(None, causes))
     return next(
-        iter([one for one in found if _CUDA_OPTION.fullmatch(one.value.name)] or found), None
+        iter([cause for cause in found if _CUDA_OPTION.fullmatch(cause.value.name)] or found), None
     )
 
 
@@ -196,7 +200,7 @@ def _in_meson(package: Package) -> Iterator[Fact[CudaOption]]:
 
 def _in_cargo(package: Package) -> Iterator[Fact[CudaOption]]:
     declared = list(filter(_CUDA_OPTION.fullmatch, table_at(package.cargo, "features")))
-    passed = [text_of(one) for script in package.scripts for one in script.nodes]
+    passed = [text_of(node) for script in package.scripts for node in script.nodes]
     enabled = [
         *cargo_features(package),
         *passed,
@@ -209,9 +213,9 @@ def _in_cargo(package: Package) -> Iterator[Fact[CudaOption]]:
     if package.backend == "maturin":
         # Features on maturin's command line take the place of those in pyproject.toml.
         own = [
-            one
-            for one in as_list(package.tool("maturin").get("features", []))
-            if isinstance(one, str)
+            feature
+            for feature in as_list(package.tool("maturin").get("features", []))
+            if isinstance(feature, str)
         ]
         settings = {"config-settings": {"build-args": f"--features {','.join([*own, name])}"}}
     option = CudaOption("Cargo feature", name, settings)

@@ -40,8 +40,10 @@ def _from_api(api: str) -> DeclaredTag | None:
 def _scikit_build_core(package: Package) -> Iterator[Fact[DeclaredTag]]:
     settings = package.tool("scikit-build")
     tag = _from_api(str(table_at(settings, "wheel").get("py-api")))
-    changing = [one for one in as_list(settings.get("overrides", [])) if "py-api" in str(one)]
-    if tag and all("abi-flags" in str(one) for one in changing):
+    changing = [
+        override for override in as_list(settings.get("overrides", [])) if "py-api" in str(override)
+    ]
+    if tag and all("abi-flags" in str(override) for override in changing):
         yield package.file("pyproject.toml").fact(tag, "py-api")
 
 
@@ -81,13 +83,19 @@ def _maturin(package: Package) -> Iterator[Fact[DeclaredTag]]:
 
 
 def cargo_features(package: Package) -> list[str]:
-    """Those that maturin builds with, and those that they turn on."""
+    """The features that maturin builds with, and the features that those turn on."""
     settings, features = package.tool("maturin"), table_at(package.cargo, "features")
-    enabled = [one for one in as_list(settings.get("features", [])) if isinstance(one, str)]
+    enabled = [
+        feature for feature in as_list(settings.get("features", [])) if isinstance(feature, str)
+    ]
     enabled += features if settings.get("all-features") else ()
     enabled += () if settings.get("no-default-features") else ("default",)
     for name in enabled:  # grows meanwhile
-        enabled += [str(one) for one in as_list(features.get(name, [])) if str(one) not in enabled]
+        enabled += [
+            str(feature)
+            for feature in as_list(features.get(name, []))
+            if str(feature) not in enabled
+        ]
     return enabled
 
 
@@ -115,13 +123,16 @@ def _tags_in(script: Script) -> Iterator[tuple[DeclaredTag, ast.AST]]:
     for value in map(script.resolved, script.given("py_limited_api")):
         yield from ((tag, node) for text, node in script.texts(value) if (tag := _from_api(text)))
     # bdist_wheel's method, and the key of a hatch hook's build data.
-    methods = (one for one in script.nodes if isinstance(one, ast.FunctionDef))
-    for place in (*(one for one in methods if one.name == "get_tag"), *script.given("tag")):
+    methods = (node for node in script.nodes if isinstance(node, ast.FunctionDef))
+    for place in (
+        *(method for method in methods if method.name == "get_tag"),
+        *script.given("tag"),
+    ):
         words = {word: node for text, node in script.texts(place) for word in text.split("-")}
         apis = [tag for word in words if (tag := _from_api(word))]
         if "abi3" in words:
             yield (
-                next((one for one in apis if one.tag == "abi3"), DeclaredTag("abi3")),
+                next((api for api in apis if api.tag == "abi3"), DeclaredTag("abi3")),
                 words["abi3"],
             )
         elif "none" in words and DeclaredTag("py3-none") in apis:

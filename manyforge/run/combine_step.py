@@ -35,7 +35,12 @@ def build_combined(
     made = BuildResult(replace(summed(job, results), artifacts=(wheel,)))
     whole = verdict_steps.check(run, made, needed, log)
     (report,) = whole.reports
-    of_parts = (one for result in results for its in result.reports for one in its.findings)
+    of_parts = (
+        finding
+        for result in results
+        for part_report in result.reports
+        for finding in part_report.findings
+    )
     findings = tuple(dict.fromkeys((*report.findings, *of_parts)))
     return replace(whole, reports=(replace(report, findings=findings),))
 
@@ -43,7 +48,7 @@ def build_combined(
 def _one_wheel(run: RunContext, parts: Sequence[Artifact]) -> Artifact:
     epoch = run.source.snapshot.epoch
     key = digest_of("combine", product_digest(), parts, epoch)
-    if not (made := run.cache.get(key, Artifact, lambda one: [one])):
+    if not (made := run.cache.get(key, Artifact, lambda artifact: [artifact])):
         with tempfile.TemporaryDirectory(dir=run.store.scratch().parent) as folder:
             file = combine_wheels(list(map(run.store.path, parts)), Path(folder), epoch=epoch)
             made = run.store.add(file, file.name)

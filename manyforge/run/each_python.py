@@ -15,7 +15,7 @@ from manyforge.wheels.tagging import has_tag, is_for_python
 def with_other_pythons(
     first: JobResult, build: Callable[[Job], JobResult], log: JobLog
 ) -> JobResult:
-    """`first` is what the job's own build gave."""
+    """Build for each Python that the job's first wheel, `first`, does not serve."""
     job, results = first.job, [first]
     if not (first.ok and job.per_python):
         return first
@@ -60,7 +60,7 @@ def trial_groups(result: JobResult) -> Iterator[tuple[tuple[Artifact, ...], Vali
 
 
 def for_python(needed: tuple[Dependency, ...], python: str) -> tuple[Dependency, ...]:
-    """With only the wheels that a build for this Python can install."""
+    """Narrow each needed job to the wheels that a build for this Python can install."""
 
     def narrowed(need: Dependency) -> Dependency:
         fitting = [wheel for wheel in need.wheels if is_for_python(wheel.file, python)]

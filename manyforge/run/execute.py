@@ -96,7 +96,7 @@ def _execute(
         return JobFlow(run, job, needed, log)
 
     def record(result: JobResult) -> JobResult:
-        files = {one.sha256: run.store.path(one) for one in result.artifacts + result.rejected}
+        files = {file.sha256: run.store.path(file) for file in result.artifacts + result.rejected}
         if files:  # whoever publishes them later has not seen the start of this run
             early = (*run.source.snapshot.warnings, *preflight.unset_variables([result.job]))
             warnings = (*map(run.masker.mask, early), *result.warnings, *overlaps.warnings(result))
@@ -131,7 +131,7 @@ def run_plan(
     preflight.refuse_old_toolkits(plan)
     notify, wheelhouse = observer.notice, Wheelhouse(options.output)
     shared = open_storage(options.cache_url) if options.cache_url else None
-    hidden = [value for one in plan.builds for value in passed_env(one.pass_env).values()]
+    hidden = [value for build in plan.builds for value in passed_env(build.pass_env).values()]
     with ExitStack() as stack:
         chosen_limit()  # refuses a faulty one
         stack.callback(limit_job_cache)

@@ -102,7 +102,7 @@ class JobCache:
         if shared := self._shared:
             with self._optional(shared):
                 entry = _opened(key, shared.read(f"{ENTRIES}/{key}"), kind)
-                if entry is not None and all(self._download(shared, one) for one in files(entry)):
+                if entry is not None and all(self._download(shared, file) for file in files(entry)):
                     return entry
         return None
 

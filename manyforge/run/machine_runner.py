@@ -25,7 +25,7 @@ T = TypeVar("T")
 _TRIES = 3
 
 
-def _despite_hiccups(work: Callable[[], T], log: Log) -> T:
+def _with_retries(work: Callable[[], T], log: Log) -> T:
     """A lost connection earns another try, in a fresh sandbox. A failed compile never does."""
 
     def announce(state: RetryCallState) -> None:
@@ -56,7 +56,7 @@ class MachineRunner:
         if spec.image in self._impossible:
             raise self._impossible[spec.image]
         try:
-            return _despite_hiccups(lambda: self._engine.image(spec.image, log), log)
+            return _with_retries(lambda: self._engine.image(spec.image, log), log)
         except ForgeError as error:
             self._impossible[spec.image] = error
             raise
@@ -74,7 +74,7 @@ class MachineRunner:
                     limit_objects(sandbox)
                 return built
 
-        return _despite_hiccups(attempt, log)
+        return _with_retries(attempt, log)
 
     def validate(self, task: ValidationTask, log: Log) -> tuple[Trial, ...]:
         path = self._store.path
@@ -95,7 +95,7 @@ class MachineRunner:
                 log=log,
             )
 
-        return _despite_hiccups(attempt, log)
+        return _with_retries(attempt, log)
 
     def close(self) -> None:
         self._engine.close()

@@ -16,11 +16,13 @@ class Overlaps:
         self._earlier: list[tuple[Job, Artifact]] = []
 
     def warnings(self, result: JobResult) -> Iterator[str]:
-        """Against one wheel of each other stage, among those that passed before."""
+        """Compare the result with one wheel of each other stage that has passed so far."""
         job = result.job
-        wheels = [one for one in result.artifacts if one.file.endswith(".whl")]
+        wheels = [file for file in result.artifacts if file.file.endswith(".whl")]
         others = {
-            other.cell.stage: its for other, its in self._earlier if self._may_meet(job, other)
+            other.cell.stage: other_wheel
+            for other, other_wheel in self._earlier
+            if self._may_meet(job, other)
         }
         self._earlier += ((job, wheel) for wheel in wheels)
         for wheel in wheels:

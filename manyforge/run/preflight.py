@@ -57,7 +57,9 @@ def borrow(plan: Plan, wheelhouse: Wheelhouse, store: Store) -> dict[str, Depend
 
 
 def unset_variables(jobs: Iterable[Job]) -> Iterator[str]:
-    for name in dict.fromkeys(name for job in jobs for one in job.builds for name in one.pass_env):
+    for name in dict.fromkeys(
+        name for job in jobs for build in job.builds for name in build.pass_env
+    ):
         if name not in os.environ:
             yield f"`pass-env` names {name}, which is not set"
 

@@ -32,7 +32,7 @@ class CacheState:
 
 
 def _job_files() -> list[tuple[Path, stat_result]]:
-    """Least recently used first."""
+    """List the job cache's files, the least recently used first."""
     found = []
     for path in (path for part in (ENTRIES, BLOBS) for path in (cache_folder() / part).glob("*")):
         with suppress(FileNotFoundError):
@@ -55,7 +55,7 @@ def job_cache(pruning: Pruning) -> CacheState:
 
 
 def _prune_submodules(pruning: Pruning) -> None:
-    """A run reads one without a lock, so only `--downloads` takes those that were used today."""
+    """Runs read these without a lock, so only `--downloads` removes any that was used today."""
     found = []
     for folder in filter(Path.is_dir, submodule_cache().glob("*")):
         with suppress(FileNotFoundError):
@@ -73,7 +73,7 @@ def _prune_submodules(pruning: Pruning) -> None:
 
 
 def limit_job_cache() -> None:
-    """A run has links of its own to the files that it uses."""
+    """Cut the job cache to its limit. Other runs have hard links to the files that they use."""
     limit = chosen_limit()
     with suppress(OSError):
         job_cache(Pruning(max_size=USUAL_LIMITS["jobs"] if limit is None else limit))

@@ -42,7 +42,7 @@ class Scheduler:
         self._start = start
         self._record = record
         self._jobs = {job.id: job for job in jobs}
-        self._known = {id: one.job for id, one in borrowed.items()} | self._jobs
+        self._known = {id: need.job for id, need in borrowed.items()} | self._jobs
         self._dependencies = dict(borrowed)
         self._dependents: dict[str, list[Job]] = defaultdict(list)
         self._unstarted: dict[str, _Work] = {}

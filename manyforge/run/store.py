@@ -28,7 +28,7 @@ class Store:
         self._own.path.chmod(0o700)  # it holds the source
 
     def path(self, artifact: Artifact) -> Path:
-        """Under its real name, which is part of what a wheel is."""
+        """The file's path in this run. It ends in the real name, which installers read."""
         return self._own.path / artifact.sha256 / artifact.file
 
     def scratch(self, name: str = "") -> Path:
@@ -51,7 +51,7 @@ class Store:
         return self.add(scratch, artifact.file) == artifact
 
     def keep(self, artifact: Artifact) -> None:
-        """Let it outlive the run."""
+        """Keep the file in the cache after this run."""
         _link(self.path(artifact), link := self.scratch())
         link.replace(self._kept / artifact.sha256)
         link.unlink(missing_ok=True)  # renaming onto another link to the same file does nothing

@@ -23,12 +23,14 @@ from manyforge.wheels.variants import NULL_VARIANT, VARIANT_FILE, Properties, va
 def with_variant_wheels(run: RunContext, result: JobResult) -> JobResult:
     job = result.job
     wheels = only_wheels(result.artifacts) if job.wheel_variants else ()
-    return replace(result, artifacts=(*result.artifacts, *(_of(run, job, one) for one in wheels)))
+    return replace(
+        result, artifacts=(*result.artifacts, *(_of(run, job, wheel) for wheel in wheels))
+    )
 
 
 def _of(run: RunContext, job: Job, wheel: Artifact) -> Artifact:
     key = digest_of("variant", product_digest(), wheel, job.build)
-    if not (made := run.cache.get(key, Artifact, lambda one: [one])):
+    if not (made := run.cache.get(key, Artifact, lambda artifact: [artifact])):
         with tempfile.TemporaryDirectory(dir=run.store.scratch().parent) as folder:
             file = write_variant(run.store.path(wheel), job, Path(folder))
             made = run.store.add(file, file.name)

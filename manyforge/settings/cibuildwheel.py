@@ -40,7 +40,7 @@ def carry_over(project: Path, requires_python: str) -> CarriedOver:
     table |= table_at(table, "linux")
     for name in ("linux", *_OTHER_SYSTEMS):
         table.pop(name, None)
-    overrides = [one for one in as_list(table.pop("overrides", [])) if isinstance(one, dict)]
+    overrides = [entry for entry in as_list(table.pop("overrides", [])) if isinstance(entry, dict)]
 
     settings, cells = _selection(table, requires_python, notes.append)
     images = _images(table, notes.append)
@@ -120,7 +120,7 @@ def _selection(
 
 
 def _platforms(archs: list[str], report: Report) -> list[str]:
-    """Empty for this machine's."""
+    """Return the platform tags. An empty list stands for this machine's platform."""
     if "all" in archs:
         return list(_PLATFORMS)
     native = {"auto", "auto64", "native"}.intersection(archs)
@@ -131,7 +131,7 @@ def _platforms(archs: list[str], report: Report) -> list[str]:
 
 
 def _images(table: dict[str, Any], report: Report) -> dict[str, str]:
-    """By platform. Takes their keys out of `table`."""
+    """Return the images by platform, and take their keys out of `table`."""
     images = {}
     for key, platform in _IMAGE_KEYS.items():
         name = str(table.pop(key, "manylinux_2_28"))
@@ -155,7 +155,7 @@ def _apply_override(
     base: dict[str, Any],
     report: Report,
 ) -> None:
-    """Cell by cell, since what an override inherits depends on those before it."""
+    """Apply it cell by cell, since what an override inherits depends on those before it."""
     selector = table.pop("select", "")
     chosen = [cell for cell in by_cell if _selects(selector, _identifier(cell))]
     if not chosen:
@@ -186,7 +186,7 @@ def _inheriting(inherited: Any, own: Any, order: object) -> Any:
 
 
 def _as_overrides(by_cell: dict[CibwBuild, dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """One for the cells that change alike, or one for each platform where those differ."""
+    """Yield an override for each set of cells that change alike, by platform where they differ."""
     alike: dict[str, list[CibwBuild]] = {}
     for cell, keys in by_cell.items():
         if keys:
@@ -194,7 +194,7 @@ def _as_overrides(by_cell: dict[CibwBuild, dict[str, Any]]) -> Iterator[dict[str
     for cells in alike.values():
         keys = by_cell[cells[0]]
         pythons = {
-            platform: [python for python, where in cells if where == platform]
+            platform: [python for python, other in cells if other == platform]
             for _, platform in by_cell
         }
         if len(set(map(tuple, pythons.values()))) == 1 and "image" not in keys:

@@ -27,7 +27,7 @@ _ADVICE = {
 
 
 def translate(table: dict[str, Any], *, has_image: bool, report: Report) -> dict[str, Any]:
-    """Our keys for those of `table`. `report` gets a line for whatever is not carried over."""
+    """Translate the keys of `table`. `report` gets a line for whatever is not carried over."""
     carried = {}
     for name, value in table.items():
 

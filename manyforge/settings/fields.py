@@ -83,7 +83,7 @@ def requirement(line: str) -> str:
 
 
 def _dependency(line: str) -> str:
-    """It is judged when its placeholders have been filled in."""
+    """A dependency is validated later, once its placeholders are filled in."""
     return line.strip() if "{" in line else requirement(line)
 
 
@@ -194,7 +194,9 @@ def _config_settings(table: object, prefix: str = "") -> Iterator[tuple[str, obj
 
 
 def _requirement_sets(sets: object) -> tuple[tuple[str, ...], ...]:
-    return tuple(tuple(requirement(text(line)) for line in as_list(one)) for one in as_list(sets))
+    return tuple(
+        tuple(requirement(text(line)) for line in as_list(group)) for group in as_list(sets)
+    )
 
 
 def _field(read: Callable[[object], object], schema: Schema) -> GetPydanticSchema:

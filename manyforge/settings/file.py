@@ -45,7 +45,7 @@ def _find_sources(project: Path) -> list[SettingsTable]:
 
 
 def settings_files(project: Path) -> list[Path]:
-    """In any letter case, so that a file that counts on macOS counts on Linux too."""
+    """Find manyforge.toml in any letter case, so that what counts on macOS counts on Linux."""
     found = (path for path in project.iterdir() if path.name.lower() == SETTINGS_FILE)
     return sorted(found, reverse=True)
 
@@ -68,7 +68,7 @@ def read_settings(project: Path, config: Path | None) -> tuple[Settings, tuple[s
     try:
         settings = validate(used.table, str(used.path))
     except UsageError as error:
-        # A key that has slipped under [env] is often no valid variable, which says little.
+        # A key that has slipped under [env] fails as an invalid variable, which explains little.
         slips = (f"{used.path}: {slip}\n       " for slip in misplaced.in_settings(used.table))
         raise UsageError("".join([*slips, error.cause]), next_step=error.next_step) from None
     notices += (f"In {used.path}, {slip}." for slip in misplaced.in_settings(used.table))

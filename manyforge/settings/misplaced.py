@@ -8,7 +8,7 @@ from manyforge.settings.model import Settings, key_of
 from manyforge.toml_file import table_at
 
 _OPEN_TABLES = ("env", "config-settings")  # any key is valid in them
-# Other tools have no such keys.
+# No other tool has keys of these names.
 _OURS_ALONE = {"gpu-archs", "cuda-libs", "cuda-runtime", "test-with", "ignore-checks"}
 _OF_BUILD_SYSTEM = {"requires", "build-backend", "backend-path"}
 _ALSO_OF_PROJECT = {"dependencies"}
@@ -23,10 +23,10 @@ def _is_setting(name: str) -> bool:
 def _tables(table: object, path: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
     if path.count(".") > _DEEPEST:
         return
-    for one in table if isinstance(table, list) else [table]:
-        if isinstance(one, dict):
-            yield path, one
-            for name, value in one.items():
+    for entry in table if isinstance(table, list) else [table]:
+        if isinstance(entry, dict):
+            yield path, entry
+            for name, value in entry.items():
                 yield from _tables(value, f"{path}.{name}" if path else name or ".")
 
 

@@ -178,7 +178,7 @@ class Options(Table):
     test_sdist: fields.Switch = key("Also build and test a wheel from the sdist alone.", False)
 
     def refined(self, changes: dict[str, Any]) -> Self:
-        """With `changes` on top: most keys replace, and a few add up."""
+        """Return a copy with `changes` applied: most keys replace, and a few add up."""
         update = dict(changes)
         for name in changes.keys() & ADDING_UP:
             ours, theirs = getattr(self, name), changes[name]

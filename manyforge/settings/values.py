@@ -51,12 +51,15 @@ def pythons_in(wanted: str, *, free_threaded: bool) -> list[str]:
 
     def holds(python: str) -> bool:
         # "<=3.12" means to take in all of 3.12, and ">=3.10.2" the 3.10 of today.
-        spelt = ((one, f"{python}.99" if one.version.count(".") > 1 else python) for one in clauses)
+        spelt = (
+            (clause, f"{python}.99" if clause.version.count(".") > 1 else python)
+            for clause in clauses
+        )
         return all(clause.contains(version) for clause, version in spelt)
 
     if not (found := list(filter(holds, known))):
         raise ValueError(f'"{wanted}" holds no Python from {known[0]} to {known[-1]}; name others')
-    return found + [f"{one}t" for one in found if free_threaded and one in LATER_PYTHONS]
+    return found + [f"{python}t" for python in found if free_threaded and python in LATER_PYTHONS]
 
 
 def parse_cuda(text: str) -> str:

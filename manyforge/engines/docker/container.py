@@ -80,7 +80,7 @@ class Container:
         return status
 
     def _require_alive(self) -> None:
-        """A command also ends so when the whole container is stopped, which is not its fault."""
+        """Tell a killed command from a stopped container, since both give the same exit status."""
         try:
             status = execution.run_command(
                 self.daemon.api, self.id, ["true"], env={}, log=lambda _: None, timeout=None

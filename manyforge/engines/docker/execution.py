@@ -37,7 +37,7 @@ def _attached(api: APIClient, exec_id: str, *, terminal: bool = False) -> Iterat
 
 
 def _received(connection: Any) -> bytes:
-    """Empty at the end. Of a named pipe's ways to read, only this one keeps a time limit."""
+    """Read a chunk, which is empty at the end. On a named pipe, only this call keeps a timeout."""
     buffer = bytearray(1 << 16)
     with suppress(*PIPE_ERRORS):
         return bytes(buffer[: connection.recv_into(buffer)])

@@ -38,11 +38,11 @@ def locate(settings: Settings, flags: Settings, tree: Path) -> Located:
         package, *others = found
         reason = "the package is here"
         if others:
-            reason += f"; there is also {', '.join(one.value for one in others[:10])}"
+            reason += f"; there is also {', '.join(other.value for other in others[:10])}"
         guesses.append(package.guess(stage, {"path": package.value}, reason))
         settings = settings.model_copy(update={"path": package.value})
     folders = dict.fromkeys(table.path for table in _tables(settings) if "path" in table.said())
-    wider = next(filter(None, (wider_root(tree, one) for one in folders or ["."])), None)
+    wider = next(filter(None, (wider_root(tree, folder) for folder in folders or ["."])), None)
     inner = wider and tree.resolve().relative_to(wider.value).as_posix()
     # The folder's name goes into the user's shell lines as it is.
     if wider is None or not inner or not _PLAIN_PATH.fullmatch(inner):
@@ -51,7 +51,7 @@ def locate(settings: Settings, flags: Settings, tree: Path) -> Located:
     reason = f'the build reaches out of "{inner}", so a job gets a copy of "{root}"'
     guesses.append(wider.guess(stage, {}, reason))
     said = _moved(settings, tree, inner).model_copy(update={"path": _below(inner, settings.path)})
-    shown = (replace(one, file=_below(inner, one.file)) for one in guesses)
+    shown = (replace(guess, file=_below(inner, guess.file)) for guess in guesses)
     return Located(said, _moved(flags, tree, inner), wider.value, root, tuple(shown))
 
 
@@ -77,7 +77,7 @@ def _below(inner: str, path: str) -> str:
 
 
 def _moved(table: AnyTable, tree: Path, inner: str) -> AnyTable:
-    """With paths, `{project}` and the folder of shell lines meaning what they did."""
+    """Rewrite paths, `{project}` and shell lines to keep their meaning under the wider root."""
     changes: dict[str, Any] = {}
     for key, value in table.said().items():
         if key == "path":
@@ -92,9 +92,9 @@ def _moved(table: AnyTable, tree: Path, inner: str) -> AnyTable:
         elif key in ("env", "config_settings", "test"):
             changes[key] = _with_project(value, inner)
         elif key == "override":
-            changes[key] = tuple(_moved(one, tree, inner) for one in value)
+            changes[key] = tuple(_moved(override, tree, inner) for override in value)
         elif key == "stage":
-            changes[key] = {name: _moved(one, tree, inner) for name, one in value.items()}
+            changes[key] = {name: _moved(stage, tree, inner) for name, stage in value.items()}
     return table.model_copy(update=changes)
 
 

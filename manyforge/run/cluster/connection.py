@@ -1,4 +1,4 @@
-"""The client's line to one Dask worker: files, tasks and their logs."""
+"""The client's connection to one Dask worker: files, tasks and their logs."""
 
 import secrets
 import threading

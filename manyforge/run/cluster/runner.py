@@ -61,7 +61,7 @@ class ClusterRunner:
         except BaseException:
             self.close()
             raise
-        # Twice over, so that jobs that queue for one worker do not leave another idle.
+        # Twice the sum, so that jobs that queue for one worker do not leave another idle.
         self.capacity = 2 * sum(connection.abilities.capacity for connection in self._live())
 
     def has_gpu(self, cell: Cell) -> bool:
@@ -128,7 +128,7 @@ class ClusterRunner:
         )
 
     def _choose(self, cell: Cell, gpu: bool) -> Connection:
-        """Jobs that share objects have one home; validation leaves it only for a GPU."""
+        """Jobs that share objects go to one worker. Validation goes elsewhere only for a GPU."""
         with self._lock:
             connections, group = self._workers_for(cell.platform.arch), cell.sharing_group
             if self._homes.get(group) not in connections:
@@ -149,9 +149,7 @@ class ClusterRunner:
 
     def _workers_for(self, arch: str) -> Sequence[Connection]:
         deadline = time.monotonic() + _WAIT_FOR_WORKER_SECONDS
-        while not (
-            connections := [one for one in self._live() if one.abilities.machine.arch == arch]
-        ):
+        while not (connections := self._live_for(arch)):
             if self._closed.wait(0.5):
                 raise Cancelled
             if time.monotonic() > deadline:
@@ -160,6 +158,10 @@ class ClusterRunner:
                     next_step=_START_WORKERS,
                 )
         return connections
+
+    def _live_for(self, arch: str) -> list[Connection]:
+        live = self._live()
+        return [connection for connection in live if connection.abilities.machine.arch == arch]
 
     def _live(self) -> list[Connection]:
         with self._lock:
