@@ -175,7 +175,7 @@ class StoredFields:
     cuda_libs: tuple[str, ...] = ()
     gpu_archs: tuple[str, ...] = ()
     gpu_archs_promised: bool = False
-    has_cuda_sources: bool = False
+    has_cuda_sources: bool = False  # in the stage's own folder
     repair_exclude: tuple[str, ...] = ()
     torch_stable_abi: bool = False
     torch_is_guessed: bool = False
@@ -200,7 +200,6 @@ class Job:
     build: BuildSpec
     checks: Expected
     validation: ValidationSpec
-    has_cuda_sources: bool = False  # in the stage's own folder
     test_sdist: bool = False  # also build and try a wheel from the sdist alone
     wheel_variants: bool = False
     parts: tuple["Job", ...] = ()  # one for each toolkit, whose wheels become this job's one

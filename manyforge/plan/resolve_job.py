@@ -25,8 +25,8 @@ from manyforge.model.job import (
     WheelSpec,
 )
 from manyforge.model.versions import with_usual_pythons
+from manyforge.plan.context import PlanContext
 from manyforge.plan.drafts import Draft
-from manyforge.plan.facts import Facts
 from manyforge.plan.job_facts import JobFacts, filled_from
 from manyforge.plan.placeholders import NAMES, fill
 from manyforge.settings.fields import image_name, requirement
@@ -35,10 +35,12 @@ from manyforge.settings.model import Stage
 TORCH_LABEL = "pt{torch}{cuda}"
 
 
-def resolve_job(draft: Draft, needs: tuple[Draft, ...], facts: Facts, *, discovered: bool) -> Job:
+def resolve_job(
+    draft: Draft, needs: tuple[Draft, ...], context: PlanContext, *, discovered: bool
+) -> Job:
     """Fields that are not named here are copied from the stored job or the settings by name."""
     settings = draft.settings
-    resolver = _Resolver(draft.id, draft.cell, settings, facts, discovered)
+    resolver = _Resolver(draft.id, draft.cell, settings, context, discovered)
     served = {
         python: overridden
         for python, overridden in draft.served.items()
@@ -64,7 +66,7 @@ class _Resolver:
     id: str
     cell: Cell
     settings: Stage
-    facts: Facts
+    context: PlanContext
     discovered: bool
 
     def stored(self, needs: tuple[str, ...], pythons: tuple[str, ...]) -> JobFacts:
@@ -93,7 +95,7 @@ class _Resolver:
                 accelerator.own_targets(settings.gpu_archs) and self._gpu_archs
             ),
             cuda_runtime=self._cuda_runtime(),
-            has_cuda_sources=takes_cuda and self.facts.compiles_kernels(settings.path),
+            has_cuda_sources=takes_cuda and self.context.compiles_kernels(settings.path),
             torch_is_guessed=self._torch_is_guessed,
             frameworks=self._frameworks,
             local_version=self._label(),
@@ -103,15 +105,15 @@ class _Resolver:
 
     def build(self, stored: JobFacts) -> BuildSpec:
         settings, stage = self.settings, self.cell.stage
-        version_file = settings.version_file and self.facts.version_file(stage, settings)
+        version_file = settings.version_file and self.context.version_file(stage, settings)
         wheel = filled_from(
             WheelSpec,
             stored,
             settings,
             runtime_is_default=not settings.cuda_runtime,
             dependencies=tuple(map(self._dependency, settings.dependencies)),
-            tag_is_optional=bool(self.facts.guesses(stage).tag),
-            is_needed=self.facts.is_needed(stage),
+            tag_is_optional=bool(self.context.guesses(stage).tag),
+            is_needed=self.context.is_needed(stage),
             leave_unmended=tuple(name for name in MENDED if name in settings.ignore_checks),
         )
         return filled_from(
@@ -155,7 +157,7 @@ class _Resolver:
     @property
     def _torch_is_guessed(self) -> bool:
         """`torch-stable-abi` says what the wheel requires, whoever chose the torch."""
-        guessed = self.facts.guesses(self.cell.stage).torch is not None
+        guessed = self.context.guesses(self.cell.stage).torch is not None
         return guessed and not self.settings.torch_stable_abi
 
     def _dependency(self, template: str) -> str:
@@ -218,15 +220,13 @@ class _Resolver:
         return spec
 
     def _cuda_libs(self) -> tuple[str, ...]:
-        settings, build = self.settings, self.facts.project.build_of(self.settings.path)
-        said = "cuda_libs" in settings.model_fields_set
-        libraries = settings.cuda_libs if said else [library.value for library in build.cuda_libs]
+        settings, build = self.settings, self.context.project.build_of(self.settings.path)
         compiles = settings.build == "wheel" or settings.test_sdist or self.cell.torch
         frameworks = frameworks_named(self._frameworks if compiles else ())
         implied = [name for framework in frameworks for name in framework.cuda_libs]
         if TORCH in frameworks and build.finds_torch_with_cmake:
             implied.append("nvrtc")
-        return with_implied(libraries, implied)
+        return with_implied(settings.cuda_libs, implied)
 
     def _cuda_runtime(self) -> CudaRuntime:
         chosen = self.settings.cuda_runtime
@@ -238,7 +238,7 @@ class _Resolver:
         return chosen or self._usual_runtime()
 
     def _usual_runtime(self) -> CudaRuntime:
-        guesses, accelerator = self.facts.guesses(self.cell.stage), self.cell.accelerator
+        guesses, accelerator = self.context.guesses(self.cell.stage), self.cell.accelerator
         # A guessed torch may be only a tool of the build.
         if self.cell.torch and (guesses.torch is None or guesses.build.includes_torch):
             return "torch"
@@ -247,7 +247,7 @@ class _Resolver:
         return "pip" if is_packaged and has_wheel else "system"
 
     def _tests(self, settings: Stage) -> Tests:
-        grouped = self.facts.project.group_requirements(settings.path, settings.test_groups)
+        grouped = self.context.project.group_requirements(settings.path, settings.test_groups)
         return Tests(
             command="\n".join(filter(None, map(str.strip, settings.test))) or None,
             requires=tuple(dict.fromkeys(settings.test_requires + grouped)),
@@ -269,7 +269,7 @@ class _Resolver:
     def _torch_index(self) -> str | None:
         if self.cell.torch is None:
             return None
-        guessed = self.facts.guesses(self.cell.stage).torch is not None
+        guessed = self.context.guesses(self.cell.stage).torch is not None
         if guessed and not (self.cell.accelerator.uses_gpu or self.settings.torch_index):
             return None  # as when the project's own requirement brings it
         usual, named = torch_builds.torch_index_for(self.cell), self.settings.torch_index

@@ -1,5 +1,0 @@
-"""The former name of `context`."""
-
-from manyforge.plan.context import PlanContext
-
-Facts = PlanContext
