@@ -25,7 +25,7 @@ def test_only_published_builds_of_torch_are_planned(tmp_path):
         **dict.fromkeys(["pt113cu116", "pt113cu117"], 5),
         **dict.fromkeys(["pt20cu117", "pt20cu118"], 4),
     }
-    assert all(one.cell.torch in one.reason for one in made.left_out)
+    assert all(dropped.cell.torch in dropped.reason for dropped in made.left_out)
     assert "from the image nvidia/cuda:11.3.1-devel-ubi8" in made.notices[0]
     assert plan(tmp_path, matrix, image="base:{cuda_version}").notices == ()
 
@@ -88,7 +88,9 @@ def test_another_toolkit_compiles_under_the_label_of_the_cell(tmp_path):
 def test_exclusions_drop_cells_with_a_reason(tmp_path):
     matrix = "torch = ['2.1.0', '2.10.0']\npython = ['3.10', '3.11']\n"
     made = plan(tmp_path, matrix + "exclude = { torch = 2.1, python = 3.10 }")
-    assert [(one.cell.torch, one.cell.python) for one in made.left_out] == [("2.1.0", "3.10")]
+    assert [(dropped.cell.torch, dropped.cell.python) for dropped in made.left_out] == [
+        ("2.1.0", "3.10")
+    ]
     assert made.left_out[0].reason == "excluded: python 3.10, torch 2.1"
     assert "matches no cell" in plan(tmp_path, matrix + "exclude = { python = 3.9 }").notices[0]
 
@@ -122,7 +124,7 @@ def test_a_tag_builds_once_for_each_torch_on_its_oldest_python(tmp_path):
         ("wheel_pt28", "3.9", ("3.9", "3.10", "3.12")),
         ("wheel_pt29", "3.10", ("3.10", "3.12")),
     ]
-    assert any("free-threaded" in one.reason for one in made.left_out)
+    assert any("free-threaded" in dropped.reason for dropped in made.left_out)
 
 
 def test_free_threaded_python_can_have_its_own_wheel_beside_abi3(tmp_path):

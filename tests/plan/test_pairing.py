@@ -15,7 +15,7 @@ def test_each_torch_takes_its_nearest_build_of_the_toolkits_major_version(tmp_pa
         ("2.9.0", "12.6", "12.5"),
         ("2.9.0", "13.0", "13.2"),
     ]
-    assert [one.cell.accelerator.version for one in made.left_out] == ["13.2", "11.8"]
+    assert [dropped.cell.accelerator.version for dropped in made.left_out] == ["13.2", "11.8"]
     assert made.jobs[1].local_version == "pt25cu124"
 
 

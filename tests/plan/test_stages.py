@@ -151,7 +151,7 @@ def test_a_flag_replaces_the_top_level_and_narrows_a_stage(tmp_path):
         ("common", "3.10", ("8.6", "9.0")),
         ("paddle_cp310", "3.10", ("9.0+PTX",)),
     ]
-    assert {one.stage: one.reason for one in made.left_out} == {
+    assert {dropped.stage: dropped.reason for dropped in made.left_out} == {
         "jax": "the stage is only for python 3.9, and this plan is for 3.10, 3.11",
         "torch": "its own gpu-archs have none of 8.6, 9.0",
     }
@@ -188,7 +188,7 @@ def test_what_is_needed_of_a_skipped_stage_is_borrowed(tmp_path):
     made = plan(tmp_path, files=LAYERED, skip=("common", "PyTorch"), python="3.12")
     assert [job.id for job in made.jobs] == ["jax", "paddle_cp312"]
     assert [job.id for job in made.borrowed] == ["common"]
-    assert [one.stage for one in made.left_out] == ["common", "torch"]
+    assert [dropped.stage for dropped in made.left_out] == ["common", "torch"]
 
 
 def test_only_brings_what_the_jobs_need(tmp_path):

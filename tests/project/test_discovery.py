@@ -42,7 +42,9 @@ def test_a_layered_project_has_a_core_sdists_and_paddle_wheels(tmp_path):
 def test_paddle_is_left_out_on_arm(tmp_path):
     made = plan(tmp_path, f"platform = '{ARM}'", LAYERED, platform=())
     assert [job.id for job in made.jobs] == ["common", "torch", "jax"]
-    assert [(one.stage, ARM in one.reason) for one in made.left_out] == [("paddle", True)]
+    assert [(dropped.stage, ARM in dropped.reason) for dropped in made.left_out] == [
+        ("paddle", True)
+    ]
 
 
 def test_bindings_are_found_under_src_but_not_among_examples(tmp_path):

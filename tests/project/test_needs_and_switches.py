@@ -199,7 +199,7 @@ LEAVING_OFF = {
 
 
 def open_options(made):
-    return [one for one in made.guesses if "leaves CUDA off" in one.reason]
+    return [guess for guess in made.guesses if "leaves CUDA off" in guess.reason]
 
 
 @pytest.mark.parametrize("kind", LEAVING_OFF)
@@ -243,10 +243,10 @@ def test_a_run_that_cannot_give_gpu_code_stops_before_it_starts(tmp_path):
 
 def test_a_package_that_only_wraps_a_library_gets_the_lines_that_build_it(tmp_path):
     files = {"CMakeLists.txt": ENABLED, "src/k.cu": "", "python/setup.py": "setup(name='demo')"}
-    (stop,) = (one for one in plan(tmp_path, files=files).guesses if one.stops_run)
+    (stop,) = (guess for guess in plan(tmp_path, files=files).guesses if guess.stops_run)
     made = plan(tmp_path, "\n".join(guess_lines(stop)), files)
     assert made.jobs[0].path == "python" and made.jobs[0].before_build[0].endswith("-DDEMO_GPU=ON")
-    assert not any(one.stops_run for one in made.guesses)
+    assert not any(guess.stops_run for guess in made.guesses)
 
 
 def test_the_tests_and_samples_of_vendored_code_choose_nothing(tmp_path):

@@ -82,7 +82,9 @@ def test_a_declared_tag_gives_one_job(tmp_path, kind):
     files, tag, place = DECLARING[kind]
     made = plan(tmp_path, files=files, python=PYTHONS)
     assert [(job.tag, job.pythons) for job in made.jobs] == [(tag, ("3.10", "3.11", "3.12"))]
-    assert [f"{one.file}:{one.line}" for one in made.guesses if "tag" in one.settings] == [place]
+    assert [f"{guess.file}:{guess.line}" for guess in made.guesses if "tag" in guess.settings] == [
+        place
+    ]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def test_each_sign_of_torch_gives_the_newest_without_a_label(tmp_path, place):
     assert (job.id, job.torch, job.local_version) == ("wheel_cp312", newest_known(), "")
     assert job.cuda == pypi_cuda(newest_known(), "x86_64")
     assert "cublas-headers" in job.cuda_libs
-    assert [f"{one.file}:{one.line}" for one in made.guesses if "torch" in one.settings] == [place]
+    assert [
+        f"{guess.file}:{guess.line}" for guess in made.guesses if "torch" in guess.settings
+    ] == [place]
 
 
 OPTIONAL = "option(WITH_TORCH 'ops' OFF)\nif(WITH_TORCH)\nfind_package(Torch REQUIRED)\nendif()"

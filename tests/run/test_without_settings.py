@@ -31,7 +31,7 @@ def test_a_package_that_reaches_up_is_built_and_tested_from_its_own_folder(tmp_p
     folder = write_files(tmp_path / "bindings/python", own)
     run(folder, "--python", "3.11,3.12")
     (job,) = jobs_of(folder).values()
-    assert [(one["python"], one["status"]) for one in job["trials"]] == [
+    assert [(trial["python"], trial["status"]) for trial in job["trials"]] == [
         ("3.11", "passed"),
         ("3.12", "passed"),
     ]
