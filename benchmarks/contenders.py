@@ -15,9 +15,9 @@ from typing import Any
 
 from benchmarks.measuring import Measure, measure, say
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
 from manyforge.engines.docker.engine import cache_volume
+from manyforge.host import host_access
 from manyforge.images.maker import ImageMaker
 from manyforge.model.image import Image
 from manyforge.model.versions import python_tag

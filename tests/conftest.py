@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(items):
     The compiler cache's tests keep to their own containers, so they can join the rest.
     """
     for item in items:
-        if item.get_closest_marker("docker") and item.path.parent.name != "compiler_cache":
+        if item.get_closest_marker("docker") and item.path.parent.name != "compilers":
             item.add_marker(pytest.mark.xdist_group("docker"))
 
 

@@ -11,7 +11,7 @@ from manyforge.accelerators.cuda import Cuda
 from manyforge.model.image import ImageSpec
 from manyforge.model.job import BuildSpec, Job, Tests, WheelSpec
 from manyforge.model.platform import Platform
-from manyforge.plan.job_facts import JobFacts
+from manyforge.plan.stored_job import StoredJob
 
 REPOSITORY = Path(__file__).parent.parent
 # Images take minutes to make, so tests use this one unless they are about another.
@@ -69,7 +69,7 @@ def make_job(id="wheel_cp311", *, tests=None, timeout=None, test_sdist=False, **
     python = keys.get("python", "3.11")
     usual = {"stage": id.split("_")[0], "platform": Platform().tag, "python": python}
     usual |= {"pythons": (python,), "cuda": "12.4", "toolkit": "12.4"}
-    facts = JobFacts(id=id, **usual | taken(JobFacts))
+    facts = StoredJob(id=id, **usual | taken(StoredJob))
     image = ImageSpec(
         kind="build",
         platform=facts.cell.platform,

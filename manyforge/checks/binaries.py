@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
-from manyforge.accelerators.cuda import fatbin
-from manyforge.binaries import elf_layout, offloading, pe_and_mach_o
+from manyforge.binaries import elf_layout, fatbin, offloading, pe_and_mach_o
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import read_elf
 from manyforge.binaries.texts import read_texts

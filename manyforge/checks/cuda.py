@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 
 from manyforge.accelerators import accelerator_of, as_setting
 from manyforge.accelerators.cuda import Cuda
-from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.libraries import cuda_major_of, library_name
 from manyforge.accelerators.cuda.targets import target_of, wants_ptx
 from manyforge.accelerators.rocm.targets import amd_target
 from manyforge.accelerators.xpu.targets import intel_target
 from manyforge.binaries.elf import Elf
+from manyforge.binaries.fatbin import Fatbin
 from manyforge.binaries.foreign import ForeignBinary
 from manyforge.checks import gpu_targets
 from manyforge.checks.subject import Faults, Subject, error, warning

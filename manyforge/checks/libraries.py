@@ -114,12 +114,14 @@ def bundled_framework(subject: Subject, _expected: Expected) -> Faults:
 def opened_libraries(subject: Subject, expected: Expected) -> Faults:
     held = set(map(posixpath.basename, {*subject.members, *sibling_files(expected)}))
     has_packages = any(name.startswith("nvidia-") for name in subject.required_names)
-    runtime = expected.cuda_runtime or ("pip" if has_packages else "system")
     linked = sorted({soname for elf in subject.loadable.values() for soname in elf.needed})
+    runtime = expected.cuda_runtime or ("pip" if has_packages else "system")
+    uses_cuda = has_packages or runtime == "torch" or any(map(library_name, linked))
+    has_no_toolkit = uses_cuda and runtime != "system"
     for path, name in _unversioned(subject):
         if library_name(name) and name not in held and name not in _HAS_NO_VERSION:
-            # Those who install CUDA themselves may well have all of the toolkit.
-            may_work = runtime == "system" or _joins_texts(subject.binaries.get(path))
+            # A wheel that brings no CUDA may be meant for users with a toolkit, or do without.
+            may_work = not has_no_toolkit or _joins_texts(subject.binaries.get(path))
             versioned = next((soname for soname in linked if soname.startswith(f"{name}.")), None)
             cure = f"open {versioned} instead" if versioned else "add the number of its soname"
             yield (warning if may_work else error)(

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from manyforge.accelerators.cuda import fatbin
+from manyforge.binaries import fatbin
 from manyforge.binaries.bounded_reader import BoundedReader
 from manyforge.checks.binaries import reader_for
 from manyforge.checks.subject import Include, Subject, error

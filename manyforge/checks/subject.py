@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from manyforge.accelerators.cuda.fatbin import Fatbin
+from manyforge.binaries.fatbin import Fatbin
 from manyforge.binaries.texts import ElfTexts
 from manyforge.wheels.contents import WheelContents
 from manyforge.wheels.dist_info import Recorded

@@ -5,7 +5,7 @@ import secrets
 import time
 from pathlib import Path
 
-from manyforge.wheelhouse.log_text import last_lines
+from manyforge.reports.log_text import last_lines
 
 _LINES = 200  # GitLab keeps 4 MB of a job's output; the whole log is in the wheelhouse
 

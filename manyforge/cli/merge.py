@@ -45,10 +45,10 @@ def command(
 ) -> None:
     """Merge the shards of a CI run into one wheelhouse, with one manifest and report."""
     from manyforge.checks.run import require_check_names
+    from manyforge.reports.manifest import shortened
     from manyforge.storage.open import open_storage
     from manyforge.wheelhouse.folder import REPORT
     from manyforge.wheelhouse.handover import fetch_from_cache, move_to_cache
-    from manyforge.wheelhouse.manifest import shortened
     from manyforge.wheelhouse.merge import merge, read_plan
 
     require_check_names(options.split_commas(ignore))

@@ -147,7 +147,7 @@ def _project_folder(named: Path, flags: JobFlags) -> Iterator[Path]:
     if not flags.package and not (named.name.lower().endswith(SDIST_ENDINGS) and named.is_file()):
         yield named
         return
-    from manyforge.daemon.access import host_access
+    from manyforge.host import host_access
     from manyforge.source.released import downloaded, unpacked
 
     if flags.ref or (flags.package and named != Path()):

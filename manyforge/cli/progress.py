@@ -18,7 +18,7 @@ from structlog.typing import EventDict
 from manyforge.cli.folding import folded
 from manyforge.model.job import Plan
 from manyforge.model.results import JobResult
-from manyforge.wheelhouse.report import duration
+from manyforge.reports.report import duration
 
 HEARTBEAT_SECONDS = 30
 OLD_AFTER_SECONDS = 30

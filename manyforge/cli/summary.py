@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from manyforge.cli.output import note
 from manyforge.model.results import JobResult
+from manyforge.reports.github import annotations
+from manyforge.reports.manifest import REJECTED, shortened
+from manyforge.reports.report import duration
 from manyforge.wheelhouse.folder import PAGE, Wheelhouse
-from manyforge.wheelhouse.github import annotations
-from manyforge.wheelhouse.manifest import REJECTED, shortened
-from manyforge.wheelhouse.report import duration
 
 
 def _warnings(results: Sequence[JobResult]) -> Iterator[str]:

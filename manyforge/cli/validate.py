@@ -15,7 +15,7 @@ from manyforge.errors import UsageError
 
 if TYPE_CHECKING:
     from manyforge.in_container.validation.request import IndexOptions
-    from manyforge.validation.session import FileVerdict
+    from manyforge.validation.session import ValidatedFile
 
 Targets = Annotated[
     Many,
@@ -144,14 +144,14 @@ def command(
     conclude(verdicts, unfetched)
 
 
-def _recorded(coming: Iterable["FileVerdict"], *, forget_failures: bool) -> list["FileVerdict"]:
+def _recorded(coming: Iterable["ValidatedFile"], *, forget_failures: bool) -> list["ValidatedFile"]:
     """A failure is kept even if an error or a Ctrl-C ends the other trials."""
     from manyforge.cli.summary import say_faults
     from manyforge.cli.verdicts import announced, record_in_wheelhouses
+    from manyforge.reports.manifest import MANIFEST
     from manyforge.wheelhouse.folder import Wheelhouse
-    from manyforge.wheelhouse.manifest import MANIFEST
 
-    verdicts: list[FileVerdict] = []
+    verdicts: list[ValidatedFile] = []
     houses: dict[Path, list[str]] = {}
     try:
         for verdict in coming:

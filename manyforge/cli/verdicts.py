@@ -10,15 +10,15 @@ from manyforge.errors import ForgeError
 from manyforge.files import sha256_of, write_whole
 from manyforge.model.cell import Cell
 from manyforge.model.results import Artifact, Failure, Trial
-from manyforge.validation.session import FileVerdict
+from manyforge.reports.github import annotations, append_summary
+from manyforge.reports.manifest import MANIFEST, JobRecord, Manifest
+from manyforge.reports.page import report_page
+from manyforge.reports.report import trials_table
+from manyforge.validation.session import ValidatedFile
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.github import annotations, append_summary
-from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, Manifest
-from manyforge.wheelhouse.page import report_page
-from manyforge.wheelhouse.report import trials_table
 
 
-def announced(verdict: FileVerdict) -> FileVerdict:
+def announced(verdict: ValidatedFile) -> ValidatedFile:
     file = verdict.report.file
     if any(trial.status == "failed" for trial in verdict.trials):
         for line in verdict.output:
@@ -33,7 +33,7 @@ def announced(verdict: FileVerdict) -> FileVerdict:
     return verdict
 
 
-def record_in_wheelhouses(verdicts: Sequence[FileVerdict]) -> None:
+def record_in_wheelhouses(verdicts: Sequence[ValidatedFile]) -> None:
     """So that the report shows these trials, and `publish` refuses a file that failed one."""
     by_folder: dict[Path, dict[Artifact, Sequence[Trial]]] = defaultdict(dict)
     for verdict in verdicts:
@@ -46,7 +46,7 @@ def record_in_wheelhouses(verdicts: Sequence[FileVerdict]) -> None:
             note(f"note: the results are not kept in {folder}: {error}")
 
 
-def write_page(verdicts: Sequence[FileVerdict], target: Path) -> None:
+def write_page(verdicts: Sequence[ValidatedFile], target: Path) -> None:
     records = (
         _as_record(verdict, verdict.subject.spec.cell)
         for verdict in verdicts
@@ -55,13 +55,13 @@ def write_page(verdicts: Sequence[FileVerdict], target: Path) -> None:
     write_whole(target, report_page(Manifest(jobs=tuple(records)), None).encode())
 
 
-def _artifact(verdict: FileVerdict) -> Artifact:
+def _artifact(verdict: ValidatedFile) -> Artifact:
     return Artifact(
         file=verdict.subject.file.name, sha256=sha256_of(verdict.subject.file), size=verdict.size
     )
 
 
-def _as_record(verdict: FileVerdict, cell: Cell) -> JobRecord:
+def _as_record(verdict: ValidatedFile, cell: Cell) -> JobRecord:
     reasons = [f"{finding.message} [{finding.check}]" for finding in verdict.report.errors]
     reasons += [trial.reason for trial in verdict.trials if trial.status == "failed"]
     return JobRecord(
@@ -79,7 +79,7 @@ def _as_record(verdict: FileVerdict, cell: Cell) -> JobRecord:
     )
 
 
-def conclude(verdicts: Sequence[FileVerdict], unfetched: Sequence[Trial]) -> None:
+def conclude(verdicts: Sequence[ValidatedFile], unfetched: Sequence[Trial]) -> None:
     verdicts = sorted(verdicts, key=lambda verdict: verdict.report.file)
     trials = [*(trial for verdict in verdicts for trial in verdict.trials), *unfetched]
     # Not by name: files in two folders may share one.

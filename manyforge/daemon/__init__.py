@@ -1,1 +1,1 @@
-"""The Docker daemon: finding it, and what its containers need from this host."""
+"""The Docker daemon: finding it and connecting to it."""

@@ -1,7 +1,7 @@
 """Advice that ends in settings to paste."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +14,12 @@ Value = str | bool | Sequence[str] | dict[str, str]
 def with_settings(advice: str, **settings: Value) -> str:
     lines = (f"    {toml_line(key.replace('_', '-'), value)}" for key, value in settings.items())
     return "\n".join([f"{advice}. In the settings, add or replace:", *lines])
+
+
+def or_accept(advice: str, ignored: Collection[str], failed: Collection[str]) -> str:
+    """Where no setting mends the wheel, end in the one that lifts its checks."""
+    advice = f"{advice}. If the wheel is meant to be as it is, accept it"
+    return with_settings(advice, ignore_checks=[*ignored, *sorted(failed)])
 
 
 def _package_name(requirement: str) -> str:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from manyforge.compiler_cache.command import SOURCE_SUFFIXES
-from manyforge.diagnosis.advice import with_dependencies, with_settings
+from manyforge.compilers.driver.command import SOURCE_SUFFIXES
+from manyforge.diagnosis.advice import or_accept, with_dependencies, with_env, with_settings
 from manyforge.diagnosis.cures import cure_for
 from manyforge.errors import some_of
 from manyforge.model.build_checks import Observed
-from manyforge.model.job import BuildSpec
+from manyforge.model.job import BuildSpec, Job
 from manyforge.model.results import Failure, Finding
 from manyforge.project.layout import is_side
 from manyforge.wheels.requirements import required, requirements_on
@@ -84,18 +84,17 @@ def lines_to_check(log: Iterable[str]) -> tuple[str, ...]:
     return (*kept, *compiles)
 
 
-def check_build(
-    seen: Observed, build: BuildSpec, source_files: Collection[str], ignore: Collection[str]
-) -> list[BuildFinding]:
+def check_build(seen: Observed, job: Job, source_files: Collection[str]) -> list[BuildFinding]:
+    build = job.build
     found = (
         *_failed_compiles(seen, build),
         *_installed_outside(seen),
         *_dropped_metadata(seen, build),
         *_native_cpu(seen, build),
-        *_not_compiled(seen, build, source_files),
+        *_not_compiled(seen, job, source_files),
         *_unoptimised(seen),
     )
-    return [finding for finding in found if finding.check not in ignore]
+    return [finding for finding in found if finding.check not in job.checks.ignore]
 
 
 def leak_failure(leaks: Mapping[str, str], ignore: Collection[str]) -> Failure:
@@ -109,11 +108,8 @@ def leak_failure(leaks: Mapping[str, str], ignore: Collection[str]) -> Failure:
 
 
 def cure_for_build(error: BuildFinding, ignore: Collection[str]) -> str:
-    """Where no setting mends the wheel, the one that accepts it."""
-    if "\n" in error.advice:
-        return error.advice
-    advice = f"{error.advice}. If the wheel is meant to be as it is, accept it"
-    return with_settings(advice, ignore_checks=[*ignore, error.check])
+    ends_in_settings = "\n" in error.advice
+    return error.advice if ends_in_settings else or_accept(error.advice, ignore, [error.check])
 
 
 def not_packed_cure(failed: Collection[str], seen: Observed) -> str | None:
@@ -212,8 +208,9 @@ def _native_cpu(seen: Observed, build: BuildSpec) -> Iterator[BuildFinding]:
 
 
 def _not_compiled(
-    seen: Observed, build: BuildSpec, source_files: Collection[str]
+    seen: Observed, job: Job, source_files: Collection[str]
 ) -> Iterator[BuildFinding]:
+    build = job.build
     if not seen.not_compiled or any(map(_OTHER_COMPILER.search, seen.log_lines)):
         return
     folder = "" if build.path == "." else f"{build.path}/"
@@ -225,6 +222,8 @@ def _not_compiled(
     if sources and fetched:
         message += f" on {some_of(sources, 2)}; the build may have downloaded a released wheel"
         advice = "set the project's variable that forces a build in `env`"
+        if job.suggested:
+            advice = with_env("by its name, this switch forces a build", build, **job.suggested)
         yield BuildFinding("not-compiled", "", message, advice)
     else:
         yield BuildFinding("not-compiled", "", message, severity="warning")

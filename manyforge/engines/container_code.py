@@ -16,7 +16,7 @@ _PARTS = (
     "toml_file.py",
     "accelerators",
     "binaries",
-    "compiler_cache",
+    "compilers",
     "frameworks",
     "in_container",
     "model",

@@ -14,9 +14,9 @@ from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 from rattler.package_streaming import download_bytes
 
 from manyforge.client_files import cache_folder
-from manyforge.daemon.access import HostAccess
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.files import sha256_of, write_whole
+from manyforge.host import HostAccess
 from manyforge.model.image import PackageRequest, RequestWithFallbacks
 from manyforge.model.platform import Platform
 

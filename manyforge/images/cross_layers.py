@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from manyforge.compiler_cache.tuning import HUGE_PAGES_SOURCE
+from manyforge.compilers.tuning import HUGE_PAGES_SOURCE
 from manyforge.model.image import ArmRequest, ImageSpec, Layer, PackageRequest
 from manyforge.model.platform import Platform
 

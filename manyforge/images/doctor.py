@@ -11,9 +11,9 @@ from typing import Literal
 from rich.filesize import decimal
 
 from manyforge.client_files import cache_folder
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, connect, daemon_errors
 from manyforge.errors import ForgeError
+from manyforge.host import host_access
 from manyforge.images import network as networks
 from manyforge.images.conda import CHANNEL, CondaChannel
 from manyforge.images.emulation import can_cross, cannot_emulate, emulates

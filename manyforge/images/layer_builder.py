@@ -17,11 +17,11 @@ from docker.types import LogConfig, Mount
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from manyforge.client_files import cache_folder, locked
-from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon, docker_platform
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import disk_full
+from manyforge.host import HostAccess
 from manyforge.images.archives import TarEntry, image_archive, tar_of
 from manyforge.images.conda import CondaPackage, contents_of
 from manyforge.images.recipes import recipe_text

@@ -9,9 +9,9 @@ from dataclasses import replace
 from docker.errors import APIError
 
 from manyforge.accelerators.cuda.cross import cross_refusal
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, daemon_errors, image_arch
 from manyforge.errors import ForgeError
+from manyforge.host import host_access
 from manyforge.images import base_rootfs
 from manyforge.images import network as networks
 from manyforge.images.archives import TarEntry

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from manyforge.client_files import cache_folder
-from manyforge.daemon.access import HostAccess
 from manyforge.daemon.connection import Daemon
 from manyforge.errors import UsageError
 from manyforge.files import digest_of, write_whole
+from manyforge.host import HostAccess
 from manyforge.images.conda import channel
 from manyforge.images.layer_builder import LayerBuilder
 

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.compiler_cache.config import Config
-from manyforge.compiler_cache.install import (
+from manyforge.compilers.cache.transfer import export_entry, import_entries
+from manyforge.compilers.config import Config
+from manyforge.compilers.install import (
     install_shims,
     remove_shims,
     shim_toolkits,
 )
-from manyforge.compiler_cache.report import CompileSummary, summarize
-from manyforge.compiler_cache.transfer import export_entry, import_entries
+from manyforge.compilers.report import CompileSummary, summarize
 from manyforge.errors import ForgeError
 from manyforge.in_container.backend import (
     Backend,
@@ -30,7 +30,7 @@ from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
 from manyforge.in_container.link_maps import has_maps, mapping_variables, static_libraries
-from manyforge.in_container.observing import observe, unrecorded_files
+from manyforge.in_container.observing import unrecorded_files, with_compiles
 from manyforge.in_container.pretend_gpu import pretend_gpus
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.request import (
@@ -124,8 +124,10 @@ def _make(building: BuildEnvironment, kind: Kind, folder: Path) -> tuple[Path, B
     return made, BuildOutcome(
         tools=tools,
         requirements=building.environment.versions(),
-        torch_cxx11_abi=abi,
-        observed=Observed(in_environment=tuple(unrecorded_files(request.site_packages, began))),
+        observed=Observed(
+            torch_cxx11_abi=abi,
+            in_environment=tuple(unrecorded_files(request.site_packages, began)),
+        ),
         interventions={"interpreter-flags": ", ".join(flags)} if flags else {},
     )
 
@@ -171,10 +173,11 @@ def _observed(request: BuildRequest, outcome: BuildOutcome, summary: CompileSumm
     wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
     wheel = read_contents(wheels[0]) if wheels else None
     lost = (path for path in outcome.observed.in_environment if wheel and path not in wheel.files)
-    return replace(observe(summary, request.project, wheel), in_environment=tuple(lost))
+    so_far = replace(outcome.observed, in_environment=tuple(lost))
+    return with_compiles(so_far, summary, request.project, wheel)
 
 
-def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
+def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
     summary = summarize(_shim_config(request).work)
     if summary.mismatches:
         cause = f"a shared object differs from a fresh compile: {', '.join(summary.mismatches)}"
@@ -189,7 +192,6 @@ def _with_compiles(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome
         compiles=summary.stats,
         compiler_killed=summary.killed,
         asked_for_gpu=summary.asked_for_gpu,
-        missing_modules=summary.missing_modules,
         warnings=tuple(_warnings(request, outcome)),
         observed=_observed(request, outcome, summary),
         interventions={**outcome.interventions, **summary.interventions},
@@ -211,7 +213,7 @@ def main(request: BuildRequest) -> BuildOutcome:
             outcome = build(building)
     except ForgeError as error:
         outcome = BuildOutcome(failure=Failure(cause=error.cause, next_step=error.next_step))
-    return _with_compiles(request, outcome)
+    return _completed(request, outcome)
 
 
 if __name__ == "__main__":

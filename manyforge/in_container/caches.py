@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from manyforge.compiler_cache.prune import prune, usage
+from manyforge.compilers.cache.prune import prune, usage
 from manyforge.in_container.downloads import Downloads
 from manyforge.in_container.serving import serve
 

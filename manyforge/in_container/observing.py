@@ -7,8 +7,8 @@ from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
-from manyforge.compiler_cache.call_log import Product
-from manyforge.compiler_cache.report import CompileSummary
+from manyforge.compilers.call_log import Product
+from manyforge.compilers.report import CompileSummary
 from manyforge.model.build_checks import Observed
 from manyforge.wheels.contents import WheelContents
 
@@ -30,13 +30,17 @@ def unrecorded_files(site_packages: Path, since: int) -> list[str]:
     return sorted(found)
 
 
-def observe(summary: CompileSummary, project: str, wheel: WheelContents | None) -> Observed:
+def with_compiles(
+    observed: Observed, summary: CompileSummary, project: str, wheel: WheelContents | None
+) -> Observed:
     def shown(path: str) -> str:
         return _TEMPORARY.sub(r"\1*", path.removeprefix(f"{project}/"))
 
     products = [_without_vanished_probes(product) for product in summary.products]
     sources = {source for product in products for source in product["sources"]}
-    observed = Observed(
+    observed = replace(
+        observed,
+        missing_modules=summary.missing_modules,
         sources=tuple(sorted(map(shown, sources))),
         failed={shown(path): error for path, error in _failed_for_good(products).items()},
     )

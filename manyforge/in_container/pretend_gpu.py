@@ -1,6 +1,6 @@
 """Answers for a build that asks which GPUs the machine has: one of each of the job's architectures.
 
-torch's are in `probes/build_hooks.py`, and nvcc's `-arch=native` in `compiler_cache/gpu_flags.py`.
+`probes/build_hooks.py` answers torch, and `-arch=native` is in `compilers/driver/gpu_flags.py`.
 """
 
 import json
@@ -12,8 +12,8 @@ from string import Template
 
 from manyforge.accelerators.cuda.device_limits import fixed_limits
 from manyforge.accelerators.cuda.targets import target_of
-from manyforge.compiler_cache.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
-from manyforge.compiler_cache.install import (
+from manyforge.compilers.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
+from manyforge.compilers.install import (
     replace_program,
     toolkit_folders,
     write_script,

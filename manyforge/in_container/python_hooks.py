@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from manyforge.compiler_cache.config import Config
+from manyforge.compilers.config import Config
 
 _MODULE = "_manyforge_build_hooks"
 

@@ -75,11 +75,9 @@ class BuildOutcome:
     failure: Failure | None = None
     compiler_killed: bool = False
     asked_for_gpu: bool = False  # and was told of pretended ones
-    missing_modules: tuple[str, ...] = ()  # that the project's scripts could not import
     warnings: tuple[str, ...] = ()
     compiles: CompileStats = CompileStats()  # noqa: RUF009
     observed: Observed = field(default_factory=Observed)
     interventions: Mapping[str, str] = field(default_factory=dict)
     tools: Mapping[str, str] = field(default_factory=dict)
     requirements: Mapping[str, str] = field(default_factory=dict)
-    torch_cxx11_abi: bool | None = None

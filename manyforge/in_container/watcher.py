@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from manyforge.compiler_cache.call_log import COMPILING, Note
+from manyforge.compilers.call_log import COMPILING, Note
 from manyforge.in_container.request import AT_WORK, NOTICE_MARK, WAIT_MARK
 
 _POLL_SECONDS = 0.5

@@ -18,6 +18,8 @@ BUILD_CHECKS = (
 class Observed:
     """Paths are seen from the project where they lie in it. Configure probes are left out."""
 
+    torch_cxx11_abi: bool | None = None  # of the torch that it had
+    missing_modules: tuple[str, ...] = ()  # that the project's scripts could not import
     sources: tuple[str, ...] = ()  # all that a compiler was given
     failed: Mapping[str, str] = field(default_factory=dict)  # for good: each with its error
     native: Mapping[str, str] = field(default_factory=dict)  # shipped sources, with the flag

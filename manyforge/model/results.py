@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Literal
 
+from manyforge.model.build_checks import Observed
 from manyforge.model.job import Job
 
 Status = Literal["built", "cached", "failed", "blocked", "cancelled"]
@@ -166,3 +167,9 @@ class JobOutcome:
 @dataclass(frozen=True, kw_only=True)
 class JobResult(JobOutcome):
     job: Job
+    observed: Observed = field(default_factory=Observed)  # for the checks; it is not stored
+
+    def with_failure(self, failure: Failure, status: Status = "failed") -> "JobResult":
+        """Its files are then rejected."""
+        files = self.rejected + self.artifacts
+        return replace(self, status=status, artifacts=(), rejected=files, failure=failure)

@@ -8,7 +8,7 @@ from manyforge.accelerators.cuda import Cuda
 from manyforge.errors import UsageError
 from manyforge.model.job import Job
 from manyforge.model.versions import numbers
-from manyforge.plan.job_facts import rederived
+from manyforge.plan.stored_job import rederived
 
 
 def combined(jobs: Mapping[str, Job], wholes: Mapping[str, str]) -> dict[str, Job]:

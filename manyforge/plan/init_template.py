@@ -8,9 +8,9 @@ from typing import Any
 from manyforge.model.accelerator import CPU
 from manyforge.model.guess import Guess, merged
 from manyforge.model.job import Selection
-from manyforge.plan.job_facts import JobFacts, facts_of
 from manyforge.plan.listing import guess_place
 from manyforge.plan.planner import plan_settings
+from manyforge.plan.stored_job import StoredJob, stored_job
 from manyforge.project.layout import LONE_STAGE, discover_stages
 from manyforge.settings.cibuildwheel import CarriedOver
 from manyforge.settings.file import validate
@@ -27,7 +27,7 @@ _HEADER = """\
 def starter_settings(project: Path, carried: CarriedOver) -> str:
     settings = validate(carried.settings, f"{project / 'pyproject.toml'}, [tool.cibuildwheel]")
     plan = plan_settings(settings, Selection(), project)
-    jobs = list(map(facts_of, plan.jobs))
+    jobs = list(map(stored_job, plan.jobs))
     top = {key: value for key, value in carried.settings.items() if key != "override"}
     stages = discover_stages(project)
     guesses = plan.guesses if LONE_STAGE in stages else ()
@@ -50,7 +50,7 @@ def starter_settings(project: Path, carried: CarriedOver) -> str:
 
 
 def _with_guesses(
-    top: Mapping[str, Any], guesses: Sequence[Guess], jobs: Sequence[JobFacts]
+    top: Mapping[str, Any], guesses: Sequence[Guess], jobs: Sequence[StoredJob]
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """Return the keys to write, and for each the lines of the project that it comes from."""
     patches, reasons = [top], defaultdict(list)
@@ -81,7 +81,7 @@ def _description(key: str) -> str:
     )
 
 
-def _axes(jobs: Sequence[JobFacts], top: Mapping[str, Any]) -> Iterator[str]:
+def _axes(jobs: Sequence[StoredJob], top: Mapping[str, Any]) -> Iterator[str]:
     yield f"# {_description('cuda')}\n{toml_line('cuda', jobs[0].cuda)}"
     by_stage: dict[str, tuple[str, ...]] = {}
     for job in jobs:
@@ -93,7 +93,7 @@ def _axes(jobs: Sequence[JobFacts], top: Mapping[str, Any]) -> Iterator[str]:
         yield f"# {_description('python')}\n{comment}{line}"
 
 
-def _suggestions(job: JobFacts, top: Mapping[str, Any]) -> Iterator[str]:
+def _suggestions(job: StoredJob, top: Mapping[str, Any]) -> Iterator[str]:
     examples: dict[str, object] = {}
     if job.cuda != CPU:
         examples["gpu-archs"] = job.gpu_archs

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from manyforge.model.guess import Guess
 from manyforge.model.job import Job, LeftOut, Plan
-from manyforge.plan.job_facts import facts_of
+from manyforge.plan.stored_job import stored_job
 from manyforge.settings.writing import printable, toml_line
 
 _LISTED = (
@@ -26,7 +26,7 @@ def plan_document(plan: Plan) -> dict[str, object]:
 
 
 def _listed(job: Job) -> dict[str, object]:
-    facts = {**vars(facts_of(job)), "path": job.build.path}
+    facts = {**vars(stored_job(job)), "path": job.build.path}
     return {name: facts[name] for name in _LISTED}
 
 
@@ -92,7 +92,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def _row(job: Job) -> tuple[str, ...]:
-    facts = facts_of(job)
+    facts = stored_job(job)
     toolkit = "" if facts.toolkit in (None, facts.cuda) else f" (toolkit {facts.toolkit})"
     return (
         facts.id,

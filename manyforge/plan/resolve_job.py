@@ -27,8 +27,8 @@ from manyforge.model.job import (
 from manyforge.model.versions import with_usual_pythons
 from manyforge.plan.context import PlanContext
 from manyforge.plan.drafts import Draft
-from manyforge.plan.job_facts import JobFacts, filled_from
 from manyforge.plan.placeholders import NAMES, fill
+from manyforge.plan.stored_job import StoredJob, filled_from
 from manyforge.settings.fields import image_name, requirement
 from manyforge.settings.model import Stage
 
@@ -69,14 +69,14 @@ class _Resolver:
     context: PlanContext
     discovered: bool
 
-    def stored(self, needs: tuple[str, ...], pythons: tuple[str, ...]) -> JobFacts:
+    def stored(self, needs: tuple[str, ...], pythons: tuple[str, ...]) -> StoredJob:
         settings, cell, accelerator = self.settings, self.cell, self.cell.accelerator
         image, toolkit = self._image, self._toolkit
         # Only torch's builder is known to turn CUDA sources into HIP sources.
         takes_cuda = accelerator.key == "cuda" or (accelerator.key == "rocm" and bool(cell.torch))
         runtime_base = image.base if toolkit.runs_in_its_base else None
         return filled_from(
-            JobFacts,
+            StoredJob,
             settings,
             id=self.id,
             stage=cell.stage,
@@ -103,7 +103,7 @@ class _Resolver:
             runtime_bases={accelerator.version: runtime_base} if runtime_base else {},
         )
 
-    def build(self, stored: JobFacts) -> BuildSpec:
+    def build(self, stored: StoredJob) -> BuildSpec:
         settings, stage = self.settings, self.cell.stage
         version_file = settings.version_file and self.context.version_file(stage, settings)
         wheel = filled_from(
@@ -129,7 +129,7 @@ class _Resolver:
             wheel=wheel,
         )
 
-    def validation(self, stored: JobFacts, served: dict[str, Stage]) -> ValidationSpec:
+    def validation(self, stored: StoredJob, served: dict[str, Stage]) -> ValidationSpec:
         """`served` has the settings of each Python, which an override may change."""
         settings = self.settings
         return replace(

@@ -19,8 +19,8 @@ from manyforge.model.release_checks import GIT_VERSION
 from manyforge.model.results import Artifact
 from manyforge.publish.catalog import IndexedFile, IndexSettings, place
 from manyforge.publish.parallel import Watcher, map_parallel, refuse
+from manyforge.reports.manifest import UNKNOWN, JobRecord, Manifest
 from manyforge.storage.protocol import Progress
-from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord, Manifest
 from manyforge.wheels.archive import BadArchive, bad_archive, members_of, open_zip
 from manyforge.wheels.names import parse_name, split_variant
 from manyforge.wheels.variants import VARIANT_FILE, Properties

@@ -9,10 +9,10 @@ from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 
 from manyforge.errors import UsageError
-from manyforge.plan.job_facts import JobFacts
 from manyforge.plan.placeholders import fill
+from manyforge.plan.stored_job import StoredJob
+from manyforge.reports.manifest import UNKNOWN, parse_document
 from manyforge.storage.protocol import Storage
-from manyforge.wheelhouse.manifest import UNKNOWN, parse_document
 from manyforge.wheels.names import FileName, parse_name
 from manyforge.wheels.variants import Properties
 
@@ -186,7 +186,7 @@ def read_catalog(storage: Storage) -> tuple[Catalog, str | None]:
 
 
 def place(
-    settings: IndexSettings, job: JobFacts, file: str, name: FileName
+    settings: IndexSettings, job: StoredJob, file: str, name: FileName
 ) -> tuple[str, tuple[str, ...]]:
     """Return the key of a job's file, and its channel if it has one."""
     channel = _label(job, name)
@@ -214,7 +214,7 @@ def channels_of_adopted(layout: LayoutName, key: str, name: FileName) -> tuple[s
     return () if folder in ("", SHARED[layout]) else (folder,)
 
 
-def _label(job: JobFacts, name: FileName) -> str:
+def _label(job: StoredJob, name: FileName) -> str:
     """Return the job's own label, without what the project put before it, such as a commit."""
     label = name.version.local
     if not label or not job.local_version:
@@ -231,7 +231,7 @@ def _is_taken(folder: str) -> bool:
     return f"{folder}.html" in LANDING_PAGES or folder.endswith("/index")
 
 
-def _folder(template: str, job: JobFacts) -> str:
+def _folder(template: str, job: StoredJob) -> str:
     folder = fill(template, job.cell, job.gpu_archs, shell=False)
     if not _FOLDER.fullmatch(folder) or _is_taken(folder):
         raise UsageError(

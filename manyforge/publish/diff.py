@@ -8,8 +8,8 @@ from itertools import compress
 from manyforge.publish.candidates import Candidate
 from manyforge.publish.catalog import CATALOG, Catalog, IndexedFile, channels_of_adopted
 from manyforge.publish.parallel import Watcher, map_parallel, refuse
+from manyforge.reports.manifest import REJECTED
 from manyforge.storage.protocol import Storage
-from manyforge.wheelhouse.manifest import REJECTED
 from manyforge.wheels.names import FileName, parse_name
 
 NEW_VERSION = "a published file never changes: give the project a new version or local-version"

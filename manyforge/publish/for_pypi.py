@@ -11,7 +11,7 @@ from manyforge.files import replacing
 from manyforge.publish.candidates import Candidate, passed_jobs, verified
 from manyforge.publish.catalog import IndexSettings
 from manyforge.publish.parallel import Watcher, map_parallel, refuse
-from manyforge.wheelhouse.manifest import read_manifest
+from manyforge.reports.manifest import read_manifest
 
 
 def gather_for_pypi(

@@ -6,8 +6,8 @@ from threading import Event
 from typing import NoReturn, Protocol, TypeVar
 
 from manyforge.errors import ForgeError
+from manyforge.reports.manifest import shortened
 from manyforge.storage.protocol import Progress
-from manyforge.wheelhouse.manifest import shortened
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

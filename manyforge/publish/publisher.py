@@ -40,9 +40,9 @@ from manyforge.publish.update import (
     update_pages,
     with_settings,
 )
+from manyforge.reports.manifest import read_manifest
 from manyforge.storage.open import open_storage, without_login
 from manyforge.storage.protocol import Progress, Storage
-from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheels.archive import BadArchive, require_whole
 
 

@@ -1,1 +1,3 @@
-"""The steps of one job, the scheduler, the store and the job cache."""
+"""A whole run. `execute` starts it, `scheduler` orders its jobs, and `job_flow` takes each through
+its `steps`. Those hand tasks to one of the `runners`, or to the `cluster`.
+"""

@@ -9,8 +9,8 @@ from manyforge.engines.protocol import Engine
 from manyforge.logs import Log, Masker
 from manyforge.model.results import Artifact
 from manyforge.run.job_cache import JobCache
+from manyforge.run.runners.tasks import Runner
 from manyforge.run.store import Store
-from manyforge.run.tasks import Runner
 from manyforge.source.snapshot import Snapshot
 from manyforge.validation.job import GpuUse
 

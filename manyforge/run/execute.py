@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from manyforge.client_files import cache_folder
-from manyforge.daemon.access import host_access
 from manyforge.engines.cache_limit import chosen_limit
 from manyforge.errors import UnfitEnvironment
+from manyforge.host import host_access
 from manyforge.logs import Log, Masker
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import JobResult
@@ -23,12 +23,12 @@ from manyforge.run.context import PackedSource, RunContext, RunOptions, engine_f
 from manyforge.run.job_cache import JobCache
 from manyforge.run.job_flow import JobFlow
 from manyforge.run.job_log import JobLog, Observer
-from manyforge.run.machine_runner import MachineRunner
 from manyforge.run.overlaps import Overlaps
 from manyforge.run.prune import limit_job_cache
+from manyforge.run.runners.machine_runner import MachineRunner
+from manyforge.run.runners.tasks import Dependency, Runner
 from manyforge.run.scheduler import Scheduler
 from manyforge.run.store import Store
-from manyforge.run.tasks import Dependency, Runner
 from manyforge.source.snapshot import take_snapshot
 from manyforge.storage.open import open_storage
 from manyforge.validation.job import passed_env

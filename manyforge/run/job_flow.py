@@ -7,14 +7,14 @@ from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.files import disk_full, is_disk_full
 from manyforge.model.job import Job
 from manyforge.model.results import Failure, JobResult
-from manyforge.run import verdict_steps
-from manyforge.run.build_step import BuildStep
-from manyforge.run.combine_step import build_combined
 from manyforge.run.context import RunContext
-from manyforge.run.each_python import for_python, trial_groups, with_other_pythons
 from manyforge.run.job_log import JobLog
-from manyforge.run.tasks import Dependency, only_wheels
-from manyforge.run.variant_step import with_variant_wheels
+from manyforge.run.runners.tasks import Dependency, only_wheels
+from manyforge.run.steps import verdict_steps
+from manyforge.run.steps.build_step import BuildStep
+from manyforge.run.steps.combine_step import build_combined
+from manyforge.run.steps.each_python import for_python, trial_groups, with_other_pythons
+from manyforge.run.steps.variant_step import with_variant_wheels
 
 
 def _as_forge_error(error: OSError, log: JobLog) -> ForgeError:
@@ -56,10 +56,9 @@ class JobFlow:
             return build_combined(run, job, needed, self._log)
         is_part = job is not self.result.job
         made = BuildStep(run, job, needed, self._log, is_part=is_part).obtain()
-        if not made.result.ok:
-            return made.result
-        made = replace(made, result=with_variant_wheels(run, made.result))
-        return verdict_steps.check(run, made, needed, self._log)
+        if not made.ok:
+            return made
+        return verdict_steps.check(run, with_variant_wheels(run, made), needed, self._log)
 
     def _validate(self) -> JobResult:
         run, result = self._run, self.result
@@ -74,12 +73,12 @@ class JobFlow:
         """The wheel that the sdist gives is tried, and not shipped."""
         run, job = self._run, result.job
         needed = for_python(self._needed, job.cell.python)
-        proof = BuildStep(run, job, needed, self._log, via_sdist=True).obtain().result
+        proof = BuildStep(run, job, needed, self._log, via_sdist=True).obtain()
         if proof.failure:
             cause = f"no wheel can be built from the sdist alone: {proof.failure.cause}"
             next_step = "add what is missing to the sdist, for instance in MANIFEST.in"
             failure = replace(proof.failure, cause=cause, next_step=next_step)
-            return verdict_steps.rejected(result, failure)
+            return result.with_failure(failure)
         built_as = replace(job.validation, pythons=(job.cell.python,))
         return verdict_steps.validate(
             run, result, proof.artifacts, self._needed, self._log, spec=built_as
@@ -102,4 +101,4 @@ class JobFlow:
     def _failed(self, error: ForgeError) -> JobResult:
         self.exit_code = error.exit_code
         failure = self._log.masked(Failure(cause=error.cause, next_step=error.next_step))
-        return verdict_steps.rejected(self.result, failure)
+        return self.result.with_failure(failure)

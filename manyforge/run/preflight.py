@@ -9,8 +9,8 @@ from manyforge.client_files import cache_folder
 from manyforge.errors import UnfitEnvironment, UsageError
 from manyforge.model.job import Job, Plan
 from manyforge.run.context import RunOptions
+from manyforge.run.runners.tasks import Dependency, Runner
 from manyforge.run.store import Store
-from manyforge.run.tasks import Dependency, Runner
 from manyforge.wheelhouse.folder import Wheelhouse
 
 LOW_SPACE = 5_000_000_000

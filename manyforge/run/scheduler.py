@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from manyforge.model.job import Job, with_needs
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_flow import JobFlow
-from manyforge.run.tasks import Dependency
-from manyforge.run.verdict_steps import rejected
+from manyforge.run.runners.tasks import Dependency
 
 _BUILD, _VALIDATE = range(2)
 
@@ -146,5 +145,5 @@ class Scheduler:
         broken = ", ".join(need.job.id for need in needs if need and not need.ok)
         if broken and (result.ok or result.status == "blocked"):
             failure = Failure(cause=f"it needs {broken}, which did not pass")
-            result = rejected(result, failure, "blocked")
+            result = result.with_failure(failure, "blocked")
         self.results[result.job.id] = self._record(result)

@@ -10,12 +10,12 @@ from manyforge.in_container.request import BuildOptions
 from manyforge.logs import Log
 from manyforge.model.job import Job, Plan
 from manyforge.run import preflight
-from manyforge.run.building import budget_for, upload_inputs
 from manyforge.run.context import RunOptions, engine_for
-from manyforge.run.each_python import for_python
 from manyforge.run.execute import packed_source
+from manyforge.run.runners.building import budget_for, upload_inputs
+from manyforge.run.runners.tasks import BuildTask, wheels_of
+from manyforge.run.steps.each_python import for_python
 from manyforge.run.store import Store
-from manyforge.run.tasks import BuildTask, wheels_of
 from manyforge.validation.job import passed_env
 from manyforge.wheelhouse.folder import Wheelhouse
 

@@ -10,7 +10,7 @@ from manyforge.logs import Log
 from manyforge.model.cell import Cell
 from manyforge.model.expected import DEFAULT_MAX_SIZE
 from manyforge.model.job import Job, Plan, ValidationSpec
-from manyforge.plan.job_facts import with_unstored
+from manyforge.plan.stored_job import with_unstored
 from manyforge.project.metadata import Package
 from manyforge.settings.file import check_project, settings_place
 from manyforge.source.snapshot import take_snapshot

@@ -15,10 +15,10 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from manyforge.daemon.access import host_access
 from manyforge.engines.calling import call
 from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.errors import UnfitEnvironment
+from manyforge.host import host_access
 from manyforge.in_container.validation.request import (
     ChosenWheel,
     DownloadAnswer,

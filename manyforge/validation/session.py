@@ -59,7 +59,7 @@ class Overrides:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileVerdict:
+class ValidatedFile:
     subject: FileToValidate
     report: FileReport
     size: int
@@ -76,7 +76,7 @@ class Session:
     gpu: GpuUse
     stream: Callable[[str], None] | None  # takes the output as it comes
 
-    def verdicts(self, subjects: Sequence[FileToValidate]) -> Iterator[FileVerdict]:
+    def verdicts(self, subjects: Sequence[FileToValidate]) -> Iterator[ValidatedFile]:
         """Yield each file's result as soon as it is ready."""
         # Trials on one GPU would compete for its memory.
         shares_gpu = self.gpu != "off" and self.engine.has_gpu()
@@ -89,7 +89,7 @@ class Session:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # closing the engine ends the rest
 
-    def _judge(self, subject: FileToValidate) -> FileVerdict:
+    def _judge(self, subject: FileToValidate) -> ValidatedFile:
         archive = (
             None if subject.spec or subject.file.suffix == ".whl" else read_archive(subject.file)
         )
@@ -110,7 +110,7 @@ class Session:
         if archive and subject.spec:
             trials = (self._trial_of_archive(archive, subject.spec, log),)
         size = subject.file.stat().st_size
-        return FileVerdict(
+        return ValidatedFile(
             subject=subject, report=report, size=size, trials=trials, output=tuple(output)
         )
 

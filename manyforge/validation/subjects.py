@@ -20,8 +20,8 @@ from manyforge.model.job import RuntimeNeeds, ValidationSpec, with_needs
 from manyforge.model.platform import PLATFORMS, Platform, this_platform
 from manyforge.model.results import Artifact
 from manyforge.model.versions import USUAL_PYTHONS, numbers
+from manyforge.reports.manifest import MANIFEST, JobRecord, read_manifest
 from manyforge.validation.local_wheel import LocalWheel, outside_libraries, read_wheel
-from manyforge.wheelhouse.manifest import MANIFEST, JobRecord, read_manifest
 from manyforge.wheels.names import split_variant
 from manyforge.wheels.variants import NULL_VARIANT
 

@@ -1,1 +1,1 @@
-"""The output folder: its files, its manifest and its report."""
+"""The output folder: adding a run's files to it, and merging several."""

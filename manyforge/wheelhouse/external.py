@@ -11,7 +11,7 @@ from manyforge.errors import UsageError
 from manyforge.files import sha256_of
 from manyforge.model.expected import DEFAULT_MAX_SIZE, Expected
 from manyforge.model.results import Artifact, Failure
-from manyforge.wheelhouse.manifest import UNKNOWN, JobRecord
+from manyforge.reports.manifest import UNKNOWN, JobRecord
 from manyforge.wheels.names import WheelName, parse_wheel_name
 
 _STAGE = "external"

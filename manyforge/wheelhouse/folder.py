@@ -10,12 +10,10 @@ from manyforge.errors import ForgeError, UsageError
 from manyforge.files import write_whole
 from manyforge.model.job import Job, Plan
 from manyforge.model.results import Artifact, JobResult, Trial
-from manyforge.plan.job_facts import JobFacts, facts_of
-from manyforge.source.versions import VersionDoubt
-from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, joined
-from manyforge.wheelhouse.github import append_summary
-from manyforge.wheelhouse.ledger import DISPLACED, Ledger, StagedJob
-from manyforge.wheelhouse.manifest import (
+from manyforge.plan.stored_job import StoredJob, stored_job
+from manyforge.reports.failed_trials import FailedTrial, after_trials, joined
+from manyforge.reports.github import append_summary
+from manyforge.reports.manifest import (
     LOGS,
     MANIFEST,
     REJECTED,
@@ -26,7 +24,10 @@ from manyforge.wheelhouse.manifest import (
     read_manifest,
     write_manifest,
 )
-from manyforge.wheelhouse.page import MARK, report_page
+from manyforge.reports.page import MARK, report_page
+from manyforge.reports.report import TITLE, report
+from manyforge.source.versions import VersionDoubt
+from manyforge.wheelhouse.ledger import DISPLACED, Ledger, StagedJob
 from manyforge.wheelhouse.records import (
     FileNames,
     record_of,
@@ -35,7 +36,6 @@ from manyforge.wheelhouse.records import (
     with_later_trials,
     without_later_failures,
 )
-from manyforge.wheelhouse.report import TITLE, report
 from manyforge.wheelhouse.staging import STATE, Staging, holds
 
 REPORT, PAGE = "report.md", "report.html"
@@ -84,16 +84,16 @@ class Wheelhouse:
             self._lendable = {record.id: record for record in jobs if record.ok}
         candidates = [self._lendable[job.id]] if job.id in self._lendable else []
         for record in (*candidates, *self._lendable.values()):
-            if _same_cell(record, facts_of(job)):
+            if _same_cell(record, stored_job(job)):
                 found = tuple((item, self.path / item.file) for item in record.artifacts)
                 return found if all(holds(path, item) for item, path in found) else ()
         return ()
 
     def begin(self, plan: Plan, version_doubt: VersionDoubt | None = None) -> None:
         self._version_doubt = version_doubt
-        self.expect(map(facts_of, plan.jobs), map(facts_of, plan.borrowed))
+        self.expect(map(stored_job, plan.jobs), map(stored_job, plan.borrowed))
 
-    def expect(self, jobs: Iterable[JobFacts], borrowed: Iterable[JobFacts] = ()) -> None:
+    def expect(self, jobs: Iterable[StoredJob], borrowed: Iterable[StoredJob] = ()) -> None:
         """Open the folder and list these jobs as unfinished, which is how a kill leaves them."""
         if os.path.lexists(self.path) and not self.path.is_dir():
             raise UsageError(
@@ -231,7 +231,7 @@ class Wheelhouse:
         write_whole(self.path / ".gitignore", "".join(f"{line}\n" for line in patterns).encode())
 
 
-def _same_cell(record: JobRecord, job: JobFacts) -> bool:
+def _same_cell(record: JobRecord, job: StoredJob) -> bool:
     for_each_python = job.build == "wheel" and job.tag != "py3-none"
     return record.cell.sharing_group == job.cell.sharing_group and (
         not for_each_python or set(job.pythons) <= {record.python, *record.pythons}

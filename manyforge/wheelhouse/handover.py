@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from manyforge.reports.manifest import MANIFEST, read_manifest
 from manyforge.storage.protocol import Storage
-from manyforge.wheelhouse.manifest import MANIFEST, read_manifest
 
 BLOBS = "blobs"  # the job cache keeps its files there too, so each wheel is stored once
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from manyforge.client_files import locked
 from manyforge.model.results import Artifact
-from manyforge.wheelhouse import other_cells
-from manyforge.wheelhouse.failed_trials import FailedTrial, after_trials, bounded
-from manyforge.wheelhouse.manifest import (
+from manyforge.reports.failed_trials import FailedTrial, after_trials, bounded
+from manyforge.reports.manifest import (
     MANIFEST,
     JobRecord,
     Manifest,
@@ -19,6 +18,7 @@ from manyforge.wheelhouse.manifest import (
     read_manifest,
     write_manifest,
 )
+from manyforge.wheelhouse import other_cells
 from manyforge.wheelhouse.records import keeping_files, with_warning, without_files
 from manyforge.wheelhouse.staging import STATE, copy_log, has_size_of, holds
 

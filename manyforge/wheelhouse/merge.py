@@ -11,10 +11,8 @@ from pydantic import TypeAdapter
 from manyforge.errors import UsageError
 from manyforge.files import write_whole
 from manyforge.model.results import Failure
-from manyforge.plan.job_facts import JobFacts
-from manyforge.wheelhouse.external import external_record
-from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import (
+from manyforge.plan.stored_job import StoredJob
+from manyforge.reports.manifest import (
     FORMAT,
     MANIFEST,
     JobRecord,
@@ -24,6 +22,8 @@ from manyforge.wheelhouse.manifest import (
     parse_document,
     read_manifest,
 )
+from manyforge.wheelhouse.external import external_record
+from manyforge.wheelhouse.folder import Wheelhouse
 from manyforge.wheelhouse.records import unfinished
 from manyforge.wheelhouse.staging import copy_log, holds
 
@@ -34,7 +34,7 @@ _MISSING = Failure(cause="no shard has it", next_step="run its shard again, then
 
 @dataclass(frozen=True)
 class _PlanDocument:
-    jobs: tuple[JobFacts, ...]
+    jobs: tuple[StoredJob, ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Copy:
     record: JobRecord
 
 
-def read_plan(path: Path) -> tuple[JobFacts, ...]:
+def read_plan(path: Path) -> tuple[StoredJob, ...]:
     remedy = "write it with `manyforge plan --format json`"
     if not path.exists() or path.is_dir():
         raise UsageError(f"there is no plan file {path}", next_step=remedy)
@@ -60,7 +60,7 @@ def merge(
     shards: Sequence[Path],
     output: Path,
     *,
-    plan: Sequence[JobFacts] | None = None,
+    plan: Sequence[StoredJob] | None = None,
     only: Sequence[str] = (),
     wheels: Sequence[Path] = (),
     ignore: tuple[str, ...] = (),
@@ -140,7 +140,7 @@ def _copies(manifests: Mapping[Path, Manifest]) -> dict[str, list[_Copy]]:
     return dict(copies)
 
 
-def _narrowed(jobs: Mapping[str, JobFacts], patterns: Sequence[str]) -> list[JobFacts]:
+def _narrowed(jobs: Mapping[str, StoredJob], patterns: Sequence[str]) -> list[StoredJob]:
     chosen = set() if patterns else set(jobs)
     for pattern in patterns:
         matches = [pattern] if pattern in jobs else [id for id in jobs if fnmatchcase(id, pattern)]
@@ -153,7 +153,7 @@ def _narrowed(jobs: Mapping[str, JobFacts], patterns: Sequence[str]) -> list[Job
     return [job for id, job in jobs.items() if id in chosen]
 
 
-def _refuse_other_cells(job: JobFacts, copies: Iterable[_Copy]) -> None:
+def _refuse_other_cells(job: StoredJob, copies: Iterable[_Copy]) -> None:
     for copy in copies:
         if str(copy.record.cell) != str(job.cell):
             raise UsageError(

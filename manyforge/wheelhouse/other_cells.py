@@ -9,8 +9,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from manyforge.plan.job_facts import JobFacts
-from manyforge.wheelhouse.manifest import JobRecord
+from manyforge.plan.stored_job import StoredJob
+from manyforge.reports.manifest import JobRecord
 
 _MARK = "@"  # no planned id holds it
 
@@ -19,12 +19,12 @@ def is_qualified(id: str) -> bool:
     return _MARK in id
 
 
-def qualified_id(job: JobFacts) -> str:
+def qualified_id(job: StoredJob) -> str:
     cell = re.sub(r"[^\w.+]", "", job.cell.label)
     return f"{_planned_id(job)}{_MARK}{cell}"
 
 
-def new_ids(jobs: Mapping[str, JobRecord], wanted: Iterable[JobFacts]) -> dict[str, str]:
+def new_ids(jobs: Mapping[str, JobRecord], wanted: Iterable[StoredJob]) -> dict[str, str]:
     """Map old ids to new ones, so that each wanted id is free or stands for the wanted cell."""
     ids = {}
     for job in wanted:
@@ -61,5 +61,5 @@ def reminders(jobs: Iterable[JobRecord]) -> Iterator[tuple[str, str]]:
             yield _planned_id(job), f"the wheelhouse also keeps an earlier run's wheels for {cell}"
 
 
-def _planned_id(job: JobFacts) -> str:
+def _planned_id(job: StoredJob) -> str:
     return job.id.partition(_MARK)[0]

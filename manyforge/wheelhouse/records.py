@@ -7,9 +7,9 @@ from typing import Any
 
 from manyforge.logs import Masker
 from manyforge.model.results import Artifact, Failure, JobOutcome, JobResult, Trial
-from manyforge.plan.job_facts import JobFacts, facts_of
+from manyforge.plan.stored_job import StoredJob, stored_job
+from manyforge.reports.manifest import REJECTED, JobRecord
 from manyforge.source.versions import VersionDoubt
-from manyforge.wheelhouse.manifest import REJECTED, JobRecord
 from manyforge.wheels.names import parse_name
 
 _mask = Masker().mask
@@ -58,7 +58,7 @@ def record_of(result: JobResult, doubt: VersionDoubt | None = None) -> JobRecord
     outcome["seconds"] = round(result.seconds, 3)
     outcome["steps"] = {step: round(seconds, 3) for step, seconds in result.steps.items()}
     outcome["wrong_version"] = doubt.problem if doubt and _shows(doubt, result) else ""
-    return JobRecord(**storable({**vars(facts_of(result.job)), **outcome}))
+    return JobRecord(**storable({**vars(stored_job(result.job)), **outcome}))
 
 
 def _shows(doubt: VersionDoubt, result: JobResult) -> bool:
@@ -70,8 +70,8 @@ def _shows(doubt: VersionDoubt, result: JobResult) -> bool:
     return any(doubt.explains(str(name.version), given) for name in names)
 
 
-def unfinished(job: JobFacts) -> JobRecord:
-    facts = {fact.name: getattr(job, fact.name) for fact in fields(JobFacts)}
+def unfinished(job: StoredJob) -> JobRecord:
+    facts = {fact.name: getattr(job, fact.name) for fact in fields(StoredJob)}
     return JobRecord(**storable(facts), status="cancelled")
 
 

@@ -11,7 +11,7 @@ from manyforge.client_files import OwnFolder
 from manyforge.errors import ForgeError
 from manyforge.files import PARTIAL_SUFFIX, disk_full, is_disk_full, replacing, sha256_of
 from manyforge.model.results import Artifact
-from manyforge.wheelhouse.manifest import LOGS
+from manyforge.reports.manifest import LOGS
 
 STATE = ".manyforge"
 _ALIVE = "alive"

@@ -56,5 +56,6 @@ def test_a_name_counts_only_where_it_is_opened_and_absent(found):
     code = b"import ctypes\ndef load():\n    return ctypes.CDLL('libcudart.so')"
     only(found({"demo/a.py": code}, requires=["nvidia-cuda-runtime-cu12"]), f"error {OPENS}")
     only(found({"demo/a.py": code, "demo/libcudart.so": needing()}, cuda_runtime="pip"))
+    only(found({"demo/a.py": code}, cuda_runtime="pip"), f"warning {OPENS}")
     tried = b"try:\n    CDLL('libcudart.so')\nexcept OSError:\n    pass"
     only(found({"demo/a.py": tried}, cuda_runtime="pip"))

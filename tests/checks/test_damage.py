@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyforge.accelerators.cuda.fatbin import MAGIC, fatbins_in_elf, read_fatbins
 from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import read_elf
+from manyforge.binaries.fatbin import MAGIC, fatbins_in_elf, read_fatbins
 from manyforge.checks.run import check_file
 from manyforge.errors import ForgeError
 from manyforge.model.expected import Expected

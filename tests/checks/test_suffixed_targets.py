@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from manyforge.accelerators.cuda.fatbin import MAGIC
+from manyforge.binaries.fatbin import MAGIC
 from tests.checks.making import only
 
 SUFFIXES = {"a": 0x100000, "f": 0x200000}

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from manyforge.client_files import cache_folder
-from manyforge.wheelhouse.manifest import read_manifest
+from manyforge.reports.manifest import read_manifest
 from tests.ci.engines import GitHub, GitLab
 from tests.helpers import REPOSITORY, commit_all, manyforge
 from tests.wheelhouse.helpers import files_in

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from manyforge.daemon.access import host_access
+from manyforge.host import host_access
 from tests.helpers import write_files
 
 

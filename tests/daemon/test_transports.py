@@ -13,10 +13,10 @@ from urllib.parse import parse_qs
 import pytest
 import trustme
 
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import Daemon, connect
 from manyforge.engines.docker.engine import DockerEngine
 from manyforge.errors import UnfitEnvironment
+from manyforge.host import host_access
 from manyforge.images.base import Bases
 from manyforge.images.layer_builder import LayerBuilder
 from manyforge.images.layer_plan import plan_layers

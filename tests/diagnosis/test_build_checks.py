@@ -6,7 +6,7 @@ import pytest
 
 from manyforge.diagnosis.build_checks import check_build, cure_for_build, lines_to_check
 from manyforge.model.build_checks import BUILD_CHECKS, Observed
-from manyforge.run.leaks import leaks_in, secrets_of
+from manyforge.run.steps.leaks import leaks_in, secrets_of
 from tests.helpers import REPOSITORY, make_job
 
 BUILD = make_job().build
@@ -15,7 +15,9 @@ PAGE = (REPOSITORY / "docs/interventions.md").read_text()
 
 def found(log="", sources=(), ignore=(), build=BUILD, **seen):
     observed = Observed(log_lines=lines_to_check(log.splitlines()), **seen)
-    findings = check_build(observed, build, sources, ignore)
+    findings = check_build(
+        observed, replace(make_job(ignore_checks=tuple(ignore)), build=build), sources
+    )
     return [(finding.check, finding.severity) for finding in findings]
 
 
@@ -62,11 +64,17 @@ def test_a_wheel_that_nothing_compiled_is_an_error_only_beside_sources(log, sour
     assert findings == [("not-compiled", severity) for severity in severities]
 
 
+def test_the_cure_for_a_downloaded_wheel_is_the_switch_that_was_found_and_not_set():
+    job = replace(make_job(), suggested={"LIB_FORCE_BUILD": "TRUE"})
+    (error,) = check_build(Observed(not_compiled=("demo/liba.so",)), job, ["a.cu"])
+    assert cure_for_build(error, ()).endswith('env = { LIB_FORCE_BUILD = "TRUE" }')
+
+
 def test_an_extension_that_another_compiler_failed_on_is_known_from_the_log():
     log = 'warning: build_ext: building extension "demo._fast" failed: command failed'
     assert found(log) == [("failed-compile", "error")]
     assert found(log, ignore=["failed-compile"]) == []
-    (error,) = check_build(Observed(log_lines=(log,)), BUILD, (), ["size"])
+    (error,) = check_build(Observed(log_lines=(log,)), make_job(), ())
     assert cure_for_build(error, ["size"]).endswith('ignore-checks = ["size", "failed-compile"]')
 
 

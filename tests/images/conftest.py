@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from docker.errors import NotFound
 
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect
+from manyforge.host import host_access
 from manyforge.images import base_rootfs
 from manyforge.images.archives import TarEntry, image_archive
 from manyforge.images.conda import CondaChannel

@@ -6,8 +6,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.daemon.access import host_access
 from manyforge.errors import UnfitEnvironment
+from manyforge.host import host_access
 from manyforge.images import base_rootfs
 from manyforge.images.conda import CondaChannel
 from manyforge.images.emulation import emulates, smallest_program

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.daemon.access import host_access
 from manyforge.errors import UsageError
+from manyforge.host import host_access
 from manyforge.images import base_rootfs
 from manyforge.images.archives import TarEntry, tar_of
 from manyforge.images.base import Bases

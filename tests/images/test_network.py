@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from manyforge.daemon.access import HostAccess
 from manyforge.errors import UsageError
+from manyforge.host import HostAccess
 from manyforge.images.maker import ImageMaker
 from manyforge.images.network import choose_network, index_addresses
 

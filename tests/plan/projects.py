@@ -7,8 +7,8 @@ import pytest
 
 from manyforge.errors import UsageError
 from manyforge.model.job import Selection
-from manyforge.plan.job_facts import facts_of
 from manyforge.plan.planner import plan_project
+from manyforge.plan.stored_job import stored_job
 from tests.helpers import write_files
 
 X86, ARM = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64"
@@ -39,7 +39,7 @@ def flat(job):
         "has_cuda_sources": job.stored.has_cuda_sources,
         "whole": job,
     }
-    return SimpleNamespace(**vars(facts_of(job)) | parts | named)
+    return SimpleNamespace(**vars(stored_job(job)) | parts | named)
 
 
 def flat_plan(*arguments, **options):

@@ -5,7 +5,7 @@ import pytest
 from manyforge.accelerators import accelerator_of, accelerator_of_torch, rocm, rules_out, xpu
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.expected import DEFAULT_MAX_SIZE
-from manyforge.plan.job_facts import facts_of
+from manyforge.plan.stored_job import stored_job
 from tests.helpers import write_files
 from tests.plan.projects import ARM, first_job, jobs, plan, refusal
 
@@ -76,7 +76,7 @@ def test_only_rocm_has_no_size_ceiling_unless_one_is_set(tmp_path):
 def test_a_combined_wheel_is_tried_with_each_vendors_libraries(tmp_path):
     (job,) = plan(tmp_path, ALL + "combine = true\nimage-mirror = 'hub.example'").jobs
     assert (job.id, job.local_version, job.cuda) == ("wheel_cp312", "", "12.8")
-    for spec in (job.whole.validation, facts_of(job.whole).validation):
+    for spec in (job.whole.validation, stored_job(job.whole).validation):
         assert [(one.runtime.toolkit.title, one.runtime.base) for one in spec.groups()] == [
             ("ROCm 6.3", "hub.example/rocm/dev-almalinux-8:6.3-complete"),
             ("XPU 2025.3", None),

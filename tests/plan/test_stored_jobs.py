@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from manyforge.plan.job_facts import facts_of, with_unstored
-from manyforge.wheelhouse.manifest import Manifest, read_manifest, write_manifest
+from manyforge.plan.stored_job import stored_job, with_unstored
+from manyforge.reports.manifest import Manifest, read_manifest, write_manifest
 from manyforge.wheelhouse.records import unfinished
 from tests.plan.projects import first_job
 
@@ -29,7 +29,7 @@ MIRROR = 'torch = "2.5.1"\ntorch-index = "https://mirror.example/{cuda}"\n'
 )
 def test_a_stored_job_is_checked_and_tried_like_the_planned_one(tmp_path, settings):
     job = first_job(tmp_path, f'python = "3.11"\n{settings}').whole
-    write_manifest(tmp_path, Manifest(jobs=(unfinished(facts_of(job)),)))
+    write_manifest(tmp_path, Manifest(jobs=(unfinished(stored_job(job)),)))
     (stored,) = read_manifest(tmp_path).jobs
     assert stored.checks == job.checks
     assert with_unstored(stored.validation, job.validation) == job.validation
@@ -50,7 +50,7 @@ def test_no_secret_is_stored(tmp_path):
         {MIRROR.replace("//", "//user:hunter2@")}
     """
     job = first_job(tmp_path, settings).whole
-    write_manifest(tmp_path, Manifest(jobs=(unfinished(facts_of(job)),)))
+    write_manifest(tmp_path, Manifest(jobs=(unfinished(stored_job(job)),)))
     text = (tmp_path / "manifest.json").read_text()
     assert "mirror.example/cu118" in text
     assert "hunter2" not in text
@@ -58,7 +58,7 @@ def test_no_secret_is_stored(tmp_path):
 
 def test_a_combined_job_of_an_earlier_release_still_gives_its_parts(tmp_path):
     job = first_job(tmp_path, 'python = "3.11"\ncuda = ["12.8", "13.0"]\ncombine = true').whole
-    assert replace(facts_of(job), older_parts=()).validation == facts_of(job).validation
+    assert replace(stored_job(job), older_parts=()).validation == stored_job(job).validation
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from manyforge.engines.this_machine import own_python
 from manyforge.errors import ForgeError
 from manyforge.model.results import Trial
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.merge import merge
 from tests.helpers import make_job, manyforge
 from tests.publish.helpers import wheel

@@ -9,11 +9,11 @@ from threading import Thread
 
 import pytest
 
-from manyforge.accelerators.cuda.fatbin import MAGIC
+from manyforge.binaries.fatbin import MAGIC
 from manyforge.checks.run import check_file
 from manyforge.errors import ForgeError
 from manyforge.model.expected import Expected
-from manyforge.run.variant_step import write_variant
+from manyforge.run.steps.variant_step import write_variant
 from manyforge.wheels.names import parse_name, parse_wheel_name
 from manyforge.wheels.rewrite import Retag, new_name
 from tests.helpers import make_job, manyforge

@@ -9,7 +9,7 @@ from manyforge.model.results import Failure, Trial
 from manyforge.plan.planner import plan_project
 from manyforge.run import execute
 from manyforge.run.context import RunOptions
-from manyforge.run.tasks import TaskResult
+from manyforge.run.runners.tasks import TaskResult
 from tests.run.projects import MODULE_C, jobs_of, project, run
 from tests.run.test_whole_run import IMAGE, FakeRunner
 from tests.wheels.making import make_wheel

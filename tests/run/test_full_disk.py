@@ -11,7 +11,7 @@ import pytest
 from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.errors import UnfitEnvironment
 from manyforge.images.registry import Registries
-from manyforge.wheelhouse.manifest import read_manifest
+from manyforge.reports.manifest import read_manifest
 from tests.helpers import manyforge_command
 from tests.run.projects import PURE, project, run, statuses, under
 from tests.storage.s3_server import serving

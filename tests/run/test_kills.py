@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from manyforge.wheelhouse.manifest import read_manifest
+from manyforge.reports.manifest import read_manifest
 from tests.helpers import write_files
 from tests.run.projects import PURE, containers_of, member, project, run, start, under
 from tests.wheelhouse.helpers import files_in, listed_truly

@@ -1,6 +1,6 @@
 from manyforge.engines import this_machine
 from manyforge.engines.protocol import Machine
-from manyforge.run.building import budget_for
+from manyforge.run.runners.building import budget_for
 
 
 def test_a_containers_memory_limit_counts_before_the_hosts_memory(tmp_path, monkeypatch):

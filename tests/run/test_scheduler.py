@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from manyforge.engines.protocol import Machine
 from manyforge.model.results import Artifact, JobResult
-from manyforge.run.building import budget_for, jobs_at_once
+from manyforge.run.runners.building import budget_for, jobs_at_once
 from manyforge.run.scheduler import Scheduler
 from tests.helpers import make_job
 

@@ -10,7 +10,7 @@ from manyforge.model.results import Failure, Trial
 from manyforge.plan.planner import plan_project
 from manyforge.run import execute
 from manyforge.run.context import RunOptions
-from manyforge.run.tasks import TaskResult
+from manyforge.run.runners.tasks import TaskResult
 from tests.helpers import write_files
 from tests.run.projects import files_in, jobs_of, project, statuses
 from tests.wheels.making import make_wheel

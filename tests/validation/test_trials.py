@@ -13,7 +13,7 @@ from manyforge.errors import UnfitEnvironment
 from manyforge.in_container.validation.request import IndexOptions
 from manyforge.model.image import Image
 from manyforge.model.job import Tests as Trying
-from manyforge.run.machine_runner import MachineRunner
+from manyforge.run.runners.machine_runner import MachineRunner
 from manyforge.validation.job import validate_wheels
 from tests.helpers import make_job, write_files
 from tests.validation.making import PYTHON, extension, library, linking, wheel

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from manyforge.model.job import Plan
 from manyforge.model.results import Artifact, JobResult
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import read_manifest
 from tests.helpers import make_job
 
 

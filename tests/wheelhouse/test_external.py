@@ -6,14 +6,14 @@ import pytest
 
 from manyforge.errors import UsageError
 from manyforge.model.results import Provenance
-from manyforge.plan.job_facts import facts_of
+from manyforge.plan.stored_job import stored_job
 from manyforge.wheelhouse.merge import merge
 from tests.checks.other_formats import ARM64, pe
 from tests.helpers import make_job, manyforge
 from tests.wheels.making import make_wheel
 
 JOB = make_job("a", local_version="cu124")
-PLAN = [facts_of(JOB)]
+PLAN = [stored_job(JOB)]
 
 
 def windows(folder, version="1.0+cu124", **options):

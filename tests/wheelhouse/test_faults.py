@@ -11,9 +11,9 @@ import pytest
 
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import PARTIAL_SUFFIX
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse import ledger, staging
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import read_manifest
 from tests.helpers import write_files
 from tests.wheelhouse.helpers import files_in, jobs_in, listed_truly, plan_of, wheel
 

@@ -2,8 +2,8 @@ import pytest
 
 from manyforge.errors import ForgeError, UsageError
 from manyforge.model.results import Provenance
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import read_manifest
 from tests.helpers import commit_all, git, make_job, write_files
 from tests.wheelhouse.helpers import files_in, jobs_in, listed_truly, plan_of, wheel
 

@@ -5,8 +5,8 @@ import pytest
 
 from manyforge.errors import UsageError
 from manyforge.model.results import Failure, JobResult, Provenance, Trial
+from manyforge.reports.manifest import JobRecord, read_manifest, write_manifest
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import JobRecord, read_manifest, write_manifest
 from tests.helpers import REPOSITORY, make_job, write_files
 from tests.wheelhouse.helpers import jobs_in, wheel, with_format_1_manifest
 
@@ -68,7 +68,7 @@ def test_the_report_lists_each_intervention_once(store, out):
 
 def test_all_that_a_result_knows_is_stored_and_documented():
     stored = {field.name for field in fields(JobRecord)}
-    assert {field.name for field in fields(JobResult)} - stored == {"job"}
+    assert {field.name for field in fields(JobResult)} - stored == {"job", "observed"}
     page = (REPOSITORY / "docs/wheelhouse.md").read_text()
     assert [name for name in stored if f"`{name}`" not in page] == []
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from manyforge.errors import UsageError
-from manyforge.plan.job_facts import facts_of
-from manyforge.wheelhouse.manifest import read_manifest
+from manyforge.plan.stored_job import stored_job
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse.merge import merge, read_plan
 from tests.helpers import make_job, manyforge, write_files
 from tests.wheelhouse.helpers import files_in, jobs_in, listed_truly, wheel
 
 CORE, A, B = wheel("py3"), wheel("cp310"), wheel("cp311")
-PLAN = [facts_of(make_job(id)) for id in ("core", "a", "b")]
+PLAN = [stored_job(make_job(id)) for id in ("core", "a", "b")]
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from manyforge.model.job import Plan
+from manyforge.reports.manifest import read_manifest
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import read_manifest
 from manyforge.wheelhouse.merge import merge
 from tests.helpers import make_job, write_files
 from tests.wheelhouse.helpers import files_in, jobs_in, listed_truly, plan_of

@@ -16,10 +16,10 @@ from manyforge.model.results import (
     Span,
     Trial,
 )
+from manyforge.reports.manifest import Manifest, read_manifest
+from manyforge.reports.page import report_page
+from manyforge.reports.page.timeline import savings, timeline_of
 from manyforge.wheelhouse.folder import Wheelhouse
-from manyforge.wheelhouse.manifest import Manifest, read_manifest
-from manyforge.wheelhouse.page import report_page
-from manyforge.wheelhouse.page.timeline import savings, timeline_of
 from manyforge.wheelhouse.records import record_of
 from tests.helpers import make_job, write_files
 from tests.publish.helpers import Page

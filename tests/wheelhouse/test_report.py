@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from manyforge.model.results import CompileStats, FileReport, Finding, Trial
-from manyforge.wheelhouse.github import SUMMARY_LIMIT, annotations, append_summary
-from manyforge.wheelhouse.manifest import read_manifest
-from manyforge.wheelhouse.markdown import block, bullets, table
-from manyforge.wheelhouse.report import report, trials_table
+from manyforge.reports.github import SUMMARY_LIMIT, annotations, append_summary
+from manyforge.reports.manifest import read_manifest
+from manyforge.reports.markdown import block, bullets, table
+from manyforge.reports.report import report, trials_table
 from tests.wheelhouse.helpers import wheel, with_format_1_manifest
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

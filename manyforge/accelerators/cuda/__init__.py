@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from manyforge.accelerators.cuda import cross, layers, libraries, machine, toolkits
-from manyforge.accelerators.cuda.fatbin import Fatbin
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
 from manyforge.accelerators.cuda.variant import nvidia_features
+from manyforge.binaries.fatbin import Fatbin
 from manyforge.errors import UsageError
 from manyforge.model.accelerator import Accelerator, Ask, VendorLibrary
 from manyforge.model.image import BaseContents, ImageSpec, Layer

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from manyforge.accelerators.cuda.fatbin import Fatbin
+from manyforge.binaries.fatbin import Fatbin
 from manyforge.model.versions import numbers
 
 _FIRST_WITH_ZSTD = "12.4"

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from docker.types import Mount
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from manyforge.daemon.access import host_access
 from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.engines.docker.container import CA_BUNDLE, Container
 from manyforge.engines.protocol import CACHES, HOME, Machine
 from manyforge.errors import Cancelled, ForgeError, SandboxLost
+from manyforge.host import host_access
 from manyforge.images.maker import ImageMaker
 from manyforge.logs import Log
 from manyforge.model.image import Image, ImageSpec

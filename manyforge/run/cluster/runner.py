@@ -20,8 +20,8 @@ from manyforge.run.cluster import worker
 from manyforge.run.cluster.connection import Connection, WorkerLost, unwrapped
 from manyforge.run.context import RunOptions
 from manyforge.run.job_cache import product_digest
+from manyforge.run.runners.tasks import BuildTask, TaskResult, ValidationTask
 from manyforge.run.store import Store
-from manyforge.run.tasks import BuildTask, TaskResult, ValidationTask
 
 T = TypeVar("T")
 _TRIES = 4

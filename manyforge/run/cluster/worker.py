@@ -15,7 +15,7 @@ from manyforge.model.cell import Cell
 from manyforge.model.results import Artifact
 from manyforge.run.context import RunOptions, engine_for
 from manyforge.run.job_cache import product_digest
-from manyforge.run.machine_runner import MachineRunner
+from manyforge.run.runners.machine_runner import MachineRunner
 from manyforge.run.store import Store
 
 # Files cross the scheduler in pieces of this size, and none of them stays there.

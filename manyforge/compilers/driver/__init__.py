@@ -1,0 +1,1 @@
+"""Reading a compiler's command line, and running the real compiler."""

@@ -1,0 +1,169 @@
+"""Run the real compiler."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+
+from manyforge.compilers import locks
+from manyforge.compilers.cache.describe import files_in, sources_among
+from manyforge.compilers.cache.digests import digest_of, read_bytes
+from manyforge.compilers.cache.disk import Disk
+from manyforge.compilers.cache.recipe import Recipe
+from manyforge.compilers.call_log import COMPILING, note_doing
+from manyforge.compilers.config import GCC_HEAP, UNIT_HEADER, Config, unit_header
+from manyforge.compilers.driver.command import Command, CompileResult, NotUnderstood
+from manyforge.compilers.driver.depfile import read_depfile
+from manyforge.compilers.driver.steps import Runner, joined, read_steps
+from manyforge.compilers.sharing.device_half import DeviceHalf, may_be_shared
+
+_EPOCH = "SOURCE_DATE_EPOCH"
+_ASSEMBLER_DEPFILE = "as.d"
+_ENDS_IN_PROCESS_ID = re.compile(rb"_[0-9a-f]{8}_\d+\s*$")
+
+
+@contextmanager
+def scratch_folder(recipe: Recipe) -> Iterator[None]:
+    """Lock and empty the folder. Its name gets into the object, so it cannot be a random one."""
+    with locks.holding(f"{recipe.scratch}.lock"):
+        os.makedirs(recipe.scratch, exist_ok=True)
+        _begin(recipe, "" if recipe.relocatable else os.path.basename(recipe.scratch))
+        try:
+            yield
+        finally:
+            _empty(recipe.scratch)
+
+
+def _begin(recipe: Recipe, unit: str) -> None:
+    _empty(recipe.scratch)
+    with open(f"{recipe.scratch}/{UNIT_HEADER}", "w") as stream:
+        stream.write(unit and unit_header(unit))
+
+
+def _has_no_global_symbol(recipe: Recipe) -> bool:
+    """nvcc has then named the file's private symbols after its process id."""
+    names = (name for name in os.listdir(recipe.scratch) if name.endswith(".module_id"))
+    texts = (read_bytes(f"{recipe.scratch}/{name}") for name in names)
+    return recipe.relocatable and any(map(_ENDS_IN_PROCESS_ID.search, texts))
+
+
+def _name_by_content(config: Config, recipe: Recipe, files: Sequence[str]) -> str:
+    """A device link tells files apart by this name, so it must differ wherever their text does."""
+    disk = Disk(config.python_include)
+    digests = {disk.digest(path) or "" for path in files if not disk.is_pythons(path)}
+    return digest_of(recipe.scratch, sorted(digests))[:20]
+
+
+def _empty(folder: str) -> None:
+    for name in os.listdir(folder):
+        os.unlink(f"{folder}/{name}")
+
+
+def _for_host(command: Command, *flags: str) -> list[str]:
+    return ["-Xcompiler", ",".join(flags)] if command.family == "nvcc" else list(flags)
+
+
+def _assembler_read_files(recipe: Recipe) -> bool:
+    """Whether `.include` or `.incbin` read a file. The assembler also lists its own input."""
+    listed = read_depfile(f"{recipe.scratch}/{_ASSEMBLER_DEPFILE}")
+    names = [name for name in listed if not re.fullmatch(r"/.*/cc\w{6}\.s", name)]
+    source = os.path.basename(recipe.source)
+    others = [name for name in names if name != source and not name.endswith(".cudafe1.cpp")]
+    return len(names) > 1 or bool(others)
+
+
+def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
+    tuning = {
+        name: value for name, value in config.tuning.items() if name not in recipe.compiler.env
+    }
+    heap = tuning.pop(GCC_HEAP, None)
+    # With these, the object holds GCC's flags.
+    is_recorded = recipe.debug or re.search("-flto|-frecord-gcc", " ".join(recipe.arguments))
+    flags = _for_host(command, f"--param={GCC_HEAP}={heap}") if heap and not is_recorded else []
+    return recipe.with_flags(*flags, **tuning)
+
+
+def _in_one_call(config: Config, command: Command, recipe: Recipe) -> CompileResult:
+    turn = locks.slots(config, min(command.threads, len(recipe.passes)))
+    # A probe is small, and its whole build waits for it.
+    with nullcontext(1) if command.probe else turn as taken:
+        threads = [f"--threads={taken}"] if taken > 1 else []
+        started = time.monotonic()
+        done = recipe.compiler.run([*recipe.arguments, "-MD", "-MF", recipe.depfile, *threads])
+    return CompileResult(
+        done.returncode,
+        os.fsdecode(done.stdout),
+        os.fsdecode(done.stderr),
+        files=() if done.returncode else sources_among(recipe, read_depfile(recipe.depfile)),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _in_steps(config: Config, recipe: Recipe) -> CompileResult:
+    """Raises `NotUnderstood`."""
+    steps = read_steps(recipe.compiler, recipe.arguments)
+    runner, passes = Runner(config, steps.env), [steps.host, *steps.devices]
+    chains = [[pass_.preprocess, *pass_.translate] for pass_ in passes]
+    if may_be_shared(config, recipe):
+        with ThreadPoolExecutor(1) as pool:
+            device = pool.submit(DeviceHalf(config, recipe, steps, runner).make)
+            halves = [runner.in_turn(chains[0]), device.result()]
+    else:
+        halves = [runner.side_by_side(chains)]
+    result = joined([CompileResult(0, "", steps.warnings), *halves])
+    if result.status:
+        return result
+    result = result._replace(files=files_in(recipe, (read_bytes(pass_.text) for pass_ in passes)))
+    if _has_no_global_symbol(recipe):
+        return result  # it is compiled again, with one
+    if len({read_bytes(pass_.module_id) for pass_ in passes}) > 1:
+        raise NotUnderstood
+    whole = joined([result, runner.in_turn(steps.joining)])
+    note_doing(config.work, COMPILING)
+    return whole._replace(files=result.files, shortcut=halves[-1].shortcut)
+
+
+def _in_steps_if_known(config: Config, command: Command, recipe: Recipe) -> CompileResult:
+    with suppress(NotUnderstood):
+        return _in_steps(config, recipe)
+    return _in_one_call(config, command, recipe)
+
+
+def _dateless_if_possible(recipe: Recipe, run: Callable[[Recipe], CompileResult]) -> CompileResult:
+    """Compile without a date, and again with one if the code turns out to use it.
+
+    GCC reads SOURCE_DATE_EPOCH only to expand `__DATE__` or `__TIME__`, so a bad value shows that.
+    """
+    result = run(recipe.with_flags("-D__TIMESTAMP__=__DATE__", **{_EPOCH: "none"}))
+    if not (result.status and _EPOCH in result.stderr):
+        return result
+    # Otherwise the source's modification time, which differs between clones.
+    stamp = time.asctime(time.gmtime(int(recipe.compiler.env.get(_EPOCH) or time.time())))
+    return run(recipe.with_flags(f'-D__TIMESTAMP__="{stamp}"'))._replace(repeatable=False)
+
+
+def compile_object(
+    config: Config, command: Command, recipe: Recipe, *, plainly: bool = False
+) -> CompileResult:
+    """`plainly` leaves every step to the compiler itself."""
+    flags = _for_host(command, "-Wno-builtin-macro-redefined")
+    if not command.probe:
+        recipe = _tuned(config, command, recipe)
+        flags += _for_host(command, "-Xassembler", f"--MD={recipe.scratch}/{_ASSEMBLER_DEPFILE}")
+    in_steps = command.family == "nvcc" and not (plainly or command.probe)
+    run = partial(_in_steps_if_known if in_steps else _in_one_call, config, command)
+    result = _dateless_if_possible(recipe.with_flags(*flags), run)
+    if not result.status and _has_no_global_symbol(recipe):
+        _begin(recipe, _name_by_content(config, recipe, result.files))
+        result = _dateless_if_possible(recipe.with_flags(*flags), run)
+    if result.status:
+        return result
+    has_list = not command.probe and "c++-header" not in recipe.arguments
+    return result._replace(
+        content=read_bytes(recipe.output),
+        seconds=round(result.seconds, 1),
+        repeatable=result.repeatable and not (has_list and _assembler_read_files(recipe)),
+    )

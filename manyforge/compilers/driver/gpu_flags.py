@@ -1,0 +1,107 @@
+"""The GPU architectures that an nvcc call names, and the job's in their place."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from manyforge.compilers.cache.digests import read_bytes
+from manyforge.compilers.call_log import note, note_intervention
+from manyforge.compilers.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
+from manyforge.compilers.driver.command import Option, sources_in
+
+_ARCH_OPTIONS = ("-arch", "-code", "-gencode")
+_NATIVE = Option("-arch", "native")
+# With these, nvcc takes only one architecture.
+_FOR_ONE = {"-E", "-ptx", "-cubin", "-optix-ir"}
+_MAKES_NO_CODE = {"-E", "-M", "-MM", "-dryrun"}
+_CODE = re.compile(r"(sm|lto|compute)_(\d+[af]?)")
+_MESON_PROBE = re.compile(r"/meson-private/|(^|/)testfile\.cu$")
+
+
+def _plain(targets: Iterable[str]) -> set[str]:
+    return {target.rstrip("af") for target in targets}
+
+
+def named_targets(options: Sequence[Option]) -> list[str]:
+    """As `80` or `90a`: those that get machine code or, if none does, those that get PTX."""
+    values = [value or "" for name, value in options if name in _ARCH_OPTIONS]
+    if sets := [value for value in values if value in ("all", "all-major", "native")]:
+        return sets
+    codes = _CODE.findall(" ".join(values))
+    machine_code = [target for kind, target in codes if kind != "compute"]
+    return list(dict.fromkeys(machine_code or [target for _, target in codes]))
+
+
+def _job_options(config: Config, options: Sequence[Option]) -> list[Option]:
+    names = {name for name, _ in options}
+    # Code that was written for `90a` may not compile for `90`, and runs on the same GPU.
+    suffixed = {
+        target.rstrip("af"): target for target in named_targets(options) if target[-1] in "af"
+    }
+    targets = [suffixed.get(target, target) for target in config.gpu_targets]
+    if names & _FOR_ONE:
+        return [Option("-arch", f"sm_{targets[0]}")]
+    keeps_lto = any("lto_" in (value or "") for name, value in options if name in _ARCH_OPTIONS)
+    kind = "lto" if keeps_lto or ("-dlto" in names and sources_in(options)) else "sm"
+    return [
+        *(Option("-gencode", f"arch=compute_{target},code={kind}_{target}") for target in targets),
+        *(
+            Option("-gencode", f"arch=compute_{target},code=compute_{target}")
+            for target in config.gpu_ptx
+        ),
+    ]
+
+
+def _replaced(config: Config, options: Sequence[Option], old: Sequence[Option]) -> list[Option]:
+    new = _job_options(config, options)
+    if any("lto_" in (value or "") for _, value in new) and sources_in(options):
+        old = [*old, Option("-dlto")]  # nvcc refuses it beside `code=lto_80`
+    return [*(option for option in options if option not in old), *new]
+
+
+def _looks_for_gpus(options: Sequence[Option], probe: bool) -> bool:
+    """Whether the program is only run during the build, and so may be told anything."""
+    sources = sources_in(options)
+    identifies_compiler = any("CompilerId" in source for source in sources)
+    is_run = (probe and not identifies_compiler) or Option("-run") in options
+    return is_run and any(source.endswith(".cu") for source in sources)
+
+
+def _pretending(config: Config, sources: Sequence[str]) -> list[Option]:
+    """Libraries' headers need the real `cudaDeviceProp`, so only a file that asks gets ours."""
+    texts = (read_bytes(source) for source in sources if os.path.isfile(source))
+    asks = any(b"cudaGetDeviceProperties" in text for text in texts)
+    header = Option("-include", f"{config.work}/{PRETEND_GPU_HEADER}")
+    return [header, Option("-D", PRETENDED_PROPERTIES.upper())] if asks else [header]
+
+
+def _note_sources(config: Config, name: str, options: Sequence[Option], probe: bool) -> None:
+    for source in () if probe else sources_in(options):
+        note_intervention(config.work, name, source)
+
+
+def for_the_job(config: Config, options: Sequence[Option], probe: bool) -> list[Option]:
+    """The options that nvcc gets. A call for other architectures than the job's is noted."""
+    options = list(options)
+    if not config.gpu_targets:
+        return options
+    names = {name for name, _ in options}
+    own = [option for option in options if option.name in _ARCH_OPTIONS]
+    # CMake learns nvcc's default architecture from a probe that names none.
+    if config.force_gpu_archs and not names & _FOR_ONE and (own or not probe):
+        options = _replaced(config, options, own)
+        _note_sources(config, "forced-gpu-archs", options, probe)
+    elif _NATIVE in options and (config.pretend_gpu or config.force_gpu_archs):
+        options = _replaced(config, options, [_NATIVE])
+        _note_sources(config, "pretended-gpus", options, probe)
+    if config.pretend_gpu and _looks_for_gpus(options, probe):
+        options += _pretending(config, sources_in(options))
+    kernels = [
+        file for file in sources_in(options) if file.endswith(".cu") or ("-x", "cu") in options
+    ]
+    kernels = [file for file in kernels if not _MESON_PROBE.search(file)]
+    targets = named_targets(options)
+    is_shipped = kernels and not probe and not names & {*_FOR_ONE, *_MAKES_NO_CODE, "-run"}
+    if is_shipped and _plain(targets) != _plain(config.gpu_targets):
+        note(config.work, other_targets=targets, file=os.path.basename(kernels[0]))
+    return options

@@ -1,0 +1,84 @@
+"""File locks, which work between containers and end with their holder."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from manyforge.compilers.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
+from manyforge.compilers.config import Config
+
+_POLL_SECONDS = 0.04
+
+
+def _opened(path: str) -> int:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _takes(handle: int) -> bool:
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another has it."""
+    if _takes(handle := _opened(path)):
+        return handle
+    os.close(handle)
+    return None
+
+
+def is_held(path: str) -> bool:
+    handle = try_lock(path)
+    if handle is not None:
+        os.close(handle)
+    return handle is None
+
+
+@contextmanager
+def holding(path: str, meanwhile: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Wait for the lock. `meanwhile` is called again and again, until it has no more to do."""
+    handle = _opened(path)
+    try:
+        while not _takes(handle) and meanwhile():
+            time.sleep(_POLL_SECONDS)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _free_slots(config: Config, wanted: int) -> list[int]:
+    handles: list[int] = []
+    for number in range(config.slots):
+        if len(handles) == wanted:
+            break
+        if (handle := try_lock(f"{config.cache}/slots/{number}")) is not None:
+            handles.append(handle)
+    return handles
+
+
+def has_idle_slot(config: Config) -> bool:
+    if is_held(f"{config.cache}/slots/queue"):
+        return False
+    return not all(is_held(f"{config.cache}/slots/{number}") for number in range(config.slots))
+
+
+@contextmanager
+def slots(config: Config, wanted: int = 1) -> Iterator[int]:
+    """Wait for one of the machine's slots, take up to `wanted`, and yield how many."""
+    note_doing(config.work, WAITING_FOR_SLOT)
+    with holding(f"{config.cache}/slots/queue"):
+        while not (handles := _free_slots(config, wanted)):
+            time.sleep(_POLL_SECONDS)
+    note_doing(config.work, COMPILING)
+    try:
+        yield len(handles)
+    finally:
+        for handle in handles:
+            os.close(handle)

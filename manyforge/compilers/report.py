@@ -1,0 +1,89 @@
+"""What became of a job's compiler calls."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from manyforge.compilers.call_log import Note, Product, read_call_log
+from manyforge.errors import some_of
+from manyforge.model.results import CompileStats, slowest_of
+
+# The interventions that a call's outcome or shortcut shows.
+_INTERVENTIONS = {
+    "cached": "cached-objects",
+    "shared": "shared-objects",
+    "kernels": "shared-kernels",
+    "precompiled": "precompiled-header",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileSummary:
+    stats: CompileStats
+    products: tuple[Product, ...]
+    interventions: Mapping[str, str]  # each with the sources that it concerned
+    compiled_rust: bool
+    native_rust: bool
+    asked_for_gpu: bool
+    missing_modules: tuple[str, ...]  # that the project's scripts tried to import
+    killed: bool
+    mismatches: tuple[str, ...]  # sources whose stored object differs from a fresh compile
+    changed_meanings: tuple[str, ...]  # by lean headers: each source, with a function
+
+
+def _interventions_in(note: Note) -> Iterator[tuple[str, str]]:
+    if "intervention" in note:
+        yield note["intervention"], note["on"]
+    if "lean" in note:
+        yield "lean-headers", note["lean"]
+    if "outcome" in note and not note.get("probe"):
+        yield "fixed-names", note["source"]
+        for shown in (note["outcome"], note.get("shortcut", "")):
+            if shown in _INTERVENTIONS:
+                yield _INTERVENTIONS[shown], note["source"]
+
+
+def _interventions(notes: Sequence[Note]) -> dict[str, str]:
+    sources = defaultdict(set)
+    for note in notes:
+        for name, source in _interventions_in(note):
+            sources[name].add(os.path.basename(source))
+    return {name: some_of(sorted(sources[name])) for name in sorted(sources)}
+
+
+def summarize(work: str) -> CompileSummary:
+    notes = read_call_log(work)
+    calls = [note for note in notes if "outcome" in note and not note.get("probe")]
+    outcomes = Counter(call["outcome"] for call in calls)
+    reasons = Counter(call["reason"] for call in calls if call["outcome"] == "compiled")
+    shortcuts = Counter(call.get("shortcut") for call in calls)
+    times = {call["source"]: call["seconds"] for call in calls if "seconds" in call}
+    rust = [note["rust"] for note in notes if "rust" in note]
+    missing = (note["missing"] for note in notes if "missing" in note)
+    return CompileSummary(
+        stats=CompileStats(
+            compiled=outcomes["compiled"],
+            cached=outcomes["cached"],
+            shared=outcomes["shared"],
+            shared_kernels=shortcuts["kernels"],
+            precompiled=shortcuts["precompiled"],
+            passed_through=outcomes["passed through"],
+            reasons=dict(reasons.most_common()),
+            lean=sum("lean" in note for note in notes),
+            not_lean=tuple(sorted({note["as_written"] for note in notes if "as_written" in note})),
+            with_all_of_torch=sum(bool(call.get("all_of_torch")) for call in calls),
+            slowest=slowest_of(times),
+        ),
+        products=tuple(note["product"] for note in notes if "product" in note),
+        interventions=_interventions(notes),
+        compiled_rust=bool(rust),
+        native_rust="native" in rust,
+        asked_for_gpu=any("asked_for_gpu" in note for note in notes),
+        missing_modules=tuple(dict.fromkeys(missing)),
+        killed=any("killed" in note for note in notes),
+        mismatches=tuple(sorted({note["mismatch"] for note in notes if "mismatch" in note})),
+        changed_meanings=tuple(
+            note["changed_meaning"] for note in notes if "changed_meaning" in note
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Using one interpreter's objects for another."""

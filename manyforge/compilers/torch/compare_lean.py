@@ -1,0 +1,77 @@
+"""Whether two ways to compile a file give the same functions, on the GPU and on the host.
+
+The host's are compiled without optimisation, since what GCC inlines depends on all else in a file.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+
+from manyforge.compilers.cache.digests import read_bytes
+from manyforge.compilers.cache.links import Links
+from manyforge.compilers.cache.recipe import Compiler, make_recipe
+from manyforge.compilers.config import Config
+from manyforge.compilers.driver.command import Command, Option
+from manyforge.compilers.driver.compile import compile_object, scratch_folder
+
+_UNOPTIMISED = ("-O0", "-ffunction-sections", "-fdata-sections", "-fno-lto", "-g0")
+# Names that nvcc makes of the file's place, and numbers that count all else in the file.
+_OF_THE_UNIT = re.compile(
+    r"(?<=_INTERNAL_)\w{8}_\d+_\w+?_cu_\w{8}|(?<=_GLOBAL__N__)\w{8}_\d+_\w+?_cu_\w{8}"
+    r"|(?<=manyforge_unit_)\w{20}|(?<=\$L__BB)\d+|(?<=\$str)\$?\d+|(?<=__unnamed_)\d+"
+    r"|(?<=__local_depot)\d+|(?<=prototype_)\d+|(?<=\$L__tmp)\d+|(?<=\$L__func_)\w+"
+    r"|(?<=\$L__info_string)\d+"
+)
+_PTX_REMARKS = re.compile(r"//.*|^\s*\.(file|loc)\s.*", re.MULTILINE)
+_PTX_FUNCTION = re.compile(
+    r"^[. \w]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)\s*\([^{;]*\{.*?^\}", re.M | re.S
+)
+_PTX_DATA = re.compile(r"^[. \w]*\.(?:const|global)\s[^=;\n]*?(\w+)[\[\]\d ]*=[^;]*;", re.M)
+_HOST_FUNCTION = re.compile(r"^0+ <(.+)>:\n((?:.+\n)*)", re.MULTILINE)
+_PLACE_IN_DATA = re.compile(r"(\s\.(?:rodata|bss|data|LC|nv))\S*")
+# They set up what any header declares.
+_OF_ALL_HEADERS = re.compile(r"_GLOBAL__sub_I|.*__static_initialization|.*__nv_|.*__sti__")
+
+
+def _device_functions(scratch: str) -> Iterator[tuple[str, str]]:
+    for name in sorted(file for file in os.listdir(scratch) if file.endswith(".ptx")):
+        text = _PTX_REMARKS.sub("", read_bytes(f"{scratch}/{name}").decode(errors="replace"))
+        text = _OF_THE_UNIT.sub("", text)
+        for found in (*_PTX_FUNCTION.finditer(text), *_PTX_DATA.finditer(text)):
+            if "unnamed" not in found[1] and found[1] != "str":
+                yield f"{found[1]} in {name}", " ".join(found[0].split())
+
+
+def _host_functions(file: str) -> Iterator[tuple[str, str]]:
+    listing = subprocess.check_output(["objdump", "-dr", "--no-show-raw-insn", file], text=True)
+    listing = _PLACE_IN_DATA.sub(r"\1", _OF_THE_UNIT.sub("", listing))
+    for name, code in _HOST_FUNCTION.findall(listing):
+        if not _OF_ALL_HEADERS.match(name):
+            yield name, code
+
+
+def _functions(config: Config, compiler: Compiler, command: Command) -> dict[str, str]:
+    flags = [Option(flag) for flag in _UNOPTIMISED]
+    options = [*command.options, *flags]
+    if command.family == "nvcc":
+        # nvcc's own -O is for the host, and would come last.
+        kept = (option for option in command.options if not re.match(r"-O|--optimize", option.name))
+        options = [*kept, Option("-Xcompiler", ",".join(_UNOPTIMISED))]
+    command = command._replace(options=tuple(options))
+    recipe = make_recipe(config, compiler, command, Links(config))
+    with scratch_folder(recipe):
+        if compile_object(config, command, recipe, plainly=True).status:
+            return {}
+        return dict((*_device_functions(recipe.scratch), *_host_functions(recipe.output)))
+
+
+def first_difference(config: Config, compiler: Compiler, plain: Command, lean: Command) -> str:
+    """The name of a function that differs, or nothing.
+
+    A function that only one of them has shows in those that call it.
+    """
+    ours, theirs = (_functions(config, compiler, command) for command in (lean, plain))
+    if not (ours and theirs):
+        return "" if ours == theirs else "only one of them compiles"
+    return min((name for name in ours.keys() & theirs if ours[name] != theirs[name]), default="")

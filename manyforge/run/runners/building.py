@@ -1,0 +1,124 @@
+"""A build task in a sandbox: its share of the machine, files in, the build, files out."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from manyforge.engines.calling import NoAnswer, call
+from manyforge.engines.protocol import Machine, Sandbox
+from manyforge.errors import UnfitEnvironment
+from manyforge.in_container import request as names
+from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
+from manyforge.logs import Log
+from manyforge.model.image import Image
+from manyforge.model.results import Artifact, Failure
+from manyforge.model.versions import USUAL_PYTHONS
+from manyforge.reports.manifest import is_plain_name
+from manyforge.run.runners.tasks import BuildTask, TaskResult
+from manyforge.run.store import Store
+
+# nvcc takes 3 to 5 GB for a file that includes a framework's headers.
+MEMORY_FOR_A_COMPILER = 4 * 2**30
+MEMORY_FOR_A_JOB = 2 * 2**30
+HEADROOM = 0.85
+# More jobs at once would only queue for the compilers.
+MOST_JOBS = 8
+
+
+def upload_inputs(
+    sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget
+) -> BuildRequest:
+    python = task.spec.cell.python
+    if image.uv is None or python not in image.pythons:
+        raise UnfitEnvironment(
+            f"the image {image.name} lacks uv or Python {python}",
+            next_step="remove it with `manyforge image prune`, and run again",
+        )
+    sandbox.unpack(store.path(task.source), sandbox.project)
+    needed = {sandbox.work / "needed" / wheel.file: wheel for wheel in task.needed}
+    for target, wheel in needed.items():
+        sandbox.put(store.path(wheel), target)
+    if task.objects:
+        sandbox.put(store.path(task.objects), sandbox.work / names.OBJECTS_IN)
+    return BuildRequest(
+        name=task.name,
+        spec=task.spec,
+        options=task.options,
+        budget=budget,
+        work=str(sandbox.work),
+        project=str(sandbox.project),
+        caches=str(sandbox.caches),
+        python=image.pythons[python],
+        uv=image.uv,
+        driver_stub=image.driver_stub,
+        needed_wheels=tuple(map(str, needed)),
+    )
+
+
+def _fitting(machine: Machine, memory: int) -> int:
+    return max(1, int(machine.memory * HEADROOM) // memory)
+
+
+def jobs_at_once(machine: Machine) -> int:
+    """More than the cores: the shims limit the compilers, and most jobs wait for shared objects."""
+    wanted = max(machine.cores + 1, len(USUAL_PYTHONS))
+    return min(wanted, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
+
+
+def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
+    compilers = min(machine.cores, _fitting(machine, MEMORY_FOR_A_COMPILER))
+    if frugal:
+        fewer = max(1, compilers // 2)
+        return Budget(compilers=fewer, parallel=fewer, frugal=True)
+    return Budget(compilers=compilers, parallel=compilers + 1)
+
+
+def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:
+    sandbox.get(path, scratch := store.scratch())
+    return store.add(scratch, path.name)
+
+
+def _objects(sandbox: Sandbox, store: Store) -> Artifact | None:
+    """Those that were exported, however the build ended."""
+    try:
+        return _fetch(sandbox, store, sandbox.work / names.OBJECTS_OUT)
+    except FileNotFoundError:
+        return None
+
+
+def build_in(
+    sandbox: Sandbox, store: Store, task: BuildTask, image: Image, budget: Budget, log: Log
+) -> TaskResult:
+    request = upload_inputs(sandbox, store, task, image, budget)
+
+    def failed(cause: str, next_step: str) -> TaskResult:
+        outcome = BuildOutcome(failure=Failure(cause=cause, next_step=next_step))
+        return TaskResult(image=image, outcome=outcome, objects=_objects(sandbox, store))
+
+    try:
+        outcome = call(
+            sandbox,
+            "build",
+            request,
+            BuildOutcome,
+            what="the build",
+            log=log,
+            env=task.passed_env,
+            timeout=task.timeout,
+        )
+    except TimeoutError:
+        cause = f"the build took longer than its limit of {task.timeout:g} s"
+        return replace(failed(cause, "raise `timeout`"), timed_out=True)
+    except NoAnswer as error:
+        return replace(failed(error.cause, "read the log"), out_of_memory=error.out_of_memory)
+    log(names.STEP_MARK + "collect")
+    if not all(map(is_plain_name, outcome.files)):
+        return failed("the build named a file outside its output folder", "read the log")
+    output = sandbox.work / names.OUTPUT_FOLDER
+    killed = bool(outcome.failure) and (outcome.compiler_killed or sandbox.ran_out_of_memory())
+    return TaskResult(
+        image=image,
+        outcome=outcome,
+        artifacts=tuple(_fetch(sandbox, store, output / name) for name in outcome.files),
+        objects=_objects(sandbox, store),
+        out_of_memory=killed,
+    )

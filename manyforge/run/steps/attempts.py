@@ -1,0 +1,117 @@
+"""Running a build, and the two reasons to run it once more: memory, and a pretended GPU."""
+
+from dataclasses import dataclass, replace
+from itertools import dropwhile
+from pathlib import Path
+
+from manyforge.compilers.cache.transfer import merge_exports
+from manyforge.diagnosis.build_checks import lines_to_check
+from manyforge.diagnosis.cures import out_of_memory
+from manyforge.in_container.request import STEP_MARK, BuildOutcome
+from manyforge.model.job import Job
+from manyforge.model.results import Failure
+from manyforge.run.context import RunContext
+from manyforge.run.job_log import JobLog
+from manyforge.run.runners.tasks import BuildTask, TaskResult
+from manyforge.run.steps.deadline import OUT_OF_TIME, seconds_left
+from manyforge.run.steps.gpu_verdict import builds_as_much, lacking_archs, serves_without_gpu
+
+_OUT_OF_MEMORY = (
+    "a process of the build was killed, most likely for lack of memory, also on a second try with "
+    "fewer compilers"
+)
+
+
+@dataclass(frozen=True)
+class Attempts:
+    run: RunContext
+    job: Job
+    log: JobLog
+    objects_key: str  # of the job's objects in the shared cache
+
+    def _ran_out_of_memory(self, built: TaskResult) -> bool:
+        return bool(built.outcome.failure) and (built.out_of_memory or self.log.out_of_memory)
+
+    def _once(self, task: BuildTask) -> TaskResult:
+        if (left := seconds_left()) <= 0:
+            image = self.run.runner.image(task.spec, self.log.line)
+            return TaskResult(image=image, outcome=BuildOutcome(failure=OUT_OF_TIME))
+        is_cut_short = left < (task.timeout or float("inf"))
+        start = self.log.path.stat().st_size
+        timeout = left if is_cut_short else task.timeout
+        built = self.run.runner.build(replace(task, timeout=timeout), self.log.line)
+        self._share_objects(task, built)
+        failure = OUT_OF_TIME if built.timed_out and is_cut_short else built.outcome.failure
+        observed = replace(built.outcome.observed, log_lines=self._back_ends_lines(start))
+        return replace(built, outcome=replace(built.outcome, failure=failure, observed=observed))
+
+    def _back_ends_lines(self, start: int) -> tuple[str, ...]:
+        with self.log.path.open(encoding="utf-8", errors="replace") as log:
+            log.seek(start)
+            return lines_to_check(dropwhile(f"{STEP_MARK}build\n".__ne__, log))
+
+    def _share_objects(self, task: BuildTask, built: TaskResult) -> None:
+        """Also those of a build that failed, or else one that outlasts its limit never ends."""
+        if (objects := built.objects) is None:
+            return
+        store = self.run.store
+        if built.outcome.failure and task.objects:  # it may not have come to use the earlier ones
+            merge_exports(map(store.path, (objects, task.objects)), merged := store.scratch())
+            objects = store.add(merged, objects.file)
+        self.run.cache.put_shared(self.objects_key, objects, [objects])
+
+    def _attempt(self, task: BuildTask) -> TaskResult:
+        built = self._once(task)
+        if not self._ran_out_of_memory(built):
+            return built
+        warning = "the first try ran out of memory; it was repeated with fewer compilers"
+        self.log.line(f"manyforge: {warning}")
+        return _as_second_try(self._once(replace(task, frugal=True)), warning)
+
+    def best(self, task: BuildTask) -> tuple[TaskResult, Failure | None]:
+        """A build that a pretended GPU misleads may be right without one."""
+        built = self._attempt(task)
+        failure = self._failure(built)
+        if not built.outcome.asked_for_gpu:
+            return built, failure
+        failure = failure or lacking_archs(self.job, self._files(built))
+        if failure is None or built.out_of_memory:
+            return built, failure
+        self.log.line(f"manyforge: {failure.cause}; trying again without the pretended GPU")
+        self.log.step("source")
+        plain = self._attempt(replace(task, spec=replace(task.spec, pretend_gpu=False)))
+        if (
+            plain.outcome.failure
+            or not builds_as_much(plain.outcome.observed, built.outcome.observed)
+            or not serves_without_gpu(
+                self.job, self._files(plain), has_kernels=bool(built.artifacts)
+            )
+        ):
+            return built, failure
+        self.log.notice(
+            "the build went wrong with a pretended GPU, and was repeated without one; "
+            "`pretend-gpu = false` saves the first try"
+        )
+        first_error = " ".join(f"{failure.cause}: {failure.excerpt}".split())
+        return _as_second_try(plain, f"repeated without a pretended GPU, as {first_error}"), None
+
+    def _files(self, built: TaskResult) -> list[Path]:
+        return [self.run.store.path(artifact) for artifact in built.artifacts]
+
+    def _failure(self, built: TaskResult) -> Failure | None:
+        if (failure := built.outcome.failure) is None:
+            return None
+        explained = self.log.explain(
+            failure.cause, failure.next_step, built.outcome.observed.missing_modules
+        )
+        if self._ran_out_of_memory(built):
+            return replace(
+                explained, cause=_OUT_OF_MEMORY, next_step=out_of_memory("", self.job.build)
+            )
+        return explained
+
+
+def _as_second_try(built: TaskResult, why: str) -> TaskResult:
+    outcome = built.outcome
+    warnings, interventions = (*outcome.warnings, why), {**outcome.interventions, "second-try": why}
+    return replace(built, outcome=replace(outcome, warnings=warnings, interventions=interventions))

@@ -1,0 +1,53 @@
+"""What may happen beside a compile, and whether its inputs can still be recorded afterwards."""
+
+import subprocess
+
+import pytest
+
+from manyforge.compilers.cache.changes import Changes
+from tests.helpers import write_files
+
+FILES = ("src/a.c", "src/one.h", "src/two.h", "src/maybe.h", "one/v.h", "two/v.h", "far/deep/w.h")
+READ = ("src/a.c", "src/config.h", "chosen/v.h", "one/v.h", "far/deep/w.h", "src/../src/second.h")
+
+
+@pytest.fixture
+def affects(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path, dict.fromkeys(FILES, "")))
+    links = "ln -s one.h src/config.h; ln -s one chosen; ln -s ../middle src/second.h"
+    subprocess.run(f"{links}; ln -s src/one.h middle", shell=True, check=True)
+
+    def after(script):
+        changes = Changes([".", "src"])
+        subprocess.run(script, shell=True, check=True)
+        return changes.affect(READ, searched=["src", "absent", "two"], names=["maybe.h"])
+
+    return after
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo >> src/one.h",
+        "mv src/two.h src/one.h",
+        "ln -sf two.h src/config.h",
+        "ln -sfn two chosen",
+        "ln -sf src/two.h middle",
+        "mv one old; mv two one",
+        "mv one old; mv two one; touch one/a.o",
+        "mv one old; mv old one",
+        "mv far/deep far/old; mv far/old far/deep; touch far/deep/a.o",
+        "rm src/maybe.h",
+        "rm -r two",
+    ],
+)
+def test_a_path_that_may_have_led_elsewhere_spoils_the_entry(affects, script):
+    assert affects(script)
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["true", "touch a.o src/b.o one/c.o", "mkdir build; touch far/deep/a.o", "rm src/two.h"],
+)
+def test_the_builds_other_work_does_not(affects, script):
+    assert not affects(script)
