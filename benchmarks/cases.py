@@ -47,9 +47,9 @@ def _within(case: str, seconds: float, limit: float) -> Row:
     return Row(case, f"{seconds:.2f} s", "", "", f"under {limit:g} s", seconds < limit)
 
 
-def _means(one: Callable[[], Measure], other: Callable[[], Measure]) -> tuple[float, float]:
+def _means(first: Callable[[], Measure], second: Callable[[], Measure]) -> tuple[float, float]:
     """Each twice, in an order by which a machine that drifts favours neither."""
-    times = [turn().seconds for turn in (one, other, other, one)]
+    times = [turn().seconds for turn in (first, second, second, first)]
     return statistics.mean(times[::3]), statistics.mean(times[1:3])
 
 
@@ -124,8 +124,8 @@ class Cases:
         yield Row(case, f"{seconds:.1f} s", "", f"{count} compiled", "none", not count)
 
     def arm(self) -> Iterator[Row]:
-        cells = (("--platform", one, "--cuda", "13.0") for one in ("x86_64", "aarch64"))
-        own, arm = (Project(self._bench, "plain", _ON_ARM, "cross = true", one) for one in cells)
+        cells = (("--platform", arch, "--cuda", "13.0") for arch in ("x86_64", "aarch64"))
+        own, arm = (Project(self._bench, "plain", _ON_ARM, "cross = true", cell) for cell in cells)
         native, cross = _means(own.run_cold, arm.run_cold)
         yield _at_most("Plain CUDA for Arm, three Pythons, cold", cross, "x86_64", native, 1.5)
 
@@ -161,7 +161,7 @@ class Cases:
 
     def scale(self) -> Iterator[Row]:
         for case, (size, enlarge) in SIZES.items():
-            tenth, whole = (run_at(self._bench, one, enlarge) for one in (size // 10, size))
+            tenth, whole = (run_at(self._bench, scale, enlarge) for scale in (size // 10, size))
             longer, larger = whole.seconds / tenth.seconds, whole.memory / tenth.memory
             yield Row(
                 case,
@@ -175,7 +175,7 @@ class Cases:
     def environments(self) -> Iterator[Row]:
         _ = self._torch  # for the downloads
         times = [
-            run_with(self._bench, one) for one in ("torch = '2.5.1'",) * 2 + ("cuda = '12.4'",)
+            run_with(self._bench, line) for line in ("torch = '2.5.1'",) * 2 + ("cuda = '12.4'",)
         ]
         yield _within("Making and removing four torch environments", times[1] - times[2], 10)
 

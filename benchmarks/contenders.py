@@ -164,14 +164,14 @@ class Project:
         arguments = shlex.join([*self._container_arguments, kept])
         env = {
             **host_access().env,
-            "CIBW_BUILD": " ".join(f"{python_tag(one)}-manylinux_*" for one in pythons),
+            "CIBW_BUILD": " ".join(f"{python_tag(python)}-manylinux_*" for python in pythons),
             "CIBW_BUILD_FRONTEND": "uv",
             "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {arguments}",
             f"CIBW_MANYLINUX_{connect().arch.upper()}_IMAGE": self._image,
             "CIBW_BEFORE_ALL": "mkdir /tmp/masked && install /dev/stdin /tmp/masked/g++ <<END\n"
             f'#!/bin/sh\nexec {cache} $(which g++) "\\$@"\nEND',
             "CIBW_ENVIRONMENT": " ".join(
-                f"{key}={shlex.quote(it)}" for key, it in variables.items()
+                f"{key}={shlex.quote(value)}" for key, value in variables.items()
             ),
             "CIBW_REPAIR_WHEEL_COMMAND": _REPAIR,
         }

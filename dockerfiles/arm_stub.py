@@ -22,7 +22,7 @@ SECTIONS = {"STT_OBJECT": (".bss", "object"), "STT_TLS": ('.tbss,"awT",%nobits',
 
 def promised_versions(baseline: str) -> set[str]:
     policies = json.loads((files("auditwheel.policy") / "manylinux-policy.json").read_bytes())
-    (policy,) = (one for one in policies if one["name"] == baseline)
+    (policy,) = (entry for entry in policies if entry["name"] == baseline)
     families = policy["symbol_versions"]["aarch64"]
     return {f"{family}_{number}" for family, numbers in families.items() for number in numbers}
 
@@ -30,7 +30,8 @@ def promised_versions(baseline: str) -> set[str]:
 def exported(elf: ELFFile) -> Iterator[tuple[int, str, Symbol]]:
     """Each symbol, after the number and name of its version."""
     table, numbers = map(elf.get_section_by_name, (".gnu.version_d", ".gnu.version"))
-    names = {one["vd_ndx"]: next(its).name for one, its in (table.iter_versions() if table else ())}
+    versions = table.iter_versions() if table else ()
+    names = {version["vd_ndx"]: next(aliases).name for version, aliases in versions}
     for index, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols()):
         if isinstance(symbol["st_shndx"], int) and symbol["st_info"]["bind"] != "STB_LOCAL":
             number = numbers.get_symbol(index)["ndx"] if numbers else 1
@@ -52,14 +53,16 @@ def main(binutils: str, library: str, stub: str, baseline: str = "") -> None:
     with Path(library).open("rb") as stream:
         elf = ELFFile(stream)
         soname = next(elf.get_section_by_name(".dynamic").iter_tags("DT_SONAME")).soname
-        symbols = sorted(exported(elf), key=lambda one: one[0])
+        symbols = sorted(exported(elf), key=lambda entry: entry[0])
     # Of several versions of one symbol, the latest.
-    kept = {one.name: (at, one) for _, at, one in symbols if promised is None or at in promised}
+    kept = {
+        symbol.name: (at, symbol) for _, at, symbol in symbols if promised is None or at in promised
+    }
     by_version = defaultdict(list)
     for name, (version, _) in kept.items():
         by_version[version].append(f"{name};")
     with TemporaryDirectory() as folder:
-        Path(folder, "stub.s").write_text("".join(assembly(one) for _, one in kept.values()))
+        Path(folder, "stub.s").write_text("".join(assembly(symbol) for _, symbol in kept.values()))
         script = "".join(f"{at} {{ {' '.join(names)} }};\n" for at, names in by_version.items())
         Path(folder, "versions").write_text(script)
         tool = f"{binutils}/aarch64-conda-linux-gnu-"

@@ -61,7 +61,7 @@ def test_variables_for_builds_may_be_quoted(monkeypatch):
 
 def test_commands_that_plan_take_the_same_flags_and_variables():
     def variables(name):
-        return {one.opts[0]: one.envvar for one in LEAVES[name].params if one.opts[0] in shared}
+        return {flag.opts[0]: flag.envvar for flag in LEAVES[name].params if flag.opts[0] in shared}
 
     shared = flags_of(LEAVES["plan"]) - {"--format", "--runners"}
     assert variables("run") == variables("image build") == variables("plan")
@@ -104,7 +104,8 @@ def test_every_link_in_the_manual_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
                 anchors = [
-                    re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
+                    re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+                    for heading in headings
                 ]
                 assert anchor in anchors, (page.name, target, anchor)
 

@@ -16,6 +16,6 @@ def found(tmp_path):
         if isinstance(file, dict):
             file = make_wheel(tmp_path, file, **wheel)
         findings = check_file(file, Expected(**settings)).findings
-        return [f"{one.severity} {one.check} {one.path}: {one.message}" for one in findings]
+        return [f"{item.severity} {item.check} {item.path}: {item.message}" for item in findings]
 
     return found

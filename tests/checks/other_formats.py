@@ -29,7 +29,7 @@ def pe(*needed, machine=AMD64, is_dll=True, sections=()):
     for place, (name, data) in enumerate(parts, 1):
         at = place * _PAGE
         header += struct.pack("<8sLLLL12xL", name, len(data), at, _PAGE, at, 0x40000040)
-    return b"".join(one.ljust(_PAGE, b"\0") for one in (header, *(data for _, data in parts)))
+    return b"".join(page.ljust(_PAGE, b"\0") for page in (header, *(data for _, data in parts)))
 
 
 def mach_o(*needed, processor=MAC_ARM64, least=(11, 0)):
@@ -45,8 +45,8 @@ def mach_o(*needed, processor=MAC_ARM64, least=(11, 0)):
 
 def universal(*slices):
     header = struct.pack(">LL", 0xCAFEBABE, len(slices))
-    for place, one in enumerate(slices, 1):
-        header += struct.pack(">L4xLL4x", struct.unpack_from("<L", one, 4)[0], place * 1024, 1024)
+    for place, part in enumerate(slices, 1):
+        header += struct.pack(">L4xLL4x", struct.unpack_from("<L", part, 4)[0], place * 1024, 1024)
     return header.ljust(1024, b"\0") + b"".join(slices)
 
 

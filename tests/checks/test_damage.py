@@ -61,7 +61,7 @@ def report_on(file):
     before = set(file.parent.parent.rglob("*"))
     report = check_file(file, EXPECTED)
     assert set(file.parent.parent.rglob("*")) == before
-    assert all(f"{one.path}{one.message}".isprintable() for one in report.findings)
+    assert all(f"{finding.path}{finding.message}".isprintable() for finding in report.findings)
     return report
 
 

@@ -23,7 +23,7 @@ def test_the_string_abi_is_the_one_that_the_installed_torch_reports(tmp_path, in
     folder = project(tmp_path / "project", PURE | {"a.c": calling(NEW_STRING)}, settings, cell="")
     run(folder, "--network", "host", "--no-validate", expect=1)
     (job,) = jobs_of(folder).values()
-    (finding,) = (one for one in job["reports"][0]["findings"] if one["check"] == "torch-abi")
+    (finding,) = (found for found in job["reports"][0]["findings"] if found["check"] == "torch-abi")
     assert "for the C++11 ABI, but its torch has the pre-C++11 one" in finding["message"]
     assert not files_in(folder / "wheelhouse") and files_in(folder / "wheelhouse/rejected")
 

@@ -49,13 +49,15 @@ def test_each_librarys_targets_are_listed_and_all_together(tmp_path, capsys):
     }
     wheel = make_wheel(tmp_path, files)
     report = check_file(wheel, Expected())
-    assert [one.gpu_archs for one in report.gpu_members] == [
+    assert [member.gpu_archs for member in report.gpu_members] == [
         ("gfx90a", "gfx1100"),
         ("9.0",),
         ("acm-g10", "intel-99.1", "pvc"),
         ("spir64",),
     ]
-    assert set(report.gpu_archs) == {arch for one in report.gpu_members for arch in one.gpu_archs}
+    assert set(report.gpu_archs) == {
+        arch for member in report.gpu_members for arch in member.gpu_archs
+    }
     command([wheel], gpu_archs=["9.0,GFX90a:xnack+,intel_gpu_pvc"])
     assert "    demo/libamd.so: gfx90a, gfx1100\n" in capsys.readouterr().out
     with pytest.raises(typer.Exit):

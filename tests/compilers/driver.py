@@ -70,8 +70,8 @@ def run(order):
         )
     finally:
         remove_shims(config)
-    made = [one for end in ("o", "so", "a", "cubin", "fatbin") for one in folder.glob(f"*.{end}")]
-    objects = {one.name: hashlib.sha256(one.read_bytes()).hexdigest() for one in made}
+    made = [path for end in ("o", "so", "a", "cubin", "fatbin") for path in folder.glob(f"*.{end}")]
+    objects = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in made}
     summary = dataclasses.asdict(summarize(config.work))
     notes = [note for note in read_call_log(config.work) if "outcome" in note]
     return {
@@ -79,7 +79,7 @@ def run(order):
         "output": done.stdout,
         "objects": objects,
         "notes": notes,
-        "other_targets": [one for one in read_call_log(config.work) if "other_targets" in one],
+        "other_targets": [note for note in read_call_log(config.work) if "other_targets" in note],
         **summary,
     }
 

@@ -14,7 +14,9 @@ class Job(SimpleNamespace):
     @property
     def outcomes(self):
         """By the source's file name, probes aside."""
-        return {Path(one["source"]).name: one["outcome"] for one in self.notes if not one["probe"]}
+        return {
+            Path(note["source"]).name: note["outcome"] for note in self.notes if not note["probe"]
+        }
 
     @property
     def outcome(self):

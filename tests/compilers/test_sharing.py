@@ -124,7 +124,8 @@ def test_line_information_and_libraries_among_the_flags_do_not_stop_sharing(lab)
 def test_sharing_can_be_turned_off(lab):
     lab.job(GCC, {"a.cpp": "int answer;\n"}, python="3.9")
     outcomes = [
-        lab.job(GCC, python=one, share_objects=False).outcome for one in ("3.12", "3.11", "3.12")
+        lab.job(GCC, python=python, share_objects=False).outcome
+        for python in ("3.12", "3.11", "3.12")
     ]
     assert outcomes == ["compiled", "compiled", "cached"]
 

@@ -100,8 +100,8 @@ def test_the_kernels_beside_a_binding_are_compiled_for_one_python(lab, version, 
     [
         "sizeof(PyTypeObject)",
         *(
-            pytest.param(one, marks=pytest.mark.exhaustive)
-            for one in (
+            pytest.param(value, marks=pytest.mark.exhaustive)
+            for value in (
                 "PY_MINOR_VERSION",
                 "sizeof(struct _typeobject)",
                 "sizeof(py::gil_scoped_acquire)",

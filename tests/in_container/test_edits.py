@@ -58,4 +58,4 @@ def test_an_sdist_has_the_same_bytes_whenever_it_is_built(tmp_path):
         results.add(normalise_sdist(tmp_path / "a-1.tar.gz", folder, 5).read_bytes())
     assert len(results) == 1
     with tarfile.open(folder / "a-1.tar.gz") as archive:
-        assert [(one.name, one.mtime) for one in archive] == [("a-1/a.py", 5)]
+        assert [(member.name, member.mtime) for member in archive] == [("a-1/a.py", 5)]

@@ -38,7 +38,7 @@ def test_the_document_has_the_promised_fields_and_no_variables(tmp_path):
     promised = {"id": "paddle_cp310", "stage": "paddle", "platform": X86, "python": "3.10"}
     promised |= {"cuda": "12.8", "torch": None, "needs": ["common"]}
     assert promised.items() <= document["jobs"][1].items()
-    assert [(one["stage"], one["reason"]) for one in document["left_out"]] == [
+    assert [(left["stage"], left["reason"]) for left in document["left_out"]] == [
         ("jax", "skipped by a flag")
     ]
     assert "sesame" not in str(document)

@@ -182,7 +182,7 @@ def test_each_toolkit_accepts_its_own_defaults():
         facts = describe(toolkit)
         assert not Cuda(toolkit).gcc_refusal(Cuda(toolkit).default_gcc)
         assert {arch.removesuffix("+PTX") for arch in facts.usual_archs} <= set(facts.archs)
-    assert [Cuda(one).default_gcc for one in ("12.1", "12.4", "12.8", "13.0")] == [
+    assert [Cuda(version).default_gcc for version in ("12.1", "12.4", "12.8", "13.0")] == [
         "11",
         "11",
         "13",
@@ -216,8 +216,8 @@ def test_each_cell_is_built_or_left_out_and_keeps_its_id(tmp_path_factory, pytho
     matrix = f"python = {python}\ntorch = {torch}\ncuda = {cuda}"
     made = plan(root, matrix)
     cells = [
-        (one.cell.python, one.cell.torch, one.cell.accelerator.version)
-        for one in made.jobs + made.left_out
+        (item.cell.python, item.cell.torch, item.cell.accelerator.version)
+        for item in made.jobs + made.left_out
     ]
     assert sorted(cells) == sorted((p, t, c) for p in python for t in torch for c in cuda)
     job = made.jobs[-1]

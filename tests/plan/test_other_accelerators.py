@@ -53,7 +53,7 @@ def test_torch_comes_from_the_vendors_part_of_its_index(tmp_path):
         ("pt210cu128", None),
         ("pt210xpu2025.3", "torch:xpu"),
     ]
-    assert [one.reason for one in made.left_out] == [
+    assert [left.reason for left in made.left_out] == [
         "torch 2.8.0 has no known build for XPU 2025.3, only 2025.1",
         "torch 2.10.0 has no known build for ROCm 6.3, only 7.0, 7.1",
     ]
@@ -77,13 +77,13 @@ def test_a_combined_wheel_is_tried_with_each_vendors_libraries(tmp_path):
     (job,) = plan(tmp_path, ALL + "combine = true\nimage-mirror = 'hub.example'").jobs
     assert (job.id, job.local_version, job.cuda) == ("wheel_cp312", "", "12.8")
     for spec in (job.whole.validation, stored_job(job.whole).validation):
-        assert [(one.runtime.toolkit.title, one.runtime.base) for one in spec.groups()] == [
+        assert [(group.runtime.toolkit.title, group.runtime.base) for group in spec.groups()] == [
             ("ROCm 6.3", "hub.example/rocm/dev-almalinux-8:6.3-complete"),
             ("XPU 2025.3", None),
             ("CUDA 12.8", None),
         ]
     sonames = ["libcudart.so.12", "libamdhip64.so.6", "libamdhip64.so.7", "libsycl.so.8", "libm.so"]
-    assert [rules_out(accelerator_of("rocm6.3"), one) for one in sonames] == [1, 0, 1, 1, 0]
+    assert [rules_out(accelerator_of("rocm6.3"), soname) for soname in sonames] == [1, 0, 1, 1, 0]
 
 
 @pytest.mark.parametrize(

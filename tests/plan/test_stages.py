@@ -232,7 +232,7 @@ def test_each_python_of_one_wheel_gets_the_tests_of_its_own_cell(tmp_path):
     made = plan(tmp_path, ONE_FOR_TWO + "test = 'special'\ntest-requires = ['mock']")
     [job] = made.jobs
     groups = job.validation.groups()
-    assert [(one.pythons, one.tests.command, one.tests.requires) for one in groups] == [
+    assert [(group.pythons, group.tests.command, group.tests.requires) for group in groups] == [
         (("3.10",), "usual", ()),
         (("3.12",), "special", ("mock",)),
     ]

@@ -164,7 +164,7 @@ def test_a_wheel_that_fails_validation_is_rejected_with_those_built_on_it(mixed)
 def test_a_wheel_from_the_sdist_alone_is_tried_and_not_shipped(mixed):
     whole = mixed[2]["whole"]
     assert [trial["status"] for trial in whole["trials"]] == ["passed"]
-    assert [one["file"] for one in whole["artifacts"]] == ["whole-1.0.tar.gz"]
+    assert [file["file"] for file in whole["artifacts"]] == ["whole-1.0.tar.gz"]
 
 
 def test_a_wheelhouse_with_failures_is_not_published(mixed, tmp_path):

@@ -87,7 +87,10 @@ def test_after_a_kill_the_next_run_clears_up_and_builds_only_what_is_missing(
 
 def test_two_runs_at_once_share_the_caches_and_one_output_folder(tmp_path):
     folder = project(tmp_path, NATIVE, cell='cuda = "12.4"\npython = ["3.10", "3.11", "3.12"]\n')
-    runs = [start(folder, "--no-validate", "--python", one) for one in ("3.10,3.11", "3.11,3.12")]
+    runs = [
+        start(folder, "--no-validate", "--python", pythons)
+        for pythons in ("3.10,3.11", "3.11,3.12")
+    ]
     for process in runs:
         output = process.communicate()[0]
         assert process.returncode == 0, output

@@ -36,7 +36,7 @@ def remember(shared=None):
 
 def recalled(shared=None):
     with closing(Store()) as store:
-        artifact = cache_for(store, shared).get("key", Artifact, lambda one: [one])
+        artifact = cache_for(store, shared).get("key", Artifact, lambda entry: [entry])
         return artifact and store.path(artifact).read_bytes()
 
 
@@ -68,7 +68,7 @@ def changes_of(part):
 
 def test_all_that_a_build_is_given_is_part_of_its_key():
     spec = make_job().build
-    keys = [digest_of(build_inputs(one, **USUAL)) for one in (spec, *changes_of(spec))]
+    keys = [digest_of(build_inputs(changed, **USUAL)) for changed in (spec, *changes_of(spec))]
     assert len(set(keys)) == len(keys) > 30
 
 

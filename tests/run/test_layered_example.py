@@ -36,10 +36,13 @@ def again(first, tmp_path):
 def test_it_gives_the_core_once_an_sdist_and_a_binding_for_each_python(first):
     assert statuses(first.folder) == dict.fromkeys(["common", "torch", *BINDINGS], "built")
     tags = sorted("-".join(name.split("-")[2:]) for name in first.files if name.endswith(".whl"))
-    expected = ["py3-none", *(f"{python_tag(one)}-{python_tag(one)}" for one in USUAL_PYTHONS)]
+    expected = [
+        "py3-none",
+        *(f"{python_tag(python)}-{python_tag(python)}" for python in USUAL_PYTHONS),
+    ]
     assert tags == sorted(f"{tag}-manylinux_2_28_x86_64.whl" for tag in expected)
     assert sum(name.endswith(".tar.gz") for name in first.files) == 1
-    assert sorted(first.done.stdout.split()) == sorted(f"wheelhouse/{one}" for one in first.files)
+    assert sorted(first.done.stdout.split()) == sorted(f"wheelhouse/{name}" for name in first.files)
     logs = {path.stem for path in (first.folder / "wheelhouse/logs").iterdir()}
     assert logs == {"common", "torch", *BINDINGS}
 
@@ -75,7 +78,7 @@ def test_each_wheel_suits_auditwheel_and_installs_with_pip_and_with_uv(first, en
             shown = json.loads("".join(lines))
             assert int(shown["sym_tag"].split("_")[2]) <= 28
             assert all(
-                one.startswith(("libcudart", "liblayered")) for one in shown["external_libs"]
+                name.startswith(("libcudart", "liblayered")) for name in shown["external_libs"]
             )
         script = """
             cd "$2"; "$3" venv -q --clear -p "$1" by-uv; "$3" venv -q --clear -p "$1" by-pip

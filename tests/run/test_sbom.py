@@ -26,8 +26,8 @@ def test_it_lists_what_was_bundled_and_what_was_linked_statically(folder):
     text = member(next(folder.glob("wheelhouse/*.whl")), "sboms/manyforge.cdx.json").decode()
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     listed = {
-        (one["name"].partition(".")[0], one["properties"][0]["value"]): one.get("purl", "")
-        for one in json.loads(text)["components"]
+        (part["name"].partition(".")[0], part["properties"][0]["value"]): part.get("purl", "")
+        for part in json.loads(text)["components"]
     }
     assert listed["libgomp", "bundled"].startswith("pkg:conda/libgomp@")
     assert listed["libcudart_static", "static"].startswith("pkg:conda/cuda-cudart-static")

@@ -65,7 +65,7 @@ def test_each_job_ends_once_and_passes_only_if_all_that_it_needs_did(data, capac
     assert sorted(result.job.id for result in recorded) == sorted(above)
     for result in recorded:
         name = result.job.id
-        assert result.ok == (not any(fates[one] for one in (name, *above[name])))
+        assert result.ok == (not any(fates[need] for need in (name, *above[name])))
         assert given_wheels.get(name, above[name]) == above[name]
 
 

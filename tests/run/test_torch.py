@@ -88,7 +88,7 @@ def test_the_example_builds_against_the_real_torch_and_is_published(extension, t
 def test_its_kernel_is_compiled_once_for_both_pythons(extension):
     """The binding includes Python.h, so each job compiles that file for itself."""
     compiles = [job["compiles"] for job in jobs_of(extension).values()]
-    assert sorted((one["compiled"], one["shared"]) for one in compiles) == [(1, 1), (2, 0)]
+    assert sorted((stats["compiled"], stats["shared"]) for stats in compiles) == [(1, 1), (2, 0)]
 
 
 @pytest.mark.exhaustive
@@ -129,5 +129,5 @@ def test_shared_kernels_and_a_precompiled_header_give_the_objects_of_plain_compi
     setup.write_text(setup.read_text().replace('"leaky.cu"', '"leaky.cu", "a.cpp"'))
     run(folder, *CELL, "--python", "3.9,3.12", "--verify-sharing")
     compiles = [job["compiles"] for job in jobs_of(folder).values()]
-    counts = sorted((one["shared_kernels"], one["precompiled"]) for one in compiles)
+    counts = sorted((stats["shared_kernels"], stats["precompiled"]) for stats in compiles)
     assert counts == [(0, 1), (1, 1)]

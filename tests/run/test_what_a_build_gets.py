@@ -84,7 +84,7 @@ def several(tmp_path_factory, usual_image):
 
 def errors_of(job):
     findings = (finding for report in job["reports"] for finding in report["findings"])
-    return [(one["check"], one["path"]) for one in findings if one["severity"] == "error"]
+    return [(found["check"], found["path"]) for found in findings if found["severity"] == "error"]
 
 
 def test_a_project_that_looks_for_a_gpu_is_told_to_build_its_kernels_anyway(several):

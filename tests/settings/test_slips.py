@@ -10,7 +10,7 @@ PROJECT = '[project]\nname = "demo"\nversion = "1"\ndependencies = []\n'
 @pytest.mark.parametrize("table", ["env", "config-settings", "stage.a.env"])
 def test_a_setting_under_an_open_table_is_named(tmp_path, table):
     notices = plan(tmp_path, f'[{table}]\nPATH = "/x"\ntest = "pytest"').notices
-    (notice,) = [one for one in notices if "stands under" in one]
+    (notice,) = [line for line in notices if "stands under" in line]
     assert f'"test" stands under [{table}]' in notice
 
 
@@ -34,8 +34,8 @@ def test_one_that_cannot_be_a_variable_is_refused_for_its_place(tmp_path):
 )
 def test_a_key_under_the_wrong_table_of_pyproject_is_named(tmp_path, text, said):
     notices = plan(tmp_path, files=PLAIN | {"pyproject.toml": PROJECT + text}).notices
-    found = [one for one in notices if one.startswith("In ")]
-    assert [said in one for one in found] == ([True] if said else [])
+    found = [line for line in notices if line.startswith("In ")]
+    assert [said in line for line in found] == ([True] if said else [])
 
 
 @pytest.mark.parametrize(

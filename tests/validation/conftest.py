@@ -78,7 +78,9 @@ def validator(engine, tmp_path):
         if packed:
             with tarfile.open(packed, "w") as archive:
                 archive.add(write_files(tmp_path / "source", source), ".")
-        stages = [one if isinstance(one, tuple) else (make_job("core"), [one]) for one in needed]
+        stages = [
+            need if isinstance(need, tuple) else (make_job("core"), [need]) for need in needed
+        ]
         return validate_wheels(
             engine,
             make_job(**{"python": PYTHON, **job}).validation,

@@ -68,7 +68,9 @@ def test_a_library_is_loaded_after_those_that_link_it(tmp_path):
         "libmiddle.so": library("libmiddle.so.1", links=["libdeep.so"]),
         "libdeep.so": library("libdeep.so"),
     }
-    assert {one.path: one.users for one in read_wheel(wheel(tmp_path, files)).libraries()} == {
+    assert {
+        library.path: library.users for library in read_wheel(wheel(tmp_path, files)).libraries()
+    } == {
         "libdeep.so": ["libtop.so", "libmiddle.so"],
         "libmiddle.so": ["libtop.so"],
         "libtop.so": [],

@@ -70,7 +70,7 @@ def make_wheel(
 ):
     info = f"{name}-{version}.dist-info"
     pythons, abi, platforms = tag.split("-")
-    tags = (f"{py}-{abi}-{one}" for py in pythons.split(".") for one in platforms.split("."))
+    tags = (f"{py}-{abi}-{system}" for py in pythons.split(".") for system in platforms.split("."))
     members = {
         f"{name}/__init__.py": b"",
         **(files or {}),
@@ -82,7 +82,7 @@ def make_wheel(
         ).encode(),
         f"{info}/WHEEL": (
             f"Wheel-Version: 1.0\nRoot-Is-Purelib: {str(platforms == 'any').lower()}\n"
-            + "".join(f"Tag: {one}\n" for one in tags)
+            + "".join(f"Tag: {line}\n" for line in tags)
         ).encode(),
     }
     lines = [record_line(*member) for member in members.items()]

@@ -74,7 +74,10 @@ def test_libraries_are_known_under_any_version_and_hashed_name():
     assert is_driver("libcuda-0a1b2c3d.so.550.54") and is_driver("libnvidia-ml.so.1")
     assert framework_of("libtorch_cuda-0a1b2c3d.so")
     assert not (is_driver("libcudart.so.12") or framework_of("libtorchaudio.so"))
-    assert [cuda_major_of(one) for one in ("libcudart.so.11.0", "libcufft.so.11")] == [11, None]
+    assert [cuda_major_of(soname) for soname in ("libcudart.so.11.0", "libcufft.so.11")] == [
+        11,
+        None,
+    ]
 
 
 def test_a_glibc_version_without_a_policy_of_its_own_is_still_the_ceiling():

@@ -144,7 +144,9 @@ def test_zipfile_reads_back_what_was_written_on_either_side_of_the_zip64_limit(c
             copier.copy(Stamp("é" + entry.filename, TIME, 0), first, entry)
         copier.finish()
     archive = zipfile.ZipFile(second)
-    assert [archive.read(f"é{n}") for n in range(len(contents))] == [one * 2 for one in contents]
+    assert [archive.read(f"é{n}") for n in range(len(contents))] == [
+        content * 2 for content in contents
+    ]
 
 
 @pytest.mark.slow
