@@ -18,7 +18,9 @@ pytestmark = pytest.mark.docker
 CPU_CELL = 'cuda = "cpu"\npython = "3.11"\n'
 # Imports that a reading of setup.py does not find.
 HELPED = "import os, sys; sys.path.append(os.getcwd()); __import__('hel' + 'per')\n"
-PLAIN_SETUP = "from setuptools import setup; setup(name='tiny', version='1', py_modules=[])\n"
+PLAIN_SETUP = (
+    "from setuptools import setup; setup(name='tiny', version='1', py_modules=['helper'])\n"
+)
 RUST = {
     "pyproject.toml": """
         [build-system]
