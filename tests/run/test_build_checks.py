@@ -192,7 +192,7 @@ def test_a_second_try_that_leaves_out_a_source_is_not_taken(tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "limit"),
-    [("sleep 600", "timeout = 15"), pytest.param("false", "", marks=pytest.mark.exhaustive)],
+    [("sleep 600", "timeout = 20"), pytest.param("false", "", marks=pytest.mark.exhaustive)],
 )
 def test_the_objects_of_a_build_that_does_not_end_well_reach_the_shared_cache(
     tmp_path, docker_client, ending, limit

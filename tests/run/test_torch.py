@@ -98,12 +98,17 @@ def test_a_rebuild_of_it_with_nothing_shared_gives_the_same_bytes(extension):
     assert files_in(extension / "wheelhouse")[name] == content
 
 
-def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path):
+def test_uv_is_told_to_take_a_build_that_pypi_lacks_from_torchs_own_index(tmp_path, docker_client):
     settings = 'python = "3.11"\ntorch = "2.5.1"\ncuda = "cpu"\n'
-    settings += 'env = { UV_OFFLINE = "1", UV_CACHE_DIR = "/tmp/empty" }'
-    run(project(tmp_path, PURE, settings, cell=""), expect=1)
+    settings += 'env = { UV_OFFLINE = "1" }'
+    empty = docker_client.volumes.create()
+    try:
+        variables = {"MANYFORGE_DOWNLOADS_VOLUME": empty.name}
+        run(project(tmp_path, PURE, settings, cell=""), expect=1, env=variables)
+    finally:
+        empty.remove()
     log = log_of(tmp_path)
-    assert "--index https://download.pytorch.org/whl/cpu torch==2.5.1" in log
+    assert "--index https://download.pytorch.org/whl/cpu -- torch==2.5.1" in log
     assert "network was disabled" in " ".join(log.split())  # and not that the flag is unknown
 
 
