@@ -40,3 +40,9 @@ def test_the_container_code_imports_only_what_a_container_has():
         if module not in present and module.split(".")[0] not in there
     ]
     assert missing == []
+
+
+def test_no_module_needs_at_import_what_windows_lacks():
+    posix_only = re.compile(r"^(?:import|from) (fcntl|grp|pty|pwd|resource|termios|tty)\b", re.M)
+    needing = [path.name for path in PACKAGE.rglob("*.py") if posix_only.search(path.read_text())]
+    assert needing == []

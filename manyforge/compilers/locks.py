@@ -1,6 +1,5 @@
 """File locks, which work between containers and end with their holder."""
 
-import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -17,9 +16,11 @@ def _opened(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
 
-def _takes(handle: int) -> bool:
+def _takes(handle: int, *, wait: bool = False) -> bool:
+    import fcntl  # late, because a client on Windows imports the store, and has no such module
+
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
         return False
     return True
@@ -47,7 +48,7 @@ def holding(path: str, meanwhile: Callable[[], bool] = lambda: False) -> Iterato
     try:
         while not _takes(handle) and meanwhile():
             time.sleep(_POLL_SECONDS)
-        fcntl.flock(handle, fcntl.LOCK_EX)
+        _takes(handle, wait=True)
         yield
     finally:
         os.close(handle)
