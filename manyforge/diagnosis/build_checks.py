@@ -23,6 +23,8 @@ _EXTENSION_FAILED = re.compile(
 )
 _IGNORED = re.compile(r"`([\w-]+)` defined outside of `pyproject\.toml` is ignored")
 _IGNORED_DEPENDENCIES = re.compile(r"^\s*`dependencies = (\[.*\])`$")
+_IGNORED_EXTRAS = re.compile(r"^\s*`optional-dependencies = (\{.*\})`$")
+_DEVELOPERS_EXTRA = re.compile(r"(?i)(test|dev|doc|lint|bench|example|typ|check|ci\b|build)")
 _OVERWRITTEN = re.compile(r"`(install_requires|extras_require)` overwritten in `pyproject\.toml`")
 # A slip of the pen, or the keyword of a plug-in that is not installed.
 _UNKNOWN_OPTION = re.compile(
@@ -37,7 +39,7 @@ _OTHER_COMPILER = re.compile(
 )
 _OF_INTEREST = (
     *(_EXTENSION_FAILED, _IGNORED, _IGNORED_DEPENDENCIES, _OVERWRITTEN, _UNKNOWN_OPTION),
-    *(_MISSING_MODULE, _INSTALLED),
+    *(_IGNORED_EXTRAS, _MISSING_MODULE, _INSTALLED),
 )
 _LONGEST_LINE = 4000
 _NEEDED_FIELDS = {"dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points"}
@@ -161,7 +163,9 @@ def _dropped_metadata(seen: Observed, build: BuildSpec) -> Iterator[BuildFinding
     for field in filter(_NEEDED_FIELDS.__contains__, _said(seen, _IGNORED)):
         message = f"setuptools ignored the {field} that setup.py or setup.cfg declares"
         advice = f'add "{field}" to `dynamic` under [project] in pyproject.toml'
-        if field != "dependencies" or (lost := _lost_dependencies(seen, build)) is None:
+        if field == "optional-dependencies" and _only_developers_extras(seen):
+            yield BuildFinding(check, "", message, severity="warning")
+        elif field != "dependencies" or (lost := _lost_dependencies(seen, build)) is None:
             yield BuildFinding(check, "", message, advice)
         elif lost:
             advice = with_dependencies(f"{advice}, or name them here", build, *lost)
@@ -178,6 +182,11 @@ def _dropped_metadata(seen: Observed, build: BuildSpec) -> Iterator[BuildFinding
     for option in () if _said(seen, _IGNORED) else _said(seen, _OVERWRITTEN):
         message = f"setuptools ignored {option}, and took what pyproject.toml says"
         yield BuildFinding(check, "", message, severity="warning")
+
+
+def _only_developers_extras(seen: Observed) -> bool:
+    names = re.findall(r"'([\w.-]+)': ", " ".join(_said(seen, _IGNORED_EXTRAS)))
+    return bool(names) and all(map(_DEVELOPERS_EXTRA.match, names))
 
 
 def _lost_dependencies(seen: Observed, build: BuildSpec) -> list[str] | None:

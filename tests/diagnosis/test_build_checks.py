@@ -44,6 +44,15 @@ def test_only_a_dropped_field_that_the_wheel_needs_is_an_error(log, severity):
     assert found(log) == ([("dropped-metadata", severity)] if severity else [])
 
 
+@pytest.mark.parametrize(("extra", "severity"), [("testing", "warning"), ("triton", "error")])
+def test_a_dropped_extra_is_an_error_unless_it_is_for_developers(extra, severity):
+    log = f"""
+        `optional-dependencies` defined outside of `pyproject.toml` is ignored.
+        `optional-dependencies = {{'docs': ['sphinx'], '{extra}': ['a']}}`
+    """
+    assert found(log) == [("dropped-metadata", severity)]
+
+
 def test_dependencies_that_the_settings_put_back_are_not_lost():
     log = "`dependencies` defined outside of `pyproject.toml` is ignored.\n `dependencies = ['a']`"
     assert found(log) == [("dropped-metadata", "error")]
