@@ -56,7 +56,7 @@ def extension(arguments="", before="", **files):
 
 
 STAGES = {
-    "optional": extension("optional=True", **{"answer.h": "#include <absent.h>\n"}),
+    "optional": extension("optional=True", **{"answer.h": "#include <zstd.h>\n#define ANSWER 1\n"}),
     "unlinked": extension("optional=True, libraries=['absent']"),
     "tuned": extension("extra_compile_args=['-march=native']"),
     "probing": extension(
@@ -119,7 +119,7 @@ def findings_of(job):
 @pytest.mark.parametrize(
     ("stage", "check", "named"),
     [
-        ("optional", "failed-compile", "absent.h"),
+        ("optional", "failed-compile", "zstd.h"),
         ("unlinked", "failed-compile", "-labsent"),
         ("tuned", "native-cpu", "tuned/tiny.c"),
         ("dropped", "dropped-metadata", "idna>=3"),
