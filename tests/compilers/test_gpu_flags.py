@@ -96,7 +96,6 @@ DETECT = """
 
 
 @pytest.mark.docker
-@pytest.mark.exhaustive
 def test_cmakes_native_gives_every_architecture_of_the_job(lab):
     script = "cmake -GNinja -B build; ninja -C build; cuobjdump -lelf -lptx build/libk.so"
     files = {"CMakeLists.txt": NATIVE, "k.cu": KERNEL}

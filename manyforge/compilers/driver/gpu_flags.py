@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from manyforge.compilers.cache.digests import read_bytes
 from manyforge.compilers.call_log import note, note_intervention
@@ -15,6 +15,7 @@ _NATIVE = Option("-arch", "native")
 _FOR_ONE = {"-E", "-ptx", "-cubin", "-optix-ir"}
 _MAKES_NO_CODE = {"-E", "-M", "-MM", "-dryrun"}
 _CODE = re.compile(r"(sm|lto|compute)_(\d+[af]?)")
+_QUOTED_INCLUDE = re.compile(rb'#\s*include\s*"([^"\0]+)"')
 _MESON_PROBE = re.compile(r"/meson-private/|(^|/)testfile\.cu$")
 
 
@@ -67,10 +68,19 @@ def _looks_for_gpus(options: Sequence[Option], probe: bool) -> bool:
     return is_run and any(source.endswith(".cu") for source in sources)
 
 
+def _with_own_headers(sources: Sequence[str]) -> Iterator[bytes]:
+    """The text of each source, and of the headers beside it that it includes. CMake's has one."""
+    paths = list(map(os.path.realpath, sources))
+    for path in filter(os.path.isfile, paths):  # the list grows meanwhile
+        yield (text := read_bytes(path))
+        for name in map(os.fsdecode, _QUOTED_INCLUDE.findall(text)):
+            if (header := os.path.realpath(f"{os.path.dirname(path)}/{name}")) not in paths:
+                paths.append(header)
+
+
 def _pretending(config: Config, sources: Sequence[str]) -> list[Option]:
     """Libraries' headers need the real `cudaDeviceProp`, so only a file that asks gets ours."""
-    texts = (read_bytes(source) for source in sources if os.path.isfile(source))
-    asks = any(b"cudaGetDeviceProperties" in text for text in texts)
+    asks = any(b"cudaGetDeviceProperties" in text for text in _with_own_headers(sources))
     header = Option("-include", f"{config.work}/{PRETEND_GPU_HEADER}")
     return [header, Option("-D", PRETENDED_PROPERTIES.upper())] if asks else [header]
 
