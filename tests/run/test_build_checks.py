@@ -33,6 +33,8 @@ PROBES = """
     assert not works("cc", "-c", "checks/has_numa.c", "-o", "probe.o")
     open("written.c", "w").write("#include <absent.h>")
     assert not works("cc", "-c", "written.c"); os.remove("written.c")
+    open("/tmp/tmpk3x9_q2b.c", "w").write("#include <stdio.h>")
+    assert works("cc", "-c", "/tmp/tmpk3x9_q2b.c", "-o", "probe.o")
     assert not works("cc", "-c", "tiny.c", "-fno-such-flag")
     assert works("cc", "-march=native", "generator.c", "table.c", "-o", "generator")
 """

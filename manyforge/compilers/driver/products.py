@@ -20,6 +20,7 @@ _LARGEST_PROBE = 4000
 _OF_A_CONFIGURE_STEP = re.compile(r"/(meson-private|CMakeTmp|CMakeScratch|\.conf_check_\w+)/")
 _PROBE_NAME = re.compile(
     r"(?i)(^|/|_)(conftest|\w*checks?|probes?|try|detect|has|have|tests?|configure)(\.|/|_)"
+    r"|/tmp\w{8}\.\w+$"
 )
 _MAIN = re.compile(rb"\bmain\s*\(")
 _MODULE = re.compile(rb"PyInit_|PYBIND11_MODULE|NB_MODULE|TORCH_LIBRARY")
