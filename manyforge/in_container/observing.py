@@ -103,10 +103,12 @@ def _failed_for_good(products: Sequence[Product]) -> dict[str, str]:
 def _shipped(products: Sequence[Product], packed: Collection[str]) -> list[Product]:
     """All compiles but those for programs that only the build runs, such as a generator."""
     last = {product["output"]: product for product in products if not product["error"]}.values()
-    tools = [
-        link for link in last if link["kind"] == "program" and _stem(link["output"]) not in packed
-    ]
-    kept = [product for product in last if product not in tools]
-    for_tools = {path for link in tools for path in link["objects"]}
+    tools = {
+        link["output"]: link
+        for link in last
+        if link["kind"] == "program" and _stem(link["output"]) not in packed
+    }
+    kept = [product for product in last if product["output"] not in tools]
+    for_tools = {path for link in tools.values() for path in link["objects"]}
     for_tools -= {path for link in kept for path in link["objects"]}
     return [product for product in kept if product["output"] not in for_tools]
