@@ -96,7 +96,9 @@ def plugin_hosts(subject: Subject, _expected: Expected) -> Faults:
     for path, (file, _) in _library_names(subject) if subject.kind == "wheel" else ():
         host = plugin_host(file)
         is_renamed = re.search(r"-[0-9a-f]{8}\.so", file)
-        if host and is_renamed and not any(map(host.is_plugin, subject.members)):
+        if not (host and is_renamed) or host.has_portable_builds:
+            continue
+        if not any(map(host.is_plugin, subject.members)):
             yield error(
                 path,
                 f"is a copy from {host.title}, which cannot use the plug-ins of the user's machine;"

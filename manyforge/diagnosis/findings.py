@@ -1,5 +1,6 @@
 """The cures for a build that ended well, and whose wheel fails a check or a trial."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 
@@ -11,6 +12,7 @@ from manyforge.diagnosis.removed import cure_for_removed
 from manyforge.model.job import BuildSpec
 
 FORCE_ARCHS = with_settings("have nvcc compile for all of `gpu-archs`", force_gpu_archs=True)
+_BOUNDS = r'(?:it loads with, as in|older releases:) dependencies = (\[.*"\])'
 
 
 def cure_for_checks(
@@ -28,9 +30,9 @@ def cure_for_checks(
 def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str]) -> str | None:
     if for_windows := windows.cure_for_trial(reason, build):
         return for_windows
-    if bounds := re.search(r"dependencies = (\[.*\]) \[oldest-cuda\]", reason):
+    if bounds := re.search(_BOUNDS, reason):
         advice = "require the versions that it loads with"
-        return with_dependencies(advice, build, *re.findall(r'"(.+?)"', bounds[1]))
+        return with_dependencies(advice, build, *json.loads(bounds[1]))
     # Not where a test lacks a module, which may be only the test's.
     lacking = re.search(r"'; put ([\w, ]+) into the wheel", reason)
     if lacking and "even with the extra" not in reason:

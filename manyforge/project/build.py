@@ -30,6 +30,7 @@ _DOES_WITHOUT_TORCH = rf'__has_include\s*\(\s*[<"]{_TORCH_HEADER.pattern}'
 _NUMPY_HEADER = re.compile(r"numpy/(nd)?arrayobject\.h")
 _ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
 _RUNS_NVCC = re.compile(r"(?i)nvcc|CUDA_?Extension")
+_RUNS_OTHER_TOOLS = re.compile(r"(?i)subprocess|os\.system|spawn|cmake|skbuild")
 _PYTHON_COMPILES = r"(?i)nvrtc|nvcc|cpp_extension|RawKernel|RawModule|SourceModule"
 _CMAKE_COMPILES = (
     r"(?i)nvcc|cuda_add_|(enable_language\s*\(|project\s*\(|LANG)[^()]*\bCUDA\b"
@@ -135,19 +136,25 @@ class Build:
         if "'cuda'" in package.meson.text.lower():
             return None
         if package.compiles_nothing:
-            near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
-            modules = (module for up in near for module in sorted((package.tree / up).glob("*.py")))
-            return self._first(
-                _PYTHON_COMPILES,
-                (slashed(os.path.relpath(module, package.tree)) for module in modules),
-            )
+            return self._module_that_compiles()
         if package.cargo:
             around = sorted({up for name in self.kernels for up in _folders_around(name)})
             return self._first(r"(?i)ptx|nvrtc", (f"{up}/build.rs" for up in around))
         lists = [name for name in self._files_of_package() if name.endswith(_CMAKE_FILES)]
-        if self.cmake and not self._first(_CMAKE_COMPILES, lists):
-            return self._first(r"(?i)nvrtc", self._own_files)
-        return None
+        if self.cmake and self._first(_CMAKE_COMPILES, lists):
+            return None
+        if self.cmake and (sign := self._first(r"(?i)nvrtc", self._own_files)):
+            return sign
+        may_compile = self.names_cuda or _RUNS_OTHER_TOOLS.search(package.script_text)
+        return None if may_compile else self._module_that_compiles()
+
+    def _module_that_compiles(self) -> Fact[None] | None:
+        tree = self.package.tree
+        near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
+        modules = (module for up in near for module in sorted((tree / up).glob("*.py")))
+        return self._first(
+            _PYTHON_COMPILES, (slashed(os.path.relpath(module, tree)) for module in modules)
+        )
 
     def _first(self, pattern: str, names: Iterable[str]) -> Fact[None] | None:
         for count, name in enumerate(names):

@@ -15,6 +15,8 @@ class PluginHost(NamedTuple):
     package: str  # on conda-forge
     distributions: str = ""  # a pattern for those on PyPI that hold it with its plug-ins
     number: int | None = None  # of its soname, where makers share a name
+    # The image's build looks for plug-ins only in its own prefix, but other builds look in /etc.
+    has_portable_builds: bool = False
 
     def is_plugin(self, path: str) -> bool:
         return bool(re.search(_PLUGINS.get(self.title, r"\A\Z"), path))
@@ -30,6 +32,7 @@ _HOSTS = (
     PluginHost("libfabric", "fabric", "libfabric", "impi-rt"),
     PluginHost("UCX", "uc[mpst]", "ucx", r"libucx(-cu\d+)?"),
     PluginHost("UCC", "ucc", "ucc"),
+    PluginHost("OpenCL", "OpenCL", "ocl-icd", has_portable_builds=True),
     PluginHost("PMIx", "pmix", "libpmix"),
     PluginHost("MPI", f"{_MPI}|mpich(cxx|fort)?", "mpich", "mpich|impi-rt", number=12),
     PluginHost("MPI", f"{_MPI}|oshmem|open-(pal|rte)", "openmpi", "openmpi"),

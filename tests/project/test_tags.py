@@ -60,6 +60,10 @@ def test_kernels_that_ship_as_text_promise_no_device_code(tmp_path):
     embedding = kinds.scikit_build_core(cmake="project(demo CXX)") | {"a.cpp": "#include <nvrtc.h>"}
     as_ptx = kinds.maturin() | {"build.rs": "builder.build_ptx()"}
     forgetful = RUN_TIME | {"mylib/__init__.py": ""}
+    script = "from setuptools import *; setup(ext_modules=[Extension('host', ['host.cpp'])])"
+    beside_host_code = RUN_TIME | {"pyproject.toml": "", "setup.py": script, "host.cpp": ""}
+    by_make = beside_host_code | {"setup.py": f"import os; os.system('make')\n{script}"}
     projects = {"a": RUN_TIME, "b": embedding, "c": as_ptx, "d": forgetful}
+    projects |= {"e": beside_host_code, "f": by_make}
     promised = [plan(tmp_path / n, files=of).jobs[0].has_cuda_sources for n, of in projects.items()]
-    assert promised == [False, False, False, True]
+    assert promised == [False, False, False, True, False, True]

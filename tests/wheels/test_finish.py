@@ -505,7 +505,7 @@ def test_a_binary_for_numpy_1_fails_where_only_numpy_2_can_be_had(finish):
 
 
 def test_hosts_of_plugins_are_left_to_the_machine(finish, tmp_path):
-    hosts = ["libibverbs.so.1", "libfabric.so.1", "libucp.so.0", "libmpi.so.40"]
+    hosts = ["libibverbs.so.1", "libfabric.so.1", "libucp.so.0", "libmpi.so.40", "libOpenCL.so.1"]
     libraries = {name: stub(name) for name in hosts}
     write_files(tmp_path / "lib", libraries | {"libnet.so": needing("libmlx5.so.1")})
     files = {"demo/liba.so": needing(*hosts, "libnet.so", rpath=tmp_path / "lib")}

@@ -15,6 +15,7 @@ from manyforge.in_container.validation.environment import (
     find_interpreter,
     scratch_beside,
 )
+from manyforge.in_container.validation.older_releases import import_modules
 from manyforge.in_container.validation.request import TrialAnswer, TrialRequest, TrialSetup
 from manyforge.in_container.validation.second_tries import load_commands, load_with_oldest_cuda
 from manyforge.in_container.validation.trial import Attempt, Stop
@@ -84,7 +85,7 @@ def _trials(
             plain.install,
             plain.compile_modules,
             plain.install_requirements,
-            plain.import_modules,
+            partial(import_modules, plain, fresh),
             plain.load_libraries,
             plain.link_programs,
             partial(load_commands, plain, fresh),

@@ -1,5 +1,6 @@
 """From a failed command's output to what went wrong, and what to change."""
 
+import json
 import re
 import signal
 from collections.abc import Mapping, Sequence
@@ -59,6 +60,12 @@ def lacks_a_dll(outcome: Outcome) -> bool:
 def missing_module(outcome: Outcome) -> str | None:
     found = _MISSING_MODULE.search(fatal_error(outcome))
     return found[1] if found else None
+
+
+def changed_module(reason: str) -> str | None:
+    """The top module that is there, but lacks a name or a submodule."""
+    found = _MISSING_NAME.search(reason) or re.search(r"No module named '(\w+)\.", reason)
+    return next(filter(None, found.groups())) if found and "circular import" not in reason else None
 
 
 def wants_a_gpu(outcome: Outcome) -> bool:
@@ -163,6 +170,12 @@ def too_old(reason: str, oldest: Mapping[str, str], working: Mapping[str, str]) 
     return f"with {tried}, the oldest that the wheel admits: {error}; {advice}"
 
 
+def too_new(reason: str, bounds: Sequence[str]) -> str:
+    """`bounds` are requirements with which the failure of `reason` is gone, if any were found."""
+    advice = f"it imports with older releases: dependencies = {json.dumps(bounds)}"
+    return f"{reason.partition('; ')[0]}; {advice}" if bounds else reason
+
+
 def framework_error(outcome: Outcome) -> str:
     if library := missing_library(outcome):
         setting = "cuda-libs" if library_name(library) in CUDA_LIBS else "test-packages"
@@ -188,8 +201,7 @@ def load_error(outcome: Outcome, request: TrialRequest, also_missing: Sequence[s
         return f"{error}; {advice_for_symbol(symbol[1]) or usual}"
     if (old := re.search(r"([^/\s]+): version \S+ not found", error)) and library_name(old[1]):
         return f"{error}; that {old[1]} is older than the one of the build: require a later one"
-    if (changed := _MISSING_NAME.search(error)) and "circular import" not in error:
-        package = changed[1] or changed[2]
+    if package := changed_module(error):
         return (
             f"{error}; if {package} is a requirement that has changed, bound it in the settings, "
             f'as in dependencies = ["{package}<VERSION"]'

@@ -1,0 +1,75 @@
+"""Where a requirement has lost a name that the wheel imports: the releases that still have it."""
+
+import time
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from manyforge.in_container.validation import reasons
+from manyforge.in_container.validation.second_tries import Fresh
+from manyforge.in_container.validation.trial import Attempt, Stop
+from manyforge.wheels.requirements import requirements_on
+
+_SECONDS_TO_SEARCH = 180  # the trial has failed, and the user is waiting for its error
+
+
+def import_modules(attempt: Attempt, fresh: Fresh) -> None:
+    try:
+        attempt.import_modules()
+    except Stop as stop:
+        if not _changed_requirement(attempt, stop.reason):
+            raise
+        with fresh() as other:
+            bounds = _bounds_that_import(other, stop.reason)
+        raise Stop(reasons.too_new(stop.reason, bounds), stop.status) from None
+
+
+def _bounds_that_import(attempt: Attempt, reason: str) -> list[str]:
+    """Go back one minor version at a time, in whichever requirement the last error names."""
+    attempt.install()
+    attempt.install_requirements()
+    bounds: dict[str, str] = {}
+    deadline = time.monotonic() + _SECONDS_TO_SEARCH
+    while time.monotonic() < deadline and (changed := _changed_requirement(attempt, reason)):
+        bounds[changed.name] = _older_than(changed, attempt)
+        wanted = list(bounds.values())
+        print(f"Trying the import with {', '.join(wanted)}")
+        if not attempt.environment.install(attempt.requirements(), attempt.indexes, wanted).ok:
+            break
+        try:
+            attempt.import_modules()
+            return wanted
+        except Stop as stop:
+            reason = stop.reason
+    return []
+
+
+def _installed(attempt: Attempt) -> list[Distribution]:
+    return list(distributions(path=[str(attempt.environment.site_packages)]))
+
+
+def _changed_requirement(attempt: Attempt, reason: str) -> Distribution | None:
+    """Not torch: the cell names its version, or each step back would cost gigabytes."""
+    module = reasons.changed_module(reason)
+    if module in (None, "torch", *attempt.setup.own_names):
+        return None
+    owners = (
+        package
+        for package in _installed(attempt)
+        if any(file.parts[0] in (module, f"{module}.py") for file in package.files or ())
+    )
+    return next(owners, None)
+
+
+def _older_than(changed: Distribution, attempt: Attempt) -> str:
+    """A pasted line replaces the wheel's own requirement, so it must keep what that says."""
+    name = canonicalize_name(Path(attempt.setup.wheel).name.partition("-")[0])
+    wheel = next(own for own in _installed(attempt) if canonicalize_name(own.name) == name)
+    declared = requirements_on(changed.name, wheel.requires or ())
+    requirement = declared[0] if len(declared) == 1 else Requirement(changed.name)
+    version = Version(changed.version)
+    requirement.specifier &= f"<{version.major}.{version.minor}"
+    return str(requirement)
