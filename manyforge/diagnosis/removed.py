@@ -1,10 +1,12 @@
-"""The cure for code that uses what a later toolkit has removed."""
+"""The cure for code that uses what a later toolkit or torch has removed."""
 
 import re
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.diagnosis.advice import with_settings
+from manyforge.diagnosis.advice import Value, with_settings
 from manyforge.frameworks.torch_builds import known_versions, release
+from manyforge.frameworks.torch_removals import REMOVALS, STANDARDS
+from manyforge.model.accelerator import CPU
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
 
@@ -34,8 +36,40 @@ _UNKNOWN_NAME = re.compile(
 # These take other arguments from CUDA 13 on.
 _CHANGED_CALL = re.compile(r"\b(cuCtxCreate|cuda(?:MemAdvise|MemPrefetchAsync))(?:_v\d)?\s*\(")
 
+_ALWAYS_LACKING = re.compile(
+    r"\b(THC?/THC?\.h|THC/THCGeneral\.h)\W{1,2} ?No such|(AT_CHECK)\W{1,3}(was not|is und)"
+)
+
 
 def cure_for_removed(error: str, build: BuildSpec) -> str | None:
+    return _of_torch(error, build) or _of_the_toolkit(error, build)
+
+
+def _of_torch(error: str, build: BuildSpec) -> str | None:
+    if not (torch := build.cell.torch):
+        return None
+    if ancient := _ALWAYS_LACKING.search(error):
+        oldest = min(known_versions(), key=numbers)
+        name = ancient[1] or ancient[2]
+        return f"no torch from {oldest} on has {name}, so the project's code must be changed"
+    limits = [removal.limit for removal in REMOVALS if re.search(removal.in_error, error)]
+    if re.search(r"#error.{1,30}C\+\+20 or later compatible compiler is required", error):
+        limits.append(STANDARDS[17])
+    for limit in limits:
+        if not limit.admits(torch) and (last := release(limit.last, build.cell.platform.family)):
+            advice = f"the last torch that {limit.because} is {limit.last}"
+            settings: dict[str, Value] = {"torch": limit.last}
+            if isinstance(build.cell.accelerator, Cuda):
+                settings["cuda"] = last.pypi if last.pypi != CPU else last.cudas[0]
+            if build.cell.python not in last.pythons:
+                settings["python"] = max(
+                    last.pythons, key=lambda name: (name[-1] != "t", numbers(name))
+                )
+            return with_settings(advice, **settings)
+    return None
+
+
+def _of_the_toolkit(error: str, build: BuildSpec) -> str | None:
     toolkit = build.image.toolkit
     if not isinstance(toolkit, Cuda):
         return None
@@ -47,6 +81,8 @@ def cure_for_removed(error: str, build: BuildSpec) -> str | None:
     ]
     if (call := _CHANGED_CALL.search(error)) and re.search("argument|conver|constructor", error):
         uses.append((f"gives {call[1]} other arguments", "12.9"))
+    if re.search(r"CUDA::culibos|find -lculibos", error):
+        uses.append(("has no libculibos.a in its compiler's packages", "12.9"))
     for change, last in uses:
         if numbers(last)[0] < toolkit.major:
             advice = f"{toolkit.title} {change}: the last toolkit for this code is CUDA {last}"

@@ -14,7 +14,7 @@ from manyforge.plan.guessing.pythons import Pythons
 from manyforge.plan.guessing.torch_version import (
     TorchChoice,
     cuda_for,
-    hard_coded_standard,
+    limits_of_code,
     open_requirements,
 )
 from manyforge.plan.stages import ResolvedStage
@@ -95,7 +95,7 @@ class PlanContext:
             },
             fixed_cuda=self.default_cuda if self._must_keep_cuda(stage) else None,
             cuda_major=self.cuda_major,
-            cxx_standard=hard_coded_standard(stage, build),
+            limits=limits_of_code(stage, build),
         )
         # One wheel for several Pythons cannot have a torch for each.
         return None if stage.settings.tag and choice.preferred is None else choice

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from manyforge.accelerators.cuda.libraries import RUNTIME, cuda_majors_for, linked_libraries_in
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.files import slashed
+from manyforge.frameworks.torch_removals import TorchLimit
 from manyforge.project.cmake import CMakeCall, read_commands
 from manyforge.project.dependencies import Dependencies, dependencies_of
 from manyforge.project.fact import Fact, read_text
@@ -22,6 +23,7 @@ from manyforge.project.options import cmake_options_off
 from manyforge.project.reach import named_paths, reached
 from manyforge.project.sources import LINKING, Sources
 from manyforge.project.standard import cxx_standards
+from manyforge.project.torch_limits import removals_used
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _CMAKE_FILES = ("CMakeLists.txt", ".cmake")
@@ -110,6 +112,12 @@ class Build:
         # Kernels are often kept from torch's headers, so that nvcc can have its own standard.
         is_for_torch = not self.kernels or self._sources.including(_TORCH_HEADER, self.kernels)
         return old if is_for_torch and old is max(named, key=_value_of) else None
+
+    @cached_property
+    def removed_from_torch(self) -> list[Fact[TorchLimit]]:
+        own = self._files_of_package() if self.includes_torch else []
+        code = [name for name in own if not name.endswith((*_CMAKE_FILES, *LINKING))]
+        return removals_used(self.package.tree, code[:MOST_FILES_READ])
 
     def compiles_kernels(self, *, also_outside: bool) -> bool:
         """Whether its wheel must hold GPU code."""

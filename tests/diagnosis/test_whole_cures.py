@@ -25,17 +25,49 @@ from tests.helpers import make_job
         "a.cpp:3:9: error: \u2018cudaThreadExit\u2019 was not declared in this scope",
         'a.cu(9): error: namespace "cub" has no member "Sum"',
         "a.cpp:1:1: error: 'unary_function' is not a member of 'thrust'",
+        "/usr/bin/ld: cannot find -lculibos: No such file or directory",
         "a.cpp:1:1: error: too few arguments to function 'CUresult cuCtxCreate_v4(CUctx_st**)'",
     ],
 )
 def test_a_name_that_cuda_13_removed_is_cured_by_the_last_toolkit_with_it(error):
     assert parts_of(failure_of(error, toolkit="13.0").next_step)[1] == {"cuda": "12.9"}
-    assert failure_of(error, toolkit="12.8").next_step == "read the log"
+    assert "the last toolkit" not in failure_of(error, toolkit="12.8").next_step
 
 
 def test_texture_references_need_cuda_11():
     cure = failure_of("a.cu(1): error: texture is not a template", toolkit="12.8").next_step
     assert parts_of(cure)[1] == {"cuda": "11.8"}
+
+
+@pytest.mark.parametrize(
+    ("error", "torch"),
+    [
+        (
+            "a.cpp:9:3: error: cannot convert 'const at::DeprecatedTypeProperties' to "
+            "'c10::ScalarType'",
+            "2.5",
+        ),
+        (
+            'a.cu(9): error: no suitable conversion function from "const '
+            'at::DeprecatedTypeProperties" to "c10::ScalarType" exists',
+            "2.5",
+        ),
+        ("a.cpp:1:1: fatal error: ATen/NamedTensorUtils.h: No such file or directory", "2.12"),
+        ("a.cpp:4:9: error: 'class at::Tensor' has no member named 'is_variable'", "2.13"),
+        ("ATen.h:5:2: error: #error C++20 or later compatible compiler is required", "2.13"),
+    ],
+)
+def test_what_torch_has_removed_is_cured_by_the_last_torch_with_it(error, torch):
+    cure = failure_of(error, toolkit="13.2", torch="2.16", python="3.12").next_step
+    assert parts_of(cure)[1] == {"torch": torch, "cuda": "12.4" if torch == "2.5" else "13.0"}
+    assert "the last torch" not in failure_of(error, torch=torch).next_step
+
+
+def test_code_that_no_torch_can_compile_is_called_so():
+    error = "a.cu:1:10: fatal error: THC/THC.h: No such file or directory"
+    assert failure_of(error, torch="2.5").next_step.startswith(
+        "no torch from 1.11 on has THC/THC.h"
+    )
 
 
 def test_a_typing_error_is_not_blamed_on_the_toolkit():

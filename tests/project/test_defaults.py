@@ -41,6 +41,35 @@ def test_the_torch_is_the_newest_that_the_projects_standard_can_compile(tmp_path
     assert {job.torch for job in plan(tmp_path, files=files).jobs} == {torch}
 
 
+OLD_DISPATCH = 'AT_DISPATCH_FLOATING_TYPES_AND(at::kHalf,\n  grads[0].type(), "f", [] {});\n'
+
+
+@pytest.mark.parametrize(
+    ("code", "torch"),
+    [
+        (OLD_DISPATCH, "2.5"),
+        ("#include <ATen/NamedTensorUtils.h>\n", "2.12"),
+        (f"bool a = x.is_variable();\n{OLD_DISPATCH}", "2.5"),
+        ("bool a = x.is_variable();\n", "2.13"),
+        (OLD_DISPATCH.replace("type()", "scalar_type()"), newest_known()),
+        (OLD_DISPATCH.replace("type()", "type().scalarType()"), newest_known()),
+        (f"/* {OLD_DISPATCH} */", newest_known()),
+        (f"#if TORCH_VERSION_MAJOR < 2\n{OLD_DISPATCH}#endif\n", newest_known()),
+    ],
+)
+def test_the_torch_is_the_newest_that_has_what_the_code_uses(tmp_path, code, torch):
+    files = extension("") | {"k.cu": kinds.TORCH_KERNEL + code, "tests/old.cu": OLD_DISPATCH}
+    assert {job.torch for job in plan(tmp_path, files=files).jobs} == {torch}
+
+
+def test_a_limit_that_no_torch_of_this_python_keeps_leaves_the_others_in_force(tmp_path):
+    files = extension("F = ['-std=c++14']") | {"k.cu": f"{kinds.TORCH_KERNEL}\n{OLD_DISPATCH}"}
+    made = plan(tmp_path, "python = '3.12'", files)
+    (guess,) = [found for found in made.guesses if "torch" in found.settings]
+    assert (guess.settings["torch"], guess.file) == ("2.5", "k.cu")
+    assert "dispatches on a tensor's type()" in guess.reason
+
+
 def test_the_plan_names_the_line_that_rules_out_the_newest_torch(tmp_path):
     (guess,) = [found for found in plan(tmp_path, files=CXX17).guesses if "torch" in found.settings]
     assert (guess.file, guess.line) == ("setup.py", 3)

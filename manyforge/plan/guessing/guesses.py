@@ -85,10 +85,9 @@ class StageGuesses:
         bounds = dict.fromkeys(f'"{wanted}"' for wanted in declared if wanted.specifier)
         major = None if self._stage.axes["cuda"] else self.torch.cuda_major
         fitting = " and ".join([*bounds, *([f"CUDA {major}"] if major else []), "the settings"])
-        standard = self.build.cxx_standard if self.torch.cxx_standard else None
-        if standard and cell.torch and self.torch.accepts_standard(cell.torch):
-            reason = f"the newest that compiles as C++{standard.value}, and fits {fitting}"
-            guess = self._guess(standard, {"torch": cell.torch}, reason)
+        if cell.torch and (limits := self.torch.limits_kept_by(cell.torch)):
+            reason = f"the newest that {limits[0].value.because}, and fits {fitting}"
+            guess = self._guess(limits[0], {"torch": cell.torch}, reason)
         elif cell.torch:
             guess = self._guess(evidence, {"torch": cell.torch}, f"the newest that fits {fitting}")
         else:

@@ -14,17 +14,17 @@ from manyforge.accelerators import accelerator_of
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.errors import UsageError
 from manyforge.frameworks import torch_builds
+from manyforge.frameworks.torch_removals import STANDARDS, TorchLimit
 from manyforge.model.accelerator import CPU
 from manyforge.model.platform import Platform
 from manyforge.model.versions import numbers
 from manyforge.plan.stages import ResolvedStage
 from manyforge.project.build import CUDA_OF_MAJOR, Build
+from manyforge.project.fact import Fact
 from manyforge.settings.model import Options, Settings
 from manyforge.wheels.requirements import requirements_on
 
 STEPS_BACK = 2
-# For each C++ standard, the first torch whose headers refuse it.
-_FIRST_TO_REFUSE = {14: (2, 1), 17: (2, 14)}
 _INSTALLS_TORCH = re.compile(r"\b(pip3?|conda|mamba)\b.*\b(install\b.*\btorch|-r\s)")
 
 
@@ -52,11 +52,14 @@ def open_requirements(stage: ResolvedStage, build: Build) -> list[Requirement] |
     return None if _installs_its_own(stage.tables, required) else required
 
 
-def hard_coded_standard(stage: ResolvedStage, build: Build) -> int | None:
-    """Settings that name C++20 may replace the project's flag."""
+def limits_of_code(stage: ResolvedStage, build: Build) -> list[Fact[TorchLimit]]:
+    """The strictest first. Settings that name C++20 may replace the project's flag."""
     said = str([table.said() for table in stage.tables])
     is_replaced = re.search(r"\+\+2\d|_STANDARD\W+2\d", said)
-    return build.cxx_standard.value if build.cxx_standard and not is_replaced else None
+    limits, standard = list(build.removed_from_torch), build.cxx_standard
+    if standard and standard.value in STANDARDS and not is_replaced:
+        limits.append(standard.showing(STANDARDS[standard.value]))
+    return sorted(limits, key=lambda limit: numbers(limit.value.last))
 
 
 def cuda_for(torch: str, arch: str, major: int | None) -> str | None:
@@ -92,11 +95,10 @@ class TorchChoice:
     refused_pythons: Collection[str]  # which the settings name, and the project rules out
     fixed_cuda: str | None  # the default CUDA, where it cannot follow the torch
     cuda_major: int | None = None  # that the project's requirements name
-    cxx_standard: int | None = None  # that the project hard-codes
+    limits: Sequence[Fact[TorchLimit]] = ()  # of the project's code, the strictest first
 
-    def accepts_standard(self, torch: str) -> bool:
-        first = _FIRST_TO_REFUSE.get(self.cxx_standard or 0)
-        return first is None or numbers(torch) < first
+    def limits_kept_by(self, torch: str) -> list[Fact[TorchLimit]]:
+        return [limit for limit in self.limits if limit.value.admits(torch)]
 
     @cached_property
     def preferred(self) -> str | None:
@@ -107,10 +109,10 @@ class TorchChoice:
     def _ranks(self) -> list[list[str]]:
         """The candidates in groups. Those that a guess speaks against are a last resort."""
 
-        def objections(torch: str) -> tuple[bool, bool]:
+        def objections(torch: str) -> tuple[int, bool]:
             on_pypi = numbers(torch_builds.pypi_cuda(torch, "x86_64") or "")[:1]
             is_free = self.cuda_major is None or self.fixed_cuda or self.stage.axes["cuda"]
-            return not self.accepts_standard(torch), not (is_free or on_pypi == (self.cuda_major,))
+            return -len(self.limits_kept_by(torch)), not (is_free or on_pypi == (self.cuda_major,))
 
         ranked = groupby(sorted(self._candidates, key=objections), objections)
         return [list(torches) for _, torches in ranked]
