@@ -39,4 +39,4 @@ def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str])
         own = {part.partition(".")[0] for file in source_files for part in file.split("/")}
         return requirements(lacking[1].split(", "), build, own)
     symbol = re.search(r"undefined symbol: (\w+)", reason)
-    return symbol and (cure_for_removed(reason, build) or cure_for_symbol(symbol[1], build))
+    return cure_for_removed(reason, build) or (symbol and cure_for_symbol(symbol[1], build))

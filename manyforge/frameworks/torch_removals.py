@@ -16,7 +16,7 @@ class TorchLimit(NamedTuple):
 class Removal(NamedTuple):
     limit: TorchLimit
     in_source: str  # a pattern
-    in_error: str  # a pattern for the messages of GCC and nvcc
+    in_error: str  # a pattern for the messages of GCC, nvcc or Python
 
 
 def _headers(last: str, *names: str) -> list[Removal]:
@@ -41,7 +41,8 @@ STANDARDS = {
     14: TorchLimit("2.0", "compiles as C++14"),
     17: TorchLimit("2.13", "compiles as C++17"),
 }
-# From a comparison of the headers of PyPI's wheels, from 1.11 to 2.16.
+_TORCHSCRIPT = "(script|script_method|trace|trace_module|load|save|freeze|fork|wait|interface)"
+# From a comparison of PyPI's wheels, from 1.11 to 2.16.
 REMOVALS = (
     *_headers("2.0", "ATen/SparseTensorUtils.h"),
     *_headers("2.1", "c10/util/variant.h"),
@@ -54,4 +55,9 @@ REMOVALS = (
     *_headers("2.12", "ATen/NamedTensor.h", "ATen/NamedTensorUtils.h"),
     *_headers("2.13", "c10/util/Array.h"),
     _name("2.13", "is_variable"),
+    Removal(
+        TorchLimit("2.15", "has TorchScript"),
+        rf"\btorch\.jit(\.| import .{{0,200}}\b){_TORCHSCRIPT}\b",
+        rf"'torch\.jit' has no attribute '{_TORCHSCRIPT}'|'{_TORCHSCRIPT}' from 'torch\.jit'",
+    ),
 )

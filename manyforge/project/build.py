@@ -115,9 +115,9 @@ class Build:
 
     @cached_property
     def removed_from_torch(self) -> list[Fact[TorchLimit]]:
-        own = self._files_of_package() if self.includes_torch else []
+        own = self._files_of_package()
         code = [name for name in own if not name.endswith((*_CMAKE_FILES, *LINKING))]
-        return removals_used(self.package.tree, code[:MOST_FILES_READ])
+        return removals_used(self.package.tree, code + self._sources.modules(self.package.folder))
 
     def compiles_kernels(self, *, also_outside: bool) -> bool:
         """Whether its wheel must hold GPU code."""

@@ -103,6 +103,11 @@ class Sources:
             return False
         return not any(name.startswith(f"{path}/") for path in self.submodules - {folder})
 
+    def modules(self, folder: str) -> list[str]:
+        """The Python files that a package in this folder may ship."""
+        inside = (name for name in self._listed if folder == "." or name.startswith(f"{folder}/"))
+        return sorted(name for name in inside if name.endswith(".py") and self.is_own(name, folder))
+
     def libraries(self, names: Collection[str]) -> list[Fact[str]]:
         """The `cuda-libs` of these files, and of the project's headers that those include."""
         found: dict[str, Fact[str]] = {}
@@ -249,7 +254,7 @@ class Sources:
             prefix = f"{slashed(parent)}/".removeprefix(f"{self._tree.as_posix()}/")
             shown = (name for name in folders if not name.startswith("."))
             folders[:] = [name for name in shown if counts(prefix + name, is_folder=True)]
-            paths = (prefix + name for name in names if name.endswith(_READ + _BUILDING))
+            paths = (prefix + name for name in names if name.endswith((*_READ, *_BUILDING, ".py")))
             found += [path for path in paths if counts(path, is_folder=False)]
         return frozenset(found)
 

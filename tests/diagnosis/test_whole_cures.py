@@ -63,6 +63,12 @@ def test_what_torch_has_removed_is_cured_by_the_last_torch_with_it(error, torch)
     assert "the last torch" not in failure_of(error, torch=torch).next_step
 
 
+def test_a_trial_that_misses_torchscript_is_cured_by_the_last_torch_with_it():
+    reason = "cannot import demo: AttributeError: module 'torch.jit' has no attribute 'script'"
+    build = make_job(cuda="13.2", torch="2.16", python="3.12").build
+    assert parts_of(cure_for_trial(reason, build, ()))[1] == {"torch": "2.15", "cuda": "13.2"}
+
+
 def test_code_that_no_torch_can_compile_is_called_so():
     error = "a.cu:1:10: fatal error: THC/THC.h: No such file or directory"
     assert failure_of(error, torch="2.5").next_step.startswith(

@@ -62,6 +62,19 @@ def test_the_torch_is_the_newest_that_has_what_the_code_uses(tmp_path, code, tor
     assert {job.torch for job in plan(tmp_path, files=files).jobs} == {torch}
 
 
+@pytest.mark.parametrize(
+    ("files", "torch"),
+    [
+        ({"mylib/ops.py": "@torch.jit.script\ndef f(): ..."}, "2.15"),
+        ({"mylib/ops.py": "from torch.jit import Final, trace"}, "2.15"),
+        ({"mylib/ops.py": "torch.jit.is_scripting()  # torch.jit.script"}, newest_known()),
+        ({"tests/test_ops.py": "torch.jit.script(f)"}, newest_known()),
+    ],
+)
+def test_the_torch_has_what_the_modules_use(tmp_path, files, torch):
+    assert {job.torch for job in plan(tmp_path, files=extension("") | files).jobs} == {torch}
+
+
 def test_a_limit_that_no_torch_of_this_python_keeps_leaves_the_others_in_force(tmp_path):
     files = extension("F = ['-std=c++14']") | {"k.cu": f"{kinds.TORCH_KERNEL}\n{OLD_DISPATCH}"}
     made = plan(tmp_path, "python = '3.12'", files)

@@ -201,7 +201,9 @@ def load_error(outcome: Outcome, request: TrialRequest, also_missing: Sequence[s
         return f"{error}; {advice_for_symbol(symbol[1]) or usual}"
     if (old := re.search(r"([^/\s]+): version \S+ not found", error)) and library_name(old[1]):
         return f"{error}; that {old[1]} is older than the one of the build: require a later one"
-    if package := changed_module(error):
+    if (package := changed_module(error)) == "torch" and request.spec.cell.torch:
+        return f"{error}; set `torch` to a version that has it"
+    if package:
         return (
             f"{error}; if {package} is a requirement that has changed, bound it in the settings, "
             f'as in dependencies = ["{package}<VERSION"]'
