@@ -160,7 +160,13 @@ def run_plan(
         run_id = secrets.token_hex(8)
         cache = JobCache(store, shared=shared, read_only=options.cache_read_only, notify=notify)
         objects = Objects(
-            store, cache, shared, run_id=run_id, source=source.snapshot.digest, notify=notify
+            store,
+            cache,
+            shared,
+            run_id=run_id,
+            project=project,
+            source=source.snapshot.digest,
+            notify=notify,
         )
         run = RunContext(
             id=run_id,

@@ -11,8 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from manyforge.errors import ForgeError
+from manyforge.files import digest_of
 from manyforge.logs import Log
 from manyforge.model.results import Artifact
 from manyforge.run.job_cache import JobCache, download, opened, sealed
@@ -61,11 +63,12 @@ class Objects:
         shared: Storage | None,
         *,
         run_id: str,
+        project: Path,
         source: str,
         notify: Log,
     ) -> None:
         self._store, self._cache, self._shared, self._notify = store, cache, shared, notify
-        self._source = source[:16]
+        self._project, self._source = project, source[:16]
         self._journal = f"{time.time_ns():020}-{self._source}-{run_id}"
         self.may_write = cache.shares_results
         self._groups: dict[str, Group] = {}
@@ -83,7 +86,9 @@ class Objects:
         with group.turn:
             if not group.is_loaded:
                 group.is_loaded = True
-                group.costs |= self._cache.get_here(key, dict[str, tuple[float, int]]) or {}
+                group.costs |= (
+                    self._cache.get_here(self._here(key), dict[str, tuple[float, int]]) or {}
+                )
                 if self._shared and self._cache.is_shared:
                     with self._optional():
                         self._load(self._shared, group, with_objects)
@@ -123,9 +128,13 @@ class Objects:
             for group in (group for group in self._groups.values() if group.units):
                 costs = _own_costs(group) if group.is_whole else group.costs
                 with suppress(ForgeError, OSError):  # a full disk is for the jobs to report
-                    self._cache.put_here(group.key, costs)
+                    self._cache.put_here(self._here(group.key), costs)
         self._sender.join()
         return not self._unsent
+
+    def _here(self, key: str) -> str:
+        """A shared cache is one project's, but this machine's holds the costs of many."""
+        return digest_of(key, str(self._project.absolute()))
 
     def _load(self, shared: Storage, group: Group, with_objects: bool) -> None:
         objects: dict[str, Artifact] = {}

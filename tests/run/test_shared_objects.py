@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,12 +16,18 @@ from tests.run.projects import wait_until
 
 
 class Run:
-    def __init__(self, shared, source="a"):
+    def __init__(self, shared, source="a", project="demo"):
         self.store, self.notices = Store(), []
         notify = self.notices.append
         cache = JobCache(self.store, shared=shared, read_only=False, notify=notify)
         self.objects = Objects(
-            self.store, cache, shared, run_id=secrets.token_hex(8), source=source, notify=notify
+            self.store,
+            cache,
+            shared,
+            run_id=secrets.token_hex(8),
+            project=Path(project),
+            source=source,
+            notify=notify,
         )
         self.group = self.objects.group("key", with_objects=True)
 
@@ -59,6 +66,13 @@ def test_a_run_fetches_no_further_back_than_the_last_finished_build(shared):
     for source, is_whole in (("old", True), ("finished", True), ("stopped", False)):
         Run(shared, source).compile(source).end(is_whole=is_whole)
     assert found_by(Run(shared, "new")) == ["finished", "stopped"]
+
+
+def test_a_machine_keeps_the_times_of_each_project_apart():
+    Run(None, project="first").compile("a.cu", seconds=5).end(is_whole=True)
+    same, other = Run(None, project="first"), Run(None, project="second")
+    assert (same.group.costs, other.group.costs) == ({"a.cu": (5, 100)}, {})
+    assert (same.end(), other.end()) == (True, True)
 
 
 def test_later_slices_deal_by_the_times_that_the_first_one_saw(shared):
