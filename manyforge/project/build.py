@@ -1,6 +1,5 @@
 """What a package's build compiles, and against what: its build files and sources read together."""
 
-import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,6 @@ from packaging.utils import canonicalize_name
 
 from manyforge.accelerators.cuda.libraries import RUNTIME, cuda_majors_for, linked_libraries_in
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
-from manyforge.files import slashed
 from manyforge.frameworks.torch_removals import TorchLimit
 from manyforge.project.cmake import CMakeCall, read_commands
 from manyforge.project.dependencies import Dependencies, dependencies_of
@@ -33,7 +31,7 @@ _NUMPY_HEADER = re.compile(r"numpy/(nd)?arrayobject\.h")
 _ASKS_TORCH = re.compile(r"(?m)^[^#\n]*(cpp_extension|torch\.utils\.cmake_prefix_path)")
 _RUNS_NVCC = re.compile(r"(?i)nvcc|CUDA_?Extension")
 _RUNS_OTHER_TOOLS = re.compile(r"(?i)subprocess|os\.system|spawn|cmake|skbuild")
-_PYTHON_COMPILES = r"(?i)nvrtc|nvcc|cpp_extension|RawKernel|RawModule|SourceModule"
+_PYTHON_COMPILES = r"(?i)nvrtc|nvcc|cpp_extension|RawKernel|RawModule|SourceModule|cuda\.core\b"
 _CMAKE_COMPILES = (
     r"(?i)nvcc|cuda_add_|(enable_language\s*\(|project\s*\(|LANG)[^()]*\bCUDA\b"
     r"|find_package\s*\(\s*(CUDA|Torch)\b"
@@ -157,12 +155,10 @@ class Build:
         return None if may_compile else self._module_that_compiles()
 
     def _module_that_compiles(self) -> Fact[None] | None:
-        tree = self.package.tree
-        near = sorted({up for name in self.kernels for up in _folders_around(name)[:3]})
-        modules = (module for up in near for module in sorted((tree / up).glob("*.py")))
-        return self._first(
-            _PYTHON_COMPILES, (slashed(os.path.relpath(module, tree)) for module in modules)
-        )
+        """Those that lie nearest to a kernel come first, as the search is limited."""
+        modules = self._sources.modules(self.package.folder)
+        modules.sort(key=lambda name: -len(posixpath.commonpath((name, self.kernels[0]))))
+        return self._first(_PYTHON_COMPILES, modules)
 
     def _first(self, pattern: str, names: Iterable[str]) -> Fact[None] | None:
         for count, name in enumerate(names):

@@ -64,6 +64,7 @@ def test_kernels_that_ship_as_text_promise_no_device_code(tmp_path):
     beside_host_code = RUN_TIME | {"pyproject.toml": "", "setup.py": script, "host.cpp": ""}
     by_make = beside_host_code | {"setup.py": f"import os; os.system('make')\n{script}"}
     projects = {"a": RUN_TIME, "b": embedding, "c": as_ptx, "d": forgetful}
-    projects |= {"e": beside_host_code, "f": by_make}
+    elsewhere = forgetful | {"mylib/gpu/compiling.py": "from cuda.core import Program"}
+    projects |= {"e": beside_host_code, "f": by_make, "g": elsewhere}
     promised = [plan(tmp_path / n, files=of).jobs[0].has_cuda_sources for n, of in projects.items()]
-    assert promised == [False, False, False, True, False, True]
+    assert promised == [False, False, False, True, False, True, False]
