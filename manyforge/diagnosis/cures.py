@@ -145,10 +145,7 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         r"|error: namespace \"std\" has no member \"u?int(?:\d+|ptr|max)_t\"",
         _standard_header,
     ),
-    (
-        r'error: ([^\s:]+): No such file or directory|cannot open source file "([^"]+)"',
-        missing.header,
-    ),
+    (missing.NO_HEADER, missing.header),
     (r"(?:cannot find|unable to find library) -l:?(?:lib)?([\w+-]+)", missing.library),
     (r"lib([\w+-]+)\.so[\d.]*: cannot open shared object file", missing.library),
     (r"(?:No rule to make target|ninja: error:) '\S*/lib([\w-]+_static)\.a", missing.library),

@@ -30,8 +30,10 @@ from manyforge.diagnosis.advice import (
 from manyforge.diagnosis.backends import BACKENDS
 from manyforge.frameworks.torch_builds import newest_for
 from manyforge.model.job import BuildSpec
+from manyforge.project.layout import is_side
 
 NEEDS_CUDA = with_settings("this job has no CUDA toolkit: set `cuda`", cuda=DEFAULT_CUDA)
+NO_HEADER = r'error: ([^\s:]+): No such file or directory|cannot open source file "([^"]+)"'
 _PROGRAMS_FROM_PYPI = frozenset({"cmake", "cython", "meson", "ninja", "swig"})
 _COMPILERS = frozenset({"gfortran", "rust", "go", "nasm", "yasm"})
 _OF_THE_TOOLKIT = ("cudart_static", "cudadevrt", "culibos", "nvptxcompiler_static")
@@ -131,6 +133,19 @@ def header(name: str, build: BuildSpec) -> str:
     return _from_conda(
         first, name, build, "; if git ignores it in the project, add it to `include`"
     )
+
+
+def own_header(error: str, build: BuildSpec, source_files: Collection[str]) -> str | None:
+    """As when torch's builder runs ninja in another folder, where a relative `-I` leads nowhere."""
+    if not (found := re.search(NO_HEADER, error)):
+        return None
+    ending = f"/{found[1] or found[2]}"
+    paths = [path for file in source_files if (path := f"{{project}}/{file}").endswith(ending)]
+    if not paths:
+        return None
+    folder = min(paths, key=lambda path: (is_side(path), len(path))).removesuffix(ending)
+    advice = f"the project has {ending[1:]}, but the compiler does not look in its folder"
+    return with_env(advice, build, CPATH=f"{build.env.get('CPATH', '$CPATH')}:{folder}")
 
 
 def library(name: str, build: BuildSpec) -> str:

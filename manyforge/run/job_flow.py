@@ -78,7 +78,8 @@ class JobFlow:
         return excluded(replace(self.result, provenance=source), why)
 
     def _built(self, job: Job) -> JobResult:
-        return Curing(self._checked, self._log, self._run.source.snapshot.epoch).built(job)
+        source = self._run.source.snapshot
+        return Curing(self._checked, self._log, source.epoch, source.members).built(job)
 
     def _checked(self, job: Job) -> JobResult:
         run, needed = self._run, self._needed

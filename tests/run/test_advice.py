@@ -110,6 +110,11 @@ OPTIONAL_KERNEL = {
     "k.cu": KERNEL,
 }
 TWO_LIBRARIES = {**NATIVE, "tiny.c": "#include <gmp.h>\n#include <zstd.h>\n" + MODULE_C}
+HEADER_ELSEWHERE = {
+    **{name: text for name, text in NATIVE.items() if name != "answer.h"},
+    "parts/answer.h": NATIVE["answer.h"],
+    "test/answer.h": "#error only for tests\n",
+}
 TWO_PACKAGES = {
     **CMAKE_C,
     "CMakeLists.txt": CMAKE_C["CMakeLists.txt"]
@@ -124,6 +129,7 @@ NEWER_GPU = '__global__ void k() { asm volatile("cp.async.wait_all;"); }\n'
     ("files", "cell", "line"),
     [
         pytest.param(with_helper(CAUGHT), ONE_CELL, 'requires = ["tomli_w"]', id="caught import"),
+        pytest.param(HEADER_ELSEWHERE, ONE_CELL, '"$CPATH:{project}/parts"', id="own header"),
         exhaustive("numpy", with_helper(SYSTEM_ERROR), ONE_CELL, 'requires = ["numpy"]'),
         exhaustive("extension left out", OPTIONAL_KERNEL, ONE_CELL, 'requires = ["numpy"]'),
         exhaustive("two libraries", TWO_LIBRARIES, CPU_CELL, 'packages = ["gmp", "zstd"]'),

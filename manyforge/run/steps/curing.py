@@ -1,12 +1,12 @@
 """After a failed build: adding a compiler that it lacks, and making its cure complete."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from manyforge.diagnosis.advice import merged, parts_of, with_requires
 from manyforge.diagnosis.backends import Refusal, refusal_in
-from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages
+from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages, own_header
 from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import Job
 from manyforge.model.results import Failure, JobResult
@@ -22,6 +22,7 @@ class Curing:
     build: Callable[[Job], JobResult]
     log: JobLog
     epoch: int  # of the source
+    source_files: Collection[str] = ()
 
     def built(self, job: Job) -> JobResult:
         result = self._with_compilers(job)
@@ -33,7 +34,13 @@ class Curing:
 
     def _tried(self, job: Job) -> JobResult:
         self.log.build = job.build
-        return self.build(job)
+        result = self.build(job)
+        _, settings = parts_of(result.failure.next_step if result.failure else "")
+        is_guess = "packages" in settings and not adds_only_known_packages(settings, job.build)
+        if (failure := result.failure) and is_guess:
+            cure = own_header(failure.excerpt, job.build, self.source_files) or failure.next_step
+            return replace(result, failure=replace(failure, next_step=cure))
+        return result
 
     def _with_compilers(self, job: Job) -> JobResult:
         """The build stops without that compiler, so adding it can change no wheel."""
