@@ -20,7 +20,8 @@ BACKENDS = tuple(_RELEASES)
 _MESSAGES = {
     "setuptools": r"configuration error: |error in \S+ setup command: "
     r"|(No module named|cannot import name '\w+' from) '(setuptools|distutils)\."
-    r"|unexpected keyword argument 'dry_run'",
+    r"|cannot import name '\w+' from '(setuptools|distutils)'"
+    r"|(unexpected keyword argument|has no attribute|KeyError:) 'dry_run'",
     "scikit-build-core": r"ERROR: (Use \S+ instead of|Cannot set |Unrecognized options in pypro)",
     "meson-python": r"meson-python: error: (Field|Unknown conf|Config|\"project\.)",
 }

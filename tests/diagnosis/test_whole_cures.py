@@ -133,6 +133,31 @@ def test_every_missing_library_is_named_and_the_job_still_fails():
     assert parts_of(result.failure.next_step)[1] == {"packages": ["gmp", "zstd", "hdf5"]}
 
 
+def test_every_header_of_thrust_that_the_code_lacks_is_named():
+    def build(job):
+        given = job.build.env.get("NVCC_APPEND_FLAGS", "")
+        lacking = (name for name in ("sort", "unique") if name not in given)
+        errors = [f'a.cu(9): error: namespace "thrust" has no member "{name}"' for name in lacking]
+        result = JobResult(job=job, status="built")
+        cure = errors and cure_for(errors[:1], job.build)
+        return result.with_failure(Failure(cause="failed", next_step=cure)) if cure else result
+
+    result = Curing(build, SimpleNamespace(line=print), 0).built(make_job(toolkit="13.0"))
+    flags = "-include thrust/sort.h -include thrust/unique.h"
+    assert parts_of(result.failure.next_step)[1] == {"env": {"NVCC_APPEND_FLAGS": flags}}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "ImportError: cannot import name 'msvccompiler' from 'distutils' (/env/__init__.py)",
+        "AttributeError: 'build_ext' object has no attribute 'dry_run'",
+    ],
+)
+def test_a_part_of_distutils_that_has_gone_is_blamed_on_setuptools(error):
+    assert refusal_in(error).backend == "setuptools"
+
+
 def test_a_guessed_name_is_advised_and_never_installed():
     result, tried = cured(lacking("zstd", "whoknows", "gmp"))
     assert parts_of(result.failure.next_step)[1] == {"packages": ["zstd", "whoknows"]}

@@ -8,13 +8,14 @@ from manyforge.diagnosis.advice import merged, parts_of, with_requires
 from manyforge.diagnosis.backends import Refusal, refusal_in
 from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages, own_header
 from manyforge.errors import Cancelled, ForgeError
-from manyforge.model.job import Job
+from manyforge.model.job import PROJECT_FOLDER, BuildSpec, Job
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_log import JobLog
 
 # Its objects stay in the cache, but the user is waiting for the error.
 _SECONDS_FOR_A_LOOK_AHEAD = 600
 _MOST_LOOKS_AHEAD = 8
+_HEADER_VARIABLES = {"CPATH", "CXXFLAGS", "NVCC_APPEND_FLAGS"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Curing:
         cures = [failure.next_step]
         while len(cures) <= _MOST_LOOKS_AHEAD:
             _, settings = parts_of(merged(cures))
-            if not adds_only_known_packages(settings, job.build):
+            if not _is_harmless(settings, job.build):
                 break
             tried = self._look_ahead(job, settings)
             cure = tried.failure.next_step if tried and tried.failure else ""
@@ -103,6 +104,15 @@ class Curing:
             return None
 
 
+def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
+    """Whether a cure may be tried unasked. It may install known packages, and name headers."""
+    env = settings.get("env", build.env)
+    changed = {name for name in env if env[name] != build.env.get(name)}
+    rest = {key: value for key, value in settings.items() if key != "env"}
+    is_known = adds_only_known_packages(rest, build) if rest else bool(changed)
+    return is_known and changed <= _HEADER_VARIABLES
+
+
 def _got_past_the_settings(tried: JobResult) -> bool:
     if tried.failure is None or tried.observed.sources:
         return True
@@ -116,7 +126,10 @@ def _with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
         packages=tuple(sorted(settings.get("packages", image.packages))),
         cuda_libs=tuple(sorted(settings.get("cuda-libs", image.cuda_libs))),
     )
-    build = replace(build, image=image, requires=tuple(settings.get("requires", build.requires)))
+    requires, env = settings.get("requires", build.requires), settings.get("env", build.env)
+    if not job.cell.platform.is_windows:  # there, the build fills it in
+        env = {name: value.replace("{project}", PROJECT_FOLDER) for name, value in env.items()}
+    build = replace(build, image=image, requires=tuple(requires), env=env)
     return replace(
         job, build=build, parts=tuple(_with_settings(part, settings) for part in job.parts)
     )
