@@ -67,10 +67,13 @@ def siblings(source: str) -> list[str]:
 
 
 def _by_place(unit: str, source: str, shares: int) -> int:
-    """Deal a folder's files back and forth, which evens out their number and their sizes."""
+    """Deal a folder's files back and forth, which evens out their number and their sizes.
+
+    Each round trip begins at the next share, since the costs of generated files come in cycles.
+    """
     turn, place = divmod(siblings(source).index(source), shares)
     start = zlib.crc32(os.fsencode(unit.replace(f"/{os.path.basename(source)}", "/")))
-    return (start + (shares - 1 - place if turn % 2 else place)) % shares
+    return (start + turn // 2 + (shares - 1 - place if turn % 2 else place)) % shares
 
 
 def _changed(path: str) -> float:
