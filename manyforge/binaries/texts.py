@@ -1,4 +1,4 @@
-"""What the constant strings of an ELF file tell: what it opens by name, and its NumPy."""
+"""What the constant strings of an ELF file tell: what it opens by name, its NumPy and its JAX."""
 
 import re
 from collections.abc import Iterator
@@ -51,6 +51,11 @@ def read_texts(file: BoundedReader, elf: Elf) -> ElfTexts:
         numpy_1_only=_predates_numpy_2(signs),
         oldest_numpy=max(floors).decode() if floors else None,
     )
+
+
+def has_xla_handlers(file: BoundedReader) -> bool:
+    """XLA's headers have each handler check the size of this struct, and name it in the error."""
+    return any(b"XLA_FFI_CallFrame" in block for block in _constants(file))
 
 
 def _constants(file: BoundedReader) -> Iterator[bytes]:

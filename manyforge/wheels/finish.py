@@ -14,7 +14,7 @@ from manyforge.model.job import BuildSpec
 from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
-from manyforge.wheels.framework_use import with_its_numpy, with_its_torch
+from manyforge.wheels.framework_use import with_its_jax, with_its_numpy, with_its_torch
 from manyforge.wheels.linkage import Linkage
 from manyforge.wheels.mending import mended_scripts, spare_copies
 from manyforge.wheels.names import WheelName
@@ -74,6 +74,8 @@ def finish_wheel(
         requires = with_its_torch(
             requires, spec, [binary.elf for binary in binaries.values()], site_packages
         )
+        unpacked = (binary.file for binary in binaries.values())
+        requires = with_its_jax(requires, spec, unpacked, site_packages, log)
         pins_torch = is_pinned("torch", requires)
         linkage = Linkage(spec, policy, needed_wheels, site_packages, pins_torch=pins_torch)
         own = {member: binary for member, binary in binaries.items() if _is_for(spec, binary.elf)}

@@ -1,17 +1,19 @@
-"""How a wheel's binaries use torch and NumPy, and so which releases the wheel may admit."""
+"""How a wheel's binaries use torch, JAX and NumPy, and so which releases the wheel may admit."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from manyforge.binaries.bounded_reader import BadBinary, BoundedReader
 from manyforge.binaries.elf import Elf
-from manyforge.binaries.texts import ElfTexts
+from manyforge.binaries.texts import ElfTexts, has_xla_handlers
 from manyforge.errors import ForgeError
-from manyforge.frameworks import framework_of
+from manyforge.frameworks import JAX, framework_of
 from manyforge.logs import Log
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
@@ -75,6 +77,26 @@ def requiring_torch(
     if (takes_libraries or is_linked) and not requirements_on("torch", lines):
         return with_torch(lines, torch, stable_abi=True)
     return lines
+
+
+def with_its_jax(
+    lines: Sequence[str], spec: BuildSpec, binaries: Iterable[Path], site_packages: Path, log: Log
+) -> Sequence[str]:
+    """JAX refuses a handler that was compiled with the headers of a later jaxlib."""
+    installed = next(iter(distributions(name="jaxlib", path=[str(site_packages)])), None)
+    is_required = any(requirements_on(name, lines) for name in JAX.distributions)
+    is_settled = requirements_on("jaxlib", spec.wheel.dependencies)
+    if not (installed and is_required) or is_settled or not any(map(_has_handlers, binaries)):
+        return lines
+    floor = f"jaxlib>={Version(installed.version).public}"
+    log(f"requiring {floor}; to admit older ones, name the oldest jax in `requires`")
+    return [*lines, floor]
+
+
+def _has_handlers(binary: Path) -> bool:
+    with binary.open("rb") as stream, suppress(BadBinary):
+        return has_xla_handlers(BoundedReader.whole(stream))
+    return False
 
 
 def admits_numpy_2(lines: Sequence[str]) -> bool:

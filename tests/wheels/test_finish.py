@@ -494,6 +494,24 @@ def test_numpy_is_bounded_by_what_was_compiled(finish, site, texts, requires, ad
     assert read_contents(wheel).requires_dist == (*requires, *added)
 
 
+@pytest.mark.parametrize(
+    ("text", "requires", "dependencies", "required"),
+    [
+        ("XLA_FFI_CallFrame", ["jax>=0.5"], (), ("jax>=0.5", "jaxlib>=0.12.2")),
+        ("something else", ["jax>=0.5"], (), ("jax>=0.5",)),
+        ("XLA_FFI_CallFrame", ["rich"], (), ("rich",)),
+        ("XLA_FFI_CallFrame", ["jax"], ("jaxlib>=0.6",), ("jax", "jaxlib>=0.6")),
+    ],
+)
+def test_custom_calls_require_the_jaxlib_of_their_headers(
+    finish, site, text, requires, dependencies, required
+):
+    write_files(site, {"jaxlib-0.12.2.dist-info/METADATA": "Name: jaxlib\nVersion: 0.12.2\n"})
+    files = {"demo/liba.so": compiled(naming(text, calls="getpid"))}
+    wheel = finish(files, requires=requires, dependencies=dependencies)
+    assert read_contents(wheel).requires_dist == required
+
+
 def test_a_binary_for_numpy_1_fails_where_only_numpy_2_can_be_had(finish):
     files = {"demo/liba.so": using_numpy(*OLD_PYBIND11)}
     for settings in ({"requires": ["numpy>=2"]}, {"python": "3.13"}):
