@@ -7,7 +7,6 @@ holds the code that goes into the object.
 import io
 import os
 import re
-import tarfile
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -33,6 +32,8 @@ def is_named_by_process(module_id: str) -> bool:
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
+    import tarfile  # late, since a hit needs none
+
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path, content in files.items():
@@ -43,6 +44,8 @@ def pack(files: Mapping[str, bytes]) -> bytes:
 
 
 def unpack(content: bytes, paths: Sequence[str]) -> None:
+    import tarfile
+
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         for path in paths:
             if (member := archive.extractfile(os.path.basename(path))) is None:

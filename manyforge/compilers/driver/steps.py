@@ -7,7 +7,6 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -114,6 +113,8 @@ class Runner:
         self.has_failed = False
 
     def side_by_side(self, works: Sequence[Callable[[], CompileResult]]) -> list[CompileResult]:
+        from concurrent.futures import ThreadPoolExecutor  # late, since a hit needs none
+
         note_doing(self._config.work, WAITING_FOR_SLOT)
         with ThreadPoolExecutor(len(works)) as pool:
             results = list(pool.map(lambda work: work(), works))

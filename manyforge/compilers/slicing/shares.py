@@ -69,11 +69,12 @@ def siblings(source: str) -> list[str]:
 def _by_place(unit: str, source: str, shares: int) -> int:
     """Deal a folder's files back and forth, which evens out their number and their sizes.
 
-    Each round trip begins at the next share, since the costs of generated files come in cycles.
+    The costs of generated files come in cycles. So the direction follows the Thue-Morse sequence,
+    which has none, and every fourth turn begins at the next share.
     """
     turn, place = divmod(siblings(source).index(source), shares)
     start = zlib.crc32(os.fsencode(unit.replace(f"/{os.path.basename(source)}", "/")))
-    return (start + turn // 2 + (shares - 1 - place if turn % 2 else place)) % shares
+    return (start + turn // 4 + (shares - 1 - place if turn.bit_count() % 2 else place)) % shares
 
 
 def _changed(path: str) -> float:
