@@ -1,13 +1,16 @@
-"""Where a project's code uses what a later torch has removed."""
+"""Where a project uses what a later torch, or the CUDA that comes with it, has removed."""
 
+import ast
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from manyforge.frameworks.torch_removals import REMOVALS, TorchLimit
+from manyforge.frameworks.torch_removals import BEFORE_CUDA_13, REMOVALS, TorchLimit
 from manyforge.project.fact import Fact, read_text
+from manyforge.project.scripts import Script
 
 _MOST_FILES = 1000  # past these, the error of the build names the torch
+_BEFORE_TURING = re.compile(r"(?:arch=compute|-arch[= ]sm)_(?:[56]\d|7[02])\b")
 _C_COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _PYTHON_COMMENT = re.compile(r'#.*|"""(?s:.*?)"""')
 _FOLLOWS_TORCH = re.compile(
@@ -25,3 +28,15 @@ def removals_used(tree: Path, names: Sequence[str]) -> list[Fact[TorchLimit]]:
             if use := re.search(removal.in_source, code):
                 found.setdefault(removal.limit, file.fact_at(removal.limit, use.start()))
     return list(found.values())
+
+
+def old_architecture(scripts: Sequence[Script]) -> Fact[TorchLimit] | None:
+    """One that CUDA 13 dropped. In a branch or a table, it may be only for older toolkits."""
+    named = (
+        script.fact(BEFORE_CUDA_13, node)
+        for script in scripts
+        for text, node in script.texts()
+        if _BEFORE_TURING.search(text)
+        and not any(isinstance(up, ast.If | ast.IfExp | ast.Dict) for up in script.around(node))
+    )
+    return next(named, None)

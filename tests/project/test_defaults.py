@@ -75,6 +75,22 @@ def test_the_torch_has_what_the_modules_use(tmp_path, files, torch):
     assert {job.torch for job in plan(tmp_path, files=extension("") | files).jobs} == {torch}
 
 
+VOLTA = "FLAGS = ['-gencode', 'arch=compute_70,code=sm_70']"
+
+
+@pytest.mark.parametrize(
+    ("code", "settings", "torch"),
+    [
+        (VOLTA, "", "2.10"),
+        (VOLTA, "force-gpu-archs = true", newest_known()),
+        (f"if OLD_CUDA: {VOLTA}", "", newest_known()),
+        (VOLTA.replace("70", "75"), "", newest_known()),
+    ],
+)
+def test_the_torch_comes_with_a_cuda_for_the_projects_own_archs(tmp_path, code, settings, torch):
+    assert {job.torch for job in plan(tmp_path, settings, extension(code)).jobs} == {torch}
+
+
 def test_a_limit_that_no_torch_of_this_python_keeps_leaves_the_others_in_force(tmp_path):
     files = extension("F = ['-std=c++14']") | {"k.cu": f"{kinds.TORCH_KERNEL}\n{OLD_DISPATCH}"}
     made = plan(tmp_path, "python = '3.12'", files)

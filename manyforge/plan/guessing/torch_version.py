@@ -21,6 +21,7 @@ from manyforge.model.versions import numbers
 from manyforge.plan.stages import ResolvedStage
 from manyforge.project.build import CUDA_OF_MAJOR, Build
 from manyforge.project.fact import Fact
+from manyforge.project.torch_limits import old_architecture
 from manyforge.settings.model import Options, Settings
 from manyforge.wheels.requirements import requirements_on
 
@@ -59,6 +60,9 @@ def limits_of_code(stage: ResolvedStage, build: Build) -> list[Fact[TorchLimit]]
     limits, standard = list(build.removed_from_torch), build.cxx_standard
     if standard and standard.value in STANDARDS and not is_replaced:
         limits.append(standard.showing(STANDARDS[standard.value]))
+    is_forced = any(table.force_gpu_archs for table in stage.tables)
+    if not (is_forced or stage.axes["cuda"]) and (old := old_architecture(build.package.scripts)):
+        limits.append(old)
     return sorted(limits, key=lambda limit: numbers(limit.value.last))
 
 
