@@ -11,6 +11,7 @@ from typing import Literal
 from manyforge.compilers.driver.command import SOURCE_SUFFIXES
 from manyforge.diagnosis.advice import or_accept, with_dependencies, with_env, with_settings
 from manyforge.diagnosis.cures import cure_for
+from manyforge.diagnosis.missing import hidden_module
 from manyforge.errors import some_of
 from manyforge.model.build_checks import Observed
 from manyforge.model.job import BuildSpec, Job
@@ -37,9 +38,10 @@ _OTHER_COMPILER = re.compile(
     r"\b(clang|gfortran|flang|zig|icpx|icx|gcc|[gc]\+\+)\b.* -c |\bgo build\b|\bbazel\S* build\b"
     r"|\b(Building|Compiling) \S+ object\b"
 )
+_CAUGHT_IMPORT = re.compile(r"No module named '(\w+)'")
 _OF_INTEREST = (
     *(_EXTENSION_FAILED, _IGNORED, _IGNORED_DEPENDENCIES, _OVERWRITTEN, _UNKNOWN_OPTION),
-    *(_IGNORED_EXTRAS, _MISSING_MODULE, _INSTALLED),
+    *(_IGNORED_EXTRAS, _MISSING_MODULE, _INSTALLED, _CAUGHT_IMPORT),
 )
 _LONGEST_LINE = 4000
 _NEEDED_FIELDS = {"dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points"}
@@ -122,6 +124,12 @@ def not_packed_cure(failed: Collection[str], seen: Observed) -> str | None:
         f"the build compiled {some_of(seen.not_packed)}, but did not put that into the wheel: "
         "give it an install() rule with a relative DESTINATION, or list it as package data"
     )
+
+
+def failed_import_cure(failed: Collection[str], seen: Observed, build: BuildSpec) -> str | None:
+    """Many a setup.py leaves its extension out when an import fails, and some say so."""
+    said = " ".join(_said(seen, _CAUGHT_IMPORT))
+    return hidden_module(said, seen.missing_modules, build) if "device-code" in failed else None
 
 
 def _said(seen: Observed, pattern: re.Pattern[str]) -> list[str]:

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from manyforge.diagnosis import windows
 from manyforge.diagnosis.advice import with_dependencies, with_settings
 from manyforge.diagnosis.glibc import cure_for_symbol
-from manyforge.diagnosis.missing import hidden_module, requirements
+from manyforge.diagnosis.missing import requirements
 from manyforge.diagnosis.removed import cure_for_removed
 from manyforge.model.job import BuildSpec
 
@@ -15,11 +15,7 @@ FORCE_ARCHS = with_settings("have nvcc compile for all of `gpu-archs`", force_gp
 _BOUNDS = r'(?:it loads with, as in|older releases:) dependencies = (\[.*"\])'
 
 
-def cure_for_checks(
-    failed: Collection[str], missing_modules: Sequence[str], build: BuildSpec
-) -> str | None:
-    if "device-code" in failed:  # many a setup.py leaves its extension out when an import fails
-        return hidden_module("", missing_modules, build)
+def cure_for_checks(failed: Collection[str], build: BuildSpec) -> str | None:
     if "gpu-archs" in failed and build.cell.platform.is_windows:
         return windows.OWN_ARCHS
     if "gpu-archs" in failed and not build.force_gpu_archs:

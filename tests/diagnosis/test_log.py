@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from manyforge.diagnosis.build_checks import failed_import_cure, lines_to_check
 from manyforge.diagnosis.findings import cure_for_checks
+from manyforge.model.build_checks import Observed
 from manyforge.model.results import Failure
 from tests.diagnosis.reading import failure_of, read
 from tests.helpers import make_job
@@ -216,6 +218,12 @@ def test_a_compiler_error_is_found_whatever_came_before(lines):
 
 def test_a_wheel_that_fails_a_check_gets_the_cure_of_its_build():
     build = make_job().build
-    assert cure_for_checks({"gpu-archs"}, [], build).endswith("force-gpu-archs = true")
-    assert cure_for_checks({"device-code"}, ["numpy"], build).endswith('requires = ["numpy"]')
-    assert cure_for_checks({"device-code"}, ["distro"], build) is None
+    assert cure_for_checks({"gpu-archs"}, build).endswith("force-gpu-archs = true")
+
+    def cure(*modules, log=""):
+        seen = Observed(missing_modules=modules, log_lines=lines_to_check([log]))
+        return failed_import_cure({"device-code"}, seen, build)
+
+    assert cure("numpy").endswith('requires = ["numpy"]')
+    assert cure("distro") is None
+    assert cure("vecs", "distro", log="No module named 'vecs'").endswith('requires = ["vecs"]')

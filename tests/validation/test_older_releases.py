@@ -15,7 +15,8 @@ FILES = {"demo/__init__.py": "from arrays import old\nimport backend.helpers\n"}
 
 @pytest.mark.parametrize("installer", ["uv", "pip"], indirect=True)
 def test_each_changed_requirement_is_bounded_and_the_cure_works(locally, offline, tmp_path):
-    for version, text in (("1.0", "old = 1"), ("1.1.4", "old = 1"), ("1.2", ""), ("2.0.1", "")):
+    releases = {"1.0": "old = 1", "1.1.4": "old = 1", "1.2": "raise SystemError", "2.0.1": ""}
+    for version, text in releases.items():
         offline.add("fast-arrays", version, {"arrays.py": text})
     offline.add("backend", "0.3", {"backend/__init__.py": "", "backend/helpers.py": ""})
     offline.add("backend", "0.4", {"backend/__init__.py": ""})

@@ -20,21 +20,21 @@ def import_modules(attempt: Attempt, fresh: Fresh) -> None:
     try:
         attempt.import_modules()
     except Stop as stop:
-        if not _changed_requirement(attempt, stop.reason):
+        if not (changed := _changed_requirement(attempt, stop.reason)):
             raise
         with fresh() as other:
-            bounds = _bounds_that_import(other, stop.reason)
+            bounds = _bounds_that_import(other, changed)
         raise Stop(reasons.too_new(stop.reason, bounds), stop.status) from None
 
 
-def _bounds_that_import(attempt: Attempt, reason: str) -> list[str]:
-    """Go back one minor version at a time, in whichever requirement the last error names."""
+def _bounds_that_import(attempt: Attempt, changed: str) -> list[str]:
+    """Go back one minor version at a time, in the last requirement that an error has named."""
     attempt.install()
     attempt.install_requirements()
     bounds: dict[str, str] = {}
     deadline = time.monotonic() + _SECONDS_TO_SEARCH
-    while time.monotonic() < deadline and (changed := _changed_requirement(attempt, reason)):
-        bounds[changed.name] = _older_than(changed, attempt)
+    while time.monotonic() < deadline:
+        bounds[changed] = _older_than_installed(attempt, changed)
         wanted = list(bounds.values())
         print(f"Trying the import with {', '.join(wanted)}")
         if not attempt.environment.install(attempt.requirements(), attempt.indexes, wanted).ok:
@@ -43,33 +43,34 @@ def _bounds_that_import(attempt: Attempt, reason: str) -> list[str]:
             attempt.import_modules()
             return wanted
         except Stop as stop:
-            reason = stop.reason
+            changed = _changed_requirement(attempt, stop.reason) or changed
     return []
 
 
-def _installed(attempt: Attempt) -> list[Distribution]:
-    return list(distributions(path=[str(attempt.environment.site_packages)]))
+def _installed(attempt: Attempt) -> dict[str, Distribution]:
+    found = distributions(path=[str(attempt.environment.site_packages)])
+    return {canonicalize_name(package.name): package for package in found}
 
 
-def _changed_requirement(attempt: Attempt, reason: str) -> Distribution | None:
+def _changed_requirement(attempt: Attempt, reason: str) -> str | None:
     """Not torch: the cell names its version, or each step back would cost gigabytes."""
     module = reasons.changed_module(reason)
     if module in (None, "torch", *attempt.setup.own_names):
         return None
     owners = (
-        package
-        for package in _installed(attempt)
+        name
+        for name, package in _installed(attempt).items()
         if any(file.parts[0] in (module, f"{module}.py") for file in package.files or ())
     )
     return next(owners, None)
 
 
-def _older_than(changed: Distribution, attempt: Attempt) -> str:
+def _older_than_installed(attempt: Attempt, name: str) -> str:
     """A pasted line replaces the wheel's own requirement, so it must keep what that says."""
-    name = canonicalize_name(Path(attempt.setup.wheel).name.partition("-")[0])
-    wheel = next(own for own in _installed(attempt) if canonicalize_name(own.name) == name)
-    declared = requirements_on(changed.name, wheel.requires or ())
-    requirement = declared[0] if len(declared) == 1 else Requirement(changed.name)
-    version = Version(changed.version)
+    installed = _installed(attempt)
+    wheel = installed[canonicalize_name(Path(attempt.setup.wheel).name.partition("-")[0])]
+    declared = requirements_on(name, wheel.requires or ())
+    requirement = declared[0] if len(declared) == 1 else Requirement(name)
+    version = Version(installed[name].version)
     requirement.specifier &= f"<{version.major}.{version.minor}"
     return str(requirement)

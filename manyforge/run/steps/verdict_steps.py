@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from manyforge.checks.run import check_file
 from manyforge.diagnosis.advice import or_accept
-from manyforge.diagnosis.build_checks import check_build, cure_for_build, not_packed_cure
+from manyforge.diagnosis.build_checks import (
+    check_build,
+    cure_for_build,
+    failed_import_cure,
+    not_packed_cure,
+)
 from manyforge.diagnosis.cuda_off import cuda_off_cure
 from manyforge.diagnosis.findings import cure_for_checks, cure_for_trial
 from manyforge.files import digest_of
@@ -62,7 +67,8 @@ def check(
     cures = (cure_for_build(found, job.checks.ignore) for found in of_build if found.is_error)
     cure = next(cures, None) or not_packed_cure(failed, made.observed)
     cure = cure or cuda_off_cure(failed, made.observed, job.build)
-    cure = cure or cure_for_checks(failed, made.observed.missing_modules, result.job.build)
+    cure = cure or failed_import_cure(failed, made.observed, job.build)
+    cure = cure or cure_for_checks(failed, job.build)
     failure = Failure(
         cause=f"{', '.join(report.file for report in reports if report.errors)} failed its checks",
         next_step=cure or or_accept("mend the build", job.checks.ignore, failed),
