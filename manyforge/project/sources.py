@@ -34,6 +34,7 @@ _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", 
 LINKING = ("setup.py", "Makefile", "meson.build", "manyforge.toml")  # they only name libraries
 _READ = _CUDA + _CYTHON + _CMAKE + LINKING + _C + (".h.in", ".hpp.in", ".cu.in", ".cpp.in")
 _BUILDING = (*_CMAKE, *LINKING, *_PACKAGING, "setup.cfg", "Cargo.toml", "build.rs", ".sh", ".mk")
+_LISTED = (*_READ, *_BUILDING, ".py")
 # Without blocking, in case it is a pipe.
 if sys.platform == "win32":
     _READING = os.O_RDONLY | os.O_BINARY
@@ -254,7 +255,7 @@ class Sources:
             prefix = f"{slashed(parent)}/".removeprefix(f"{self._tree.as_posix()}/")
             shown = (name for name in folders if not name.startswith("."))
             folders[:] = [name for name in shown if counts(prefix + name, is_folder=True)]
-            paths = (prefix + name for name in names if name.endswith((*_READ, *_BUILDING, ".py")))
+            paths = (prefix + name for name in names if name.endswith(_LISTED))
             found += [path for path in paths if counts(path, is_folder=False)]
         return frozenset(found)
 

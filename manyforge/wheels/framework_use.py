@@ -65,10 +65,8 @@ def requiring_torch(
     """Require the torch that was built against, however it came into the build."""
     if spec.cell.torch and not spec.wheel.torch_is_guessed:
         return with_torch(lines, spec.cell.torch, stable_abi=spec.wheel.torch_stable_abi)
-    installed = next(iter(distributions(name="torch", path=[str(site_packages)])), None)
-    if installed is None:
+    if (torch := _installed_version("torch", site_packages)) is None:
         return lines
-    torch = Version(installed.version).public
     if is_unstable:
         return with_torch(lines, torch, stable_abi=False)
     takes_libraries = (
@@ -83,14 +81,19 @@ def with_its_jax(
     lines: Sequence[str], spec: BuildSpec, binaries: Iterable[Path], site_packages: Path, log: Log
 ) -> Sequence[str]:
     """JAX refuses a handler that was compiled with the headers of a later jaxlib."""
-    installed = next(iter(distributions(name="jaxlib", path=[str(site_packages)])), None)
+    installed = _installed_version("jaxlib", site_packages)
     is_required = any(requirements_on(name, lines) for name in JAX.distributions)
     is_settled = requirements_on("jaxlib", spec.wheel.dependencies)
     if not (installed and is_required) or is_settled or not any(map(_has_handlers, binaries)):
         return lines
-    floor = f"jaxlib>={Version(installed.version).public}"
+    floor = f"jaxlib>={installed}"
     log(f"requiring {floor}; to admit older ones, name the oldest jax in `requires`")
     return [*lines, floor]
+
+
+def _installed_version(name: str, site_packages: Path) -> str | None:
+    found = distributions(name=name, path=[str(site_packages)])
+    return next((Version(package.version).public for package in found), None)
 
 
 def _has_handlers(binary: Path) -> bool:
