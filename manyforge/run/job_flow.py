@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from manyforge.errors import Cancelled, ForgeError, UnfitEnvironment
 from manyforge.files import disk_full, is_disk_full
-from manyforge.model.job import Job
+from manyforge.model.job import Job, Tests
 from manyforge.model.results import Failure, JobResult, Provenance
 from manyforge.run.context import RunContext
 from manyforge.run.families import excluded, is_for_one_python, taken_from, within_range, within_tag
@@ -79,7 +79,15 @@ class JobFlow:
 
     def _built(self, job: Job) -> JobResult:
         source = self._run.source.snapshot
-        return Curing(self._checked, self._log, source.epoch, source.members).built(job)
+        curing = Curing(self._checked, self._log, source.epoch, source.members, self._tried_ahead)
+        return curing.built(job)
+
+    def _tried_ahead(self, made: JobResult) -> JobResult:
+        """Validate a wheel that is only made to learn a cure, without the project's tests."""
+        if not (self._run.options.validate and (wheels := only_wheels(made.artifacts))):
+            return made
+        spec = made.job.validation.with_tests(lambda _: Tests())
+        return verdict_steps.validate(self._run, made, wheels, self._needed, self._log, spec=spec)
 
     def _checked(self, job: Job) -> JobResult:
         run, needed = self._run, self._needed

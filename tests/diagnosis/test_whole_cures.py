@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from manyforge.cli.summary import _warnings
-from manyforge.diagnosis.advice import parts_of
+from manyforge.diagnosis.advice import or_accept, parts_of
 from manyforge.diagnosis.backends import refusal_in
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.findings import cure_for_trial
@@ -180,3 +180,25 @@ def test_a_warning_about_a_file_names_it():
     reports = (FileReport(file="a.whl", findings=(finding,)),)
     (line,) = _warnings([JobResult(job=make_job(), status="built", reports=reports)])
     assert line.endswith(": a/b.so: is odd [search-path]")
+
+
+def test_a_cure_also_covers_what_validation_would_find_next_and_shows_why():
+    def build(job):
+        result = JobResult(job=job, status="built")
+        if "own-imports" in job.checks.ignore:
+            return result
+        cure = or_accept("mend the build", job.checks.ignore, ["own-imports"])
+        return result.with_failure(Failure(cause="it failed its checks", next_step=cure))
+
+    def validate(result):
+        if "entry-points" in result.job.validation.leave_untried:
+            return result
+        cure = or_accept("mend the command", result.job.checks.ignore, ["entry-points"])
+        failure = Failure(cause="it failed validation", excerpt="no demo.cli", next_step=cure)
+        return result.with_failure(failure)
+
+    result = Curing(build, SimpleNamespace(line=print), 0, validate=validate).built(make_job())
+    words, settings = parts_of(result.failure.next_step)
+    assert settings == {"ignore-checks": ["own-imports", "entry-points"]}
+    assert "then it failed validation: no demo.cli; mend the command" in words
+    assert result.failure.cause == "it failed its checks"

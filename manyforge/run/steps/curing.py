@@ -8,7 +8,7 @@ from manyforge.diagnosis.advice import merged, parts_of, with_requires
 from manyforge.diagnosis.backends import Refusal, refusal_in
 from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages, own_header
 from manyforge.errors import Cancelled, ForgeError
-from manyforge.model.job import PROJECT_FOLDER, BuildSpec, Job
+from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_log import JobLog
 
@@ -24,6 +24,7 @@ class Curing:
     log: JobLog
     epoch: int  # of the source
     source_files: Collection[str] = ()
+    validate: Callable[[JobResult], JobResult] = lambda result: result
 
     def built(self, job: Job) -> JobResult:
         result = self._with_compilers(job)
@@ -83,20 +84,25 @@ class Curing:
             if not _is_harmless(settings, job.build):
                 break
             tried = self._look_ahead(job, settings)
-            cure = tried.failure.next_step if tried and tried.failure else ""
-            _, more = parts_of(cure)
-            if "ignore-checks" in more or more.items() <= settings.items():
+            if not (tried and (later := tried.failure)):
                 break
-            cures.append(cure)
+            _, more = parts_of(later.next_step)
+            if more.items() <= settings.items():
+                break
+            # Nobody should accept a wheel without seeing what is wrong with it.
+            is_accepted = "ignore-checks" in more
+            shown = f"then {later.cause}: {' '.join(later.excerpt.split())}; " * is_accepted
+            cures.append(shown + later.next_step)
         return merged(cures)
 
     def _look_ahead(self, job: Job, settings: Mapping[str, Any]) -> JobResult | None:
         """Its wheel is never released. None: it could not be tried."""
         named = ", ".join(value for values in settings.values() for value in values)
-        self.log.line(f"manyforge: the build has failed; trying it with {named}, to learn the cure")
+        self.log.line(f"manyforge: the job has failed; trying it with {named}, to learn the cure")
         timeout = min(job.timeout or _SECONDS_FOR_A_LOOK_AHEAD, _SECONDS_FOR_A_LOOK_AHEAD)
         try:
-            return self._tried(_with_settings(replace(job, timeout=timeout), settings))
+            tried = self._tried(_with_settings(replace(job, timeout=timeout), settings))
+            return self.validate(tried) if tried.ok else tried
         except Cancelled:
             raise
         except ForgeError as error:
@@ -105,11 +111,11 @@ class Curing:
 
 
 def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
-    """Whether a cure may be tried unasked. It may install known packages, and name headers."""
+    """Whether a cure may be tried unasked. It may add known packages or headers, or lift checks."""
     env = settings.get("env", build.env)
     changed = {name for name in env if env[name] != build.env.get(name)}
-    rest = {key: value for key, value in settings.items() if key != "env"}
-    is_known = adds_only_known_packages(rest, build) if rest else bool(changed)
+    rest = {key: value for key, value in settings.items() if key not in ("env", "ignore-checks")}
+    is_known = adds_only_known_packages(rest, build) if rest else bool(settings)
     return is_known and changed <= _HEADER_VARIABLES
 
 
@@ -130,6 +136,13 @@ def _with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
     if not job.cell.platform.is_windows:  # there, the build fills it in
         env = {name: value.replace("{project}", PROJECT_FOLDER) for name, value in env.items()}
     build = replace(build, image=image, requires=tuple(requires), env=env)
+    ignored = tuple(settings.get("ignore-checks", job.checks.ignore))
     return replace(
-        job, build=build, parts=tuple(_with_settings(part, settings) for part in job.parts)
+        job,
+        build=build,
+        checks=replace(job.checks, ignore=ignored),
+        validation=replace(
+            job.validation, leave_untried=tuple(filter(TRIED.__contains__, ignored))
+        ),
+        parts=tuple(_with_settings(part, settings) for part in job.parts),
     )
