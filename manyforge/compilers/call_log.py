@@ -41,6 +41,7 @@ class Note(TypedDict, total=False):
     seconds: float
     shortcut: str
     reused: list[str]  # the programs whose work came from the cache
+    pruned: bool
     all_of_torch: bool  # it read the headers of all of torch's operators
     # The course of one unit's compile
     unit: str
@@ -63,8 +64,9 @@ class Note(TypedDict, total=False):
     # What manyforge did
     intervention: str
     on: str
+    lacked: list[str]  # `file` compiled only with these headers
     lean: str  # this source was compiled with lean headers
-    as_written: str  # this one failed with them
+    as_written: str  # this one failed with them, or when it was pruned
     mismatch: str  # this source's stored object differs from a fresh compile
     changed_meaning: str
 

@@ -1,11 +1,12 @@
 """What a job's shims are told, and where they keep things."""
 
 import json
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 UNIT_HEADER = "unit.h"
-ALL_OF_TORCH_HEADER = "all-of-torch.cpp"
 PRETEND_GPU_HEADER = "pretend-gpu.h"
 PRETENDED_PROPERTIES = "manyforge_device_properties"  # stands for `cudaDeviceProp` in that header
 SET_ASIDE = ".manyforge-real"  # ends the name of a program that a shim has replaced
@@ -27,7 +28,7 @@ class Config(NamedTuple):
     share_objects: bool = True
     force_gpu_archs: bool = False
     pretend_gpu: bool = False
-    lean_headers: bool = False
+    lean_headers: bool | None = None  # None: only what is safe
     compress: bool = False
     strip: bool = False
     gpu_archs: Sequence[str] = ()  # only nvcc's
@@ -69,6 +70,16 @@ class Config(NamedTuple):
 def read_config(work: str) -> Config:
     with open(f"{work}/{CONFIG_FILE}", "rb") as stream:
         return Config(**json.load(stream))
+
+
+def python_command(module: str) -> list[str]:
+    """The command that calls the `main` of a module here with the words that follow it."""
+    root = os.path.abspath(f"{__file__}/../../..")
+    program = (
+        f"import sys; sys.path.append({root!r});"
+        f"from manyforge.compilers.{module} import main; main(*sys.argv[1:])"
+    )
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", program]
 
 
 def unit_header(unit: str) -> str:

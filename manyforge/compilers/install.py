@@ -6,16 +6,13 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import manyforge
 from manyforge.accelerators.cuda.targets import target_of, wants_ptx
 from manyforge.compilers.cache.digests import digest_bytes
 from manyforge.compilers.config import (
-    ALL_OF_TORCH_HEADER,
     CALL_LOG_FILE,
     CONFIG_FILE,
     LINE_TABLE_STAMP,
@@ -23,6 +20,7 @@ from manyforge.compilers.config import (
     SET_ASIDE,
     SPECULATORS_FOLDER,
     Config,
+    python_command,
 )
 from manyforge.compilers.driver.command import ANY_SOURCE_SUFFIXES
 from manyforge.compilers.locks import is_held
@@ -64,7 +62,6 @@ def install_shims(config: Config) -> dict[str, str]:
     for shim, real in compilers.items():
         write_script(Path(shim), _host_script(work, real))
     (work / CONFIG_FILE).write_text(json.dumps(_completed(config, compilers)._asdict()))
-    (work / ALL_OF_TORCH_HEADER).write_text("#include <torch/all.h>\n")
     shim_toolkits(config)
     for clang in config.clangs:
         replace_program(Path(clang), _launch_line(work, "clang", clang + SET_ASIDE))
@@ -141,12 +138,7 @@ def toolkit_folders(config: Config) -> set[Path]:
 
 
 def _launch_line(work: Path, family: str, real: str) -> str:
-    root = str(Path(manyforge.__file__).parent.parent)
-    program = (
-        f"import sys; sys.path.append({root!r});"
-        "from manyforge.compilers.main import main; main(*sys.argv[1:])"
-    )
-    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, str(work), family, real]
+    command = [*python_command("main"), str(work), family, real]
     return f'exec {shlex.join(command)} "$0" "$@"\n'
 
 

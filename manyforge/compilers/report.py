@@ -15,7 +15,6 @@ _INTERVENTIONS = {
     "shared": "shared-objects",
     "passes": "cached-objects",
     "kernels": "shared-kernels",
-    "precompiled": "precompiled-header",
 }
 
 
@@ -31,6 +30,7 @@ class CompileSummary:
     killed: bool
     has_retried: bool  # each kill was that of a compile, which was then tried alone
     too_large: Failure | None  # a compile that was killed even when it ran alone
+    lacked: Mapping[str, Sequence[str]]  # the headers that each of these sources was given
     mismatches: tuple[str, ...]  # sources whose stored object differs from a fresh compile
     changed_meanings: tuple[str, ...]  # by lean headers: each source, with a function
 
@@ -38,8 +38,12 @@ class CompileSummary:
 def _interventions_in(note: Note) -> Iterator[tuple[str, str]]:
     if "intervention" in note:
         yield note["intervention"], note["on"]
+    if "lacked" in note:
+        yield "added-includes", note["file"]
     if "lean" in note:
         yield "lean-headers", note["lean"]
+    if note.get("pruned"):
+        yield "pruned-headers", note["source"]
     if "outcome" in note and not note.get("probe"):
         yield "fixed-names", note["source"]
         for shown in (note["outcome"], note.get("shortcut", "")):
@@ -85,7 +89,7 @@ def summarize(work: str) -> CompileSummary:
             same_text=shortcuts["text"],
             reused_passes=shortcuts["passes"],
             shared_kernels=shortcuts["kernels"],
-            precompiled=shortcuts["precompiled"],
+            pruned=sum(bool(call.get("pruned")) for call in calls),
             passed_through=outcomes["passed through"],
             reasons=dict(reasons.most_common()),
             lean=sum("lean" in note for note in notes),
@@ -104,6 +108,7 @@ def summarize(work: str) -> CompileSummary:
         killed=killed,
         has_retried=bool(too_large) or ("compiled-alone" in interventions and not killed),
         too_large=too_large,
+        lacked={note["file"]: note["lacked"] for note in notes if "lacked" in note},
         mismatches=tuple(sorted({note["mismatch"] for note in notes if "mismatch" in note})),
         changed_meanings=tuple(
             note["changed_meaning"] for note in notes if "changed_meaning" in note

@@ -26,7 +26,9 @@ _MESSAGES = {
     "meson-python": r"meson-python: error: (Field|Unknown conf|Config|\"project\.)",
 }
 _FRAME = re.compile(r'^\s*File "(.+)", line \d+', re.MULTILINE)
-_EXCEPTION = re.compile(r"^\s*(?:[\w.]*Config\w*Error|ValueError|TypeError): .*", re.MULTILINE)
+_EXCEPTION = re.compile(
+    r"^\s*(?:[\w.]*Config\w*Error|ValueError|TypeError|AssertionError): .*", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,18 @@ class Refusal:
     reason: str
 
     def older_releases(self, epoch: int) -> list[str]:
-        """Requirements, from the release of the project's day backwards."""
+        """Requirements, from the release of the project's day backwards, and then forwards.
+
+        Some back ends give every file of an sdist one early date.
+        """
         day = f"{datetime.fromtimestamp(epoch, UTC):%Y-%m}"
-        versions = _RELEASES[self.backend].split()[: sum(start <= day for start in _DAYS) + 1]
-        return [f"{self.backend}<={version}" for version in dict.fromkeys(reversed(versions))]
+        versions, count = _RELEASES[self.backend].split(), sum(start <= day for start in _DAYS) + 1
+        in_order = (*reversed(versions[:count]), *versions[count:])
+        return [f"{self.backend}<={version}" for version in dict.fromkeys(in_order)]
+
+
+def is_raised_by_the_project(error: str) -> bool:
+    return any("site-packages/" not in frame for frame in _FRAME.findall(error)[-1:])
 
 
 def refusal_in(error: str) -> Refusal | None:

@@ -209,7 +209,9 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         "needs a proxy, or try `--network host`; `manyforge doctor` tests the network",
     ),
     (
-        r"Failed to clone repository|Each download failed|Failed to (?:init|update) submodules",
+        r"Failed to clone repository|Each download failed|Failed to (?:init|update) submodules"
+        # `file(DOWNLOAD)` fails without a word, and these are what it most often fetches.
+        r"|could not find requested file: rapids-cmake|Unknown CMake command \"CPMAddPackage",
         "the build downloads a part of itself, and could not: check the address and the network "
         "(`manyforge doctor`), or keep a copy in the project and name it to CMake with "
         "FETCHCONTENT_SOURCE_DIR_<NAME>; a released sdist (`--package`) often has one",

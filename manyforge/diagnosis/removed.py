@@ -4,7 +4,6 @@ import re
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.diagnosis.advice import Value, with_settings
-from manyforge.diagnosis.thrust import cure_for_thrust
 from manyforge.frameworks.torch_builds import known_versions, release
 from manyforge.frameworks.torch_removals import REMOVALS, STANDARDS
 from manyforge.model.accelerator import CPU
@@ -43,7 +42,7 @@ _ALWAYS_LACKING = re.compile(
 
 
 def cure_for_removed(error: str, build: BuildSpec) -> str | None:
-    return _of_torch(error, build) or cure_for_thrust(error, build) or _of_the_toolkit(error, build)
+    return _of_torch(error, build) or _of_the_toolkit(error, build)
 
 
 def _of_torch(error: str, build: BuildSpec) -> str | None:

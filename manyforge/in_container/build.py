@@ -201,6 +201,12 @@ def _warnings(request: BuildRequest, outcome: BuildOutcome) -> Iterator[str]:
         )
 
 
+def _of_lost_includes(summary: CompileSummary) -> Iterator[str]:
+    for source, headers in sorted(summary.lacked.items()):
+        lines = ", ".join(f"`#include <{header}>`" for header in headers)
+        yield f"{Path(source).name} compiled only on a second try with {lines}; add that to it"
+
+
 def _observed(request: BuildRequest, outcome: BuildOutcome, summary: CompileSummary) -> Observed:
     wheels = [Path(request.work, OUTPUT_FOLDER, name) for name in outcome.files if ".whl" in name]
     wheel = read_contents(wheels[0]) if wheels else None
@@ -218,8 +224,9 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
             failure=Failure(cause=cause, next_step="set `share-objects = false`")
         )
     if changed := ", ".join(summary.changed_meanings):
-        cause = f"with lean headers, the code differs from that of a plain compile: {changed}"
-        outcome = BuildOutcome(failure=Failure(cause=cause, next_step="drop `lean-headers`"))
+        cause = f"with less of torch's headers, the code differs from a plain compile's: {changed}"
+        next_step = "set `lean-headers = false`"
+        outcome = BuildOutcome(failure=Failure(cause=cause, next_step=next_step))
     return replace(
         outcome,
         compiles=summary.stats,
@@ -227,7 +234,7 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
         compiler_killed=summary.killed,
         compiler_retried=summary.has_retried,
         asked_for_gpu=summary.asked_for_gpu,
-        warnings=tuple(_warnings(request, outcome)),
+        warnings=(*_warnings(request, outcome), *_of_lost_includes(summary)),
         observed=_observed(request, outcome, summary),
         interventions={**outcome.interventions, **summary.interventions},
     )

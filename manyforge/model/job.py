@@ -65,7 +65,7 @@ class BuildSpec:
     force_gpu_archs: bool = False
     pretend_gpu: bool = True
     share_objects: bool = True
-    lean_headers: bool = False
+    lean_headers: bool | None = None
     compress: bool = False  # nvcc packs device code for size
     strip: bool = False
     version_file: str | None = None

@@ -99,12 +99,13 @@ class CompileStats:
     same_text: int = 0  # cached or shared, and found by their preprocessed text
     reused_passes: int = 0  # compiled, with some device code from the cache
     shared_kernels: int = 0  # compiled, with the device code of another interpreter's build
-    precompiled: int = 0  # compiled, on a precompiled `torch/all.h`
+    pruned: int = 0  # compiled, without what they cannot reach of torch's headers
+    precompiled: int = 0  # only in the manifests of earlier releases
     passed_through: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)  # why objects were compiled
     slowest: Mapping[str, float] = field(default_factory=dict)  # seconds, by source file
     lean: int = 0  # compiled or reused with `lean-headers`
-    not_lean: tuple[str, ...] = ()  # sources that failed so, and were compiled as written
+    not_lean: tuple[str, ...] = ()  # sources that failed so or pruned, and were compiled whole
     with_all_of_torch: int = 0  # compiled against the headers of all its operators
     left_to_other_slices: int = 0
     most_memory: Mapping[str, int] = field(default_factory=dict)  # peak bytes, by source file

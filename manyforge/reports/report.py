@@ -276,7 +276,7 @@ def compiler_calls(stats: CompileStats) -> str:
         "compiled" + (f" ({reasons})" if reasons else ""): stats.compiled,
         "of them with device code from the cache": stats.reused_passes,
         "of them with another Python's kernels": stats.shared_kernels,
-        "of them on a precompiled header": stats.precompiled,
+        "of them with pruned headers": stats.pruned,
         "from the cache": stats.cached,
         "shared between Pythons": stats.shared,
         "found by their preprocessed text": stats.same_text,
@@ -286,7 +286,7 @@ def compiler_calls(stats: CompileStats) -> str:
         f"as written ({', '.join(stats.not_lean)})": len(stats.not_lean),
     }
     text = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-    if stats.with_all_of_torch and not (stats.lean or stats.not_lean):
+    if stats.with_all_of_torch and not (stats.lean or stats.not_lean or stats.pruned):
         text += f"; lean-headers = true would shorten {stats.with_all_of_torch} of the compiles"
     return text
 

@@ -154,7 +154,9 @@ class Options(Table):
     force_gpu_archs: fields.Switch = key("Whether gpu-archs replaces the project's own.", False)
     pretend_gpu: fields.Switch = key("Whether a build that asks is told of GPUs.", True)
     share_objects: fields.Switch = key("Whether jobs may reuse each other's objects.", True)
-    lean_headers: fields.Switch = key("Compile with only the needed headers of torch.", False)
+    lean_headers: fields.MaybeSwitch = key(
+        "Leave out more of torch's headers than is known to be safe, or with false, nothing.", None
+    )
     compress: fields.MaybeSwitch = key("Compress device code; the default from CUDA 13.", None)
     strip: fields.Switch = key("Move debug sections and line tables out of the wheel.", False)
     timeout: fields.Duration = key("A job's time limit, as 90m.", None)

@@ -98,7 +98,7 @@ def test_older_back_ends_begin_at_the_projects_day():
     refusal = refusal_in("ERROR: Use build.verbose instead of cmake.verbose")
     epoch = int(datetime(2024, 3, 1, tzinfo=UTC).timestamp())
     versions = [line.removeprefix("scikit-build-core<=") for line in refusal.older_releases(epoch)]
-    assert versions == ["0.9.8", "0.7.0", "0.4.7"]
+    assert versions[:5] == ["0.9.8", "0.7.0", "0.4.7", "0.10.7", "0.11.5"]
 
 
 def test_only_the_back_ends_own_exception_is_a_refusal():
@@ -131,20 +131,6 @@ def test_every_missing_library_is_named_and_the_job_still_fails():
     result, _ = cured(lacking("zstd", "gmp", "hdf5"))
     assert result.status == "failed"
     assert parts_of(result.failure.next_step)[1] == {"packages": ["gmp", "zstd", "hdf5"]}
-
-
-def test_every_header_of_thrust_that_the_code_lacks_is_named():
-    def build(job):
-        given = job.build.env.get("NVCC_APPEND_FLAGS", "")
-        lacking = (name for name in ("sort", "unique") if name not in given)
-        errors = [f'a.cu(9): error: namespace "thrust" has no member "{name}"' for name in lacking]
-        result = JobResult(job=job, status="built")
-        cure = errors and cure_for(errors[:1], job.build)
-        return result.with_failure(Failure(cause="failed", next_step=cure)) if cure else result
-
-    result = Curing(build, SimpleNamespace(line=print), 0).built(make_job(toolkit="13.0"))
-    flags = "-include thrust/sort.h -include thrust/unique.h"
-    assert parts_of(result.failure.next_step)[1] == {"env": {"NVCC_APPEND_FLAGS": flags}}
 
 
 @pytest.mark.parametrize(
@@ -202,3 +188,22 @@ def test_a_cure_also_covers_what_validation_would_find_next_and_shows_why():
     assert settings == {"ignore-checks": ["own-imports", "entry-points"]}
     assert "then it failed validation: no demo.cli; mend the command" in words
     assert result.failure.cause == "it failed its checks"
+
+
+def test_an_older_back_end_is_advised_although_the_project_has_another_fault():
+    def build(job):
+        error = "ImportError: cannot import name 'msvccompiler' from 'distutils' (/env/a.py)"
+        if job.build.requires:
+            error = 'File "/project/find.py", line 3, in find\nIndexError: list index out of range'
+        failure = Failure(cause="failed", excerpt=error, next_step="read the log")
+        return JobResult(job=job, status="built").with_failure(failure)
+
+    cure = Curing(build, SimpleNamespace(line=print), 0).built(make_job()).failure.next_step
+    words, settings = parts_of(cure)
+    assert settings == {"requires": ["setuptools<=68.0.0"]}
+    assert words.endswith("the error after that: IndexError: list index out of range")
+
+
+def test_a_script_that_cmake_could_not_download_is_blamed_on_the_download():
+    error = "CMake Error at CMakeLists.txt:3 (include):\n  include could not find requested file:\n"
+    assert "downloads a part of itself" in failure_of(f"{error}\n    rapids-cmake\n").next_step

@@ -24,6 +24,7 @@ def switches_of(folder, code, script="setup.py", **orders):
     write_files(folder, {script: f"import os\n{code}", "calls": ""})
     variables = {
         "FORCE_CUDA": "1",
+        "CUDA_HOME": "/cuda",
         "MANYFORGE_CALL_LOG": str(folder / "calls"),
         "MANYFORGE_PROJECT_FOLDER": str(folder),
         "MANYFORGE_WATCH": json.dumps({**ORDERS, "wants_kernels": True, **orders}),
@@ -56,6 +57,9 @@ def switches_of(folder, code, script="setup.py", **orders):
         ("os.getenv('DEMO_NO_BUILD_CUDA'), os.getenv('DISABLE_CUDA_FAST_MATH', '1')", {}),
         ("assert os.environ.setdefault('USE_CUDA', '0') == '0'", {}),
         ("assert os.getenv('WITH_CUDA', '/opt/cuda') == '/opt/cuda'", {}),
+        ("os.environ.get('CUDA_TOOLKIT_ROOT_DIR')", {"CUDA_TOOLKIT_ROOT_DIR": "/cuda"}),
+        ("assert os.environ['CUDAHOME'] == '/cuda'", {"CUDAHOME": "/cuda"}),
+        ("assert os.getenv('CUDA_DIR', 'src/cuda') == 'src/cuda'", {}),
         ("assert os.getenv('BUILD_GPU') is None  # the settings name it", {}),
     ],
 )
@@ -63,7 +67,9 @@ def test_a_variable_that_forces_a_real_build_is_set_as_it_is_read(tmp_path, code
     assert switches_of(tmp_path, code) == [env, {}]
 
 
-@pytest.mark.parametrize("name", ["DEBUG_CUDA_EXT", "LLVM_BUILD_FROM_SOURCE", "DEMO_TESTS_USE_GPU"])
+@pytest.mark.parametrize(
+    "name", ["A_BUILD_OLD_CUDA", "DEBUG_CUDA_EXT", "LLVM_BUILD_FROM_SOURCE", "DEMO_TESTS_USE_GPU"]
+)
 def test_a_variable_with_more_words_in_its_name_is_only_noted(tmp_path, name):
     assert switches_of(tmp_path, f"assert os.getenv('{name}', '0') != '1'") == [{}, {name: "1"}]
 

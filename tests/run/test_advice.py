@@ -121,8 +121,6 @@ TWO_PACKAGES = {
     + "    find_package(fmt REQUIRED)\n    find_package(PNG REQUIRED)\n",
 }
 REMOVED = "void wait() { cudaThreadSynchronize(); }\n"
-UNINCLUDED = "#include <thrust/pair.h>\nvoid f(int *a) { thrust::sort(a, a + 9); }\n"
-NO_CSTDINT = {"a.cpp": "#include <string>\nstd::uint32_t x;\n"}
 NEWER_GPU = '__global__ void k() { asm volatile("cp.async.wait_all;"); }\n'
 
 
@@ -140,19 +138,6 @@ NEWER_GPU = '__global__ void k() { asm volatile("cp.async.wait_all;"); }\n'
             running("nvcc -x cu -c k.txt -arch=sm_90", **{"k.txt": REMOVED}),
             ONE_CELL.replace("12.4", "13.0"),
             'cuda = "12.9"',
-        ),
-        exhaustive(
-            "Thrust's header",
-            running("nvcc -x cu -c k.txt -arch=sm_90", **{"k.txt": UNINCLUDED}),
-            ONE_CELL,
-            "-include thrust/sort.h",
-        ),
-        exhaustive("cstdint", running("g++ -c a.cpp", **NO_CSTDINT), CPU_CELL, 'gcc = "12"'),
-        exhaustive(
-            "cstdint under nvcc",
-            running("nvcc -c a.cu -arch=sm_90", **{"a.cu": "std::uint32_t x;\n"}),
-            ONE_CELL + 'ignore-checks = ["device-code"]\n',
-            "-include cstdint",
         ),
         exhaustive(
             "dropped architecture",

@@ -123,16 +123,14 @@ def test_lean_headers_keep_the_meaning_of_files_that_include_all_of_torch(tmp_pa
 
 
 @pytest.mark.exhaustive
-def test_shared_kernels_and_a_precompiled_header_give_the_objects_of_plain_compiles(tmp_path):
+def test_shared_kernels_and_pruned_headers_give_the_code_of_plain_compiles(tmp_path):
     folder = shutil.copytree(REPOSITORY / "benchmarks/projects/binding", tmp_path / "project")
-    for name in "abc":
-        (folder / f"{name}.cpp").write_text(
-            "#include <torch/extension.h>\n"
-            f"py::object {name}(torch::Tensor x) {{ return py::cast(x + 1); }}\n"
-        )
+    (folder / "a.cpp").write_text(
+        "#include <torch/extension.h>\npy::object a(torch::Tensor x) { return py::cast(x + 1); }\n"
+    )
     setup = folder / "setup.py"
     setup.write_text(setup.read_text().replace('"leaky.cu"', '"leaky.cu", "a.cpp"'))
     run(folder, *CELL, "--python", "3.9,3.12", "--verify-sharing")
     compiles = [job["compiles"] for job in jobs_of(folder).values()]
-    counts = sorted((stats["shared_kernels"], stats["precompiled"]) for stats in compiles)
-    assert counts == [(0, 1), (1, 1)]
+    counts = sorted((stats["shared_kernels"], stats["pruned"]) for stats in compiles)
+    assert counts == [(0, 2), (1, 2)]

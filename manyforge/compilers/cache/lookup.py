@@ -17,7 +17,6 @@ from manyforge.compilers.call_log import Note, Outcome, note, note_intervention
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import Command, CompileResult
 from manyforge.compilers.driver.compile import compile_object, scratch_folder
-from manyforge.compilers.torch.precompiled import compile_on_header
 
 _OF_ALL_OPERATORS = "/ATen/ops/zeros_like_native.h"
 _MODULE_MARKS = (b"PYBIND11_MODULE", b"NB_MODULE", b"PyMODINIT_FUNC", b"PyInit_")
@@ -86,10 +85,7 @@ class Lookup:
         before_compiling()
         with scratch_folder(recipe):
             by_text = TextSearch(config, recipe, self._until_stored)
-            if command.family == "gcc" and not command.probe and (found := by_text.find_for_gcc()):
-                return found
-            result = compile_on_header(config, self._compiler, command, recipe)
-            result = result or compile_object(config, command, recipe, by_text)
+            result = compile_object(config, command, recipe, by_text)
             return by_text.found or by_text.described(result)
 
     def _facts(self, obtained: Obtained) -> Note:
@@ -103,7 +99,7 @@ class Lookup:
             outcome = "compiled"
             facts["entry"], facts["reason"] = entry.name, self._why_compiled()
             facts["seconds"], facts["shortcut"] = result.seconds, result.shortcut
-            facts["reused"] = list(result.reused)
+            facts["reused"], facts["pruned"] = list(result.reused), result.pruned
             facts["all_of_torch"] = any(file.endswith(_OF_ALL_OPERATORS) for file in result.files)
         elif ahead := self._claim_guess(entry.name):
             return ahead

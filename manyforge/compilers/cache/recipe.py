@@ -296,6 +296,7 @@ def make_recipe(config: Config, compiler: Compiler, command: Command, links: Lin
     lto = any(name.startswith("-flto") for name, _ in recipe.passes[-1])
     tools = digest_of(
         config.code,
+        config.lean_headers is False,
         recipe.tools,
         _files_in_flags(options),
         sorted((name, env[name]) for name in env if _KEYED_VARIABLES.fullmatch(name)),

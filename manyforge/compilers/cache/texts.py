@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 from manyforge.compilers import locks
 from manyforge.compilers.cache import store
-from manyforge.compilers.cache.describe import describe, sources_among
+from manyforge.compilers.cache.describe import describe
 from manyforge.compilers.cache.digests import digest_bytes, digest_of, read_bytes
 from manyforge.compilers.cache.entries import Entries, Obtained
 from manyforge.compilers.cache.inputs import GENERATED_INCLUDES, Uncacheable
@@ -28,7 +28,6 @@ from manyforge.compilers.driver.command import (
     gcc_options,
     spelled,
 )
-from manyforge.compilers.driver.depfile import read_depfile
 from manyforge.compilers.driver.private_names import with_own_names
 from manyforge.compilers.driver.steps import Runner, Steps, joined
 from manyforge.compilers.sharing import ctext
@@ -43,6 +42,10 @@ _NO_FLAG = re.compile(rf"\.cudafe1\.cpp$|{GCC_HEAP}")  # the host's source, and 
 _MOST_OTHER_TEXTS = 8
 
 
+def reads_only_its_text(recipe: Recipe) -> bool:
+    return not any(map(_SEES_MORE.fullmatch, recipe.host_steps[0]))
+
+
 def _after_preprocessing(step: Sequence[str]) -> Iterator[str]:
     words = iter(step)
     for word in words:
@@ -52,7 +55,7 @@ def _after_preprocessing(step: Sequence[str]) -> Iterator[str]:
             yield word
 
 
-def _hides_branches(text: bytes) -> bool:
+def hides_branches(text: bytes) -> bool:
     """GCC's headers of intrinsics undo their pragmas before they end."""
     stretches = ctext.stretches(text) if _CHANGES_MACROS.search(text) else ()
     return any(
@@ -79,27 +82,21 @@ class TextSearch:
         self._until_stored = until_stored
         self._entries = Entries(config, recipe.key)
         self._texts: list[bytes] = []
-        self._is_possible = not any(map(_SEES_MORE.fullmatch, recipe.host_steps[0]))
+        self._is_possible = reads_only_its_text(recipe)
         self.changes = recipe.watch()
         self.key = ""  # empty where the text is not all that the compiler reads
         self.found: Obtained | None = None
 
-    def find_for_gcc(self) -> Obtained | None:
-        """GCC compiles the files and not this text, so the layout of their code counts too."""
-        recipe = self._recipe
+    def find_for_gcc(self, text: bytes, read: CompileResult) -> Obtained | None:
+        """GCC may compile the files and not this text, so the layout of their code counts too."""
+        self.give_up()
         if not self._is_possible:
             return None
-        with locks.slots(self._config):
-            only_read = ["-E", "-MD", "-MF", recipe.depfile, recipe.source]
-            done = recipe.host.run([*spelled(recipe.passes[0]), *only_read])
-        if done.returncode or _hides_branches(done.stdout):
-            return None
-        self._texts = [done.stdout]
-        files = sources_among(recipe, read_depfile(recipe.depfile))
+        self._texts = [text]
         with suppress(OSError):
-            layouts = [digest_bytes(ctext.layout(read_bytes(path))) for path in files]
-            self.key = self._key([], [done.stdout, done.stderr, digest_of(layouts).encode()])
-        return self._find(files, lambda: None) if self.key else None
+            layouts = [digest_bytes(ctext.layout(read_bytes(path))) for path in read.files]
+            self.key = self._key([], [text, os.fsencode(read.stderr), digest_of(layouts).encode()])
+        return self._find(read.files, lambda: None) if self.key else None
 
     def find_for_nvcc(self, steps: Steps, read: CompileResult) -> Obtained | None:
         """`read` is what came of preprocessing every pass."""

@@ -137,9 +137,9 @@ class CompileResult(NamedTuple):
     files: Sequence[str] = ()  # those read, the source first
     repeatable: bool = True  # nothing but those files and the recipe went into it
     seconds: float = 0.0  # in the compiler
-    # The object of the same "text", some stored "passes", the "kernels" of another interpreter's
-    # job, or a "precompiled" header
+    # The object of the same "text", some stored "passes", or another interpreter's "kernels"
     shortcut: str = ""
+    pruned: bool = False  # compiled without what it cannot reach of torch's headers
     passes: Sequence[str] = ()  # the entries that hold its device passes
     reused: Sequence[str] = ()  # the programs whose work came from those
 

@@ -4,25 +4,20 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 
 from manyforge.compilers import locks
-from manyforge.compilers.cache.describe import files_in, sources_among
 from manyforge.compilers.cache.digests import digest_of, read_bytes
 from manyforge.compilers.cache.disk import Disk
-from manyforge.compilers.cache.passes import DevicePasses, is_named_by_process
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.cache.texts import TextSearch
-from manyforge.compilers.call_log import COMPILING, note_doing
 from manyforge.compilers.config import GCC_HEAP, UNIT_HEADER, Config, unit_header
-from manyforge.compilers.driver.command import Command, CompileResult, NotUnderstood
+from manyforge.compilers.driver.command import Command, CompileResult
 from manyforge.compilers.driver.depfile import read_depfile
 from manyforge.compilers.driver.private_names import refuse_unknown_names, with_own_names
-from manyforge.compilers.driver.steps import Runner, joined, read_steps
+from manyforge.compilers.driver.ways import has_no_global_symbol, in_one_call, in_parts_if_known
 from manyforge.compilers.memory import record_cost
-from manyforge.compilers.sharing.device_half import DeviceHalf, may_be_shared
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _ASSEMBLER_DEPFILE = "as.d"
@@ -44,13 +39,6 @@ def _begin(recipe: Recipe, unit: str) -> None:
     _empty(recipe.scratch)
     with open(f"{recipe.scratch}/{UNIT_HEADER}", "w") as stream:
         stream.write(unit and unit_header(unit))
-
-
-def _has_no_global_symbol(recipe: Recipe) -> bool:
-    """nvcc has then named the file's private symbols after its process id."""
-    names = (name for name in os.listdir(recipe.scratch) if name.endswith(".module_id"))
-    paths = (f"{recipe.scratch}/{name}" for name in names)
-    return recipe.relocatable and any(map(is_named_by_process, paths))
 
 
 def _name_by_content(config: Config, recipe: Recipe, files: Sequence[str]) -> str:
@@ -89,60 +77,6 @@ def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
     return recipe.with_flags(*flags, **tuning)
 
 
-def _in_one_call(config: Config, command: Command, recipe: Recipe) -> CompileResult:
-    turn = locks.slots(config, min(command.threads, len(recipe.passes)))
-    # A probe is small, and its whole build waits for it.
-    with nullcontext(1) if command.probe else turn as taken:
-        threads = [f"--threads={taken}"] if taken > 1 else []
-        started = time.monotonic()
-        done = recipe.compiler.run([*recipe.arguments, "-MD", "-MF", recipe.depfile, *threads])
-    return CompileResult(
-        done.returncode,
-        os.fsdecode(done.stdout),
-        os.fsdecode(done.stderr),
-        files=() if done.returncode else sources_among(recipe, read_depfile(recipe.depfile)),
-        seconds=time.monotonic() - started,
-    )
-
-
-def _in_steps(config: Config, recipe: Recipe, by_text: TextSearch) -> CompileResult:
-    """Raises `NotUnderstood`."""
-    steps = read_steps(recipe.compiler, recipe.arguments)
-    runner, warnings = Runner(config, steps.env), CompileResult(0, "", steps.warnings)
-    reads = runner.each([pass_.preprocess for pass_ in steps.passes])
-    if (read := joined([warnings, *reads])).status:
-        return read
-    files = files_in(recipe, (read_bytes(pass_.text) for pass_ in steps.passes))
-    if found := by_text.find_for_nvcc(steps, read._replace(files=files)):
-        return found.result
-    device = DevicePasses(config, recipe, steps, runner, files if by_text.key else None)
-    works = [partial(device.translate, pass_) for pass_ in steps.devices]
-    if may_be_shared(config, recipe):
-        translate = partial(runner.side_by_side, tuple(works))
-        half = DeviceHalf(config, recipe, steps, runner, lambda: joined(translate()))
-        works, reads = [partial(half.make, by_text.changes)], [reads[0], joined(reads[1:])]
-    made = runner.side_by_side([partial(runner.in_turn, steps.host.translate), *works])
-    in_order = chain.from_iterable(zip(reads, made, strict=True))
-    result = joined([warnings, *in_order])._replace(files=files)
-    if result.status or _has_no_global_symbol(recipe):
-        return result  # in the second case it is compiled again, with one
-    if len({read_bytes(pass_.module_id) for pass_ in steps.passes}) > 1:
-        raise NotUnderstood
-    whole = joined([result, runner.in_turn(steps.joining)])
-    note_doing(config.work, COMPILING)
-    shortcut = made[-1].shortcut or ("passes" if whole.reused else "")
-    return whole._replace(files=files, shortcut=shortcut)
-
-
-def _in_steps_if_known(
-    config: Config, command: Command, by_text: TextSearch, recipe: Recipe
-) -> CompileResult:
-    with suppress(NotUnderstood):
-        return _in_steps(config, recipe, by_text)
-    by_text.give_up()
-    return _in_one_call(config, command, recipe)
-
-
 def _dateless_if_possible(recipe: Recipe, run: Callable[[Recipe], CompileResult]) -> CompileResult:
     """Compile without a date, and again with one if the code turns out to use it.
 
@@ -159,16 +93,16 @@ def _dateless_if_possible(recipe: Recipe, run: Callable[[Recipe], CompileResult]
 def compile_object(
     config: Config, command: Command, recipe: Recipe, by_text: TextSearch | None = None
 ) -> CompileResult:
-    """Without `by_text`, every step is left to the compiler itself."""
+    """Without `by_text`, nothing is taken from the cache."""
     flags = _for_host(command, "-Wno-builtin-macro-redefined")
     if not command.probe:
         recipe = _tuned(config, command, recipe)
         flags += _for_host(command, "-Xassembler", f"--MD={recipe.scratch}/{_ASSEMBLER_DEPFILE}")
-    run = partial(_in_one_call, config, command)
-    if by_text and command.family == "nvcc" and not command.probe:
-        run = partial(_in_steps_if_known, config, command, by_text)
+    run = partial(in_parts_if_known, config, command, by_text)
+    if command.probe:
+        run = partial(in_one_call, config, command)
     result = _dateless_if_possible(recipe.with_flags(*flags), run)
-    if not result.status and _has_no_global_symbol(recipe):
+    if not result.status and has_no_global_symbol(recipe):
         _begin(recipe, _name_by_content(config, recipe, result.files))
         result = _dateless_if_possible(recipe.with_flags(*flags), run)
     if result.shortcut == "text":
@@ -178,9 +112,8 @@ def compile_object(
     if result.status:
         return result
     refuse_unknown_names(recipe)
-    has_list = not command.probe and "c++-header" not in recipe.arguments
     return result._replace(
         content=with_own_names(recipe, read_bytes(recipe.output)),
         seconds=round(result.seconds, 1),
-        repeatable=result.repeatable and not (has_list and _assembler_read_files(recipe)),
+        repeatable=result.repeatable and (command.probe or not _assembler_read_files(recipe)),
     )

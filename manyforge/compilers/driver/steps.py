@@ -16,6 +16,7 @@ from manyforge.compilers.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import CompileResult, NotUnderstood
 
+_THEN = " && exec "
 _NAMES_ID, _MAKES_ID = "--module_id_file_name", "--gen_module_id_file"
 
 
@@ -28,6 +29,12 @@ class Pass(NamedTuple):
     module_id: str  # the file with the name that private symbols are given after
     for_host: list[str]  # the files that the host's compile and we need of a device pass
     code: list[str]  # its PTX, and then the machine code for each architecture
+
+    def with_filter(self, line: str, made: str) -> "Pass":
+        """Translate the file that `line` makes of its text."""
+        front, *rest = self.translate
+        quoted, made = f'"{self.text}"', f'"{made}"'
+        return self._replace(translate=[f"{line}{_THEN}{front.replace(quoted, made)}", *rest])
 
 
 class Steps(NamedTuple):
@@ -49,7 +56,7 @@ class Steps(NamedTuple):
 
 
 def _program(line: str) -> str:
-    return os.path.basename(shell_words(line)[0])
+    return os.path.basename(shell_words(line.rpartition(_THEN)[2])[0])
 
 
 def _values(line: str, *options: str) -> list[str]:

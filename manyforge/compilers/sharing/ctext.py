@@ -10,6 +10,7 @@ _LITERAL = (
     rb"|'(?:(?<![0-9A-Fa-f]')|(?!\w))(?:\\.[^'\n]{0,9}|[^'\\\n])'"
 )
 _COMMENT_OR_LITERAL = re.compile(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
+_DIRECTIVE_OR_LITERAL = re.compile(rb"\n#[^\n]*|" + _LITERAL)
 _DIRECTIVE = re.compile(rb"#[ \t\f\v]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
 _HEADER_NAME = re.compile(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
 _MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
@@ -42,6 +43,11 @@ def without_comments(text: bytes) -> bytes:
 def bare_code(text: bytes) -> bytes:
     """Without comments, strings and characters."""
     return _COMMENT_OR_LITERAL.sub(b" ", _spliced(text))
+
+
+def blanked(preprocessed: bytes) -> bytes:
+    """With as many spaces in place of each string, character and directive."""
+    return _DIRECTIVE_OR_LITERAL.sub(lambda found: b" " * len(found[0]), b"\n" + preprocessed)[1:]
 
 
 def layout(text: bytes) -> bytes:

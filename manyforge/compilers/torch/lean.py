@@ -21,6 +21,7 @@ from manyforge.compilers.driver.command import (
     spelled,
 )
 from manyforge.compilers.sharing import ctext
+from manyforge.compilers.torch.pruning import torch_folder
 
 _API = "torch/csrc/api/include"
 _UMBRELLAS = {
@@ -136,11 +137,9 @@ def _search_path(command: Command) -> Iterator[str]:
 
 def lean_form(config: Config, command: Command) -> Lean | None:
     folders = list(_search_path(command))
-    torch = next(
-        (folder for folder in folders if os.path.isfile(f"{folder}/ATen/ops/empty.h")), None
-    )
-    if not (config.lean_headers and torch) or command.probe:
+    if not (config.lean_headers and (torch := torch_folder(command.options))) or command.probe:
         return None
+    torch = os.path.normpath(torch)
     others = (f"{torch}/", "/usr/local/cuda", f"{config.python_include}/")
     forced = [value or "" for name, value in command.options if name in PRE_INCLUDES]
     with suppress(OSError):

@@ -17,8 +17,14 @@ _TURNS_ON = (
 )
 _TURNS_OFF = rf"(?:NO|SKIP|DISABLE|WITHOUT)_CUDA{_PART}|CPU_ONLY|ONLY_CPU|USE_PRE(?:BUILT|COMPILED)"
 _SWITCH = re.compile(rf"(?P<prefix>\w+_)??(?:(?P<on>{_TURNS_ON})|{_TURNS_OFF})")
+# With other words inside, it is never set, but named if the wheel lacks its kernels.
+_MAY_TURN_ON = re.compile(rf"(?P<prefix>\w+_)??(?P<on>{_VERB}_\w+_(?:CUDA|GPU){_PART})")
 _NEGATED = re.compile(r"(^|_)(NO|NOT|DONT|SKIP|DISABLE|EXCLUDE|WITHOUT|ONLY)_")
 _FOR_CUDA = re.compile(r"(^|_)(CUDA|GPU|CPU)(_|$)")
+# Other names for CUDA_HOME.
+TOOLKIT_FOLDER = re.compile(
+    r"(?i)CUDA_?(?:HOME|ROOT|DIR|INSTALL_(?:PATH|DIR)|TOOLKIT_(?:ROOT(?:_DIR)?|PATH|DIR))"
+)
 _LONGEST_NAME = 100
 _OFF_OF = {"1": "0", "true": "false", "on": "off", "yes": "no", "y": "n"}
 _ON_OF = {off: on for on, off in _OFF_OF.items()}
@@ -40,8 +46,10 @@ def is_known(name: str, own_names: list[str]) -> bool:
 
 def forcing_value(name: str, default: object, reader: FrameType) -> str | None:
     """Return the value that gives a real build, or None if the script's own default does."""
-    switch = _SWITCH.fullmatch(name) if len(name) < _LONGEST_NAME else None
-    if not switch or _NEGATED.search(switch["prefix"] or ""):
+    if len(name) >= _LONGEST_NAME:
+        return None
+    switch = _SWITCH.fullmatch(name) or _MAY_TURN_ON.fullmatch(name)
+    if not switch or _NEGATED.search(name if switch["on"] else switch["prefix"] or ""):
         return None
     said = "" if default is None else str(default)
     if not switch["on"]:

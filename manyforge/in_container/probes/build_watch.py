@@ -44,7 +44,7 @@ class Watch:
         sys.addaudithook(self._audit)
 
     def _answer(self, name: str, frame: FrameType) -> None:
-        """Set the variable if it is one of the project's switches."""
+        """Set the variable if it is one of the project's switches, or asks where CUDA is."""
         default = None
         while frame.f_back and frame.f_globals.get("__name__") in _READERS:
             if frame.f_code.co_name not in ("get", "getenv", "__contains__"):
@@ -54,11 +54,14 @@ class Watch:
             return
         self._reads_cmake_args |= name == "CMAKE_ARGS"
         value = build_switches.forcing_value(name, default, frame)
+        is_folder = bool(build_switches.TOOLKIT_FOLDER.fullmatch(name))
+        if is_folder and not default and name != "CUDA_HOME":
+            value = os.environ.get("CUDA_HOME")
         if value is None or name in self._orders["named"]:
             return
         if build_switches.is_for_cuda(name) and not self._orders["wants_kernels"]:
             return
-        is_known = build_switches.is_known(name, self._orders["own_names"])
+        is_known = is_folder or build_switches.is_known(name, self._orders["own_names"])
         self._note("switch", {"name": name, "value": value, "is_set": is_known})
         if is_known:
             os.environ[name] = value

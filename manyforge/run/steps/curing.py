@@ -1,11 +1,12 @@
 """After a failed build: adding a compiler that it lacks, and making its cure complete."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from manyforge.diagnosis.advice import merged, parts_of, with_requires
-from manyforge.diagnosis.backends import Refusal, refusal_in
+from manyforge.diagnosis.backends import Refusal, is_raised_by_the_project, refusal_in
 from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages, own_header
 from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
@@ -87,12 +88,13 @@ class Curing:
             if not (tried and (later := tried.failure)):
                 break
             _, more = parts_of(later.next_step)
+            if not more and later.excerpt and "`timeout`" not in later.next_step:
+                cures.append(f"no setting is known for the error after that: {_error_line(later)}")
             if more.items() <= settings.items():
                 break
             # Nobody should accept a wheel without seeing what is wrong with it.
-            is_accepted = "ignore-checks" in more
-            shown = f"then {later.cause}: {' '.join(later.excerpt.split())}; " * is_accepted
-            cures.append(shown + later.next_step)
+            shown = f"then {later.cause}: {' '.join(later.excerpt.split())}; "
+            cures.append(shown + later.next_step if "ignore-checks" in more else later.next_step)
         return merged(cures)
 
     def _look_ahead(self, job: Job, settings: Mapping[str, Any]) -> JobResult | None:
@@ -110,6 +112,11 @@ class Curing:
             return None
 
 
+def _error_line(failure: Failure) -> str:
+    lines = failure.excerpt.splitlines()
+    return next(filter(re.compile(r"(?i)error\b.*:").search, lines), lines[-1]).strip()
+
+
 def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
     """Whether a cure may be tried unasked. It may add known packages or headers, or lift checks."""
     env = settings.get("env", build.env)
@@ -122,7 +129,8 @@ def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
 def _got_past_the_settings(tried: JobResult) -> bool:
     if tried.failure is None or tried.observed.sources:
         return True
-    return not refusal_in(tried.failure.excerpt) and bool(parts_of(tried.failure.next_step)[1])
+    error, has_cure = tried.failure.excerpt, bool(parts_of(tried.failure.next_step)[1])
+    return not refusal_in(error) and (has_cure or is_raised_by_the_project(error))
 
 
 def _with_settings(job: Job, settings: Mapping[str, Any]) -> Job:

@@ -14,6 +14,7 @@ from manyforge.compilers.cache.recipe import Compiler, make_recipe
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import Command, Option
 from manyforge.compilers.driver.compile import compile_object, scratch_folder
+from manyforge.compilers.torch.pruning import folder_to_prune
 
 _UNOPTIMISED = ("-O0", "-ffunction-sections", "-fdata-sections", "-fno-lto", "-g0")
 # Names that nvcc makes of the file's place, and numbers that count all else in the file.
@@ -71,7 +72,11 @@ def first_difference(config: Config, compiler: Compiler, plain: Command, lean: C
 
     A function that only one of them has shows in those that call it.
     """
-    ours, theirs = (_functions(config, compiler, command) for command in (lean, plain))
+    recipe = make_recipe(config, compiler, lean, Links(config))
+    if lean == plain and (plain.probe or not folder_to_prune(config, recipe)):
+        return ""
+    ours = _functions(config, compiler, lean)
+    theirs = _functions(config._replace(lean_headers=False), compiler, plain)
     if not (ours and theirs):
         return "" if ours == theirs else "only one of them compiles"
     return min((name for name in ours.keys() & theirs if ours[name] != theirs[name]), default="")

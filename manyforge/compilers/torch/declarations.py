@@ -1,0 +1,100 @@
+"""Preprocessed C++ as a list of its declarations."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+Namespace = tuple[bytes, ...]  # without the inline and anonymous ones, whose names show through
+OPERATOR = b"operator"  # stands for the name of any operator
+WORD = re.compile(rb"[A-Za-z_]\w*")
+
+_BRACE = re.compile(rb"[{}]")
+_STOP = re.compile(rb"[{;]")
+_NO_SPACE = re.compile(rb"\S")
+_ACCESS = re.compile(rb"(?:public|protected|private)\s*:")
+_OPENING = re.compile(rb"(inline\s+)?namespace\b([^;={]*)\{|extern\s*\{")
+# After a closing brace, no new declaration begins with one of these.
+_GOES_ON = re.compile(rb"\s*(?:[^\w\s\[:]|:[^:])")
+
+_OPERATOR_NAME = re.compile(rb"\boperator\b\s*(?:\(\s*\)|,|[^\w\s(,)]+|[^(,);]*)")
+_NO_BRACKETS = re.compile(rb"->|\s[<>]=\s|\s<<\s")
+_PARENTHESES, _ANGLES = re.compile(rb"\([^()]*\)"), re.compile(rb"<[^<>]*>")
+_ATTRIBUTE = re.compile(rb"\b(?:__attribute__|alignas|noexcept|throw)\s*@|\[\[.*?\]\]", re.S)
+
+
+class Declaration(NamedTuple):
+    start: int
+    end: int
+    namespace: Namespace
+    head: bytes  # its text, less what is between braces
+    is_private: bool  # in an anonymous namespace
+
+
+def _closing_braces(code: bytes) -> dict[int, int]:
+    opened, closing = [], {}
+    for brace in _BRACE.finditer(code):
+        if brace[0] == b"{":
+            opened.append(brace.start())
+        elif opened:
+            closing[opened.pop()] = brace.start()
+    return closing | dict.fromkeys(opened, len(code))
+
+
+def _one_from(code: bytes, closing: Mapping[int, int], start: int, end: int) -> tuple[int, bytes]:
+    """Its end and its head. Two declarations are never taken for one, but one may be cut in two."""
+    at, head = start, b""
+    while stop := _STOP.search(code, at, end):
+        head += code[at : stop.end()]
+        if stop[0] == b";":
+            return stop.end(), head
+        at, head = closing[stop.start()] + 1, head + b"}"
+        if not _GOES_ON.match(code, at, end):
+            return at, head
+    return end, head + code[at:end]
+
+
+def declarations(code: bytes) -> Iterator[Declaration]:
+    """Those at the top and in namespaces. `code` has blanks for its literals and directives."""
+    closing = _closing_braces(code)
+
+    def within(at: int, end: int, namespace: Namespace, is_private: bool) -> Iterator[Declaration]:
+        while first := _NO_SPACE.search(code, at, end):
+            if opening := _OPENING.match(code, first.start()):
+                names = outline(opening[2] or b"")
+                shown = () if opening[1] else WORD.findall(re.sub(rb"\binline \w+", b"", names))
+                is_anonymous = opening[2] is not None and not names
+                at = closing[opening.end() - 1] + 1
+                inner = (*namespace, *shown)
+                yield from within(opening.end(), at - 1, inner, is_private or is_anonymous)
+            elif access := _ACCESS.match(code, first.start()):
+                at = access.end()
+            else:
+                at, head = _one_from(code, closing, first.start(), end)
+                yield Declaration(first.start(), at, namespace, head, is_private)
+
+    return within(0, len(code), (), False)
+
+
+def tight(text: bytes) -> bytes:
+    """With single spaces, and none in a qualified name."""
+    text = b" ".join(text.split()).replace(b" ::", b"::").replace(b":: ", b"::")
+    return text.replace(b"::template ", b"::")
+
+
+def _collapsed(brackets: re.Pattern[bytes], mark: bytes, text: bytes) -> bytes:
+    count = 1
+    while count:
+        text, count = brackets.subn(mark, text)
+    return text
+
+
+def outline(head: bytes) -> bytes:
+    """With `@` for each pair of parentheses, `%` for angle brackets, and no attributes."""
+    if OPERATOR in head:
+        head = _OPERATOR_NAME.sub(OPERATOR, head)
+    head = _ATTRIBUTE.sub(b" ", _collapsed(_PARENTHESES, b"@", head))
+    if b"decltype" in head:
+        head = re.sub(rb"\bdecltype\s*@", b"auto ", head)
+    if b">" in head:
+        head = _collapsed(_ANGLES, b"%", _NO_BRACKETS.sub(b" ", head))
+    return b" ".join(head.split())

@@ -1,0 +1,68 @@
+"""A preprocessed file, less the declarations of torch that nothing in it can reach.
+
+All else stays as it is and where it is. docs/compile-once.md says why the meaning stays too.
+"""
+
+import gc
+import os
+import re
+from bisect import bisect
+from collections.abc import Iterator
+
+from manyforge.compilers.cache.digests import read_bytes
+from manyforge.compilers.sharing import ctext
+from manyforge.compilers.torch.declarations import Declaration, declarations
+from manyforge.compilers.torch.reach import Reach
+
+_MARKER = re.compile(rb'\n# \d+ "([^\n]*)"')
+# A friend declaration may name such a class, and it needs nothing itself.
+_FORWARD = re.compile(
+    rb"(?:template\s*<(?:\s*(?:class|typename)\b[\s.]*\w*\s*,?)*>)?\s*(?:class|struct)\s+\w+\s*;"
+)
+# These pragmas are about the code that follows them, and go with it.
+_OF_NEXT = rb"#pragma (?:nv_exec_check_disable|hd_warning_disable|(?:GCC )?(?:unroll|ivdep)|omp)"
+_REACH_OF_A_PRAGMA = 2000  # line markers may stand between it and its code
+_CODE_LINE = re.compile(rb"\n(?:[^#\n]|%s)[^\n]*" % _OF_NEXT)
+
+
+def _unreachable(text: bytes, torch: bytes) -> Iterator[tuple[int, int]]:
+    """The spans to leave out, each with the pragma before it."""
+    code = ctext.blanked(text)
+    changes, is_inside = [], False  # where the text enters and leaves torch's files
+    for marker in _MARKER.finditer(text):
+        if marker[1].startswith(torch) != is_inside:
+            changes.append(marker.start())
+            is_inside = not is_inside
+    library: list[Declaration] = []
+    others: list[Declaration] = []
+    for one in declarations(code):
+        before = bisect(changes, one.start)
+        is_torchs = before % 2 and before == bisect(changes, one.end - 1)
+        (library if is_torchs else others).append(one)
+    for one in Reach(code, library, others).unreached():
+        if not _FORWARD.fullmatch(one.head):
+            pragma = text.rfind(b"\n#pragma", max(one.start - _REACH_OF_A_PRAGMA, 0), one.start)
+            has_pragma = pragma >= 0 and code[pragma : one.start].isspace()
+            yield pragma if has_pragma else one.start, one.end
+
+
+def _emptied(part: bytes) -> bytes:
+    """Its line markers and line ends stay, and so does the column of what follows it."""
+    first, end, rest = part.partition(b"\n")
+    return _CODE_LINE.sub(b"\n", end + rest) + b" " * len((rest or first).rpartition(b"\n")[2])
+
+
+def pruned(text: bytes, torch: str) -> bytes:
+    """`torch` is its include folder, as the line markers spell it."""
+    parts: list[bytes] = []
+    at = 0
+    for start, end in _unreachable(text, os.fsencode(f"{torch}/")):
+        parts += (text[at:start], _emptied(text[start:end]))
+        at = end
+    return b"".join([*parts, text[at:]])
+
+
+def main(torch: str, source: str, target: str) -> None:
+    gc.disable()  # nothing here makes cycles, so looking for them only takes time
+    with open(target, "wb") as stream:
+        stream.write(pruned(read_bytes(source), torch))

@@ -1,0 +1,126 @@
+"""What is left of a preprocessed file when it is pruned."""
+
+import re
+
+import pytest
+
+from manyforge.compilers.torch.prune import pruned
+
+
+def text_of(library, code="", system=""):
+    return (
+        f'# 0 "a.cpp"\n# 1 "/usr/include/a.h" 1 3\n{system}\n# 1 "a.cpp" 2\n'
+        f'# 1 "/torch/a.h" 1\n{library}\n# 2 "a.cpp" 2\n{code}\n'
+    ).encode()
+
+
+def left_of(library, code="", system=""):
+    """The marks, such as `A1`, that are still in it."""
+    text = pruned(text_of(library, code, system), "/torch").decode()
+    return " ".join(re.findall(r"\b[A-Z]\d\b", text.partition('"/torch/a.h" 1')[2]))
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "inline int f() { return A1; }",
+        "static int f(int x = {}) { return A1; }",
+        "Tensor f(A1 x);",
+        "const Tensor& f(A1 x);",
+        "inline void f(A1 x); inline void f(A1 x) {}",
+        "template <class T, bool = T{} && (1 < 2)> auto f(T x) -> decltype(x + A1) { return x; }",
+        'struct __attribute__((visibility("default"))) S final : B<int> { int A1; };',
+        "struct S { S(); }; inline S::S() : a{A1}, b(2) {}",
+        "enum class E : int { A1 }; enum F { A2 };",
+        "using T = A1; typedef A2 U; using std::A3;",
+        "constexpr int n = A1; constexpr Symbol s(A2); extern const T t[A3];",
+        'static PyMethodDef m[] = {{"a", reinterpret_cast<void *>(A1), 1 | 2}};',
+        'inline const char* f() { return R"(}\n{)" "}" + A1 + \'}\'; }',
+        "namespace nn { struct M; void operator+(M, A1); static_assert(A2); }",
+        "namespace nn { struct M {}; } template <> struct std::hash<nn::M> { int A1; };",
+    ],
+)
+def test_what_nothing_names_is_left_out(library):
+    assert left_of(library, "int main() { return 1 + 1; }", "namespace std { hash<int> h; }") == ""
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "int f() { return A1; }",
+        "static Registrar r(A1);",
+        "static Registrar r{A1};",
+        "const Registrar r(A1);",
+        "namespace { Registrar r(A1); }",
+        "inline int n = A1;",
+        "struct { int A1; } s;",
+        "struct S { static inline int n = A1; };",
+        "struct S { static R r; }; inline R S::r(A1);",
+        "template struct S<A1>;",
+        "template <> int f<A1>() { return 0; }",
+        "__attribute__((constructor)) static void f() { A1; }",
+        "inline __attribute__((used)) void f() { A1; }",
+        "static __attribute__((global)) void k() { A1; }",
+        "inline void launch() { k<<<1, 1>>>(A1); }",
+        "a form { that nobody } knows A1;",
+    ],
+)
+def test_what_may_have_an_effect_stays(library):
+    assert left_of(library) == "A1"
+
+
+SCOPES = """
+    namespace at { inline int f() { return A1; } inline namespace v1 { void g(A2); } }
+    namespace at::detail { void h(A3); }
+    namespace torch { using namespace at; namespace nn { void h(A4); } }
+    namespace other::detail { void f(A5); void h(A6); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "left"),
+    [
+        ("int f();", ""),
+        ("int x = at::f();", "A1"),
+        ("int x = torch :: f();", "A1"),
+        ("int x() { return ::at::template f<>(); }", "A1"),
+        ("int x = at::v1::g();", "A2"),
+        ("int x = torch::detail::h();", "A3"),
+        ("using namespace torch; int x = f();", "A1"),
+        ("int x() { using namespace torch::nn; return h(); }", "A4"),
+        ("namespace F = torch::nn; int x = F::h();", "A4"),
+        ("int x() { namespace F = torch::nn; return F::h(); }", "A4"),
+        ("namespace at { namespace detail { int x = f() + h(); } }", "A1 A3"),
+        ("int at::S::x() { return f(); }", "A1"),
+    ],
+)
+def test_a_name_is_followed_to_the_namespaces_that_it_can_mean(code, left):
+    assert left_of(SCOPES, code) == left
+
+
+def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
+    library = """
+        struct S {
+          S(A1); ~S() { A2; } operator A3(); virtual void v(A4);
+         public: void unnamed(B1) {} static B2 other(); private: void named(A5);
+          A6 (*pointer)(int); const A7 (data); A8 more;
+        };
+        inline B3 S::other() {} inline void S::named(A9) {}
+    """
+    assert left_of(library, "S s; int x = s.named();") == "A1 A2 A3 A4 A5 A6 A7 A8 A9"
+    assert (
+        b"public:" in (text := pruned(text_of(library, "S s;"), "/torch")) and b"private:" in text
+    )
+
+
+def test_all_that_stays_keeps_its_line_and_column():
+    library = (
+        'void a(); int b;\n#pragma nv_exec_check_disable\nvoid c(\n# 9 "/torch/a.h"\nint); int d;'
+    )
+    text = pruned(text_of(f"#pragma pack(1)\n{library}"), "/torch")
+    assert b'#pragma pack(1)\n          int b;\n\n\n# 9 "/torch/a.h"\n      int d;' in text
+
+
+def test_nothing_outside_the_library_is_touched():
+    text = text_of("", "inline void unused() {}", "struct Unused {};")
+    assert pruned(text, "/torch") == text
