@@ -19,6 +19,8 @@ from manyforge.model.gpu_target import Target
 _CONTAINER, _CONTAINER_SIZE = "<4s2xHQ", 16
 _ENTRY, _ENTRY_SIZE = "<H2xLQL8xL4xLQ", 48
 _LINKED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
+_START = MAGIC + b"\x01\x00\x10\x00"  # with the version, and the size of the header
+_BLOCK = 1 << 22
 _EM_CUDA = 190
 _PTX, _CUBIN = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
@@ -62,8 +64,22 @@ def fatbins_in_elf(file: BoundedReader) -> Iterator[Fatbin]:
     if layout.machine == _EM_CUDA:
         yield _read_cubin(file)
     # Relocatable code stays behind in a file after it has been linked into the other section.
-    for section in layout.sections_named(_LINKED) or layout.sections_named(_RELOCATABLE):
+    sections = layout.sections_named(_LINKED) or layout.sections_named(_RELOCATABLE)
+    for section in sections:
         yield from read_fatbins(section)
+    for name in () if sections else (".rodata", ".data"):
+        yield from chain.from_iterable(map(_embedded_in, layout.sections_named(name)))
+
+
+def _embedded_in(data: BoundedReader) -> Iterator[Fatbin]:
+    """The output of `nvcc -fatbin` in an array, as code that uses the driver's API keeps it."""
+    for start in range(0, data.size, _BLOCK):
+        block = data.read(start, min(_BLOCK + len(_START) - 1, data.size - start), "its data")
+        for found in re.finditer(re.escape(_START), block):
+            with suppress(BadBinary):  # other data can begin so too
+                rest = data.part(offset := start + found.start(), data.size - offset, "a fatbin")
+                fatbin = _summed_up(next(_containers(rest)))
+                yield from [fatbin] if fatbin.cubins or fatbin.ptx else []
 
 
 def read_fatbins(section: BoundedReader) -> Iterator[Fatbin]:

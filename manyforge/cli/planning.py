@@ -138,13 +138,13 @@ class Planned(NamedTuple):
 
 
 @contextmanager
-def planned(named: Path, flags: JobFlags) -> Iterator[Planned]:
+def planned(named: Path, flags: JobFlags, last_torch: str | None = None) -> Iterator[Planned]:
     from manyforge.plan.environment import read_environment
     from manyforge.plan.planner import plan_settings
     from manyforge.settings.file import read_settings
     from manyforge.source.checkout import source_tree
 
-    selection = flags.selection()
+    selection = replace(flags.selection(), last_torch=last_torch)
     environment = read_environment(flags.environment) if flags.environment else None
     with _project_folder(named, flags) as project:
         # First, so that a slip in the settings is reported before a ref is checked out.

@@ -5,20 +5,26 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from manyforge.cli import options
 from manyforge.cli.options import flag
 from manyforge.cli.output import note
-from manyforge.cli.planning import PlanFlags, planned, with_flags
+from manyforge.cli.planning import PlanFlags, Planned, planned, with_flags
 from manyforge.errors import UsageError
 from manyforge.model.job import Plan
 from manyforge.model.results import JobResult
+
+if TYPE_CHECKING:
+    from manyforge.run.execute import RunResult
+    from manyforge.wheelhouse.folder import Wheelhouse
 
 _STOP_AT = "MANYFORGE_STOP_AT"
 _YEAR = 365 * 24 * 3600
@@ -66,7 +72,7 @@ def command(
     from manyforge.cli.progress import progress_for
     from manyforge.cli.summary import summarize
     from manyforge.run.context import RunOptions
-    from manyforge.run.execute import run_plan
+    from manyforge.run.execute import RunResult, run_plan
     from manyforge.run.runners.tasks import Dependency
     from manyforge.run.scheduler import OUT_OF_TIME
     from manyforge.run.systems import for_this_machine
@@ -97,16 +103,21 @@ def command(
             "--slice needs a shared cache that it can write to, since it makes nothing else",
             next_step="drop --cache-read-only" if cache_url else "add --cache-url URL",
         )
+
+    def run(plan: Plan, folder: Path, tree: Path) -> RunResult:
+        _tell_guesses(plan)
+        plan, here = for_this_machine(plan, settings)
+        progress = progress_for(plan, log_format, verbose)
+        with progress.shown():
+            return run_plan(plan, folder, tree, here, progress)
+
     with planned(project, flags) as (plan, folder, tree):
         if not plan.jobs:
             Wheelhouse(output).mark_all_published()
             note("Nothing to build: the index already has every file.")
             return
-        _tell_guesses(plan)
-        plan, settings = for_this_machine(plan, settings)
-        progress = progress_for(plan, log_format, verbose)
-        with progress.shown():
-            done = run_plan(plan, folder, tree, settings, progress)
+        done = run(plan, folder, tree)
+    done = _with_older_torches(done, partial(planned, project, flags), run, Wheelhouse(output))
     seconds = time.monotonic() - began
     summarize(done.results, Wheelhouse(output), seconds, as_text=log_format == "console")
     if not flags.only and all(result.status == "excluded" for result in done.results):
@@ -122,6 +133,31 @@ def command(
     if log_format == "console":
         _tell_of_time(done.results, is_stopped=done.exit_code == OUT_OF_TIME)
     raise typer.Exit(done.exit_code)
+
+
+def _with_older_torches(
+    done: "RunResult",
+    plan_up_to: Callable[[str], AbstractContextManager[Planned]],
+    run: Callable[[Plan, Path, Path], "RunResult"],
+    wheelhouse: "Wheelhouse",
+) -> "RunResult":
+    """Run again for as long as the build refuses a guessed torch, and an older one can be had."""
+    from manyforge.run.older_torch import keeps_to, last_torch_that_may_do
+
+    tried: set[str] = set()
+    while done.exit_code == 1 and (last := last_torch_that_may_do(done.results)):
+        with ExitStack() as stack:
+            try:
+                again = stack.enter_context(plan_up_to(last))
+            except UsageError:  # as where `--only` names a Python that this torch lacks
+                break
+            if last in tried or not keeps_to(again.plan, last):
+                break
+            tried.add(last)
+            note(f'note: the guessed torch has failed; `torch = "{last}"` saves that first try')
+            wheelhouse.forget_jobs([result.job.id for result in done.results if not result.ok])
+            done = run(*again)
+    return done
 
 
 def _parse_slice(text: str) -> str:

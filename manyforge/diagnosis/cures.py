@@ -172,6 +172,8 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         "the library is over 2 GB: name fewer `gpu-archs`, set `compress` or `strip`, "
         "or link CUDA's libraries dynamically",
     ),
+    (r"set to NOTFOUND\..* CUDA_(?:CUDA|cuda|cuda_driver)_LIBRARY\b", missing.driver_for_cmake),
+    (r"set to NOTFOUND\..* CUDA_([a-z]\w+)_LIBRARY\b", missing.library),
     (r'links to:? (?:target )?"?CUDA::(\w+)', missing.cmake_target),
     (
         r"can't find Rust compiler|Cargo, the Rust package manager, is not|Rust not found"

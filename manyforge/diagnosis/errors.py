@@ -22,6 +22,7 @@ class Kind:
 
 _COMPILER = Kind(Weight.CERTAIN, before=4, after=6, compiler=True)
 _CMAKE = Kind(Weight.CERTAIN, before=0, after=14, indented=True)
+_CMAKE_LIST = Kind(Weight.CERTAIN, before=0, after=5)  # its lines are not indented
 _TOOL = Kind(Weight.CERTAIN, before=2, after=4)
 _INSTALLER = Kind(Weight.CERTAIN, before=3, after=8)
 _SCRIPT = Kind(Weight.LIKELY, before=2, after=6)
@@ -39,6 +40,7 @@ OUT_OF_MEMORY = re.compile(
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 
 _KINDS = (
+    (_CMAKE_LIST, r"CMake Error: The following variables are used"),
     (_CMAKE, r"CMake Error\b"),
     (_CMAKE, r"configuration error: "),  # setuptools, before a traceback that says less
     (_COMPILER, r"\S.*?:\d+(:\d+)?: ((fatal |internal compiler )?error|Error): "),

@@ -29,6 +29,9 @@ def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str])
     if bounds := re.search(_BOUNDS, reason):
         advice = "require the versions that it loads with"
         return with_dependencies(advice, build, *json.loads(bounds[1]))
+    if pinned := re.search(r"the requirement ([\w.-]+)==\S+ has no wheel, and its sdist", reason):
+        advice = f"build for a Python that this {pinned[1]} supports, or allow any version of it"
+        return with_dependencies(advice, build, pinned[1])
     # Not where a test lacks a module, which may be only the test's.
     lacking = re.search(r"'; put ([\w, ]+) into the wheel", reason)
     if lacking and "even with the extra" not in reason:

@@ -113,6 +113,25 @@ def _cuda_library(name: str, missing: str, build: BuildSpec) -> str:
     return with_settings(f'{why}: add "{name}" to `cuda-libs`', cuda_libs=[*kept, name])
 
 
+def driver_for_cmake(_: str, build: BuildSpec) -> str | None:
+    """CMake's old FindCUDA looks for libcuda.so only where a driver installs it."""
+    if "CMAKE_LIBRARY_PATH" in build.env or not build.image.toolkit.uses_gpu:
+        return None
+    advice = "CMake finds no driver to link against: show it the driver's stub"
+    return with_env(advice, build, **_stubs_for_cmake(build))
+
+
+def _stubs_for_cmake(build: BuildSpec) -> dict[str, str]:
+    """After the real libraries, since the toolkit has a stub for many of those too."""
+    folder = f"{build.image.toolkit.home}/lib64"
+    return {"CMAKE_LIBRARY_PATH": f"$CMAKE_LIBRARY_PATH:{folder}:{folder}/stubs"}
+
+
+def adds_only_the_driver(settings: Mapping[str, Any], build: BuildSpec) -> bool:
+    is_new = "CMAKE_LIBRARY_PATH" not in build.env
+    return is_new and settings == {"env": {**build.env, **_stubs_for_cmake(build)}}
+
+
 def toolkit(_: str, build: BuildSpec) -> str:
     return _cuda_library(RUNTIME, "nvcc", build)
 
@@ -124,9 +143,14 @@ def header(name: str, build: BuildSpec) -> str:
         )
     if cuda := library_of_header(name):
         return _cuda_library(cuda, name, build)
+    if name.startswith(("./", "../")):
+        return (
+            f"the project's own header {name} is not in the source: if git ignores it, add it to "
+            "`include`; if this is an sdist that lacks it, build from the repository"
+        )
     if name == "Python.h":
         return "give the compiler the include folder of the Python that runs the build"
-    first = re.split(r"[/.]", name.lstrip("./"))[0]
+    first = re.split(r"[/.]", name.lstrip("/"))[0]
     if first in _BINDINGS:
         advice = f'add "{first}" to `requires`, and its include folder to the build'
         return with_requires(advice, build, first)

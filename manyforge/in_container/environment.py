@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError
 from manyforge.frameworks.torch_builds import index_address
-from manyforge.in_container.commands import Variables, run
+from manyforge.in_container.commands import Variables, output_of, run
 from manyforge.in_container.downloads import Downloads
 from manyforge.in_container.installing import install_copies
 from manyforge.in_container.request import BuildRequest
@@ -73,7 +73,16 @@ class Virtualenv:
 
     def _install(self, cache: Variables, requirements: list[str], index: list[str]) -> None:
         before = self._pins()
-        self._uv(cache, "pip", "install", *index, "--", *requirements)
+        try:
+            self._uv(cache, "pip", "install", *index, "--", *requirements)
+        except ForgeError:
+            # To keep one package new, uv takes another back to a release from before its wheels.
+            again = ["pip", "install", "--only-binary=:all:", *index, "--", *requirements]
+            ask = [self._request.uv, *again[:2], "--dry-run", *again[2:]]
+            if output_of(ask, {**self._variables, **cache}, folder=self._request.project) is None:
+                raise
+            print("manyforge: taking releases of the build requirements that have wheels")
+            self._uv(cache, *again)
         if self._request.options.namespace and (new := sorted(self._pins() - before)):
             # An index may have put another file under the same name. Only hashes tell uv so.
             pins, hashed = (Path(self._request.work, f"pins.{end}") for end in ("in", "txt"))

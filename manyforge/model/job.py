@@ -292,3 +292,4 @@ class Selection:
     only: tuple[str, ...] = ()
     env: tuple[str, ...] = ()  # NAME=VALUE
     image: str | None = None
+    last_torch: str | None = None  # no flag's: a build has shown that a guess must not be later

@@ -25,7 +25,10 @@ from manyforge.settings.model import Options
 
 
 class PlanContext:
-    def __init__(self, located: Located, stages: Mapping[str, ResolvedStage]) -> None:
+    def __init__(
+        self, located: Located, stages: Mapping[str, ResolvedStage], last_torch: str | None = None
+    ) -> None:
+        self._last_torch = last_torch
         self.stages = stages
         self.flags = located.flags
         self._is_relocated = bool(located.guesses)
@@ -95,7 +98,7 @@ class PlanContext:
             },
             fixed_cuda=self.default_cuda if self._must_keep_cuda(stage) else None,
             cuda_major=self.cuda_major,
-            limits=limits_of_code(stage, build),
+            limits=limits_of_code(stage, build, self._last_torch),
         )
         # One wheel for several Pythons cannot have a torch for each.
         return None if stage.settings.tag and choice.preferred is None else choice

@@ -86,7 +86,7 @@ def _plan(settings: Settings, selection: Selection, tree: Path) -> Plan:
     stages = resolve_stages(located.settings, located.flags, located.tree)
     skipped = _skipped(selection.skip, stages)
     check_size(stages.values())
-    context = PlanContext(located, stages)
+    context = PlanContext(located, stages, selection.last_torch)
 
     drafts: list[Draft] = []
     dropped: dict[str, list[LeftOut]] = {}

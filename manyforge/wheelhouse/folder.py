@@ -173,6 +173,11 @@ class Wheelhouse:
             append_summary(text)
         return manifest
 
+    def forget_jobs(self, ids: Iterable[str]) -> None:
+        """Drop failed jobs whose place a new plan takes, which may not have them."""
+        with self._ledger.held():
+            self._ledger.forget(ids)
+
     def add_trials(self, trials: Mapping[Artifact, Sequence[Trial]]) -> None:
         """Keep what `manyforge validate` found for these files, and write the reports again."""
         with self._ledger.held():

@@ -100,6 +100,15 @@ class Ledger:
                 self.failed_trials = after_trials(self.failed_trials, sha256, trials, in_run=True)
         write_manifest(self.folder, self.manifest())
 
+    def forget(self, ids: Iterable[str]) -> None:
+        """Only jobs without artifacts. What they left as rejected goes too."""
+        jobs = [job for id in ids if (job := self.jobs.get(id)) and not job.artifacts]
+        for job in jobs:
+            del self.jobs[job.id]
+        write_manifest(self.folder, self.manifest())
+        for path, item in _files(jobs).items():
+            self._remove_if_ours(path, item)
+
     def displace(self, name: str) -> str:
         """Move aside a file that is in our way and is not ours. Return where it went."""
         for number in itertools.count():

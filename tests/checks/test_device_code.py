@@ -26,8 +26,9 @@ for name in both ptx; do gcc -shared $name.o -o $name.so; done
 gcc -shared both.o one.o -o mixed.so
 $nvcc -shared both.o -o linked.so --cudart none
 ar rc static.a both.o one.o
+bin2c -c -n code hopper.fatbin | gcc -shared -fPIC -x c - -o array.so
 """
-FILES = "both.so ptx.so mixed.so linked.so static.a hopper.fatbin a.cubin a.ptx"
+FILES = "array.so both.so ptx.so mixed.so linked.so static.a hopper.fatbin a.cubin a.ptx"
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,7 @@ def built(engine, usual_image):
         ("ptx.so", ("8.0",), ("8.0",)),
         ("static.a", ("8.0", "9.0"), ()),
         ("hopper.fatbin", ("9.0a",), ("9.0a",)),
+        ("array.so", ("9.0a",), ("9.0a",)),
         ("a.cubin", ("9.0a",), ()),
         ("a.ptx", (), ("8.6",)),
     ],

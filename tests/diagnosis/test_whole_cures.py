@@ -207,3 +207,21 @@ def test_an_older_back_end_is_advised_although_the_project_has_another_fault():
 def test_a_script_that_cmake_could_not_download_is_blamed_on_the_download():
     error = "CMake Error at CMakeLists.txt:3 (include):\n  include could not find requested file:\n"
     assert "downloads a part of itself" in failure_of(f"{error}\n    rapids-cmake\n").next_step
+
+
+def test_a_header_beside_the_source_is_not_sought_in_a_package():
+    cure = failure_of("a.cpp:4:10: fatal error: ../ops.h: No such file or directory").next_step
+    assert "own header ../ops.h is not in the source" in cure and parts_of(cure)[1] == {}
+
+
+def test_a_library_that_cmake_did_not_find_is_named():
+    error = (
+        "CMake Error: The following variables are used in this project, but they are set to "
+        "NOTFOUND.\nPlease set them:\nCUDA_cufft_LIBRARY (ADVANCED)\n    linked by target"
+    )
+    assert parts_of(failure_of(error).next_step)[1] == {"cuda-libs": ["cufft"]}
+
+
+def test_a_pinned_requirement_that_cannot_be_built_is_set_free():
+    reason = "the requirement numpy==1.19.5 has no wheel, and its sdist cannot be built: error"
+    assert parts_of(cure_for_trial(reason, make_job().build, ()))[1] == {"dependencies": ["numpy"]}

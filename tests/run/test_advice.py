@@ -223,6 +223,14 @@ def test_a_missing_compiler_is_installed_and_recorded(tmp_path, files, test, add
     assert jobs_of(folder)["wheel_cp311"]["interventions"]["added-compilers"] == added
 
 
+def test_cmake_is_shown_the_drivers_stub_once_it_has_failed_without(tmp_path):
+    lines = "    find_library(CUDA_CUDA_LIBRARY cuda)\n"
+    lines += "    target_link_libraries(tiny PRIVATE ${CUDA_CUDA_LIBRARY})\n"
+    files = {**CMAKE_CUDA, "CMakeLists.txt": CMAKE_CUDA["CMakeLists.txt"] + lines}
+    assert "CMake needs the driver" in run(project(tmp_path, files), "--no-validate").stderr
+    assert "driver-stub" in jobs_of(tmp_path)["wheel_cp311"]["interventions"]
+
+
 RENAMED_KEY = {
     **CMAKE_C,
     "pyproject.toml": CMAKE_C["pyproject.toml"]

@@ -43,3 +43,14 @@ def test_a_requirement_that_was_compiled_for_one_job_does_not_serve_another(tmp_
     for answer in (1, 2):
         run(folder, "--no-validate", "--network", "host", "--env", f"CFLAGS=-DANSWER={answer}")
         assert f"answer {answer}" in log_of(folder)
+
+
+def test_a_release_with_a_wheel_is_taken_where_the_chosen_sdist_cannot_be_built(tmp_path, index):
+    index.add("made-up-helper", "1.0")
+    with tarfile.open(index.folder / "made-up-helper/made_up_helper-2.0.tar.gz", "w:gz") as archive:
+        member = tarfile.TarInfo("made_up_helper-2.0/setup.py")
+        member.size = len(content := b"raise SystemExit('not for this Python')")
+        archive.addfile(member, io.BytesIO(content))
+    folder = project(tmp_path / "project", PURE, 'requires = ["made-up-helper"]\n')
+    run(folder, "--no-validate", "--network", "host", env={"PIP_EXTRA_INDEX_URL": index.url})
+    assert jobs_of(folder)["wheel_cp311"]["provenance"]["requirements"]["made-up-helper"] == "1.0"

@@ -53,13 +53,15 @@ def open_requirements(stage: ResolvedStage, build: Build) -> list[Requirement] |
     return None if _installs_its_own(stage.tables, required) else required
 
 
-def limits_of_code(stage: ResolvedStage, build: Build) -> list[Fact[TorchLimit]]:
+def limits_of_code(stage: ResolvedStage, build: Build, last: str | None) -> list[Fact[TorchLimit]]:
     """The strictest first. Settings that name C++20 may replace the project's flag."""
     said = str([table.said() for table in stage.tables])
     is_replaced = re.search(r"\+\+2\d|_STANDARD\W+2\d", said)
     limits, standard = list(build.removed_from_torch), build.cxx_standard
     if standard and standard.value in STANDARDS and not is_replaced:
         limits.append(standard.showing(STANDARDS[standard.value]))
+    if last and build.use_of_torch:
+        limits.append(build.use_of_torch.showing(TorchLimit(last, "can avoid that error")))
     is_forced = any(table.force_gpu_archs for table in stage.tables)
     if not (is_forced or stage.axes["cuda"]) and (old := old_architecture(build.package.scripts)):
         limits.append(old)

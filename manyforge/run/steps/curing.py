@@ -1,4 +1,4 @@
-"""After a failed build: adding a compiler that it lacks, and making its cure complete."""
+"""After a failed build: adding a compiler or stub that it lacks, and making its cure complete."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,7 +7,12 @@ from typing import Any
 
 from manyforge.diagnosis.advice import merged, parts_of, with_requires
 from manyforge.diagnosis.backends import Refusal, is_raised_by_the_project, refusal_in
-from manyforge.diagnosis.missing import adds_only_compilers, adds_only_known_packages, own_header
+from manyforge.diagnosis.missing import (
+    adds_only_compilers,
+    adds_only_known_packages,
+    adds_only_the_driver,
+    own_header,
+)
 from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
 from manyforge.model.results import Failure, JobResult
@@ -28,7 +33,7 @@ class Curing:
     validate: Callable[[JobResult], JobResult] = lambda result: result
 
     def built(self, job: Job) -> JobResult:
-        result = self._with_compilers(job)
+        result = self._with_tools(job)
         if (failure := result.failure) is None:
             return result
         if refusal := refusal_in(failure.excerpt):
@@ -45,23 +50,26 @@ class Curing:
             return replace(result, failure=replace(failure, next_step=cure))
         return result
 
-    def _with_compilers(self, job: Job) -> JobResult:
-        """The build stops without that compiler, so adding it can change no wheel."""
+    def _with_tools(self, job: Job) -> JobResult:
+        """The build stops without that compiler or stub, so adding it can change no wheel."""
         result = self._tried(job)
         _, settings = parts_of(result.failure.next_step if result.failure else "")
-        if not adds_only_compilers(settings, job.build):
+        if adds_only_compilers(settings, job.build):
+            new = (name for name in settings["packages"] if name not in job.build.image.packages)
+            name, added = "added-compilers", ", ".join(new)
+            note = f"the build needs {added}, which was installed; `packages` saves the first try"
+        elif adds_only_the_driver(settings, job.build):
+            name, added = "driver-stub", "CMAKE_LIBRARY_PATH"
+            note = f"CMake needs the driver, so the build was repeated with its stub in {added}"
+        else:
             return result
-        added = ", ".join(
-            name for name in settings["packages"] if name not in job.build.image.packages
-        )
-        note = f"the build needs {added}, which was installed; `packages` saves the first try"
         self.log.line(f"manyforge: {note}")
-        result = self._with_compilers(_with_settings(job, settings))
-        added = ", ".join(filter(None, (added, result.interventions.get("added-compilers"))))
+        result = self._with_tools(_with_settings(job, settings))
+        added = ", ".join(filter(None, (added, result.interventions.get(name))))
         return replace(
             result,
             warnings=(*result.warnings, note),
-            interventions={**result.interventions, "added-compilers": added},
+            interventions={**result.interventions, name: added},
         )
 
     def _with_older_backend(self, job: Job, refusal: Refusal) -> Failure:
