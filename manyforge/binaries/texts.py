@@ -11,6 +11,7 @@ from manyforge.binaries.elf_layout import read_layout
 _BLOCK, _OVERLAP = 8 << 20, 256
 # A linker keeps a string that ends another only once, so any character may stand before these.
 _LIBRARY = re.compile(rb"lib[\w-]{2,30}\.so(?:(?:\.\d+)+|\.[%{]|\.?\0)")
+_NVRTC = "nvrtcCompileProgram"
 _NUMPY_FLOOR = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d\d?)\)")
 _NUMPY_SIGNS = {
     "api": re.compile(rb"_ARRAY_API"),
@@ -28,6 +29,7 @@ class ElfTexts:
     versioned: tuple[str, ...] = ()  # as `libx.so.1`
     numpy_1_only: str | None = None  # what it was compiled with that predates NumPy 2
     oldest_numpy: str | None = None  # where its headers say so
+    compiles_kernels: bool = False  # at run time, with NVRTC
 
 
 def read_texts(file: BoundedReader, elf: Elf) -> ElfTexts:
@@ -37,8 +39,10 @@ def read_texts(file: BoundedReader, elf: Elf) -> ElfTexts:
     names: set[str] = set()
     signs: set[str] = set()
     floors: set[bytes] = set()
+    compiles_kernels = _NVRTC in imports
     for block in _constants(file) if opens or uses_python else ():
         if opens:
+            compiles_kernels = compiles_kernels or _NVRTC.encode() in block
             names.update(name.decode() for name in _LIBRARY.findall(block))
         if uses_python:
             signs.update(sign for sign, pattern in _NUMPY_SIGNS.items() if pattern.search(block))
@@ -50,6 +54,7 @@ def read_texts(file: BoundedReader, elf: Elf) -> ElfTexts:
         versioned=tuple(sorted(name for name in names if name[-1].isdigit())),
         numpy_1_only=_predates_numpy_2(signs),
         oldest_numpy=max(floors).decode() if floors else None,
+        compiles_kernels=compiles_kernels,
     )
 
 

@@ -51,7 +51,12 @@ def fatbin_structure(subject: Subject, _expected: Expected) -> Faults:
 def device_code(subject: Subject, expected: Expected) -> Faults:
     # A .cu file of host code alone still leaves a fatbin, so an empty one counts here.
     has_any = subject.targets or not all(map(_is_bundled_cuda, subject.fatbins))
-    if expected.needs_device_code and subject.is_whole and not has_any:
+    if has_any or not (expected.needs_device_code and subject.is_whole):
+        return
+    own = (path for path, texts in subject.binary_texts.items() if texts.compiles_kernels)
+    if path := next((path for path in own if not _is_bundled_cuda(path)), None):
+        yield warning(path, "compiles kernels at run time, and the wheel holds no other GPU code")
+    else:
         yield error("", "holds no GPU code: the build has left out its CUDA sources")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from manyforge.diagnosis import windows
-from manyforge.diagnosis.advice import with_dependencies, with_settings
+from manyforge.diagnosis.advice import with_dependencies, with_requires, with_settings
 from manyforge.diagnosis.glibc import cure_for_symbol
 from manyforge.diagnosis.missing import requirements
 from manyforge.diagnosis.removed import cure_for_removed
@@ -29,6 +29,9 @@ def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str])
     if bounds := re.search(_BOUNDS, reason):
         advice = "require the versions that it loads with"
         return with_dependencies(advice, build, *json.loads(bounds[1]))
+    if floor := re.search(r"(?i)no solution.*\bjax(?:lib)?>=([\d.]+\d)", reason):
+        advice = "no JAX as new as the build's can be installed with it: build with an older one"
+        return with_requires(advice, build, f"jax<{floor[1]}", f"jaxlib<{floor[1]}")
     if pinned := re.search(r"the requirement ([\w.-]+)==\S+ has no wheel, and its sdist", reason):
         advice = f"build for a Python that this {pinned[1]} supports, or allow any version of it"
         return with_dependencies(advice, build, pinned[1])

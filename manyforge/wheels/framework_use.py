@@ -86,9 +86,11 @@ def with_its_jax(
     is_settled = requirements_on("jaxlib", spec.wheel.dependencies)
     if not (installed and is_required) or is_settled or not any(map(_has_handlers, binaries)):
         return lines
-    floor = f"jaxlib>={installed}"
-    log(f"requiring {floor}; to admit older ones, name the oldest jax in `requires`")
-    return [*lines, floor]
+    # A jax refuses any later jaxlib, and its old releases do not tell an installer so.
+    names = ("jax", "jaxlib") if requirements_on("jax", lines) else ("jaxlib",)
+    floors = [f"{name}>={installed}" for name in names]
+    log(f"requiring {' and '.join(floors)}; to admit older ones, name the oldest jax in `requires`")
+    return [*lines, *floors]
 
 
 def _installed_version(name: str, site_packages: Path) -> str | None:

@@ -131,3 +131,10 @@ def test_without_a_promise_something_must_run_on_the_newest_gpu(built, found, na
     if cure:
         assert findings[0].endswith(f"gpu-archs = {json.dumps(cure)}")
         only(found(built[name], gpu_archs=cure))
+
+
+def test_a_library_that_compiles_its_kernels_at_run_time_gets_only_a_warning(tmp_path):
+    code = '#include <dlfcn.h>\nvoid *f() { return dlsym(dlopen("a", 1), "nvrtcCompileProgram"); }'
+    wheel = make_wheel(tmp_path, {"demo/jit.so": compiled(code)})
+    findings = check_file(wheel, Expected(needs_device_code=True)).findings
+    assert [found.severity for found in findings if found.check == "device-code"] == ["warning"]

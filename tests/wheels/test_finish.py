@@ -497,7 +497,7 @@ def test_numpy_is_bounded_by_what_was_compiled(finish, site, texts, requires, ad
 @pytest.mark.parametrize(
     ("text", "requires", "dependencies", "required"),
     [
-        ("XLA_FFI_CallFrame", ["jax>=0.5"], (), ("jax>=0.5", "jaxlib>=0.12.2")),
+        ("XLA_FFI_CallFrame", ["jax>=0.5"], (), ("jax>=0.5", "jax>=0.12.2", "jaxlib>=0.12.2")),
         ("something else", ["jax>=0.5"], (), ("jax>=0.5",)),
         ("XLA_FFI_CallFrame", ["rich"], (), ("rich",)),
         ("XLA_FFI_CallFrame", ["jax"], ("jaxlib>=0.6",), ("jax", "jaxlib>=0.6")),
