@@ -3,13 +3,13 @@
 import ast
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from manyforge.compilers.driver.command import SOURCE_SUFFIXES
-from manyforge.diagnosis.advice import or_accept, with_dependencies, with_env, with_settings
+from manyforge.diagnosis.advice import merged, or_accept, with_dependencies, with_env, with_settings
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.missing import hidden_module
 from manyforge.errors import some_of
@@ -107,14 +107,19 @@ def leak_failure(leaks: Mapping[str, str], ignore: Collection[str]) -> Failure:
     found = [BuildFinding("secrets", path, f"holds {what}", advice) for path, what in leaks.items()]
     return Failure(
         cause="the build wrote a secret into its result, which was therefore deleted",
-        next_step=cure_for_build(found[0], ignore),
+        next_step=cure_for_build(found, ignore),
         excerpt="\n".join(f"{leak.path}: {leak.message} [{leak.check}]" for leak in found),
     )
 
 
-def cure_for_build(error: BuildFinding, ignore: Collection[str]) -> str:
-    ends_in_settings = "\n" in error.advice
-    return error.advice if ends_in_settings else or_accept(error.advice, ignore, [error.check])
+def cure_for_build(errors: Sequence[BuildFinding], ignore: Collection[str]) -> str:
+    """The first error of each check counts, since the others mostly follow from it."""
+    advice = {error.check: error.advice for error in reversed(errors)}
+    firsts = {check: advice[check] for check in dict.fromkeys(error.check for error in errors)}
+    cures = [cure for cure in firsts.values() if "\n" in cure]
+    if rest := {check: words for check, words in firsts.items() if words not in cures}:
+        cures.append(or_accept("; ".join(rest.values()), ignore, rest))
+    return merged(cures)
 
 
 def not_packed_cure(failed: Collection[str], seen: Observed) -> str | None:

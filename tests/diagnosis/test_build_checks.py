@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from manyforge.diagnosis.advice import parts_of
 from manyforge.diagnosis.build_checks import check_build, cure_for_build, lines_to_check
 from manyforge.model.build_checks import BUILD_CHECKS, Observed
 from manyforge.run.steps.leaks import leaks_in, secrets_of
@@ -76,7 +77,7 @@ def test_a_wheel_that_nothing_compiled_is_an_error_only_beside_sources(log, sour
 def test_the_cure_for_a_downloaded_wheel_is_the_switch_that_was_found_and_not_set():
     seen = Observed(not_compiled=("demo/liba.so",), unset_switches={"LIB_FORCE_BUILD": "TRUE"})
     (error,) = check_build(seen, make_job(), ["a.cu"])
-    assert cure_for_build(error, ()).endswith('env = { LIB_FORCE_BUILD = "TRUE" }')
+    assert cure_for_build([error], ()).endswith('env = { LIB_FORCE_BUILD = "TRUE" }')
 
 
 def test_an_extension_that_another_compiler_failed_on_is_known_from_the_log():
@@ -84,7 +85,7 @@ def test_an_extension_that_another_compiler_failed_on_is_known_from_the_log():
     assert found(log) == [("failed-compile", "error")]
     assert found(log, ignore=["failed-compile"]) == []
     (error,) = check_build(Observed(log_lines=(log,)), make_job(), ())
-    assert cure_for_build(error, ["size"]).endswith('ignore-checks = ["size", "failed-compile"]')
+    assert cure_for_build([error], ["size"]).endswith('ignore-checks = ["size", "failed-compile"]')
 
 
 def test_an_extension_that_went_to_an_absolute_path_is_named():
@@ -110,3 +111,11 @@ def test_a_secret_is_found_anywhere_in_a_member(tmp_path, name, value, is_leak):
         archive.writestr("a/clean.py", "made-up = 1")
     leaks = leaks_in(wheel, secrets_of(BUILD, {name: value}, "a1" * 20))
     assert list(leaks) == (["a/lib.so"] if is_leak else [])
+
+
+def test_one_paste_covers_every_check_that_failed():
+    log = "_MissingDynamic: `scripts` defined outside of `pyproject.toml` is ignored."
+    seen = Observed(log_lines=lines_to_check([log]), native={"a.cpp": "-march=native"})
+    _, settings = parts_of(cure_for_build(check_build(seen, make_job(), ()), ()))
+    assert settings.keys() == {"before-build", "ignore-checks"}
+    assert settings["ignore-checks"] == ["dropped-metadata"]
