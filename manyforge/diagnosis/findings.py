@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+
+from packaging.requirements import Requirement
 
 from manyforge.diagnosis import windows
 from manyforge.diagnosis.advice import with_dependencies, with_requires, with_settings
@@ -10,9 +12,14 @@ from manyforge.diagnosis.glibc import cure_for_symbol
 from manyforge.diagnosis.missing import requirements
 from manyforge.diagnosis.removed import cure_for_removed
 from manyforge.model.job import BuildSpec
+from manyforge.wheels.requirements import requirements_on
 
 FORCE_ARCHS = with_settings("have nvcc compile for all of `gpu-archs`", force_gpu_archs=True)
 _BOUNDS = r'(?:it loads with, as in|older releases:) dependencies = (\[.*"\])'
+
+
+def _has_upper_bound(requirement: Requirement) -> bool:
+    return any(bound.operator in ("<", "<=", "==", "~=") for bound in requirement.specifier)
 
 
 def cure_for_checks(failed: Collection[str], build: BuildSpec) -> str | None:
@@ -23,7 +30,10 @@ def cure_for_checks(failed: Collection[str], build: BuildSpec) -> str | None:
     return None
 
 
-def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str]) -> str | None:
+def cure_for_trial(
+    reason: str, build: BuildSpec, source_files: Collection[str], requires: Sequence[str] = ()
+) -> str | None:
+    """`requires` are the wheel's own requirements."""
     if for_windows := windows.cure_for_trial(reason, build):
         return for_windows
     if bounds := re.search(_BOUNDS, reason):
@@ -32,7 +42,8 @@ def cure_for_trial(reason: str, build: BuildSpec, source_files: Collection[str])
     if floor := re.search(r"(?i)no solution.*\bjax(?:lib)?>=([\d.]+\d)", reason):
         advice = "no JAX as new as the build's can be installed with it: build with an older one"
         return with_requires(advice, build, f"jax<{floor[1]}", f"jaxlib<{floor[1]}")
-    if pinned := re.search(r"the requirement ([\w.-]+)==\S+ has no wheel, and its sdist", reason):
+    pinned = re.search(r"the requirement ([\w.-]+)==\S+ has no wheel, and its sdist", reason)
+    if pinned and any(map(_has_upper_bound, requirements_on(pinned[1], requires))):
         advice = f"build for a Python that this {pinned[1]} supports, or allow any version of it"
         return with_dependencies(advice, build, pinned[1])
     # Not where a test lacks a module, which may be only the test's.

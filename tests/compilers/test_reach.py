@@ -98,6 +98,21 @@ def test_a_name_is_followed_to_the_namespaces_that_it_can_mean(code, left):
     assert left_of(SCOPES, code) == left
 
 
+@pytest.mark.parametrize(
+    ("library", "code"),
+    [
+        ("template <class T> requires (T::n) void f(T, A1) {}", "f"),
+        ("template <class T> requires (T::n) && true struct f { A1 x; };", "f"),
+        ("template <class T> auto f(T) -> R (*)(A1) requires (T::n) || C<T> {}", "f"),
+        ("inline namespace v1 {} namespace v1 { void f(A1); }", "f"),
+        ("namespace at::inline v1 {} namespace at::v1::in { void f(A1); }", "at::in::f"),
+        ("namespace in { struct S; void g(A1); } struct in::S { void f() { g; } };", "in::S().f"),
+    ],
+)
+def test_rarer_forms_are_found_by_their_true_names(library, code):
+    assert left_of(library, f"int x() {{ return {code}; }}") == "A1"
+
+
 def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
     library = """
         struct S {

@@ -224,7 +224,9 @@ def test_a_library_that_cmake_did_not_find_is_named():
 
 def test_a_pinned_requirement_that_cannot_be_built_is_set_free():
     reason = "the requirement numpy==1.19.5 has no wheel, and its sdist cannot be built: error"
-    assert parts_of(cure_for_trial(reason, make_job().build, ()))[1] == {"dependencies": ["numpy"]}
+    cure = cure_for_trial(reason, make_job().build, (), ["numpy<1.20"])
+    assert parts_of(cure)[1] == {"dependencies": ["numpy"]}
+    assert cure_for_trial(reason, make_job().build, (), ["numpy>=1"]) is None
 
 
 def test_a_jax_that_is_too_new_for_the_wheels_extras_is_taken_back():

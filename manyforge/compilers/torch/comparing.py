@@ -6,6 +6,7 @@ The host's are compiled without optimisation, since what GCC inlines depends on 
 import os
 import re
 import subprocess
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from manyforge.compilers.cache.digests import read_bytes
@@ -30,6 +31,8 @@ _PTX_FUNCTION = re.compile(
 )
 _PTX_DATA = re.compile(r"^[. \w]*\.(?:const|global)\s[^=;\n]*?(\w+)[\[\]\d ]*=[^;]*;", re.M)
 _HOST_FUNCTION = re.compile(r"^0+ <(.+)>:\n((?:.+\n)*)", re.MULTILINE)
+_INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\s+(.*?)\s*$", re.MULTILINE)  # or its relocation
+_TARGET = re.compile(r"\b([0-9a-f]+) <.*>")
 _PLACE_IN_DATA = re.compile(r"(\s\.(?:rodata|bss|data|LC|nv))\S*")
 # They set up what any header declares.
 _OF_ALL_HEADERS = re.compile(r"_GLOBAL__sub_I|.*__static_initialization|.*__nv_|.*__sti__")
@@ -49,7 +52,19 @@ def _host_functions(file: str) -> Iterator[tuple[str, str]]:
     listing = _PLACE_IN_DATA.sub(r"\1", _OF_THE_UNIT.sub("", listing))
     for name, code in _HOST_FUNCTION.findall(listing):
         if not _OF_ALL_HEADERS.match(name):
-            yield name, code
+            yield name, _without_nops(code)
+
+
+def _without_nops(code: str) -> str:
+    """Unoptimised code has one wherever a breakpoint may go, and that moves the rest."""
+    lines = [(int(address, 16), text) for address, text in _INSTRUCTION.findall(code)]
+    kept = [(address, text) for address, text in lines if text != "nop"]
+    addresses = [address for address, _ in kept]
+
+    def number(target: re.Match[str]) -> str:
+        return str(bisect_left(addresses, int(target[1], 16)))
+
+    return "\n".join(_TARGET.sub(number, text) for _, text in kept)
 
 
 def _functions(config: Config, compiler: Compiler, command: Command) -> dict[str, str]:

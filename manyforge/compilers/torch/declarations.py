@@ -13,11 +13,12 @@ _STOP = re.compile(rb"[{;]")
 _NO_SPACE = re.compile(rb"\S")
 _ACCESS = re.compile(rb"(?:public|protected|private)\s*:")
 _OPENING = re.compile(rb"(inline\s+)?namespace\b([^;={]*)\{|extern\s*\{")
+_PART = re.compile(rb"(inline )?\b(?!inline\b)(\w+)")  # of a namespace's name
 # After a closing brace, no new declaration begins with one of these.
 _GOES_ON = re.compile(rb"\s*(?:[^\w\s\[:]|:[^:])")
 
 _OPERATOR_NAME = re.compile(rb"\boperator\b\s*(?:\(\s*\)|,|[^\w\s(,)]+|[^(,);]*)")
-_NO_BRACKETS = re.compile(rb"->|\s[<>]=\s|\s<<\s")
+_NO_BRACKETS = re.compile(rb"\s[<>]=\s|\s<<\s")
 _PARENTHESES, _ANGLES = re.compile(rb"\([^()]*\)"), re.compile(rb"<[^<>]*>")
 _ATTRIBUTE = re.compile(rb"\b(?:__attribute__|alignas|noexcept|throw)\s*@|\[\[.*?\]\]", re.S)
 
@@ -56,15 +57,18 @@ def _one_from(code: bytes, closing: Mapping[int, int], start: int, end: int) -> 
 def declarations(code: bytes) -> Iterator[Declaration]:
     """Those at the top and in namespaces. `code` has blanks for its literals and directives."""
     closing = _closing_braces(code)
+    inline: set[tuple[Namespace, bytes]] = set()  # such a one may be opened again without the word
 
     def within(at: int, end: int, namespace: Namespace, is_private: bool) -> Iterator[Declaration]:
         while first := _NO_SPACE.search(code, at, end):
             if opening := _OPENING.match(code, first.start()):
                 names = outline(opening[2] or b"")
-                shown = () if opening[1] else WORD.findall(re.sub(rb"\binline \w+", b"", names))
+                inner = namespace
+                for is_inline, name in _PART.findall(b"inline " * bool(opening[1]) + names):
+                    inline.update([(inner, name)] if is_inline else [])
+                    inner = inner if (inner, name) in inline else (*inner, name)
                 is_anonymous = opening[2] is not None and not names
                 at = closing[opening.end() - 1] + 1
-                inner = (*namespace, *shown)
                 yield from within(opening.end(), at - 1, inner, is_private or is_anonymous)
             elif access := _ACCESS.match(code, first.start()):
                 at = access.end()
@@ -89,12 +93,12 @@ def _collapsed(brackets: re.Pattern[bytes], mark: bytes, text: bytes) -> bytes:
 
 
 def outline(head: bytes) -> bytes:
-    """With `@` for each pair of parentheses, `%` for angle brackets, and no attributes."""
+    """With `@` for parentheses, `%` for angle brackets, `^` for `->` and no attributes."""
     if OPERATOR in head:
         head = _OPERATOR_NAME.sub(OPERATOR, head)
     head = _ATTRIBUTE.sub(b" ", _collapsed(_PARENTHESES, b"@", head))
     if b"decltype" in head:
         head = re.sub(rb"\bdecltype\s*@", b"auto ", head)
     if b">" in head:
-        head = _collapsed(_ANGLES, b"%", _NO_BRACKETS.sub(b" ", head))
+        head = _collapsed(_ANGLES, b"%", _NO_BRACKETS.sub(b" ", head.replace(b"->", b"^")))
     return b" ".join(head.split())

@@ -19,16 +19,17 @@ from manyforge.compilers.torch.declarations import (
 Kind = Literal["class", "function", "value", "effect", "ambiguous"]
 
 # These match an outline.
-_TEMPLATE = rb"(?:template ?% ?)*"
-_NAME = rb"(?P<owner>(?:\w+ ?%? ?:: ?)*)~?(?P<name>\w+) ?(?P<arguments>%?) ?"
+_TEMPLATE = rb"(?:template ?% ?(?:requires ?@ ?)?)*"
+_NAME = rb"(?P<owner>(?:\w+ ?%? ?:: ?)*)~?(?!requires\b)(?P<name>\w+) ?(?P<arguments>%?) ?"
 _TYPE = rb"(?P<type>(?:[\w:%&* ]*?[ %&*])??)"
 _CLASS = re.compile(
     rb"%s(?:struct|class|union|enum class|enum struct) %s" % (_TEMPLATE, _NAME)
     + rb"(?:final ?)?(?::[^:{][^{]*)?(?:\{\} ?)?;"
 )
 _FUNCTION = re.compile(
-    rb"%s%s%s@(?! ?@)" % (_TEMPLATE, _TYPE, _NAME)
-    + rb"[\w:%@&* ]*(?:(?:= ?(?:delete|default) ?)?;|(?::[\w:%@{},. ]*)?(?P<body>\{\}) ?;?)"
+    rb"%s%s%s@" % (_TEMPLATE, _TYPE, _NAME)
+    + rb"[\w& ]*(?:(?:\^|requires\b)[\w:%@&|* ]*)?"
+    + rb"(?:(?:= ?(?:delete|default) ?)?;|(?::[\w:%@{},. ]*)?(?P<body>\{\}) ?;?)"
 )
 _VARIABLE = re.compile(_TEMPLATE + _TYPE + _NAME + rb"(?:\[[^\]]*\] ?)?(?P<body>=[^;,]*|\{\} ?)?;")
 _ALIAS = re.compile(

@@ -47,6 +47,7 @@ class Reach:
         self._associated: set[Namespace] = set()  # an argument may have a type from these
         self._followed: dict[Scope, set[tuple[bytes, bytes]]] = defaultdict(set)
         self._methods: dict[Declaration, list[Declaration]] = {}  # the ordinary ones of a class
+        self._class_of: dict[Declaration, Declaration] = {}
         self._await_class: dict[Entity, list[Declaration]] = defaultdict(list)
         self._await_word: dict[bytes, list[Declaration]] = defaultdict(list)
 
@@ -86,6 +87,7 @@ class Reach:
         yield self._code[start : one.end]
 
     def _context(self, one: Declaration, text: bytes) -> Context:
+        one = self._class_of.get(one, one)
         paths, form = directives_in(text), self._library.forms.get(one)
         if b"::" in one.head and (form is None or form.owner or not form.names):
             paths += _QUALIFIER.findall(tight(outline(one.head)))  # it may be a member of one
@@ -129,6 +131,7 @@ class Reach:
             if form.kind == "class" and not form.is_template:
                 methods = dict(ordinary_methods(one, self._code))
                 self._methods[one] = list(methods)
+                self._class_of.update(dict.fromkeys(methods, one))
                 for method, name in methods.items():
                     self._keep_if_named(method, name)
             self._keep(one)

@@ -20,6 +20,7 @@ from manyforge.run.job_cache import product_digest
 from manyforge.run.job_log import JobLog
 from manyforge.run.runners.tasks import Dependency, ValidationTask, wheels_of
 from manyforge.validation.job import passed_env
+from manyforge.wheels.contents import read_contents
 
 
 def _report(
@@ -133,7 +134,8 @@ def validate(
     failure = _failure(trials)
     if failure is None:
         return result
-    cure = cure_for_trial(failure.excerpt, result.job.build, run.source.snapshot.members)
+    requires = read_contents(run.store.path(wheels[0])).requires_dist
+    cure = cure_for_trial(failure.excerpt, result.job.build, run.source.snapshot.members, requires)
     if not cure and (named := [name for name in TRIED if f"[{name}]" in failure.excerpt]):
         cure = or_accept("mend what the error names", result.job.checks.ignore, named)
     return result.with_failure(replace(failure, next_step=cure or failure.next_step))
