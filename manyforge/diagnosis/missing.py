@@ -21,6 +21,7 @@ from manyforge.accelerators.cuda.libraries import (
 )
 from manyforge.accelerators.cuda.toolkits import DEFAULT_CUDA
 from manyforge.diagnosis.advice import (
+    parts_of,
     with_dependencies,
     with_env,
     with_packages,
@@ -115,21 +116,35 @@ def _cuda_library(name: str, missing: str, build: BuildSpec) -> str:
 
 def driver_for_cmake(_: str, build: BuildSpec) -> str | None:
     """CMake's old FindCUDA looks for libcuda.so only where a driver installs it."""
-    if "CMAKE_LIBRARY_PATH" in build.env or not build.image.toolkit.uses_gpu:
+    if not build.image.toolkit.uses_gpu:
         return None
+    folder = f"{build.image.toolkit.home}/lib64"  # first, as many real libraries have a stub too
     advice = "CMake finds no driver to link against: show it the driver's stub"
-    return with_env(advice, build, **_stubs_for_cmake(build))
+    return _shown_to_cmake(advice, build, "CMAKE_LIBRARY_PATH", f"{folder}:{folder}/stubs")
 
 
-def _stubs_for_cmake(build: BuildSpec) -> dict[str, str]:
-    """After the real libraries, since the toolkit has a stub for many of those too."""
-    folder = f"{build.image.toolkit.home}/lib64"
-    return {"CMAKE_LIBRARY_PATH": f"$CMAKE_LIBRARY_PATH:{folder}:{folder}/stubs"}
+def _installed_for_cmake(name: str, build: BuildSpec) -> str | None:
+    """Only scikit-build-core tells CMake where Python's packages are."""
+    folder = f"$VIRTUAL_ENV/lib/python{build.cell.python}/site-packages"
+    advice = f"CMake does not look for {name} among the installed packages: show it their folder"
+    return _shown_to_cmake(advice, build, "CMAKE_PREFIX_PATH", folder)
 
 
-def adds_only_the_driver(settings: Mapping[str, Any], build: BuildSpec) -> bool:
-    is_new = "CMAKE_LIBRARY_PATH" not in build.env
-    return is_new and settings == {"env": {**build.env, **_stubs_for_cmake(build)}}
+def _shown_to_cmake(advice: str, build: BuildSpec, variable: str, folders: str) -> str | None:
+    if (
+        folders in (path := build.env.get(variable, f"${variable}"))
+        or build.cell.platform.is_windows
+    ):
+        return None
+    return with_env(advice, build, **{variable: f"{path}:{folders}"})
+
+
+def path_added_for_cmake(settings: Mapping[str, Any], build: BuildSpec) -> str | None:
+    """The variable, if a cure only shows CMake something that the job has already."""
+    cures = (driver_for_cmake("", build), _installed_for_cmake("", build))
+    if not any(cure and parts_of(cure)[1] == settings for cure in cures):
+        return None
+    return next(name for name, value in settings["env"].items() if value != build.env.get(name))
 
 
 def toolkit(_: str, build: BuildSpec) -> str:
@@ -205,6 +220,9 @@ def package(spelled: str, build: BuildSpec) -> str:
     name = spelled.lower()
     if name in ("cuda", "cudatoolkit"):
         return _cuda_library(RUNTIME, "the toolkit", build)
+    is_importable = name in ("pybind11", "nanobind") or (name == "torch" and build.cell.torch)
+    if is_importable and (shown := _installed_for_cmake(spelled, build)):
+        return shown
     if name == "torch":
         return (
             "tell the build where torch is installed" if build.cell.torch else _needs_torch(build)

@@ -83,6 +83,8 @@ def _of_the_toolkit(error: str, build: BuildSpec) -> str | None:
         uses.append((f"gives {call[1]} other arguments", "12.9"))
     if re.search(r"CUDA::culibos|find -lculibos", error):
         uses.append(("has no libculibos.a in its compiler's packages", "12.9"))
+    if re.search(r"No solution found.*\bcuda-(?:python|bindings)[>=]=12\.", error):
+        uses.append(("conflicts with a package that the wheel requires", "12.9"))
     for change, last in uses:
         if numbers(last)[0] < toolkit.major:
             advice = f"{toolkit.title} {change}: the last toolkit for this code is CUDA {last}"

@@ -227,8 +227,18 @@ def test_cmake_is_shown_the_drivers_stub_once_it_has_failed_without(tmp_path):
     lines = "    find_library(CUDA_CUDA_LIBRARY cuda)\n"
     lines += "    target_link_libraries(tiny PRIVATE ${CUDA_CUDA_LIBRARY})\n"
     files = {**CMAKE_CUDA, "CMakeLists.txt": CMAKE_CUDA["CMakeLists.txt"] + lines}
-    assert "CMake needs the driver" in run(project(tmp_path, files), "--no-validate").stderr
-    assert "driver-stub" in jobs_of(tmp_path)["wheel_cp311"]["interventions"]
+    assert "CMake missed what the job has" in run(project(tmp_path, files), "--no-validate").stderr
+    assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["cmake-paths"] == "CMAKE_LIBRARY_PATH"
+
+
+@pytest.mark.exhaustive
+def test_and_a_package_of_python_that_a_script_does_not_tell_it_about(tmp_path):
+    lists = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(a CXX)\nfind_package(pybind11 REQUIRED)\n"
+    )
+    files = running("cmake -S . -B build", **{"CMakeLists.txt": lists})
+    run(project(tmp_path, files, 'requires = ["pybind11"]\n', cell=CPU_CELL), "--no-validate")
+    assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["cmake-paths"] == "CMAKE_PREFIX_PATH"
 
 
 RENAMED_KEY = {

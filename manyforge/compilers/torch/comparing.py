@@ -17,7 +17,11 @@ from manyforge.compilers.driver.command import Command, Option
 from manyforge.compilers.driver.compile import compile_object, scratch_folder
 from manyforge.compilers.torch.pruning import folder_to_prune
 
-_UNOPTIMISED = ("-O0", "-ffunction-sections", "-fdata-sections", "-fno-lto", "-g0")
+_UNOPTIMISED = (
+    *("-O0", "-ffunction-sections", "-fdata-sections", "-fno-lto", "-g0"),
+    # Or GCC leaves out the clean-up after a call, if it happens to have seen the callee first.
+    "-fnon-call-exceptions",
+)
 # Names that nvcc makes of the file's place, and numbers that count all else in the file.
 _OF_THE_UNIT = re.compile(
     r"(?<=_INTERNAL_)\w{8}_\d+_\w+?_cu_\w{8}|(?<=_GLOBAL__N__)\w{8}_\d+_\w+?_cu_\w{8}"

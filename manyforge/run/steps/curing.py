@@ -1,4 +1,4 @@
-"""After a failed build: adding a compiler or stub that it lacks, and making its cure complete."""
+"""After a failed build: adding a compiler or a path that it lacks, and making its cure complete."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -10,8 +10,8 @@ from manyforge.diagnosis.backends import Refusal, is_raised_by_the_project, refu
 from manyforge.diagnosis.missing import (
     adds_only_compilers,
     adds_only_known_packages,
-    adds_only_the_driver,
     own_header,
+    path_added_for_cmake,
 )
 from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
@@ -51,16 +51,16 @@ class Curing:
         return result
 
     def _with_tools(self, job: Job) -> JobResult:
-        """The build stops without that compiler or stub, so adding it can change no wheel."""
+        """The build stops without that compiler or path, so adding it can change no wheel."""
         result = self._tried(job)
         _, settings = parts_of(result.failure.next_step if result.failure else "")
         if adds_only_compilers(settings, job.build):
             new = (name for name in settings["packages"] if name not in job.build.image.packages)
             name, added = "added-compilers", ", ".join(new)
             note = f"the build needs {added}, which was installed; `packages` saves the first try"
-        elif adds_only_the_driver(settings, job.build):
-            name, added = "driver-stub", "CMAKE_LIBRARY_PATH"
-            note = f"CMake needs the driver, so the build was repeated with its stub in {added}"
+        elif variable := path_added_for_cmake(settings, job.build):
+            name, added = "cmake-paths", variable
+            note = f"CMake missed what the job has, so the build was repeated with a longer {added}"
         else:
             return result
         self.log.line(f"manyforge: {note}")
