@@ -131,10 +131,8 @@ def _installed_for_cmake(name: str, build: BuildSpec) -> str | None:
 
 
 def _shown_to_cmake(advice: str, build: BuildSpec, variable: str, folders: str) -> str | None:
-    if (
-        folders in (path := build.env.get(variable, f"${variable}"))
-        or build.cell.platform.is_windows
-    ):
+    path = build.env.get(variable, f"${variable}")
+    if folders in path or build.cell.platform.is_windows:
         return None
     return with_env(advice, build, **{variable: f"{path}:{folders}"})
 

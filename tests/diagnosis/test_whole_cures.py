@@ -237,5 +237,5 @@ def test_a_jax_that_is_too_new_for_the_wheels_extras_is_taken_back():
 
 def test_a_requirement_that_needs_cuda_12_beside_a_torch_for_13_leads_to_an_older_torch():
     reason = "No solution found: Because cuda-python==12.8.0 depends on cuda-bindings>=12.8.0"
-    build = make_job(cuda="13.2", torch="2.16", python="3.12").build
+    build = make_job(cuda="13.2", toolkit="13.2", torch="2.16", python="3.12").build
     assert parts_of(cure_for_trial(reason, build, ()))[1] == {"cuda": "12.8", "torch": "2.10"}
