@@ -60,9 +60,14 @@ def _host_functions(file: str) -> Iterator[tuple[str, str]]:
 
 
 def _without_nops(code: str) -> str:
-    """Unoptimised code has one wherever a breakpoint may go, and that moves the rest."""
-    lines = [(int(address, 16), text) for address, text in _INSTRUCTION.findall(code)]
-    kept = [(address, text) for address, text in lines if text != "nop"]
+    """Unoptimised code has a `nop`, or a jump to what follows, wherever a breakpoint may go."""
+    kept: list[tuple[int, str]] = []
+    for place, text in reversed(_INSTRUCTION.findall(code)):
+        address, jump = int(place, 16), text.startswith("jmp") and _TARGET.search(text)
+        leads_on = jump and kept and address < int(jump[1], 16) <= kept[-1][0]
+        if text != "nop" and not leads_on:
+            kept.append((address, text))
+    kept.reverse()
     addresses = [address for address, _ in kept]
 
     def number(target: re.Match[str]) -> str:
