@@ -142,7 +142,8 @@ def path_added_for_cmake(settings: Mapping[str, Any], build: BuildSpec) -> str |
     cures = (driver_for_cmake("", build), _installed_for_cmake("", build))
     if not any(cure and parts_of(cure)[1] == settings for cure in cures):
         return None
-    return next(name for name, value in settings["env"].items() if value != build.env.get(name))
+    env: Mapping[str, str] = settings["env"]
+    return next(name for name, value in env.items() if value != build.env.get(name))
 
 
 def toolkit(_: str, build: BuildSpec) -> str:

@@ -65,8 +65,8 @@ def check(
     if not errors:
         return result
     failed = {finding.check for report in reports for finding in report.errors}
-    cure = cure_for_build([found for found in of_build if found.is_error], job.checks.ignore)
-    cure = cure or not_packed_cure(failed, made.observed)
+    of_errors = cure_for_build([found for found in of_build if found.is_error], job.checks.ignore)
+    cure = of_errors or not_packed_cure(failed, made.observed)
     cure = cure or cuda_off_cure(failed, made.observed, job.build)
     cure = cure or failed_import_cure(failed, made.observed, job.build)
     cure = cure or cure_for_checks(failed, job.build)
