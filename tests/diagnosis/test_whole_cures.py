@@ -239,3 +239,15 @@ def test_a_requirement_that_needs_cuda_12_beside_a_torch_for_13_leads_to_an_olde
     reason = "No solution found: Because cuda-python==12.8.0 depends on cuda-bindings>=12.8.0"
     build = make_job(cuda="13.2", toolkit="13.2", torch="2.16", python="3.12").build
     assert parts_of(cure_for_trial(reason, build, ()))[1] == {"cuda": "12.8", "torch": "2.10"}
+
+
+def test_a_wheel_with_a_secret_is_never_built_again_unasked():
+    tried = []
+
+    def build(job):
+        tried.append(job.checks.ignore)
+        failure = Failure(cause="a leak", next_step=or_accept("mend it", (), ["secrets"]))
+        return JobResult(job=job, status="built").with_failure(failure)
+
+    assert not Curing(build, SimpleNamespace(line=print), 0).built(make_job()).ok
+    assert tried == [()]

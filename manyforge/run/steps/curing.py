@@ -127,6 +127,8 @@ def _error_line(failure: Failure) -> str:
 
 def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
     """Whether a cure may be tried unasked. It may add known packages or headers, or lift checks."""
+    if "secrets" in settings.get("ignore-checks", ()):
+        return False  # the wheel of that try would reach the caches
     env = settings.get("env", build.env)
     changed = {name for name in env if env[name] != build.env.get(name)}
     rest = {key: value for key, value in settings.items() if key not in ("env", "ignore-checks")}
