@@ -5,7 +5,7 @@ What a file needs is read from its words. If it names an operator, it gets all f
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,14 +14,13 @@ from manyforge.compilers.cache.digests import digest_bytes, digest_of, read_byte
 from manyforge.compilers.cache.links import Links
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import (
-    FOLDER_OPTIONS,
     PRE_INCLUDES,
     Command,
     Option,
     spelled,
 )
 from manyforge.compilers.sharing import ctext
-from manyforge.compilers.torch.pruning import torch_folder
+from manyforge.compilers.torch.pruning import include_folders, torch_folder
 
 _API = "torch/csrc/api/include"
 _UMBRELLAS = {
@@ -129,17 +128,10 @@ def _lean_files(torch: str, own: dict[str, bytes]) -> dict[str, bytes] | None:
     )
 
 
-def _search_path(command: Command) -> Iterator[str]:
-    for name, value in command.options:
-        if name in FOLDER_OPTIONS and value:
-            yield from map(os.path.normpath, value.split(","))
-
-
 def lean_form(config: Config, command: Command) -> Lean | None:
-    folders = list(_search_path(command))
-    if not (config.lean_headers and (torch := torch_folder(command.options))) or command.probe:
+    folders = list(map(os.path.normpath, include_folders(command.options)))
+    if not (config.lean_headers and (torch := torch_folder(folders))) or command.probe:
         return None
-    torch = os.path.normpath(torch)
     others = (f"{torch}/", "/usr/local/cuda", f"{config.python_include}/")
     forced = [value or "" for name, value in command.options if name in PRE_INCLUDES]
     with suppress(OSError):

@@ -13,10 +13,12 @@ from manyforge.compilers.driver.command import FOLDER_OPTIONS, Option
 _KEEPS_UNUSED = re.compile(r"-fkeep-|--keep-device-functions|-keep-device-functions")
 
 
-def torch_folder(options: Iterable[Option]) -> str | None:
-    """torch's include folder, as the options spell it."""
+def include_folders(options: Iterable[Option]) -> list[str]:
     values = (value for name, value in options if name in FOLDER_OPTIONS and value)
-    folders = (folder for value in values for folder in value.split(","))
+    return [folder for value in values for folder in value.split(",")]
+
+
+def torch_folder(folders: Iterable[str]) -> str | None:
     return next((one for one in folders if os.path.isfile(f"{one}/ATen/ops/empty.h")), None)
 
 
@@ -24,7 +26,7 @@ def folder_to_prune(config: Config, recipe: Recipe) -> str | None:
     is_off = config.lean_headers is False or recipe.has_debug_or_lto
     if is_off or _KEEPS_UNUSED.search(" ".join(recipe.arguments)):
         return None
-    folder = torch_folder(recipe.passes[-1])
+    folder = torch_folder(include_folders(recipe.passes[-1]))  # as line markers will spell it
     return folder and folder.rstrip("/")
 
 
