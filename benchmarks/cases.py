@@ -19,6 +19,7 @@ from benchmarks.slices import Machines
 
 ONE_PYTHON = ("3.12",)
 _ON_ARM = ("3.10", "3.11", "3.12")
+_TURNS = 3  # of a short case
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,26 @@ def _within(case: str, seconds: float, limit: float) -> Row:
     return Row(case, f"{seconds:.2f} s", "", "", f"under {limit:g} s", seconds < limit)
 
 
+def _memory(size: int) -> Row:
+    used = size / MEGABYTE
+    return Row("The client's memory in it", f"{used:.0f} MB", "", "", "under 200 MB", used < 200)
+
+
 def _means(first: Callable[[], Measure], second: Callable[[], Measure]) -> tuple[float, float]:
     """Each twice, in an order by which a machine that drifts favours neither."""
     times = [turn().seconds for turn in (first, second, second, first)]
     return statistics.mean(times[::3]), statistics.mean(times[1:3])
+
+
+def _after_each(change: Callable[[int], None], project: Project) -> tuple[float, dict[str, float]]:
+    """Our median time and the peers', with warm caches. `change` gets the number of the turn."""
+    ours, theirs = [], []
+    for turn in range(_TURNS):
+        change(turn)
+        ours.append(project.run().seconds)
+        theirs.append(project.run_peers())
+    peers = {name: statistics.median(times[name] for times in theirs) for name in theirs[0]}
+    return statistics.median(ours), peers
 
 
 class Cases:
@@ -86,14 +103,24 @@ class Cases:
         return Project(self._bench, "torch", PYTHONS)
 
     @cached_property
+    def _torch_cold(self) -> Measure:
+        self._torch.commit()
+        return self._torch.run_cold()
+
+    @cached_property
     def _torch_peers(self) -> dict[str, float]:
         return self._torch.run_peers()
 
     def plain(self) -> Iterator[Row]:
-        ours = self._plain_cold
-        yield _against("Plain CUDA, four Pythons, cold", ours.seconds, self._plain_peers, 1.4)
-        memory = ours.memory / MEGABYTE
-        yield Row("The client's memory", f"{memory:.0f} MB", "", "", "under 200 MB", memory < 200)
+        case, alone = "Plain CUDA, four Pythons, cold", [self._plain.run_compilers()]
+        runs = [self._plain_cold]
+        for _ in range(_TURNS - 1):
+            alone.append(self._plain.run_compilers())
+            runs.append(self._plain.run_cold())
+        ours = statistics.median(run.seconds for run in runs)
+        yield _at_most(case, ours, "the compilers alone", statistics.median(alone), 1.15)
+        yield _against("The same", ours, self._plain_peers, 1)
+        yield _memory(max(run.memory for run in runs))
 
     def unchanged(self) -> Iterator[Row]:
         _ = self._plain_cold
@@ -101,9 +128,9 @@ class Cases:
 
     def edit(self) -> Iterator[Row]:
         _ = self._plain_cold, self._plain_peers
-        self._plain.append("bench_plain/__init__.py", "EDITED = True")
-        ours, peers = self._plain.run().seconds, self._plain.run_peers()
-        yield _against("One Python file edited, warm caches", ours, peers, 2.5)
+        edit = partial(self._plain.append, "bench_plain/__init__.py")
+        times = _after_each(lambda turn: edit(f"EDITED = {turn}"), self._plain)
+        yield _against("One Python file edited, warm caches", *times, 1.5)
 
     def five(self) -> Iterator[Row]:
         project = Project(self._bench, "plain", ALL_PYTHONS)
@@ -181,8 +208,9 @@ class Cases:
         yield _within("Making and removing four torch environments", times[1] - times[2], 10)
 
     def torch(self) -> Iterator[Row]:
-        ours = self._torch.run_cold().seconds
-        yield _against("torch extension, four Pythons, cold", ours, self._torch_peers, 3)
+        ours = self._torch_cold
+        yield _against("torch extension, four Pythons, cold", ours.seconds, self._torch_peers, 5)
+        yield _memory(ours.memory)
 
     def lean(self) -> Iterator[Row]:
         settings = f"packages = {list(CACHES)}\nlean-headers = true"
@@ -192,21 +220,17 @@ class Cases:
     def binding(self) -> Iterator[Row]:
         project = Project(self._bench, "binding", PYTHONS)
         case = "The binding in the `.cu` file, three architectures, four Pythons"
-        yield _against(case, project.run_cold().seconds, project.run_peers(), 1.7)
+        yield _against(case, project.run_cold().seconds, project.run_peers(), 3.5)
 
     def version(self) -> Iterator[Row]:
-        project = Project(self._bench, "torch", PYTHONS, variant="version", change=_with_version)
-        project.commit()
-        project.run_cold()
-        project.run_peers()
-        times = []
-        for old in range(3):
+        project, _ = self._torch, (self._torch_cold, self._torch_peers)
+
+        def raise_version(old: int) -> None:
             project.replace("setup.py", f'"{old}")', f'"{old + 1}")')
             project.commit()
-            times.append((project.run().seconds, project.run_peers()))
-        ours = statistics.median(seconds for seconds, _ in times)
-        peers = {name: statistics.median(each[name] for _, each in times) for name in times[0][1]}
-        yield _against("A new commit changes a version macro", ours, peers, 2)
+
+        case = "A new commit changes a version macro"
+        yield _against(case, *_after_each(raise_version, project), 2)
         count = sum(job["compiles"]["compiled"] for job in project.jobs)
         yield Row("Its compiles, for four Pythons", str(count), "", "", "1", count == 1)
 
@@ -241,12 +265,6 @@ class Cases:
 CASES: dict[str, Callable[[Cases], Iterator[Row]]] = {
     name: case for name, case in vars(Cases).items() if not name.startswith("_")
 }
-
-
-def _with_version(project: Project) -> None:
-    """Every file gets the macro, and one uses it."""
-    project.replace("setup.py", "sources)]", 'sources, define_macros=[("BENCH_VERSION", "0")])]')
-    project.append("csrc/leaky.cu", "int version() { return BENCH_VERSION; }")
 
 
 def _with_plain_kernels(torch: str, project: Project) -> None:

@@ -17,9 +17,10 @@ from typing import Any
 from benchmarks.measuring import Measure, measure, say
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
 from manyforge.daemon.connection import connect
-from manyforge.engines.docker.engine import cache_volume
+from manyforge.engines.docker.volumes import cache_volume
 from manyforge.host import host_access
 from manyforge.images.maker import ImageMaker
+from manyforge.in_container.downloads import UV_FOLDER
 from manyforge.model.image import Image
 from manyforge.model.versions import python_tag
 
@@ -161,6 +162,21 @@ class Project:
         """The seconds that cibuildwheel takes with each cache. Those start empty, and are kept."""
         return {cache: self._run_peer(cache) for cache in self._bench.caches}
 
+    def run_compilers(self) -> float:
+        """The seconds that a CMake project's compiles take for one Python, with no tool around."""
+        say(f"{self._name}: the compilers alone")
+        tag, archs = python_tag(self.pythons[0]), self._settings["tool"]["manyforge"]["gpu-archs"]
+        script = (
+            "cmake -S /source -B /tmp/build -G Ninja -DCMAKE_BUILD_TYPE=Release"
+            f" -DPython_EXECUTABLE=/opt/python/{tag}-{tag}/bin/python >&2 && TIMEFORMAT=%R &&"
+            f" {{ time cmake --build /tmp/build -j {connect().cores} &>/tmp/log; }} 2>&1"
+        )
+        arguments = [f"--volume={self.folder}:/source:ro", f"--env=CUDAARCHS={cmake_list(archs)}"]
+        command = ["docker", "run", "--rm", *self._container_arguments, *arguments, self._image]
+        seconds = float(measure([*command, "bash", "-c", script], folder=self.folder).output)
+        say(f"  {seconds:.1f} s")
+        return seconds
+
     def _run_peer(self, cache: str) -> float:
         pythons = self.pythons
         python, output = self._bench.peer_python, self._bench.folder / "peer-wheels"
@@ -203,7 +219,8 @@ class Project:
         access = host_access()
         image = Image(name=self._image, id=self._image, tool_python="", pythons={})
         network = os.environ.get("MANYFORGE_NETWORK") or ImageMaker(connect()).network(image)
-        variables = {"UV_CACHE_DIR": "/manyforge/cache/downloads/uv", **access.ca_env(_CA_BUNDLE)}
+        downloads = f"/manyforge/cache/downloads/{UV_FOLDER}"
+        variables = {"UV_CACHE_DIR": downloads, **access.ca_env(_CA_BUNDLE)}
         return [
             "--pull=never",
             "--volume=/project",

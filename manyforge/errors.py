@@ -36,6 +36,10 @@ class SandboxLost(UnfitEnvironment):
     """The sandbox, or the connection to it, went away. Another try may well succeed."""
 
 
+class LinkedFileWritten(SandboxLost):
+    """A build was ended, since a file that it shares with the download cache was to be changed."""
+
+
 class Cancelled(Exception):
     """The engine was closed: the run is ending."""
 

@@ -7,7 +7,8 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from manyforge.engines.protocol import KILLED, Sandbox
-from manyforge.errors import ForgeError
+from manyforge.errors import ForgeError, LinkedFileWritten
+from manyforge.in_container.linking import WANTS_COPIES
 from manyforge.in_container.serving import ANSWER_FILE, REQUEST_FILE
 from manyforge.logs import Log
 
@@ -43,6 +44,11 @@ def call(
     """
     command = command_for(sandbox, module, request)
     status = sandbox.run(command, log=log, env=env, timeout=timeout)
+    if status == WANTS_COPIES:
+        raise LinkedFileWritten(
+            "a build changes a package's large file, so each job needs its own copies",
+            next_step="run again",
+        )
     ending = f"ended abruptly, with exit status {status}"
     if not status:
         try:

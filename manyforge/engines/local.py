@@ -261,7 +261,13 @@ class LocalEngine:
 
     @contextmanager
     def sandbox(
-        self, image: Image, *, name: str, building: bool = False, gpu: bool = False
+        self,
+        image: Image,
+        *,
+        name: str,
+        building: bool = False,
+        gpu: bool = False,
+        linking: bool = False,
     ) -> Iterator[Folder]:
         caches = self._caches
         for cache in ("downloads", "objects"):

@@ -98,8 +98,15 @@ class Engine(Protocol):
         """The image for `spec`, made first if need be."""
 
     def sandbox(
-        self, image: Image, *, name: str, building: bool = False, gpu: bool = False
-    ) -> AbstractContextManager[Sandbox]: ...
+        self,
+        image: Image,
+        *,
+        name: str,
+        building: bool = False,
+        gpu: bool = False,
+        linking: bool = False,
+    ) -> AbstractContextManager[Sandbox]:
+        """With `linking`, the build's environment may share large files with the download cache."""
 
     def close(self) -> None:
         """End every sandbox of this engine, also those that other threads are using."""

@@ -30,6 +30,7 @@ from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
 from manyforge.in_container.link_maps import has_maps, mapping_variables, static_libraries
+from manyforge.in_container.linking import links_allowed
 from manyforge.in_container.observing import unrecorded_files, with_compiles
 from manyforge.in_container.pretend_gpu import pretend_gpus, pretend_to_torch
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
@@ -241,6 +242,11 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
 
 
 def main(request: BuildRequest) -> BuildOutcome:
+    with links_allowed(request.environment):
+        return _outcome(request)
+
+
+def _outcome(request: BuildRequest) -> BuildOutcome:
     try:
         step("environment")
         call_log = Path(_shim_config(request).call_log)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from manyforge.compilers.cache.prune import prune, usage
 from manyforge.in_container.downloads import Downloads
+from manyforge.in_container.scratch import SCRATCH_FOLDER, remove_abandoned
 from manyforge.in_container.serving import serve
 
 USUAL_LIMITS = {"jobs": 20 * 10**9, "objects": 20 * 10**9, "downloads": 40 * 10**9}
@@ -53,6 +54,7 @@ def _objects(folder: Path, pruning: Pruning) -> Usage:
 
 def _downloads(folder: Path, pruning: Pruning) -> Usage:
     downloads = Downloads(folder)
+    remove_abandoned(folder / SCRATCH_FOLDER)
     before = sum(entry.size for entry in downloads.entries())
     max_size = -1 if pruning.downloads else pruning.max_size
     if max_size is None and pruning.older_than is None:

@@ -15,10 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from manyforge.files import digest_of, write_whole
+from manyforge.in_container.scratch import SCRATCH_FOLDER
 
 # A change to what may be trusted in it takes a new folder.
-_UV_FOLDER = "uv-2"
-_NOT_ENTRIES = (_UV_FOLDER, "seals", "locks", "trials")
+UV_FOLDER = "uv-3"
+_NOT_ENTRIES = (UV_FOLDER, "seals", "locks", SCRATCH_FOLDER)
+LARGE_FILE = 1_000_000  # bytes; such a file may be linked into an environment
+# Older than the source, so that no generated file looks out of date beside a package's file.
+FILE_TIME = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ def _seal_of(archive: Path) -> str:
     return f"{sum(size for _, size, *_ in files)} {digest_of(files)}"
 
 
+def _backdate_large_files(archive: Path) -> None:
+    for path, status in _files(str(archive)):
+        if status.st_size >= LARGE_FILE:
+            os.utime(path, (FILE_TIME, FILE_TIME))
+
+
 def lock(handle: int, *, shared: bool, wait: bool = True) -> bool:
     """Take the lock, and say whether it is held. Windows has none, but renames no folder in use."""
     if sys.platform == "win32":
@@ -69,7 +79,7 @@ def lock(handle: int, *, shared: bool, wait: bool = True) -> bool:
 class Downloads:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self.uv_cache = self.folder / _UV_FOLDER
+        self.uv_cache = self.folder / UV_FOLDER
         self._seals = self.folder / "seals"
         self._grown = self.folder / "locks/grown"
 
@@ -97,6 +107,7 @@ class Downloads:
     def seal_new_archives(self) -> None:
         for archive in self.archives():
             if not (seal := self._seals / archive.name).exists():
+                _backdate_large_files(archive)
                 write_whole(seal, _seal_of(archive).encode())
                 self._grown.touch()
 

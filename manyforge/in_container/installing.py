@@ -1,7 +1,7 @@
 """Installing through the download cache, so that no write to an environment can reach it.
 
 uv fills the environment with links, which tell what it took from where. Each is then replaced by a
-copy, and what was copied is held against its seal.
+copy, or by a hard link where `linking` allows it. What was taken is held against its seal.
 """
 
 import os
@@ -17,14 +17,12 @@ from pathlib import Path
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full, is_disk_full
 from manyforge.in_container.caches import size_limit
-from manyforge.in_container.downloads import Downloads, lock
+from manyforge.in_container.downloads import FILE_TIME, LARGE_FILE, Downloads, lock
+from manyforge.in_container.linking import replace_by_link
 
 Links = dict[str, str]  # the target of each
 
-# Older than the source, so that no generated file looks out of date beside a package's header.
-_FILE_TIME = 1_000_000_000
 _TRIES = 3
-_LARGE_FILE = 4_000_000
 _LARGE_COPY = 500_000_000
 _SPARE_ROOM = 3_000_000_000
 _SECONDS_TO_REMOVE_A_JOB = 15
@@ -88,7 +86,11 @@ def _replace_by_copies(
 ) -> None:
     links = {link: target for group in taken.values() for link, target in group.items()}
     sizes = {link: _size(target) for link, target in links.items()}
-    large = [link for link in links if sizes[link] >= _LARGE_FILE]
+    large = [link for link in links if sizes[link] >= LARGE_FILE]
+    for link in list(large):
+        if replace_by_link(link, links[link], environment):
+            large.remove(link)
+            del links[link], sizes[link]
     try:
         with _room_for(sum(sizes.values()), environment, downloads), ThreadPoolExecutor(4) as pool:
             copies = pool.map(_replace, large, [links[link] for link in large])
@@ -120,7 +122,7 @@ def _replace(link: str, target: str) -> None:
     writing = os.open(link, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode)
     try:
         _copy(reading, writing, status.st_size)
-        os.utime(writing, (_FILE_TIME, _FILE_TIME))
+        os.utime(writing, (FILE_TIME, FILE_TIME))
     finally:
         os.close(writing)
         os.close(reading)

@@ -10,6 +10,7 @@ from manyforge.model.results import CompileStats, Failure
 
 # Names in the sandbox's work folder.
 OUTPUT_FOLDER = "out"
+ENVIRONMENT_FOLDER = "env"
 OBJECTS_IN = "objects-in.tar"
 # A log line that starts so names the step that begins.
 STEP_MARK = "==> manyforge: "
@@ -65,7 +66,7 @@ class BuildRequest:
 
     @property
     def environment(self) -> Path:
-        return Path(self.work, "env")
+        return Path(self.work, ENVIRONMENT_FOLDER)
 
     @property
     def interpreter(self) -> Path:

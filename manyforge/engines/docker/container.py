@@ -10,7 +10,7 @@ from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon, daemon_errors
 from manyforge.engines.cache_limit import limit_variables
-from manyforge.engines.container_code import container_files, launch_command
+from manyforge.engines.container_code import container_code_digest, container_files, launch_command
 from manyforge.engines.docker import execution
 from manyforge.engines.docker.tar_stream import CHUNK, copy_only_file, tar_of
 from manyforge.engines.protocol import CACHES, HOME, KILLED, WORK
@@ -44,7 +44,9 @@ class Container:
             self.daemon.api.put_archive(self.id, str(HOME), b"".join(tar_of(files, [WORK.name])))
 
     def module_command(self, module: str, *arguments: str) -> list[str]:
-        return launch_command(self.image.tool_python, [str(_LIBRARY)], module, arguments)
+        bytecode = CACHES / "downloads/bytecode" / container_code_digest()
+        words = [str(bytecode), module, *arguments]
+        return launch_command(self.image.tool_python, [str(_LIBRARY)], "launch", words)
 
     def put(self, source: Path | bytes, target: PurePosixPath) -> None:
         # The daemon resolves a volume only in the path that it is given, not in members' names.

@@ -1,43 +1,34 @@
 """The engine that gives each sandbox a fresh container."""
 
-import os
 import re
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from docker.types import Mount
+from docker.errors import APIError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.engines.docker.container import CA_BUNDLE, Container
-from manyforge.engines.protocol import CACHES, HOME, Machine
-from manyforge.errors import Cancelled, ForgeError, SandboxLost
+from manyforge.engines.docker.volumes import (
+    cache_volume,
+    environment_bind,
+    linking_variables,
+    mounts,
+)
+from manyforge.engines.protocol import HOME, Machine
+from manyforge.errors import Cancelled, ForgeError, LinkedFileWritten, SandboxLost
 from manyforge.host import host_access
 from manyforge.images.maker import ImageMaker
 from manyforge.logs import Log
 from manyforge.model.image import Image, ImageSpec
-from manyforge.model.job import PROJECT_FOLDER
 
 JOB_LABEL = "manyforge.job"
 _SHARED_MEMORY = "2g"  # Docker's 64 MB breaks torch's data loaders and NCCL in tests
-
-
-def cache_volume(cache: str) -> str:
-    """The named volume for `downloads` or `objects`."""
-    return os.environ.get(f"MANYFORGE_{cache.upper()}_VOLUME") or f"manyforge-{cache}"
-
-
-def _mounts(*, building: bool) -> list[Mount]:
-    # Anonymous volumes keep the work off the storage driver, which can be many times slower.
-    # A trial lacks the project's folder, so that a wheel which needs a path of its build fails.
-    folders = (PROJECT_FOLDER, str(HOME)) if building else (str(HOME),)
-    scratch = [Mount(folder, None) for folder in folders]
-    caches = [Mount(str(CACHES / name), cache_volume(name)) for name in ("downloads", "objects")]
-    return scratch + caches
 
 
 def _is_on_vendors_base(spec: ImageSpec) -> bool:
@@ -73,6 +64,7 @@ class DockerEngine:
         self._containers: set[str] = set()  # by name, which is known before the daemon answers
         self._being_created = 0
         self._closed = False
+        self._may_link = True
         self._gpu_lock = threading.Lock()
         self._has_gpu: bool | None = None
         with daemon_errors(self.daemon):
@@ -106,29 +98,50 @@ class DockerEngine:
 
     @contextmanager
     def sandbox(
-        self, image: Image, *, name: str, building: bool = False, gpu: bool = False
+        self,
+        image: Image,
+        *,
+        name: str,
+        building: bool = False,
+        gpu: bool = False,
+        linking: bool = False,
     ) -> Iterator[Container]:
         unique = f"manyforge-{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{secrets.token_hex(4)}"
         try:
             with daemon_errors(self.daemon):
-                identity = self._create(unique, image, job=name, building=building, gpu=gpu)
+                create = partial(self._create, unique, image, job=name, building=building, gpu=gpu)
+                identity, own = self._with_links(create, unique) if linking else (create([]), {})
                 self.daemon.api.start(identity)
-            env = {**self._access.env, **self._access.ca_env(CA_BUNDLE)}
+            env = {**self._access.env, **self._access.ca_env(CA_BUNDLE), **own}
             container = Container(daemon=self.daemon, id=identity, image=image, env=env)
             container.upload_own_files(self._access.ca_bundle)
             yield container
-        except (ForgeError, OSError):
+        except (ForgeError, OSError) as error:
+            if isinstance(error, LinkedFileWritten):
+                self._may_link = False
             if self._closed:
                 raise Cancelled from None
             raise
         finally:
             self._remove(unique)
 
-    def _create(self, name: str, image: Image, *, job: str, building: bool, gpu: bool) -> str:
+    def _with_links(
+        self, create: Callable[[list[str]], str], name: str
+    ) -> tuple[str, dict[str, str]]:
+        """The container, and the variables that let it link if the daemon allows that."""
+        if self._may_link and (bind := environment_bind(self.daemon, name)):
+            with suppress(APIError):  # hosted CI services forbid a bind
+                return create([bind]), linking_variables(name)
+        return create([]), {}
+
+    def _create(
+        self, name: str, image: Image, binds: list[str], *, job: str, building: bool, gpu: bool
+    ) -> str:
         api = self.daemon.api
         host_config = api.create_host_config(
             init=True,
-            mounts=_mounts(building=building),
+            mounts=mounts(building=building),
+            binds=binds,
             network_mode=self._maker.network(image),
             device_requests=self.daemon.gpu_requests() if gpu else None,
             security_opt=["no-new-privileges"],

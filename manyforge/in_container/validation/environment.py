@@ -4,10 +4,8 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import distributions
@@ -31,9 +29,6 @@ from manyforge.in_container.validation.request import TrialRequest
 from manyforge.wheels.dist_info import parse_record
 from manyforge.wheels.wheel import PREFIX
 
-# Seconds after which a folder's owner has taken its lock. Windows locks no folders.
-_SURELY_LOCKED = 24 * 3600 if ON_WINDOWS else 60
-
 
 @dataclass(frozen=True, kw_only=True)
 class Interpreter:
@@ -50,40 +45,6 @@ def find_interpreter(path: str, folder: Path) -> Interpreter | None:
         return None
     with_pip = found if found.answer["pip"] else ask(sys.executable)
     return Interpreter(**{**found.answer, "pip": with_pip.answer.get("pip")})
-
-
-@contextmanager
-def scratch_beside(downloads: Path) -> Iterator[Path]:
-    """A folder on the download cache's file system, so that copies can share its blocks.
-
-    The lock tells a folder in use from what a killed run left.
-    """
-    parent = downloads / "trials"
-    parent.mkdir(parents=True, exist_ok=True)
-    for old in parent.iterdir():
-        with suppress(OSError), _holding(old, wait=False):
-            if time.time() - old.stat().st_mtime > _SURELY_LOCKED:
-                shutil.rmtree(old, ignore_errors=True)
-    with (
-        tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder,
-        _holding(Path(folder)),
-    ):
-        yield Path(folder)
-
-
-@contextmanager
-def _holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(handle)
 
 
 def index_variables(index_url: str | None, extra_urls: Sequence[str]) -> dict[str, str]:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from manyforge.in_container.scratch import scratch_beside
 from manyforge.in_container.serving import serve
 from manyforge.in_container.validation.environment import (
     Interpreter,
     TrialEnvironment,
     find_interpreter,
-    scratch_beside,
 )
 from manyforge.in_container.validation.older_releases import import_modules
 from manyforge.in_container.validation.request import TrialAnswer, TrialRequest, TrialSetup

@@ -69,7 +69,11 @@ class MachineRunner:
 
         def attempt() -> TaskResult:
             log(STEP_MARK + "start")
-            with self._engine.sandbox(image, name=task.name, building=True) as sandbox:
+            # Linking puts the environment where other jobs can read it, so none with secrets.
+            linking = bool(task.spec.cell.torch) and not task.passed_env
+            with self._engine.sandbox(
+                image, name=task.name, building=True, linking=linking
+            ) as sandbox:
                 budget = budget_for(self._machine, frugal=task.frugal)
                 built = build_in(sandbox, self._store, task, image, budget, log)
                 calls = built.outcome.compiles

@@ -16,3 +16,5 @@ torch::Tensor leaky(torch::Tensor input, double slope) {
   });
   return output;
 }
+
+int version() { return BENCH_VERSION; }
