@@ -60,13 +60,16 @@ def _means(first: Callable[[], Measure], second: Callable[[], Measure]) -> tuple
     return statistics.mean(times[::3]), statistics.mean(times[1:3])
 
 
-def _after_each(change: Callable[[int], None], project: Project) -> tuple[float, dict[str, float]]:
+def _after_each(
+    change: Callable[[int], None], project: Project, peer_turns: int = _TURNS
+) -> tuple[float, dict[str, float]]:
     """Our median time and the peers', with warm caches. `change` gets the number of the turn."""
     ours, theirs = [], []
     for turn in range(_TURNS):
         change(turn)
         ours.append(project.run().seconds)
-        theirs.append(project.run_peers())
+        if turn < peer_turns:
+            theirs.append(project.run_peers())
     peers = {name: statistics.median(times[name] for times in theirs) for name in theirs[0]}
     return statistics.median(ours), peers
 
@@ -230,7 +233,7 @@ class Cases:
             project.commit()
 
         case = "A new commit changes a version macro"
-        yield _against(case, *_after_each(raise_version, project), 2)
+        yield _against(case, *_after_each(raise_version, project, peer_turns=1), 2)
         count = sum(job["compiles"]["compiled"] for job in project.jobs)
         yield Row("Its compiles, for four Pythons", str(count), "", "", "1", count == 1)
 

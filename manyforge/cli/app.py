@@ -1,5 +1,7 @@
 """The `manyforge` command: its table of commands, and the one place that prints errors."""
 
+import atexit
+import gc
 import importlib
 import io
 import signal
@@ -75,6 +77,9 @@ def _unfit(error: OSError) -> UnfitEnvironment:
 
 
 def main() -> NoReturn:
+    # Imports make many objects and next to no garbage, and the last collection frees nothing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # a path need not be in the locale's code
     for stream in (sys.stdout, sys.stderr) if sys.platform == "win32" else ():

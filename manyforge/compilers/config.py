@@ -52,7 +52,6 @@ class Config(NamedTuple):
     compilers: Mapping[str, str] = {}  # each host compiler's shim, and the real program
     gpu_targets: Sequence[str] = ()  # the architectures as "80" or "90a", the oldest first
     gpu_ptx: Sequence[str] = ()  # those of them that get PTX too
-    tuning: Mapping[str, str] = {}  # variables that make the compilers quicker, and no other change
 
     @property
     def call_log(self) -> str:
@@ -73,10 +72,13 @@ def read_config(work: str) -> Config:
 
 
 def python_command(module: str) -> list[str]:
-    """The command that calls the `main` of a module here with the words that follow it."""
+    """The command that calls the `main` of a module here with the words that follow it.
+
+    These programs make next to no cycles, so looking for them would only take time.
+    """
     root = os.path.abspath(f"{__file__}/../../..")
     program = (
-        f"import sys; sys.path.append({root!r});"
+        f"import gc, sys; gc.disable(); sys.path.append({root!r});"
         f"from manyforge.compilers.{module} import main; main(*sys.argv[1:])"
     )
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", program]

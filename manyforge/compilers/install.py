@@ -24,7 +24,6 @@ from manyforge.compilers.config import (
 )
 from manyforge.compilers.driver.command import ANY_SOURCE_SUFFIXES
 from manyforge.compilers.locks import is_held
-from manyforge.compilers.tuning import tuning_variables
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++")
 _ASK_PYTHON = (
@@ -115,7 +114,6 @@ def _completed(config: Config, compilers: dict[str, str]) -> Config:
         compilers=compilers,
         gpu_targets=_nvcc_names(config.gpu_archs),
         gpu_ptx=_nvcc_names(filter(wants_ptx, config.gpu_archs)),
-        tuning={} if config.frugal else tuning_variables(Path(config.work)),
     )
 
 

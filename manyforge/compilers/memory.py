@@ -89,7 +89,7 @@ def alone_if_killed(
     result = attempt(config)
     if config.unit and was_killed(*ending(result)):
         note(config.work, intervention="compiled-alone", on=config.unit)
-        result = attempt(config._replace(alone=True, tuning={}))
+        result = attempt(config._replace(alone=True, frugal=True))
         if was_killed(*ending(result)):
             note(config.work, unit=config.unit, too_large=(_peak_of_children(), memory_size()))
     return result

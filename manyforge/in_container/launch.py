@@ -1,5 +1,6 @@
 """Run a module with the bytecode that an earlier container compiled for the same source."""
 
+import gc
 import os
 import runpy
 import sys
@@ -31,6 +32,7 @@ def _keep(archive: Path) -> None:
 if __name__ == "__main__":
     stem, module = sys.argv.pop(1), sys.argv.pop(1)
     archive = Path(f"{stem}-{module}-{sys.implementation.cache_tag}.zip")
+    gc.set_threshold(50_000)  # imports make many objects, and next to no garbage
     was_kept = _restore(archive)
     runpy.run_module(f"manyforge.in_container.{module}", run_name="__main__", alter_sys=True)
     if not was_kept:

@@ -4,7 +4,7 @@ A hit asks about ten thousand paths, and an image's file system can be slow to a
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from functools import cache
 
 from manyforge.compilers.cache.digests import file_digest
@@ -27,10 +27,13 @@ def _is_file(entry: os.DirEntry[str] | None) -> bool:
         return False
 
 
-def _by_first_part(names: Iterable[str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(name.partition("/")[0], []).append(name)
+def _grouped(names: Iterable[str]) -> dict[str, dict[str, set[str]]]:
+    """The last part of each name, by its first part and by all before the last."""
+    groups: dict[str, dict[str, set[str]]] = {}
+    for name in sorted(names):
+        above, slash, base = name.rpartition("/")
+        first = above.partition("/")[0] if slash else "."
+        groups.setdefault(first, {}).setdefault(above + slash, set()).add(base)
     return groups
 
 
@@ -39,6 +42,7 @@ class Disk:
         self._python = python_include + "/"
         self.digest = cache(file_digest)
         self._real_folder = cache(self._resolve)
+        self._precompiled = cache(self._list_precompiled)
         self.searched: dict[str, dict[str, os.DirEntry[str]]] = {}  # the folders listed so far
 
     def _entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
@@ -62,29 +66,31 @@ class Disk:
     def is_pythons(self, path: str) -> bool:
         return self.real(path).startswith(self._python)
 
-    def _existing(self, folder: str, names: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
-        """Which of the grouped `names`, or their precompiled forms, exist."""
-        top = {entry.removesuffix(".gch") for entry in self._entries(folder)} | {".", ".."}
-        if folder == ".":
-            top.add("")  # absolute names need looking up only once
-        for first in sorted(top.intersection(names)):
-            for name in names[first]:
-                path = f"{folder}/{name}" if first else name
-                parent, _, base = path.rpartition("/")
-                entries = self._entries(parent or "/")
-                if _is_file(entries.get(base)):
-                    yield name, path
-                if base + ".gch" in entries:
-                    yield name, path + ".gch"
+    def _existing(self, folder: str, bases: set[str]) -> list[str]:
+        """Which of `bases`, or of their precompiled forms, the folder has."""
+        entries = self._entries(folder)
+        files = [base for base in bases & entries.keys() if _is_file(entries[base])]
+        return sorted(files + [base + ".gch" for base in bases & self._precompiled(folder)])
+
+    def _list_precompiled(self, folder: str) -> set[str]:
+        return {name[:-4] for name in self._entries(folder) if name.endswith(".gch")}
 
     def look_up(self, names: Iterable[str], folders: Iterable[str]) -> tuple[Found, list[str]]:
         """What is found outside the interpreter's folder, and the names found inside it."""
-        grouped = _by_first_part(names)
+        grouped = _grouped(names)
         outside, inside = [], set()
         for folder in folders:
-            for name, path in self._existing(folder, grouped):
-                if self.is_pythons(path) and not path.endswith(".gch"):
-                    inside.add(name)
-                else:
-                    outside.append((name, path))
+            # Absolute names, whose first part is empty, need looking up only once.
+            top = {*self._entries(folder), ".", "..", *[""] * (folder == ".")}
+            for first in sorted(top.intersection(grouped)):
+                for above, bases in grouped[first].items():
+                    place = f"{folder}/{above}" if first else above
+                    found = self._existing(place[:-1] or "/", bases)
+                    is_pythons = found and self.is_pythons(place)
+                    for file in found:
+                        name = above + file.removesuffix(".gch")
+                        if is_pythons and not file.endswith(".gch"):
+                            inside.add(name)
+                        else:
+                            outside.append((name, place + file))
         return outside, sorted(inside)

@@ -67,9 +67,10 @@ def _assembler_read_files(recipe: Recipe) -> bool:
 
 
 def _tuned(config: Config, command: Command, recipe: Recipe) -> Recipe:
-    tuning = {
-        name: value for name, value in config.tuning.items() if name not in recipe.compiler.env
-    }
+    from manyforge.compilers.tuning import tuning_variables  # late, since a hit needs none
+
+    wanted = {} if config.frugal else tuning_variables(config.work)
+    tuning = {name: value for name, value in wanted.items() if name not in recipe.compiler.env}
     heap = tuning.pop(GCC_HEAP, None)
     # With these, the object holds GCC's flags.
     is_recorded = recipe.debug or re.search("-flto|-frecord-gcc", " ".join(recipe.arguments))

@@ -3,7 +3,6 @@
 All else stays as it is and where it is. docs/compile-once.md says why the meaning stays too.
 """
 
-import gc
 import os
 import re
 from bisect import bisect
@@ -63,6 +62,5 @@ def pruned(text: bytes, torch: str) -> bytes:
 
 
 def main(torch: str, source: str, target: str) -> None:
-    gc.disable()  # nothing here makes cycles, so looking for them only takes time
     with open(target, "wb") as stream:
         stream.write(pruned(read_bytes(source), torch))
