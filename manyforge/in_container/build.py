@@ -26,6 +26,7 @@ from manyforge.in_container.backend import (
     replace_source,
     uses_setuptools,
 )
+from manyforge.in_container.caches import objects_fit
 from manyforge.in_container.commands import Variables, step
 from manyforge.in_container.edits import edit_source
 from manyforge.in_container.environment import Virtualenv
@@ -228,6 +229,7 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
         cause = f"with less of torch's headers, the code differs from a plain compile's: {changed}"
         next_step = "set `lean-headers = false`"
         outcome = BuildOutcome(failure=Failure(cause=cause, next_step=next_step))
+    has_added = bool(summary.stats.compiled or summary.stats.same_text)
     return replace(
         outcome,
         compiles=summary.stats,
@@ -235,6 +237,7 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
         compiler_killed=summary.killed,
         compiler_retried=summary.has_retried,
         asked_for_gpu=summary.asked_for_gpu,
+        objects_fit=has_added and objects_fit(Path(request.caches, "objects")),
         warnings=(*_warnings(request, outcome), *_of_lost_includes(summary)),
         observed=_observed(request, outcome, summary),
         interventions={**outcome.interventions, **summary.interventions},

@@ -39,6 +39,10 @@ def size_limit(cache: str) -> int:
     return int(os.environ.get(LIMIT_VARIABLE) or USUAL_LIMITS[cache])
 
 
+def objects_fit(folder: Path) -> bool:
+    return usage(folder)[1] <= size_limit("objects")
+
+
 def _objects(folder: Path, pruning: Pruning) -> Usage:
     _, before = usage(folder)
     if pruning.everything or pruning.older_than is not None or pruning.max_size is not None:
@@ -68,8 +72,8 @@ def main(request: PruneRequest) -> dict[str, Usage]:
     objects, downloads = Path(request.caches, "objects"), Path(request.caches, "downloads")
     if pruning := request.pruning:
         return {"objects": _objects(objects, pruning), "downloads": _downloads(downloads, pruning)}
-    if usage(objects)[1] > (limit := size_limit("objects")):
-        prune(objects, older_than=None, max_size=limit, everything=False)
+    if not objects_fit(objects):
+        prune(objects, older_than=None, max_size=size_limit("objects"), everything=False)
     return {}
 
 

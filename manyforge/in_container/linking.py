@@ -30,12 +30,13 @@ def _attributes(handle: int) -> object:
 
 
 def _give_up(*_signal: object) -> NoReturn:
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
     # The container's younger processes are the build's. Once we are gone, they could write.
     for process in Path("/proc").glob("[0-9]*"):
         if (pid := int(process.name)) > os.getpid():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-    os._exit(WANTS_COPIES)
+    sys.exit(WANTS_COPIES)
 
 
 @contextmanager

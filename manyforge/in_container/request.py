@@ -87,6 +87,7 @@ class BuildOutcome:
     compiler_killed: bool = False
     compiler_retried: bool = False  # the shims have dealt with a kill, so the job need not
     asked_for_gpu: bool = False  # and was told of pretended ones
+    objects_fit: bool = False  # the object cache is known to be within its size
     warnings: tuple[str, ...] = ()
     compiles: CompileStats = CompileStats()  # noqa: RUF009
     observed: Observed = field(default_factory=Observed)

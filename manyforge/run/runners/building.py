@@ -74,7 +74,7 @@ def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:
         fitting = min(machine.cores, _fitting(machine, FIRST_GUESS))
         return Budget(compilers=fitting, parallel=fitting)
     compilers = min(machine.cores, _fitting(machine, LEAST_GUESS))
-    return Budget(compilers=compilers, parallel=compilers + 1)
+    return Budget(compilers=compilers, parallel=compilers + 2)  # as ninja's own default
 
 
 def _fetch(sandbox: Sandbox, store: Store, path: PurePosixPath) -> Artifact:

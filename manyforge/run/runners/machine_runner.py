@@ -76,8 +76,9 @@ class MachineRunner:
             ) as sandbox:
                 budget = budget_for(self._machine, frugal=task.frugal)
                 built = build_in(sandbox, self._store, task, image, budget, log)
-                calls = built.outcome.compiles
-                if calls.compiled or calls.same_text or built.outcome.failure or task.objects:
+                outcome, calls = built.outcome, built.outcome.compiles
+                has_added = calls.compiled or calls.same_text or outcome.failure or task.objects
+                if has_added and not outcome.objects_fit:
                     limit_objects(sandbox)
                 return built
 
