@@ -6,23 +6,23 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.cases import CASES, Cases
-from benchmarks.contenders import CACHES, Bench
+from benchmarks.contenders import Bench
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
-    parser.add_argument("--cache", action="append", choices=CACHES, help="give the peer only these")
+    parser.add_argument("--one-cache", action="store_true", help="give the peer its faster one")
     arguments = parser.parse_args()
     chosen = arguments.case or CASES
     print("| Case | manyforge | Against | Ratio | Target | Met |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
     missed = False
     with tempfile.TemporaryDirectory(prefix="manyforge-bench-") as folder:
-        bench = Bench(Path(folder), tuple(arguments.cache or CACHES))
+        bench = Bench(Path(folder), arguments.one_cache)
         cases = Cases(bench)
         try:
-            for row in (row for name in CASES if name in chosen for row in CASES[name](cases)):
+            for row in (row for name in chosen for row in CASES[name](cases)):
                 cells = (row.case, row.ours, row.others, row.result, row.target)
                 print(f"| {' | '.join(cells)} | {'yes' if row.met else 'no'} |", flush=True)
                 missed |= not row.met

@@ -19,6 +19,7 @@ from benchmarks.slices import Machines
 
 ONE_PYTHON = ("3.12",)
 _ON_ARM = ("3.10", "3.11", "3.12")
+_TORCHES = ("2.5.1", "2.6.0")
 _TURNS = 3  # of a short case
 
 
@@ -221,7 +222,7 @@ class Cases:
         yield _against("The same with `lean-headers`", ours, self._torch_peers, 4.5)
 
     def binding(self) -> Iterator[Row]:
-        project = Project(self._bench, "binding", PYTHONS)
+        project = Project(self._bench, "binding", PYTHONS, faster_cache="sccache")
         case = "The binding in the `.cu` file, three architectures, four Pythons"
         yield _against(case, project.run_cold().seconds, project.run_peers(), 3.5)
 
@@ -238,12 +239,12 @@ class Cases:
         yield Row("Its compiles, for four Pythons", str(count), "", "", "1", count == 1)
 
     def torches(self) -> Iterator[Row]:
-        changes = (partial(_with_plain_kernels, torch) for torch in ("2.5.1", "2.6.0"))
+        changes = (partial(_with_plain_kernels, torch) for torch in _TORCHES)
         first, second = (
             Project(self._bench, "torch", PYTHONS, variant="torches", change=change)
             for change in changes
         )
-        ours = first.run_cold().seconds + second.run().seconds
+        ours = first.run_cold(torches=_TORCHES).seconds
         cold, warm = first.run_peers(), second.run_peers()
         peers = {name: cold[name] + warm[name] for name in cold}
         yield _against("Two torch versions, half the kernel files without torch", ours, peers, 6)

@@ -50,7 +50,7 @@ class Bench:
     """One run of the benchmark, with caches of its own. Images and downloads are shared."""
 
     folder: Path
-    caches: tuple[str, ...] = CACHES  # for the peer
+    one_cache: bool = False  # the peer gets only the cache that is known to be faster
     volumes: set[str] = field(default_factory=set)
     generation: int = 0  # of manyforge's caches
 
@@ -106,11 +106,13 @@ class Project:
         flags: tuple[str, ...] = (),
         *,
         variant: str = "",
+        faster_cache: str = "ccache",
         change: Callable[["Project"], None] = lambda _project: None,
     ) -> None:
         self._bench = bench
         self._name = variant or name
         self._flags = flags
+        self._caches = (faster_cache,) if bench.one_cache else CACHES
         self.pythons = pythons
         self.jobs: list[dict[str, Any]] = []  # of the last run
         self.folder = Path(tempfile.mkdtemp(dir=bench.folder), name)
@@ -138,21 +140,25 @@ class Project:
         for command in (["init"], ["add", "."], ["commit", "--message=Edit"]):
             measure([*git, *command], folder=self.folder)
 
-    def run_cold(self, pythons: tuple[str, ...] = ()) -> Measure:
+    def run_cold(self, pythons: tuple[str, ...] = (), torches: tuple[str, ...] = ()) -> Measure:
         self._bench.empty_caches()
-        return self.run(pythons=pythons)
+        return self.run(pythons, torches)
 
-    def run(self, pythons: tuple[str, ...] = (), expect: str = "built") -> Measure:
+    def run(
+        self, pythons: tuple[str, ...] = (), torches: tuple[str, ...] = (), expect: str = "built"
+    ) -> Measure:
         """Every job must end with the status `expect`."""
         pythons = pythons or self.pythons
         say(f"{self._name}: manyforge for {', '.join(pythons)}")
         output = self.folder.with_name("wheels")
         shutil.rmtree(output, ignore_errors=True)
         chosen = ["--python", ",".join(pythons), "--output", str(output), "--no-validate"]
+        chosen += (f"--torch={torch}" for torch in torches)
+        count = len(pythons) * max(len(torches), 1)
         measured = self._bench.manyforge("run", *chosen, *self._flags, folder=self.folder)
         self.jobs = jobs = json.loads((output / "manifest.json").read_text())["jobs"]
-        if [job["status"] for job in jobs] != [expect] * len(pythons):
-            sys.exit(f"expected {len(pythons)} jobs that are {expect}, not: {jobs}")
+        if [job["status"] for job in jobs] != [expect] * count:
+            sys.exit(f"expected {count} jobs that are {expect}, not: {jobs}")
         say(f"  {measured.seconds:.1f} s")
         for job in jobs if expect == "built" else ():
             say(f"  {job['id']}: {job.get('steps')} {job.get('compiles')}")
@@ -160,7 +166,7 @@ class Project:
 
     def run_peers(self) -> dict[str, float]:
         """The seconds that cibuildwheel takes with each cache. Those start empty, and are kept."""
-        return {cache: self._run_peer(cache) for cache in self._bench.caches}
+        return {cache: self._run_peer(cache) for cache in self._caches}
 
     def run_compilers(self) -> float:
         """The seconds that a CMake project's compiles take for one Python, with no tool around."""

@@ -35,5 +35,5 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)  # imports make many objects, and next to no garbage
     was_kept = _restore(archive)
     runpy.run_module(f"manyforge.in_container.{module}", run_name="__main__", alter_sys=True)
-    if not was_kept:
+    if not (was_kept or module == "caches"):  # which must leave the cache as it has measured it
         _keep(archive)

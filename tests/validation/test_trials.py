@@ -286,7 +286,7 @@ def test_a_python_that_the_machine_lacks_is_not_run(locally, tmp_path, monkeypat
 
 
 def test_environments_are_removed_also_those_of_a_killed_run(locally, tmp_path):
-    folder = cache_folder() / "local/downloads/trials"
+    folder = cache_folder() / "local/downloads/environments"
     for name in ("abandoned", "in-use"):
         (folder / name).mkdir(parents=True)
         os.utime(folder / name, (0, 0))
