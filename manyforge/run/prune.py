@@ -87,7 +87,8 @@ def limit_objects(sandbox: Sandbox) -> None:
 def engine_caches(engine: Engine, pruning: Pruning, log: Log) -> Iterator[CacheState]:
     """Prune the objects and downloads. They are in volumes, which only a container can read."""
     image = engine.image(ImageSpec(kind="runtime", platform=Platform(engine.machine().arch)), log)
-    with engine.sandbox(image, name="cache") as sandbox:
+    # Only with `linking` does it see the environments that killed jobs have left.
+    with engine.sandbox(image, name="cache", linking=True) as sandbox:
         try:
             usages = _prune_in(sandbox, pruning, log)
         except NoAnswer as error:

@@ -2,17 +2,30 @@
 
 import pytest
 
+from manyforge.engines.docker.volumes import ENVIRONMENTS
 from tests.run.projects import PURE, add_torch, log_of, member, project, run
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
 SIZE = 2_000_000
 LIBRARY = "$(echo $VIRTUAL_ENV/lib/*/site-packages/torch/big.dat)"
-OTHERS = "$(find /manyforge/cache/downloads/environments -mindepth 2 | wc -l)"
+FILES = PURE | {
+    "pyproject.toml": PURE["pyproject.toml"].replace(
+        '"flit_core.buildapi"', '"backend"\n        backend-path = ["."]'
+    ),
+    "backend.py": """
+        import subprocess
+        from flit_core import buildapi
+
+        def build_wheel(*arguments):
+            subprocess.run(["bash", "step.sh"], check=True)
+            return buildapi.build_wheel(*arguments)
+    """,
+}
 
 
 @pytest.fixture
 def build(tmp_path, index, docker_client):
-    """Runs a shell line, and gives the log and what the build then saw of the large file."""
+    """Runs a line in the back end. Gives the log, and the file's links, size, mode and inode."""
     add_torch(index, "2.5.1+cpu", None, {"torch/big.dat": "x" * SIZE})
     volume = docker_client.volumes.create()
 
@@ -22,17 +35,14 @@ def build(tmp_path, index, docker_client):
             torch = "2.5.1"
             cuda = "cpu"
             torch-index = "{index.url}"
-            before-build = [
-                '{line}',
-                'echo $(stat -c "%F %h %s %a %i" {LIBRARY}) {OTHERS} >plain/seen.py',
-            ]
             {more}
         """
-        folder = project(tmp_path / name, PURE, settings, cell="")
+        step = f'{line}\ntest ! -L {LIBRARY} && stat -c "%h %s %a %i" {LIBRARY} >plain/seen.py\n'
+        folder = project(tmp_path / name, FILES | {"step.sh": step}, settings, cell="")
         variables["MANYFORGE_DOWNLOADS_VOLUME"] = volume.name
         run(folder, "--network", "host", "--no-validate", env=variables)
         [wheel] = folder.glob("wheelhouse/*.whl")
-        return log_of(folder), member(wheel, "seen.py").decode().split()
+        return log_of(folder), list(map(int, member(wheel, "seen.py").split()))
 
     yield build
     volume.remove()
@@ -40,23 +50,31 @@ def build(tmp_path, index, docker_client):
 
 def test_a_write_is_held_back_and_the_build_runs_again_with_a_copy(build):
     _, before = build("before")
-    assert before[:5] == ["regular", "file", "2", str(SIZE), "644"]
+    assert before[:3] == [2, SIZE, 644]
     log, seen = build("writer", f"echo >>{LIBRARY} || true")
-    assert "needs its own copies" in log
-    assert seen[2:4] == ["1", str(SIZE + 1)]
-    log, after = build("after")
-    assert "downloading it again" not in log
-    assert after[:6] == before[:6]
+    assert "needs its own copies" in log and seen[:2] == [1, SIZE + 1]
+    log, after = build("after", f"sed s/x/y/ {LIBRARY} >/dev/null")
+    assert after == before  # so no environment is left that has a link to it
+    assert "downloading it again" not in log and "needs its own copies" not in log
 
 
 def test_a_change_of_mode_reaches_no_other_job(build):
     log, seen = build("changer", f"chmod 755 {LIBRARY}")
-    assert "needs its own copies" in log and seen[2:5] == ["1", str(SIZE), "755"]
-    assert build("after")[1][2:5] == ["2", str(SIZE), "644"]
+    assert "needs its own copies" in log and seen[:3] == [1, SIZE, 755]
+    assert build("after")[1][:3] == [2, SIZE, 644]
 
 
-def test_a_file_may_be_replaced_and_an_ended_job_leaves_no_environment(build):
-    log, seen = build("replacer", f"sed -i s/x/yy/ {LIBRARY}")
-    assert "needs its own copies" not in log and seen[3] == str(SIZE + 1)
-    _, seen = build("with-secret", more='pass-env = ["TOKEN"]', TOKEN="made-up-secret")
-    assert (seen[2], seen[3], seen[6]) == ("1", str(SIZE), "0")
+@pytest.mark.parametrize("setting", ['pass-env = ["TOKEN"]', 'before-build = "true"'])
+def test_a_job_with_secrets_or_shell_lines_gets_copies(build, setting):
+    assert build("private", more=setting, TOKEN="made-up-secret")[1][:2] == [1, SIZE]
+
+
+def test_a_job_that_does_not_link_sees_no_other_environment(engine, usual_image):
+    lines = []
+    with (
+        engine.sandbox(usual_image, name="linking", building=True, linking=True) as linking,
+        engine.sandbox(usual_image, name="other", building=True) as other,
+    ):
+        for box in (linking, other):
+            box.run(["ls", str(ENVIRONMENTS)], log=lambda line, box=box: lines.append((box, line)))
+        assert {box.id for box, _ in lines} == {linking.id}

@@ -15,6 +15,7 @@ from manyforge.daemon.connection import connect, daemon_errors
 from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
 from manyforge.engines.docker.container import CA_BUNDLE, Container
 from manyforge.engines.docker.volumes import (
+    ENVIRONMENTS,
     cache_volume,
     environment_bind,
     linking_variables,
@@ -142,6 +143,7 @@ class DockerEngine:
             init=True,
             mounts=mounts(building=building),
             binds=binds,
+            tmpfs=None if binds else [str(ENVIRONMENTS)],  # hides those of other jobs
             network_mode=self._maker.network(image),
             device_requests=self.daemon.gpu_requests() if gpu else None,
             security_opt=["no-new-privileges"],

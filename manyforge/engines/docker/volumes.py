@@ -12,6 +12,8 @@ from manyforge.in_container.request import ENVIRONMENT_FOLDER
 from manyforge.in_container.scratch import SCRATCH_FOLDER
 from manyforge.model.job import PROJECT_FOLDER
 
+ENVIRONMENTS = CACHES / "downloads" / SCRATCH_FOLDER
+
 
 def cache_volume(cache: str) -> str:
     """The named volume for `downloads` or `objects`."""
@@ -39,4 +41,4 @@ def environment_bind(daemon: Daemon, name: str) -> str | None:
 
 
 def linking_variables(name: str) -> dict[str, str]:
-    return {FOLDER_VARIABLE: str(CACHES / "downloads" / SCRATCH_FOLDER / name)}
+    return {FOLDER_VARIABLE: str(ENVIRONMENTS / name)}

@@ -13,7 +13,6 @@ from manyforge.in_container.request import Budget, BuildOutcome, BuildRequest
 from manyforge.logs import Log
 from manyforge.model.image import Image
 from manyforge.model.results import Artifact, Failure
-from manyforge.model.versions import USUAL_PYTHONS
 from manyforge.reports.manifest import is_plain_name
 from manyforge.run.runners.exporting import exporting, put_objects
 from manyforge.run.runners.tasks import BuildTask, TaskResult
@@ -61,8 +60,7 @@ def _fitting(machine: Machine, memory: int) -> int:
 
 def jobs_at_once(machine: Machine) -> int:
     """More than the cores: the shims limit the compilers, and most jobs wait for shared objects."""
-    wanted = max(machine.cores + 1, len(USUAL_PYTHONS))
-    return min(wanted, _fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
+    return min(_fitting(machine, MEMORY_FOR_A_JOB), MOST_JOBS)
 
 
 def budget_for(machine: Machine, *, frugal: bool = False) -> Budget:

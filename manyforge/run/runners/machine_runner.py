@@ -40,6 +40,12 @@ def _with_retries(work: Callable[[], T], log: Log) -> T:
     )(work)
 
 
+def _may_link(task: BuildTask) -> bool:
+    """Such jobs can reach each other's environments, so none has secrets or free shell lines."""
+    spec = task.spec
+    return bool(spec.cell.torch) and not (task.passed_env or spec.before_all or spec.before_build)
+
+
 class MachineRunner:
     def __init__(self, engine: Engine, store: Store, jobs: int | None = None) -> None:
         self._engine = engine
@@ -69,10 +75,8 @@ class MachineRunner:
 
         def attempt() -> TaskResult:
             log(STEP_MARK + "start")
-            # Linking puts the environment where other jobs can read it, so none with secrets.
-            linking = bool(task.spec.cell.torch) and not task.passed_env
             with self._engine.sandbox(
-                image, name=task.name, building=True, linking=linking
+                image, name=task.name, building=True, linking=_may_link(task)
             ) as sandbox:
                 budget = budget_for(self._machine, frugal=task.frugal)
                 built = build_in(sandbox, self._store, task, image, budget, log)
