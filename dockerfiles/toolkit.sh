@@ -12,9 +12,11 @@ cp -aL "$from/nvvm" "$to/nvvm"
 cp -aL "$from"/bin/* "$to/bin/"
 find "$to" -xtype l -delete
 
-# nvcc is a link, so that a wrapper can take its name.
-mv "$to/bin/nvcc" "$to/bin/nvcc-$1"
-ln -s "nvcc-$1" "$to/bin/nvcc"
+# These are links, so that a shim can take the name without a container copying the program.
+for program in nvcc ptxas; do
+    mv "$to/bin/$program" "$to/bin/$program-$1"
+    ln -s "$program-$1" "$to/bin/$program"
+done
 rm -f "$to/bin/nvcc.profile"
 cat >"$to/bin/nvcc.profile" <<'END'
 TOP = $(_HERE_)/..

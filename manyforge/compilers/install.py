@@ -73,7 +73,7 @@ def shim_toolkits(config: Config) -> None:
     """Shim each toolkit that has no shims yet. A build requirement can bring its own."""
     for folder in toolkit_folders(config):
         nvcc, ptxas = (f"{folder}/{name}{SET_ASIDE}" for name in ("nvcc", "ptxas"))
-        replace_program(folder / "nvcc", _launch_line(Path(config.work), "nvcc", nvcc))
+        replace_program(folder / "nvcc", _nvcc_script(Path(config.work), nvcc))
         replace_program(folder / "ptxas", _ptxas_script(ptxas))
 
 
@@ -148,6 +148,13 @@ def _host_script(work: Path, real: str) -> str:
         "nested* | *CompilerId.* | */cmTC_*.dir/*) ;;\n"
         f'*" @"*|{compiles}) {_launch_line(work, "gcc", real)};;\n'
         f'esac\nexec {shlex.quote(real)} "$@"\n'
+    )
+
+
+def _nvcc_script(work: Path, real: str) -> str:
+    return (
+        f'case "$*" in --version | --list-gpu-code) exec {shlex.quote(real)} "$@" ;; esac\n'
+        + _launch_line(work, "nvcc", real)
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 from itertools import product
+from pathlib import Path
 
 from manyforge.compilers.cache import digests
 from manyforge.compilers.cache.disk import Disk
@@ -12,11 +13,16 @@ def test_folders_are_resolved_as_the_system_resolves_them(tmp_path, monkeypatch)
     (tmp_path / "deep").symlink_to("a/b")
     (tmp_path / "a/b/deep").symlink_to(tmp_path)
     (tmp_path / "a/a").symlink_to("../deep/..")
+    for folder in (".", "a/b"):
+        (tmp_path / folder / "x.h").touch()
+    monkeypatch.setattr(digests, "_SETTLED_NANOSECONDS", -1)
     monkeypatch.chdir(tmp_path)
     disk = Disk("/nowhere")
     for top, *parts in product((".", "deep", str(tmp_path)), *[("a", "b", "deep", "..", ".")] * 4):
         folder = "/".join([top, *parts])
         assert disk.real(f"{folder}/x.h") == os.path.realpath(folder) + "/x.h"
+        assert bool(disk.look_up(["x.h"], [folder])[0]) == Path(folder, "x.h").is_file()
+        assert disk.stamp(f"{folder}/x.h") == digests.stamp_of(f"{folder}/x.h")
 
 
 def test_only_files_are_found_also_through_links(tmp_path):

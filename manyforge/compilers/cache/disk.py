@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from functools import cache
 
-from manyforge.compilers.cache.digests import file_digest
+from manyforge.compilers.cache.digests import file_digest, stamp_of
 
 Found = list[tuple[str, str]]  # each a name as it was asked for, and a path where it exists
 
@@ -42,13 +42,28 @@ class Disk:
         self._python = python_include + "/"
         self.digest = cache(file_digest)
         self._real_folder = cache(self._resolve)
+        self._listing = cache(_entries)
+        self._is_folder = cache(os.path.isdir)
+        self._is_link = cache(os.path.islink)
+        self._direct = cache(self._without_links)
         self._precompiled = cache(self._list_precompiled)
         self.searched: dict[str, dict[str, os.DirEntry[str]]] = {}  # the folders listed so far
 
     def _entries(self, folder: str) -> dict[str, os.DirEntry[str]]:
         if folder not in self.searched:
-            self.searched[folder] = _entries(folder)
+            self.searched[folder] = self._listing(self._direct(folder))
         return self.searched[folder]
+
+    def _without_links(self, folder: str) -> str:
+        """The folder by a quicker way, as each link costs a request. Empty if none is there."""
+        parent, _, name = folder.rpartition("/")
+        path = self._direct(parent) and f"{self._direct(parent)}/{name}" if parent else folder
+        return self._real_folder(folder) if self._is_folder(path) else ""
+
+    def stamp(self, path: str) -> str | None:
+        folder, slash, name = path.rpartition("/")
+        direct = self._direct(folder or slash or ".")
+        return stamp_of(f"{direct}/{name}") if direct else None
 
     def _resolve(self, folder: str) -> str:
         """As `os.path.realpath`, which would ask about every parent again."""
@@ -56,7 +71,7 @@ class Disk:
         if not parent:
             return os.path.realpath(folder)
         path = os.path.normpath(os.path.join(self._real_folder(parent), name))
-        return os.path.realpath(path) if os.path.islink(path) else path
+        return os.path.realpath(path) if self._is_link(path) else path
 
     def real(self, path: str) -> str:
         """With the links among its folders resolved."""

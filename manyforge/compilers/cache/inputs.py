@@ -69,7 +69,7 @@ def _look_up(inputs: Inputs, disk: Disk) -> tuple[Found, list[str]]:
 
 
 def _has_changed(path: str, inputs: Inputs, disk: Disk) -> bool:
-    untouched = path in inputs.stamps and inputs.stamps[path] == stamp_of(path)
+    untouched = path in inputs.stamps and inputs.stamps[path] == disk.stamp(path)
     return not untouched and disk.digest(path) != inputs.files[path]
 
 

@@ -143,7 +143,7 @@ class DockerEngine:
             init=True,
             mounts=mounts(building=building),
             binds=binds,
-            tmpfs=None if binds else [str(ENVIRONMENTS)],  # hides those of other jobs
+            tmpfs={} if binds else {str(ENVIRONMENTS): ""},  # hides those of other jobs
             network_mode=self._maker.network(image),
             device_requests=self.daemon.gpu_requests() if gpu else None,
             security_opt=["no-new-privileges"],
