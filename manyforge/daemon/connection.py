@@ -183,6 +183,8 @@ def _unreachable(endpoint: Endpoint, error: BaseException, from_ssh: str) -> Unf
         remedy += "the context's files, with `docker info`"
     elif isinstance(root, PermissionError):
         remedy = "join the group `docker` and log in again, or use a rootless daemon"
+    elif isinstance(error, requests.ReadTimeout):
+        remedy = "it takes connections but seems to hang: restart it if `docker info` hangs too"
     else:
         remedy = "start the daemon, or point DOCKER_HOST or `docker context use` at one that runs"
     detail = from_ssh or getattr(root, "strerror", None) or str(root)
@@ -213,6 +215,16 @@ def _client(url: str, tls: TLSConfig | None, version: str, timeout: int) -> APIC
     if tls and tls.verify and tls.ca_cert:
         api.mount("https://", _AsStrictAsDocker())
     return api
+
+
+@contextmanager
+def time_limit(api: APIClient, seconds: int) -> Iterator[None]:
+    """For requests that a healthy daemon answers long before `REQUEST_TIMEOUT`."""
+    usual, api.timeout = api.timeout, seconds
+    try:
+        yield
+    finally:
+        api.timeout = usual
 
 
 @contextmanager

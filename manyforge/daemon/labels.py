@@ -10,7 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from docker import APIClient
-from docker.errors import APIError, NotFound
+from docker.errors import APIError
+
+from manyforge.daemon.containers import kill_container
 
 HOST = "manyforge.owner.host"
 BOOT = "manyforge.owner.boot"
@@ -24,22 +26,12 @@ def owner_labels() -> dict[str, str]:
     return {HOST: _host(), BOOT: _boot(), PID: str(pid), STARTED: _start_time(pid) or ""}
 
 
-def remove_container(api: APIClient, container: str) -> None:
-    """Remove a container and its anonymous volumes, and wait until it is gone."""
-    with contextlib.suppress(NotFound):
-        try:
-            api.remove_container(container, force=True, v=True)
-        except APIError as error:
-            if error.status_code != 409:
-                raise
-            api.wait(container, condition="removed", timeout=60)
-
-
 def remove_orphans(api: APIClient) -> int:
     """Remove the containers, and their anonymous volumes, of this host's dead processes."""
     removed = 0
     for container in api.containers(all=True, filters={"label": f"{HOST}={_host()}"}):
         if not _owner_lives(container["Labels"]):
+            kill_container(api, container["Id"])
             with contextlib.suppress(APIError):  # another run is removing it too
                 api.remove_container(container["Id"], force=True, v=True)
                 removed += 1

@@ -18,7 +18,8 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from manyforge.client_files import cache_folder, locked
 from manyforge.daemon.connection import Daemon, docker_platform
-from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
+from manyforge.daemon.containers import remove_container, start_container
+from manyforge.daemon.labels import owner_labels, remove_orphans
 from manyforge.errors import Cancelled, UnfitEnvironment
 from manyforge.files import disk_full
 from manyforge.host import HostAccess
@@ -229,7 +230,7 @@ class LayerBuilder:
 
     def _run(self, container: str, log: Log) -> int:
         api = self._daemon.api
-        api.start(container)
+        start_container(api, container)
         lines = LineSplitter(log)
         for chunk in api.logs(container, stream=True, follow=True):
             lines.feed(chunk)

@@ -9,6 +9,7 @@ from typing import IO
 from docker.errors import APIError
 
 from manyforge.daemon.connection import Daemon, daemon_errors
+from manyforge.daemon.containers import kill_container
 from manyforge.engines.cache_limit import limit_variables
 from manyforge.engines.container_code import container_code_digest, container_files, launch_command
 from manyforge.engines.docker import execution
@@ -75,7 +76,7 @@ class Container:
                     self.daemon.api, self.id, argv, env=variables, log=log, timeout=timeout
                 )
             except TimeoutError:
-                self.daemon.api.kill(self.id)
+                kill_container(self.daemon.api, self.id)
                 raise
             if status == KILLED:
                 self._require_alive()

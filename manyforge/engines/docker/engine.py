@@ -9,10 +9,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from docker.errors import APIError
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import (
+    retry,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_exponential,
+)
 
 from manyforge.daemon.connection import connect, daemon_errors
-from manyforge.daemon.labels import owner_labels, remove_container, remove_orphans
+from manyforge.daemon.containers import remove_container, start_container
+from manyforge.daemon.labels import owner_labels, remove_orphans
 from manyforge.engines.docker.container import CA_BUNDLE, Container
 from manyforge.engines.docker.volumes import (
     ENVIRONMENTS,
@@ -112,7 +119,7 @@ class DockerEngine:
             with daemon_errors(self.daemon):
                 create = partial(self._create, unique, image, job=name, building=building, gpu=gpu)
                 identity, own = self._with_links(create, unique) if linking else (create([]), {})
-                self.daemon.api.start(identity)
+                start_container(self.daemon.api, identity)
             env = {**self._access.env, **self._access.ca_env(CA_BUNDLE), **own}
             container = Container(daemon=self.daemon, id=identity, image=image, env=env)
             container.upload_own_files(self._access.ca_bundle)
@@ -186,7 +193,7 @@ class DockerEngine:
 
     @retry(
         retry=retry_if_exception_type(SandboxLost),
-        stop=stop_after_attempt(6),
+        stop=stop_after_attempt(6) | stop_after_delay(30),  # a time-out is not tried again
         wait=wait_exponential(multiplier=0.1),
         reraise=True,
     )

@@ -13,6 +13,7 @@ from typing import Any
 
 from docker import APIClient
 
+from manyforge.daemon.connection import time_limit
 from manyforge.daemon.endpoint import PIPE_ERRORS
 from manyforge.logs import LineSplitter, Log
 
@@ -56,11 +57,8 @@ def _payloads(pending: bytearray) -> Iterator[tuple[int, bytes]]:
 
 
 def _state(api: APIClient, exec_id: str) -> Mapping[str, Any]:
-    usual, api.timeout = api.timeout, ANSWER_SECONDS
-    try:
+    with time_limit(api, ANSWER_SECONDS):
         state: Mapping[str, Any] = api.exec_inspect(exec_id)
-    finally:
-        api.timeout = usual
     return state
 
 
