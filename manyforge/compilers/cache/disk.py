@@ -57,8 +57,13 @@ class Disk:
     def _without_links(self, folder: str) -> str:
         """The folder by a quicker way, as each link costs a request. Empty if none is there."""
         parent, _, name = folder.rpartition("/")
-        path = self._direct(parent) and f"{self._direct(parent)}/{name}" if parent else folder
-        return self._real_folder(folder) if self._is_folder(path) else ""
+        if not parent:
+            exists = self._is_folder(folder)
+        elif above := self._direct(parent):
+            exists = self._is_folder(f"{above}/{name}")
+        else:
+            exists = False  # also for `missing/..`, which `realpath` would resolve
+        return self._real_folder(folder) if exists else ""
 
     def stamp(self, path: str) -> str | None:
         folder, slash, name = path.rpartition("/")
