@@ -122,3 +122,11 @@ def test_a_remembered_digest_does_not_outlive_an_edit_of_the_same_size_and_time(
         program.write_text("two")
         os.utime(program, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert program_digest(str(program), cache) != first
+
+
+def test_the_included_files_are_those_that_the_preprocessor_entered():
+    text = (
+        b'# 0 "a.cu"\n# 1 "b \\"c\\".h" 1\n# 1 "/usr/d.h" 1 3 4\n# 7 "named-by-line.h"\n'
+        b'# 2 "b \\"c\\".h" 2\n# 1 "/usr/d.h" 1 3\nint x;\n'
+    )
+    assert ctext.included_files(text) == ['b "c".h', "/usr/d.h"]

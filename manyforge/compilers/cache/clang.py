@@ -121,7 +121,7 @@ class ClangLookup:
             ]
         if any(run.returncode or _ASSEMBLER_READS.search(run.stdout) for run in runs):
             raise NotUnderstood
-        read = (chain[-1] for run in runs for chain, _ in ctext.stretches(run.stdout))
+        read = (file for run in runs for file in ctext.included_files(run.stdout))
         files = [path for path in dict.fromkeys([self._source, *read]) if os.path.isfile(path)]
         named = {part for word in words for part in re.split("[=,]", word)} - {self._source}
         key = digest_of(

@@ -40,9 +40,7 @@ def preprocess(config: Config, recipe: Recipe) -> list[bytes]:
 
 
 def files_in(recipe: Recipe, passes: Iterable[bytes]) -> list[str]:
-    return sources_among(
-        recipe, (chain[-1] for text in passes for chain, _ in ctext.stretches(text))
-    )
+    return sources_among(recipe, (file for text in passes for file in ctext.included_files(text)))
 
 
 def _kept_passes(recipe: Recipe) -> list[bytes]:

@@ -70,6 +70,12 @@ class Disk:
         direct = self._direct(folder or slash or ".")
         return stamp_of(f"{direct}/{name}") if direct else None
 
+    def size(self, path: str) -> int | None:
+        try:
+            return os.stat(self.real(path)).st_size
+        except OSError:
+            return None
+
     def _resolve(self, folder: str) -> str:
         """As `os.path.realpath`, which would ask about every parent again."""
         parent, _, name = folder.rpartition("/")

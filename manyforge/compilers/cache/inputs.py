@@ -173,18 +173,22 @@ def record(
     paths = {*texts, *(path for _, path in outside)}
     if any(path.endswith(".gch") for path in paths) or changes.affect(paths, disk.searched, names):
         raise Uncacheable
-    inputs.files.update(_read_unlisted(inputs, outside, disk))
+    inputs.files.update(_read_unlisted(inputs, set(map(len, texts.values())), outside, disk))
     return inputs._replace(found=digest_of(outside), found_in_python=inside)
 
 
-def _read_unlisted(inputs: Inputs, found: Found, disk: Disk) -> dict[str, str]:
+def _read_unlisted(inputs: Inputs, sizes: set[int], found: Found, disk: Disk) -> dict[str, str]:
     """Files that count although the compiler does not list them.
 
     `#pragma once` skips a copy of a header that was read, for as long as it is a copy.
     """
     digests = set(inputs.files.values())
     read = set(map(disk.real, inputs.files))
-    unlisted = {path: name for name, path in found if disk.real(path) not in read}
+    unlisted = {
+        path: name
+        for name, path in found
+        if disk.real(path) not in read and (name in GENERATED_INCLUDES or disk.size(path) in sizes)
+    }
     return {
         path: digest
         for path, name in unlisted.items()

@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from manyforge.compilers.cache.changes import Changes
@@ -147,7 +148,8 @@ def dry_run(compiler: Compiler, arguments: Sequence[str]) -> list[str]:
     return os.fsdecode(done.stderr).splitlines()
 
 
-def shell_words(line: str) -> list[str]:
+@cache
+def shell_words(line: str) -> Sequence[str]:
     try:
         return shlex.split(line)
     except ValueError:

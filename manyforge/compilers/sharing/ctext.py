@@ -14,6 +14,7 @@ _DIRECTIVE_OR_LITERAL = re.compile(rb"\n#[^\n]*|" + _LITERAL)
 _DIRECTIVE = re.compile(rb"#[ \t\f\v]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
 _HEADER_NAME = re.compile(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
 _MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
+_ENTERING = re.compile(rb'\n# \d+ "([^\n]*)" 1(?: \d)*(?=\n)')
 # Line ends, digraphs and trigraphs.
 _OTHER_SPELLINGS = (
     (b"\r\n", b"\n"),
@@ -90,6 +91,14 @@ def macro_names(lines: bytes) -> set[str]:
     return {name.decode() for name in re.findall(rb"(?m)^(?:define|undef)\s+(\w+)", lines)}
 
 
+def _file_name(quoted: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\(.)", rb"\1", quoted) if b"\\" in quoted else quoted)
+
+
+def included_files(preprocessed: bytes) -> list[str]:
+    return list(map(_file_name, dict.fromkeys(_ENTERING.findall(b"\n" + preprocessed))))
+
+
 def stretches(preprocessed: bytes) -> Iterator[tuple[list[str], bytes]]:
     """Each run of text with the chain of files that it is in. `#line` cannot disguise a file."""
     parts = _MARKER.split(b"\n" + preprocessed)
@@ -97,7 +106,7 @@ def stretches(preprocessed: bytes) -> Iterator[tuple[list[str], bytes]]:
     for index in range(1, len(parts), 3):
         name, flags, text = parts[index : index + 3]
         if flags.startswith(b" 1"):
-            chain.append(os.fsdecode(re.sub(rb"\\(.)", rb"\1", name) if b"\\" in name else name))
+            chain.append(_file_name(name))
         elif flags.startswith(b" 2") and len(chain) > 1:
             chain.pop()
         yield chain, text
