@@ -31,6 +31,8 @@ _REPAIR = (
     "auditwheel repair --only-plat --exclude 'libcud*' --exclude 'libtorch*' --exclude 'libc10*'"
     " -w {dest_dir} {wheel}"
 )
+_UV_CACHE = f"/manyforge/cache/downloads/{UV_FOLDER}"
+_FIXED_ENVIRONMENT = f"{_UV_CACHE}/builds-v0/peer"  # beside uv's own, so it gets hard links too
 CACHES = ("ccache", "sccache")
 
 
@@ -41,7 +43,19 @@ def _with_cache(cache: str) -> dict[str, str]:
         "SCCACHE_IDLE_TIMEOUT": "0",
         "CMAKE_CUDA_COMPILER_LAUNCHER": cache,
         "PYTORCH_NVCC": f"{cache} /usr/local/cuda/bin/nvcc",
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",  # the caches misread torch's long flags
         "CXX": "/tmp/masked/g++",
+    }
+
+
+def _without_isolation(requires: list[str]) -> dict[str, str]:
+    """Isolation gives torch's headers a new path in each build, so no cache would ever hit."""
+    install = f"uv pip install --python python --target {_FIXED_ENVIRONMENT} {shlex.join(requires)}"
+    remove = f"rm -rf {_FIXED_ENVIRONMENT}"
+    return {
+        "CIBW_BUILD_FRONTEND": "uv; args: --no-build-isolation",
+        "CIBW_BEFORE_BUILD": f"{remove} && {install}",
+        "CIBW_REPAIR_WHEEL_COMMAND": f"{_REPAIR} && {remove}",
     }
 
 
@@ -195,6 +209,7 @@ class Project:
             "TORCH_CUDA_ARCH_LIST": torch_list(archs),
             "MAX_JOBS": cores,
             "CMAKE_BUILD_PARALLEL_LEVEL": cores,
+            "PYTHONPATH": _FIXED_ENVIRONMENT,
             **_with_cache(cache),
         }
         kept = f"--volume={self._bench.volume(f'{cache}-{self._name}')}:/kept"
@@ -212,6 +227,8 @@ class Project:
             ),
             "CIBW_REPAIR_WHEEL_COMMAND": _REPAIR,
         }
+        if "torch" in self._settings["tool"]["manyforge"]:
+            env |= _without_isolation(self._settings["build-system"]["requires"])
         command = [str(python), "-m", "cibuildwheel", "--platform=linux", f"--output-dir={output}"]
         seconds = measure(command, folder=self.folder, env=env).seconds
         if len(wheels := list(output.glob("*.whl"))) != len(pythons):
@@ -225,8 +242,7 @@ class Project:
         access = host_access()
         image = Image(name=self._image, id=self._image, tool_python="", pythons={})
         network = os.environ.get("MANYFORGE_NETWORK") or ImageMaker(connect()).network(image)
-        downloads = f"/manyforge/cache/downloads/{UV_FOLDER}"
-        variables = {"UV_CACHE_DIR": downloads, **access.ca_env(_CA_BUNDLE)}
+        variables = {"UV_CACHE_DIR": _UV_CACHE, **access.ca_env(_CA_BUNDLE)}
         return [
             "--pull=never",
             "--volume=/project",
