@@ -61,6 +61,11 @@ def _means(first: Callable[[], Measure], second: Callable[[], Measure]) -> tuple
     return statistics.mean(times[::3]), statistics.mean(times[1:3])
 
 
+def _median(first: Measure, again: Callable[[], Measure]) -> float:
+    """Call this after the peer's build, so that ours lie on both sides of it."""
+    return statistics.median([first.seconds, *(again().seconds for _ in range(_TURNS - 1))])
+
+
 def _after_each(
     change: Callable[[int], None], project: Project, peer_turns: int = _TURNS
 ) -> tuple[float, dict[str, float]]:
@@ -212,9 +217,10 @@ class Cases:
         yield _within("Making and removing four torch environments", times[1] - times[2], 10)
 
     def torch(self) -> Iterator[Row]:
-        ours = self._torch_cold
-        yield _against("torch extension, four Pythons, cold", ours.seconds, self._torch_peers, 5)
-        yield _memory(ours.memory)
+        first, peers = self._torch_cold, self._torch_peers
+        ours = _median(first, self._torch.run_cold)
+        yield _against("torch extension, four Pythons, cold", ours, peers, 5)
+        yield _memory(first.memory)
 
     def lean(self) -> Iterator[Row]:
         settings = f"packages = {list(CACHES)}\nlean-headers = true"
@@ -224,7 +230,8 @@ class Cases:
     def binding(self) -> Iterator[Row]:
         project = Project(self._bench, "binding", PYTHONS, faster_cache="sccache")
         case = "The binding in the `.cu` file, three architectures, four Pythons"
-        yield _against(case, project.run_cold().seconds, project.run_peers(), 3.5)
+        first, peers = project.run_cold(), project.run_peers()
+        yield _against(case, _median(first, project.run_cold), peers, 3.5)
 
     def version(self) -> Iterator[Row]:
         project, _ = self._torch, (self._torch_cold, self._torch_peers)
@@ -244,8 +251,9 @@ class Cases:
             Project(self._bench, "torch", PYTHONS, variant="torches", change=change)
             for change in changes
         )
-        ours = first.run_cold(torches=_TORCHES).seconds
-        cold, warm = first.run_peers(), second.run_peers()
+        run = partial(first.run_cold, torches=_TORCHES)
+        before, cold, warm = run(), first.run_peers(), second.run_peers()
+        ours = _median(before, run)
         peers = {name: cold[name] + warm[name] for name in cold}
         yield _against("Two torch versions, half the kernel files without torch", ours, peers, 6)
 
