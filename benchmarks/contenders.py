@@ -43,13 +43,13 @@ def _with_cache(cache: str) -> dict[str, str]:
         "SCCACHE_IDLE_TIMEOUT": "0",
         "CMAKE_CUDA_COMPILER_LAUNCHER": cache,
         "PYTORCH_NVCC": f"{cache} /usr/local/cuda/bin/nvcc",
-        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",  # the caches misread torch's long flags
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",  # ccache misreads torch's long flags
         "CXX": "/tmp/masked/g++",
     }
 
 
 def _without_isolation(requires: list[str]) -> dict[str, str]:
-    """Isolation gives torch's headers a new path in each build, so no cache would ever hit."""
+    """Isolation gives torch's headers a new path in each build, which the caches' keys hold."""
     install = f"uv pip install --python python --target {_FIXED_ENVIRONMENT} {shlex.join(requires)}"
     remove = f"rm -rf {_FIXED_ENVIRONMENT}"
     return {
