@@ -11,6 +11,8 @@ PRETEND_GPU_HEADER = "pretend-gpu.h"
 PRETENDED_PROPERTIES = "manyforge_device_properties"  # stands for `cudaDeviceProp` in that header
 SET_ASIDE = ".manyforge-real"  # ends the name of a program that a shim has replaced
 LINE_TABLE_STAMP = ", 1, 0"  # the time and size that line tables give for every file
+# Of installed packages. It is before the source's, so no generated file looks out of date.
+PACKAGE_FILE_TIME = 1_000_000_000
 CONFIG_FILE = "config.json"
 CALL_LOG_FILE = "calls.jsonl"
 SPECULATORS_FOLDER = "speculators"

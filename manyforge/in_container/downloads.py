@@ -14,15 +14,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from manyforge.compilers.config import PACKAGE_FILE_TIME
 from manyforge.files import digest_of, write_whole
 from manyforge.in_container.scratch import SCRATCH_FOLDER
 
 # A change to what may be trusted in it takes a new folder.
-UV_FOLDER = "uv-3"
+UV_FOLDER = "uv-4"
 _NOT_ENTRIES = (UV_FOLDER, "seals", "locks", SCRATCH_FOLDER)
-LARGE_FILE = 1_000_000  # bytes; such a file may be linked into an environment
-# Older than the source, so that no generated file looks out of date beside a package's file.
-FILE_TIME = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -32,14 +30,22 @@ class Entry:
     path: Path
 
 
+def files_below(folder: str) -> list[os.DirEntry[str]]:
+    files, folders = [], [folder]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as listing:
+            for entry in listing:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    files.append(entry)
+    return files
+
+
 def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    with suppress(OSError), os.scandir(folder) as listing:
-        for entry in listing:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _files(entry.path)
-            else:
-                with suppress(FileNotFoundError):
-                    yield entry.path, entry.stat(follow_symlinks=False)
+    for entry in files_below(folder):
+        with suppress(FileNotFoundError):
+            yield entry.path, entry.stat(follow_symlinks=False)
 
 
 def _size_of(path: Path) -> int:
@@ -55,10 +61,9 @@ def _seal_of(archive: Path) -> str:
     return f"{sum(size for _, size, *_ in files)} {digest_of(files)}"
 
 
-def _backdate_large_files(archive: Path) -> None:
-    for path, status in _files(str(archive)):
-        if status.st_size >= LARGE_FILE:
-            os.utime(path, (FILE_TIME, FILE_TIME))
+def _backdate(archive: Path) -> None:
+    for file in files_below(str(archive)):
+        os.utime(file, (PACKAGE_FILE_TIME, PACKAGE_FILE_TIME))
 
 
 def lock(handle: int, *, shared: bool, wait: bool = True) -> bool:
@@ -104,10 +109,13 @@ class Downloads:
     def archives(self) -> list[Path]:
         return list(self.uv_cache.glob("archive-*/*"))
 
+    def archives_with(self, name: str) -> list[Path]:
+        return [archive for archive in self.archives() if (archive / name).exists()]
+
     def seal_new_archives(self) -> None:
         for archive in self.archives():
             if not (seal := self._seals / archive.name).exists():
-                _backdate_large_files(archive)
+                _backdate(archive)
                 write_whole(seal, _seal_of(archive).encode())
                 self._grown.touch()
 
@@ -124,9 +132,9 @@ class Downloads:
         """Make uv ask each index again. `--refresh` would also download files without an ETag."""
         for pattern in ("simple-*", "flat-index-*"):
             for folder in self.uv_cache.glob(pattern):
-                for path, _ in _files(str(folder)):
-                    if not Path(path).name.startswith("."):  # another uv is writing that
-                        Path(path).unlink(missing_ok=True)
+                for file in files_below(str(folder)):
+                    if not file.name.startswith("."):  # another uv is writing that
+                        Path(file).unlink(missing_ok=True)
 
     def discard(self, path: Path) -> None:
         """Remove a folder atomically, or uv could install half a wheel. uv downloads it again."""

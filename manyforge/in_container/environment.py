@@ -11,7 +11,8 @@ from manyforge.errors import ForgeError
 from manyforge.frameworks.torch_builds import index_address
 from manyforge.in_container.commands import Variables, output_of, run
 from manyforge.in_container.downloads import Downloads
-from manyforge.in_container.installing import install_copies
+from manyforge.in_container.installing import install_through_cache
+from manyforge.in_container.linking import folder_for_links
 from manyforge.in_container.request import BuildRequest
 
 # Builds use these, and torch's index has only old releases of them.
@@ -67,7 +68,7 @@ class Virtualenv:
                 errors.append(error)
             return not errors
 
-        install_copies(self._downloads, self._request.environment, attempt)
+        install_through_cache(self._downloads, self._request.environment, attempt)
         if errors:
             raise errors[0]
 
@@ -126,6 +127,10 @@ class Virtualenv:
         return not self._request.spec.cell.torch or _name_of(requirement) != "torch"
 
     def _uv(self, cache: Variables, *arguments: str) -> None:
+        folder = folder_for_links(self._request.environment)
+        if cache and folder and arguments[:2] == ("pip", "install"):
+            # Scripts still name the environment's interpreter by its usual path.
+            arguments = (*arguments[:2], f"--prefix={folder}", *arguments[2:])
         run(
             [self._request.uv, *arguments],
             {**self._variables, "UV_LINK_MODE": "copy", "UV_NO_PROGRESS": "1", **cache},

@@ -1,7 +1,8 @@
 """Installing through the download cache, so that no write to an environment can reach it.
 
-uv fills the environment with links, which tell what it took from where. Each is then replaced by a
-copy, or by a hard link where `linking` allows it. What was taken is held against its seal.
+uv fills the environment with links, which tell what it took from where. They are hard links where
+`linking` allows that, and else symbolic ones, which are then replaced by copies. What was taken is
+held against its seal.
 """
 
 import os
@@ -14,15 +15,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from manyforge.compilers.config import PACKAGE_FILE_TIME
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full, is_disk_full
 from manyforge.in_container.caches import size_limit
-from manyforge.in_container.downloads import FILE_TIME, LARGE_FILE, Downloads, lock
-from manyforge.in_container.linking import replace_by_link
+from manyforge.in_container.downloads import Downloads, files_below, lock
+from manyforge.in_container.linking import folder_for_links, installed_packages, lease_package
 
 Links = dict[str, str]  # the target of each
 
 _TRIES = 3
+_LARGE_FILE = 1_000_000
 _LARGE_COPY = 500_000_000
 _SPARE_ROOM = 3_000_000_000
 _SECONDS_TO_REMOVE_A_JOB = 15
@@ -30,22 +33,31 @@ _SECONDS_TO_REMOVE_A_JOB = 15
 _held: list[int] = []
 
 
-def install_copies(
+def install_through_cache(
     folder: Path, environment: Path, install: Callable[[Mapping[str, str]], bool]
 ) -> None:
     """`install` runs uv with these variables, and says whether that went well."""
     downloads = Downloads(folder)
+    is_linked = folder_for_links(environment) is not None
+    for_copies = "copy" if sys.platform == "win32" else "symlink"
     variables = {
         "UV_CACHE_DIR": str(downloads.uv_cache),
-        "UV_LINK_MODE": "copy" if sys.platform == "win32" else "symlink",
+        "UV_LINK_MODE": "hardlink" if is_linked else for_copies,
         "UV_LOCK_TIMEOUT": "3600",  # another job may be downloading the same gigabytes
     }
     for _ in range(_TRIES):
         with downloads.in_use():
+            before = installed_packages(environment) if is_linked else set()
             went_well = install(variables)
             downloads.seal_new_archives()
-            taken = _by_archive(dict(_links(str(environment), downloads)), downloads)
-            _replace_by_copies(taken, environment, downloads)
+            if is_linked:
+                new = installed_packages(environment) - before
+                taken = dict(lease_package(metadata, downloads) for metadata, _ in new)
+            else:
+                taken = _by_archive(dict(_links(environment, downloads)), downloads)
+                _replace_by_copies(taken, environment, downloads)
+            for archive in taken:
+                downloads.note_use(archive)
             suspects = taken if went_well else downloads.archives()
             damaged = [archive for archive in suspects if not downloads.is_intact(archive)]
             for archive in damaged:
@@ -61,16 +73,13 @@ def install_copies(
     )
 
 
-def _links(folder: str, downloads: Downloads) -> Iterator[tuple[str, str]]:
+def _links(environment: Path, downloads: Downloads) -> Iterator[tuple[str, str]]:
     inside = f"{downloads.uv_cache}{os.sep}"
-    with suppress(FileNotFoundError), os.scandir(folder) as listing:
-        for entry in listing:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _links(entry.path, downloads)
-            elif entry.is_symlink():
-                target = os.path.normpath(os.path.join(folder, os.readlink(entry)))  # noqa: PTH115, PTH118
-                if target.startswith(inside):
-                    yield entry.path, target
+    for entry in files_below(str(environment)):
+        if entry.is_symlink():
+            target = os.path.normpath(os.path.join(entry, os.pardir, os.readlink(entry)))  # noqa: PTH115, PTH118
+            if target.startswith(inside):
+                yield entry.path, target
 
 
 def _by_archive(links: Links, downloads: Downloads) -> dict[Path, Links]:
@@ -86,11 +95,7 @@ def _replace_by_copies(
 ) -> None:
     links = {link: target for group in taken.values() for link, target in group.items()}
     sizes = {link: _size(target) for link, target in links.items()}
-    large = [link for link in links if sizes[link] >= LARGE_FILE]
-    for link in list(large):
-        if replace_by_link(link, links[link], environment):
-            large.remove(link)
-            del links[link], sizes[link]
+    large = [link for link in links if sizes[link] >= _LARGE_FILE]
     try:
         with _room_for(sum(sizes.values()), environment, downloads), ThreadPoolExecutor(4) as pool:
             copies = pool.map(_replace, large, [links[link] for link in large])
@@ -101,8 +106,6 @@ def _replace_by_copies(
         if is_disk_full(error):
             raise disk_full(environment) from error
         raise
-    for archive in taken:
-        downloads.note_use(archive)
 
 
 def _size(path: str) -> int:
@@ -122,7 +125,7 @@ def _replace(link: str, target: str) -> None:
     writing = os.open(link, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode)
     try:
         _copy(reading, writing, status.st_size)
-        os.utime(writing, (FILE_TIME, FILE_TIME))
+        os.utime(writing, (PACKAGE_FILE_TIME, PACKAGE_FILE_TIME))
     finally:
         os.close(writing)
         os.close(reading)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
+from manyforge.compilers.cache.changes import is_linked_from_cache
 from manyforge.compilers.call_log import Product
 from manyforge.compilers.report import CompileSummary
 from manyforge.model.build_checks import Observed
@@ -16,6 +17,10 @@ from manyforge.wheels.contents import WheelContents
 _TEMPORARY = re.compile(r"(?<![^/])(tmp|\.mesonpy-|pip-[a-z-]+-)[a-z0-9_]{8}")
 
 
+def _is_written(status: os.stat_result, since: int) -> bool:
+    return status.st_ctime_ns > since and not is_linked_from_cache(status)
+
+
 def unrecorded_files(site_packages: Path, since: int) -> list[str]:
     """Those that were written after `since`, a change time, by something else than an installer."""
     new = set()
@@ -23,7 +28,7 @@ def unrecorded_files(site_packages: Path, since: int) -> list[str]:
         folders[:] = [name for name in folders if not re.search(r"__pycache__|[.-]info$", name)]
         if os.lstat(folder).st_ctime_ns > since:
             paths = (Path(folder, name) for name in names)
-            new |= {path for path in paths if path.lstat().st_ctime_ns > since}
+            new |= {path for path in paths if _is_written(path.lstat(), since)}
     found = {path.relative_to(site_packages).as_posix() for path in new}
     for package in distributions(path=[str(site_packages)]) if found else ():
         found -= {str(file) for file in package.files or ()}

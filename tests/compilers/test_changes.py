@@ -1,10 +1,12 @@
 """What may happen beside a compile, and whether its inputs can still be recorded afterwards."""
 
+import os
 import subprocess
 
 import pytest
 
 from manyforge.compilers.cache.changes import Changes
+from manyforge.compilers.config import PACKAGE_FILE_TIME
 from tests.helpers import write_files
 
 FILES = ("src/a.c", "src/one.h", "src/two.h", "src/maybe.h", "one/v.h", "two/v.h", "far/deep/w.h")
@@ -14,6 +16,9 @@ READ = ("src/a.c", "src/config.h", "chosen/v.h", "one/v.h", "far/deep/w.h", "src
 @pytest.fixture
 def affects(tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path, dict.fromkeys(FILES, "")))
+    for file in ("far/deep/w.h", "two/v.h"):  # as packages' files are
+        os.utime(file, (PACKAGE_FILE_TIME, PACKAGE_FILE_TIME))
+        os.link(file, f"cached-{file[-3:]}")
     links = "ln -s one.h src/config.h; ln -s one chosen; ln -s ../middle src/second.h"
     subprocess.run(f"{links}; ln -s src/one.h middle", shell=True, check=True)
 
@@ -39,6 +44,9 @@ def affects(tmp_path, monkeypatch):
         "mv far/deep far/old; mv far/old far/deep; touch far/deep/a.o",
         "rm src/maybe.h",
         "rm -r two",
+        "echo >> cached-w.h",
+        "ln -f cached-v.h far/deep/w.h",
+        "ln src/one.h other; echo >> other",
     ],
 )
 def test_a_path_that_may_have_led_elsewhere_spoils_the_entry(affects, script):
@@ -47,7 +55,13 @@ def test_a_path_that_may_have_led_elsewhere_spoils_the_entry(affects, script):
 
 @pytest.mark.parametrize(
     "script",
-    ["true", "touch a.o src/b.o one/c.o", "mkdir build; touch far/deep/a.o", "rm src/two.h"],
+    [
+        "true",
+        "touch a.o src/b.o one/c.o",
+        "mkdir build; touch far/deep/a.o",
+        "rm src/two.h",
+        "ln cached-w.h another-jobs.h",
+    ],
 )
 def test_the_builds_other_work_does_not(affects, script):
     assert not affects(script)

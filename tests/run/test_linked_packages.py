@@ -1,4 +1,4 @@
-"""A torch job shares large files with the download cache, and no change to one reaches that."""
+"""A torch job shares files with the download cache, and no change to one reaches that."""
 
 import pytest
 
@@ -6,8 +6,9 @@ from manyforge.engines.docker.volumes import ENVIRONMENTS
 from tests.run.projects import PURE, add_torch, log_of, member, project, run
 
 pytestmark = [pytest.mark.docker, pytest.mark.usefixtures("usual_image")]
-SIZE = 2_000_000
-LIBRARY = "$(echo $VIRTUAL_ENV/lib/*/site-packages/torch/big.dat)"
+SIZE = 2_000
+LIBRARY = "$(echo $VIRTUAL_ENV/lib/*/site-packages/torch/data.txt)"
+MORE = {"torch/empty.txt": "", "torch-2.5.1+cpu.data/data/share/table.txt": "1"}
 FILES = PURE | {
     "pyproject.toml": PURE["pyproject.toml"].replace(
         '"flit_core.buildapi"', '"backend"\n        backend-path = ["."]'
@@ -26,7 +27,7 @@ FILES = PURE | {
 @pytest.fixture
 def build(tmp_path, index, docker_client):
     """Runs a line in the back end. Gives the log, and the file's links, size, mode and inode."""
-    add_torch(index, "2.5.1+cpu", None, {"torch/big.dat": "x" * SIZE})
+    add_torch(index, "2.5.1+cpu", None, {"torch/data.txt": "x" * SIZE, **MORE})
     volume = docker_client.volumes.create()
 
     def build(name, line="true", more="", **variables):
@@ -56,6 +57,28 @@ def test_a_write_is_held_back_and_the_build_runs_again_with_a_copy(build):
     log, after = build("after", f"sed s/x/y/ {LIBRARY} >/dev/null")
     assert after == before  # so no environment is left that has a link to it
     assert "downloading it again" not in log and "needs its own copies" not in log
+
+
+@pytest.mark.parametrize("file", ["lib/*/site-packages/torch/empty.txt", "share/table.txt"])
+def test_an_empty_file_and_one_outside_site_packages_are_held_too(build, file):
+    log, _ = build("writer", f"echo changed >>$VIRTUAL_ENV/{file}")
+    assert "needs its own copies" in log
+    log, seen = build("after", f"! grep changed $VIRTUAL_ENV/{file} || exit")
+    assert seen[0] == 2 and "downloading it again" not in log
+
+
+def test_scripts_name_the_environments_interpreter_by_its_usual_path(build):
+    _, seen = build(
+        "script", 'head -1 $VIRTUAL_ENV/bin/pip | grep -x "#!$VIRTUAL_ENV/bin/python" || exit'
+    )
+    assert seen[0] == 2
+
+
+def test_what_was_changed_in_the_cache_itself_is_downloaded_again(build):
+    cached = f"{ENVIRONMENTS}/../uv-*/archive-*/*/torch/data.txt"
+    build("damager", f"rm {cached}")
+    log, seen = build("after")
+    assert "downloading it again" in log and seen[:2] == [2, SIZE]
 
 
 def test_a_change_of_mode_reaches_no_other_job(build):

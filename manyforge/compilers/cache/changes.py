@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
+from manyforge.compilers.config import PACKAGE_FILE_TIME
+
 # Linux stamps files with this clock, which lags the precise one by up to a tick.
 _CLOCK_REALTIME_COARSE = 5
 _MOST_LINKS = 40
@@ -22,6 +24,11 @@ def _file_clock() -> int:
     while (coarse := time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)) <= now:
         time.sleep(0.001)
     return coarse
+
+
+def is_linked_from_cache(status: os.stat_result) -> bool:
+    """Such a file cannot be written to, but its change time moves when another job links it."""
+    return status.st_nlink > 1 and status.st_mtime == PACKAGE_FILE_TIME
 
 
 def _inodes(folder: str) -> dict[str, int]:
@@ -85,7 +92,7 @@ class Changes:
         if status.st_ctime_ns < self._began:
             return path
         if not stat.S_ISDIR(status.st_mode):
-            return None
+            return path if is_linked_from_cache(status) and not self._was_touched(folder) else None
         # To rename a folder changes its parent, and its own change time but not its modification.
         was_there = self._listings.get(folder, {}).get(name) == _inodes(folder).get(name)
         only_written_to = was_there and status.st_ctime_ns == status.st_mtime_ns

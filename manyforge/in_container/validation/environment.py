@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from manyforge.errors import ForgeError
 from manyforge.frameworks.torch_builds import index_address
-from manyforge.in_container.installing import install_copies
+from manyforge.in_container.installing import install_through_cache
 from manyforge.in_container.validation.commands import (
     ON_WINDOWS,
     PROBES,
@@ -195,7 +195,7 @@ class TrialEnvironment:
             return outcomes[-1].ok
 
         try:
-            install_copies(Path(self.request.downloads), self.root, attempt)
+            install_through_cache(Path(self.request.downloads), self.root, attempt)
         except ForgeError as error:
             return Outcome(1, f"error: {error.cause}")
         return outcomes[-1]
