@@ -10,7 +10,9 @@ from manyforge.compilers.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
 from manyforge.compilers.config import Config
 
 _POLL_SECONDS = 0.04
+_SLOT_POLL_SECONDS = 0.02  # only the first in the queue polls, and a core is idle meanwhile
 _DIGITS = 16
+_BEGAN = time.time_ns()  # a shim's process is one compile
 
 
 def _opened(path: str) -> int:
@@ -56,6 +58,11 @@ def holding(path: str, meanwhile: Callable[[], bool] = lambda: False) -> Iterato
         os.close(handle)
 
 
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
 def _reserved(path: str) -> int:
     """The memory that a slot's holder has asked for."""
     with open(path, "rb") as stream:
@@ -80,20 +87,48 @@ def _free_slots(config: Config, wanted: int, room: int) -> list[int]:
     return free[:fitting]
 
 
+def _tickets(config: Config) -> list[str]:
+    """One for each step that waits for a slot. They sort in the order of their turns."""
+    folder = f"{config.cache}/slots/tickets"
+    return [f"{folder}/{name}" for name in os.listdir(folder)] if os.path.isdir(folder) else []
+
+
+def _wait_for_earlier(config: Config, ticket: str) -> None:
+    while earlier := max((other for other in _tickets(config) if other < ticket), default=None):
+        with holding(earlier):
+            _remove(earlier)  # its holder may have been killed
+
+
+def _take_in_turn(config: Config, wanted: int, since: int) -> list[int]:
+    room = int(memory.memory_size() * memory.HEADROOM)
+    folder, name = f"{config.cache}/slots", f"{since}-{time.time_ns()}-{os.urandom(4).hex()}"
+    os.makedirs(f"{folder}/tickets", exist_ok=True)
+    with holding(f"{folder}/{name}"):
+        os.rename(f"{folder}/{name}", ticket := f"{folder}/tickets/{name}")  # never seen unheld
+        while True:
+            _wait_for_earlier(config, ticket)
+            with holding(f"{folder}/queue"):
+                if handles := _free_slots(config, wanted, room):
+                    _remove(ticket)
+                    return handles
+            time.sleep(_SLOT_POLL_SECONDS)
+
+
 def has_idle_slot(config: Config) -> bool:
-    if is_held(f"{config.cache}/slots/queue"):
+    if any(map(is_held, _tickets(config))):
         return False
     return not all(is_held(f"{config.cache}/slots/{number}") for number in range(config.slots))
 
 
 @contextmanager
-def slots(config: Config, wanted: int = 1) -> Iterator[int]:
-    """Wait for a slot and its memory, take up to `wanted`, and yield how many."""
+def slots(config: Config, wanted: int = 1, *, gives_way: bool = False) -> Iterator[int]:
+    """Wait for a slot and its memory, take up to `wanted`, and yield how many.
+
+    The oldest compile goes first, so that the build can soon start its next one. A step that
+    `gives_way` lets all pass that have begun, and so is left to fill a core at the build's end.
+    """
     note_doing(config.work, WAITING_FOR_SLOT)
-    with holding(f"{config.cache}/slots/queue"):
-        room = int(memory.memory_size() * memory.HEADROOM)
-        while not (handles := _free_slots(config, wanted, room)):
-            time.sleep(_POLL_SECONDS)
+    handles = _take_in_turn(config, wanted, time.time_ns() if gives_way else _BEGAN)
     note_doing(config.work, COMPILING)
     try:
         yield len(handles)

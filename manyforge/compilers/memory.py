@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from manyforge.compilers.call_log import note
 from manyforge.compilers.config import Config
+from manyforge.compilers.patterns import pattern
 
 T = TypeVar("T")
 HEADROOM = 0.85  # the rest is for the build tools, the shims and the system
@@ -19,7 +20,7 @@ _LIKE_COMPILES = 8  # builds go through their files in order, and neighbours ten
 _CGROUPS = "/sys/fs/cgroup"
 _OWN_CGROUPS = "/proc/self/cgroup"
 # How GCC, nvcc and clang say that one of their programs got SIGKILL.
-_KILLED = re.compile(
+_KILLED = pattern(
     r"Killed signal terminated|error: Killed \(program|^Killed$|died due to signal 9\b"
     r"|unable to execute command: Killed",
     re.M,

@@ -38,6 +38,7 @@ from manyforge.compilers.call_log import note
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import Command, CompileResult, NotUnderstood, spelled
 from manyforge.compilers.memory import record_cost
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing import ctext
 
 # These name what an earlier step makes of the same source, or where a step writes.
@@ -45,12 +46,12 @@ _PRODUCTS = (
     *("-o", "-fcuda-include-gpubinary", "-dependency-filter"),
     *("-include-internal-header", "-include-internal-footer", "-include-footer"),
 )
-_ACTIONS = re.compile(r"-emit-(obj|llvm.*)|-S|-fsycl-int-(header|footer)=.*")
-_OTHER_FILES = re.compile(
+_ACTIONS = pattern(r"-emit-(obj|llvm.*)|-S|-fsycl-int-(header|footer)=.*")
+_OTHER_FILES = pattern(
     r"-(include-pch|fmodule|ftime-trace|split-dwarf|coverage-|opt-record|stack-usage|serialize-).*"
 )
-_ASSEMBLER_READS = re.compile(rb'incbin|\.include\s*\\"')
-_FOLDER = re.compile(r"-f(debug|coverage)-compilation-dir=.*")
+_ASSEMBLER_READS = pattern(rb'incbin|\.include\s*\\"')
+_FOLDER = pattern(r"-f(debug|coverage)-compilation-dir=.*")
 
 
 def _preprocessing(step: Sequence[str]) -> Iterator[str]:

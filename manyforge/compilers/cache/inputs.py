@@ -11,23 +11,24 @@ from manyforge.compilers.cache.disk import Disk, Found
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.config import LINE_TABLE_STAMP
 from manyforge.compilers.driver.command import PRE_INCLUDES
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.ctext import directives, header_names
 from manyforge.compilers.sharing.origins import Origins
 
 # nvcc's generated code includes these, and its dependency file leaves them out.
 GENERATED_INCLUDES = ("crt/host_runtime.h", "crt/storage_class.h", "fatbinary_section.h")
 # `__has_include` of a name that a macro puts together. A plain `HAS_INCLUDE(x)` wrapper is fine.
-_COMPUTED_PROBE = re.compile(rb'(?i:has_include)\w*\s*\(\s*[^\s<"]')
-_PROBE_WRAPPER = re.compile(
+_COMPUTED_PROBE = pattern(rb'(?i:has_include)\w*\s*\(\s*[^\s<"]')
+_PROBE_WRAPPER = pattern(
     rb"define\s+\w*(?i:has_include)\w*\(\s*(\w+|\.\.\.)\s*\)[\s(]*"
     rb"(\d+|\w*(?i:has_include)\w*\(\s*\w+\s*\))[\s)]*$"
 )
 # A macro whose parameter is part of the name, or which is `__has_include` under another name.
-_PROBE_BY_MACRO = re.compile(
+_PROBE_BY_MACRO = pattern(
     rb"define\s+\w+\([^)]*\b(\w+)\b[^)]*\).*(?i:has_include)\w*\s*\(\s*<[^>]*\b\1\b"
     rb"|define\s+(?!\w*(?i:has_include))\w+\s+\w*(?i:has_include)\w*\s*$"
 )
-_DATED_FILE = re.compile(rb'^\s*\.file\s+\d+\s+"([^"]*)"(?!%s$)' % LINE_TABLE_STAMP.encode(), re.M)
+_DATED_FILE = pattern(rb'^\s*\.file\s+\d+\s+"([^"]*)"(?!%s$)' % LINE_TABLE_STAMP.encode(), re.M)
 _NEVER_HEADERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/var/")
 
 

@@ -22,9 +22,10 @@ from manyforge.compilers.call_log import note
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import CompileResult
 from manyforge.compilers.driver.steps import Pass, Runner, Steps, joined
+from manyforge.compilers.patterns import pattern
 
 _SCRATCH = b"\0scratch\0"  # the host's stub names itself in a line marker
-_ENDS_IN_PROCESS_ID = re.compile(rb"_[0-9a-f]{8}_\d+\s*$")
+_ENDS_IN_PROCESS_ID = pattern(rb"_[0-9a-f]{8}_\d+\s*$")
 
 
 def is_named_by_process(module_id: str) -> bool:

@@ -29,9 +29,10 @@ from manyforge.compilers.driver.command import (
     refuse_unknown_to_gcc,
     spelled,
 )
+from manyforge.compilers.patterns import pattern
 
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-_KEYED_VARIABLES = re.compile(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
+_KEYED_VARIABLES = pattern(r"LANG|LC_\w+|GCC_\w+|LD_PRELOAD|NVVM\w*|LIBNVVM\w*|NV_NVVM\w*")
 _REFUSED_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG")
 # CPython's own CFLAGS have these in some versions only.
 _INTERPRETERS_WARNINGS = ("-Wsign-compare", "-Wno-unused-result", "-Wunreachable-code")

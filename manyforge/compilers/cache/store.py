@@ -2,16 +2,16 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from manyforge.compilers.cache.digests import digest_bytes, digest_of
 from manyforge.compilers.cache.inputs import Inputs
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.independence import PythonIndependence
 
-ENTRY_NAME = re.compile(r"[0-9a-f]{64}/[0-9a-f]{32}")
+ENTRY_NAME = pattern(r"[0-9a-f]{64}/[0-9a-f]{32}")
 ENTRIES_FOLDER = "entries"
 TEXTS_FOLDER = "texts"  # links to the entries, under their `text_key`
 _MOST_CANDIDATES = 64

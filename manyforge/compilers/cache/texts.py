@@ -30,15 +30,16 @@ from manyforge.compilers.driver.command import (
 )
 from manyforge.compilers.driver.private_names import with_own_names
 from manyforge.compilers.driver.steps import Runner, Steps, joined
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing import ctext
 from manyforge.compilers.sharing.independence import meets_new_declarations
 
 # With these, macros, flags or any comment can get into the object or its warnings.
-_SEES_MORE = re.compile(r"-g(gdb)?3|-f(lto|record-gcc|sanitize).*|-W.*implicit-fallthrough=1")
+_SEES_MORE = pattern(r"-g(gdb)?3|-f(lto|record-gcc|sanitize).*|-W.*implicit-fallthrough=1")
 # These define macros in a compile, but not under `-E`.
-_CHANGES_MACROS = re.compile(rb"#pragma\s+GCC\s+(?:target|optimize)")
+_CHANGES_MACROS = pattern(rb"#pragma\s+GCC\s+(?:target|optimize)")
 _PREPROCESSORS_OWN = ("-D", "-U", *PATH_OPTIONS)
-_NO_FLAG = re.compile(rf"\.cudafe1\.cpp$|{GCC_HEAP}")  # the host's source, and our own tuning
+_NO_FLAG = pattern(rf"\.cudafe1\.cpp$|{GCC_HEAP}")  # the host's source, and our own tuning
 _MOST_OTHER_TEXTS = 8
 
 

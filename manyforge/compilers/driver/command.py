@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from manyforge.compilers.patterns import pattern
+
 SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".cu", ".hip")
 ANY_SOURCE_SUFFIXES = (*SOURCE_SUFFIXES, ".s", ".S")
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -54,7 +56,7 @@ _NVCC_NAMES = {
     "--dependency-output": "-MF",
     "--dependency-target-name": "-MT",
 }
-_NVCC_VALUED = re.compile(
+_NVCC_VALUED = pattern(
     r"-(o|odir|I|isystem|include|ccbin|optf|t|keep-dir|x|MF|MT|D|U|L|O|m|e|X\w+|std|arch|code|gencode"
     r"|rdc|dopt|cudart|cudadevrt|maxrregcount|ftz|prec-div|prec-sqrt|fmad|default-stream|Werror"
     r"|diag-\w+|split-compile(-extended)?|ftemplate-[\w-]+|compress-mode)"
@@ -63,7 +65,7 @@ _NVCC_VALUED = re.compile(
     r"|default-stream|Werror|diag-\w+|split-compile(-extended)?|ftemplate-[\w-]+|compress-mode)"
 )
 # These do something else than make one object, or read or write files that we would not see.
-_GCC_REFUSED = re.compile(
+_GCC_REFUSED = pattern(
     r"-(E|S|M|MM|MG|H|P|C|CC|v|###|I-|time.*|wrapper|remap|traditional.*|aux-info|save-temps.*"
     r"|d[A-Za-z].*|gsplit-dwarf|coverage|Xassembler|Xpreprocessor|print-.*"
     r"|Wp,(?!(-[DU][^,]*,?)+$).*|Wa,(?!(--noexecstack,?|-m[^,]*,?)+$).*"
@@ -73,17 +75,17 @@ _GCC_REFUSED = re.compile(
     r"|diagnostics-(format|add-output|set-output).*|sanitize.*list.*))"
     r"|--(?!(param|sysroot|std)(=|$)).*"
 )
-_CLANG_LONG = re.compile(
+_CLANG_LONG = pattern(
     r"--(offload-(?!device-only|host-only)|rocm-|hip-|gpu-|gcc-|driver-mode=|target=|cuda-gpu-arch="
     r"|amdgpu-target=|no-offload-|rtlib=|unwindlib=).*"
 )
-_NVCC_REFUSED = re.compile(
+_NVCC_REFUSED = pattern(
     r"--?(E|M|MM|V|h|lib|link|cuda|cubin|fatbin|ptx|optix-ir|run.*"
     r"|dlink|device-link|dryrun|time|version|help"
     r"|odir|clean|fdevice-(syntax-only|time-trace)|pg|profile)"
 )
-_RESPONSE_WORD = re.compile(r'(?:[^\s"]|"[^"]*")+')
-_CMAKE_PROBE = re.compile(r"CompilerId\.\w+$|/cmTC_\w+\.dir/")
+_RESPONSE_WORD = pattern(r'(?:[^\s"]|"[^"]*")+')
+_CMAKE_PROBE = pattern(r"CompilerId\.\w+$|/cmTC_\w+\.dir/")
 
 
 class NotUnderstood(Exception):

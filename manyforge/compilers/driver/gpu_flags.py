@@ -1,25 +1,25 @@
 """What the job changes in an nvcc call: the architectures, and the size of the device code."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from manyforge.compilers.cache.digests import read_bytes
 from manyforge.compilers.call_log import note, note_intervention
 from manyforge.compilers.config import PRETEND_GPU_HEADER, PRETENDED_PROPERTIES, Config
 from manyforge.compilers.driver.command import FLAG_VARIABLES, Option, sources_in
+from manyforge.compilers.patterns import pattern
 
 _ARCH_OPTIONS = ("-arch", "-code", "-gencode")
 _NATIVE = Option("-arch", "native")
 # With these, nvcc takes only one architecture.
 _FOR_ONE = {"-E", "-ptx", "-cubin", "-optix-ir"}
-_NAMES_COMPRESSION = re.compile(r"-compress-mode|-no-compress|-compress[=, ]+false")
+_NAMES_COMPRESSION = pattern(r"-compress-mode|-no-compress|-compress[=, ]+false")
 _LINE_TABLES = ("-lineinfo", "--generate-line-info", "-generate-line-info")
 _SOURCE_IN_PTX = ("-src-in-ptx", "--source-in-ptx")  # without line tables, nvcc warns of it
 _MAKES_NO_CODE = {"-E", "-M", "-MM", "-dryrun"}
-_CODE = re.compile(r"(sm|lto|compute)_(\d+[af]?)")
-_QUOTED_INCLUDE = re.compile(rb'#\s*include\s*"([^"\0]+)"')
-_MESON_PROBE = re.compile(r"/meson-private/|(^|/)testfile\.cu$")
+_CODE = pattern(r"(sm|lto|compute)_(\d+[af]?)")
+_QUOTED_INCLUDE = pattern(rb'#\s*include\s*"([^"\0]+)"')
+_MESON_PROBE = pattern(r"/meson-private/|(^|/)testfile\.cu$")
 
 
 def _plain(targets: Iterable[str]) -> set[str]:

@@ -7,16 +7,16 @@ host's symbols get their own part of it afterwards. Device code needs none: each
 
 import io
 import os
-import re
 
 from manyforge.binaries.bounded_reader import BoundedReader
 from manyforge.binaries.elf_layout import read_layout
 from manyforge.compilers.cache.digests import digest_of, read_bytes
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.driver.command import NotUnderstood
+from manyforge.compilers.patterns import pattern
 
 # nvcc's checksum of the source's path
-_CHECKSUM = re.compile(rb"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(?=_\d)")
+_CHECKSUM = pattern(rb"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(?=_\d)")
 _STRING_TABLE = 3
 _NAME_OF_A_TYPE = b".rodata._ZTS"  # `typeid` compares these
 

@@ -16,19 +16,20 @@ from manyforge.compilers.driver.command import (
     sources_in,
     spelled,
 )
+from manyforge.compilers.patterns import pattern
 
 # Build systems ask the compiler what it can do with files like these.
 _LARGEST_PROBE = 4000
-_OF_A_CONFIGURE_STEP = re.compile(r"/(meson-private|CMakeTmp|CMakeScratch|\.conf_check_\w+)/")
-_PROBE_NAME = re.compile(
+_OF_A_CONFIGURE_STEP = pattern(r"/(meson-private|CMakeTmp|CMakeScratch|\.conf_check_\w+)/")
+_PROBE_NAME = pattern(
     r"(?i)(^|/|_)(conftest|\w*checks?|probes?|try|detect|has|have|tests?|configure)(\.|/|_)"
     r"|/tmp\w{8}\.\w+$"
 )
-_MAIN = re.compile(rb"\bmain\s*\(")
-_MODULE = re.compile(rb"PyInit_|PYBIND11_MODULE|NB_MODULE|TORCH_LIBRARY")
-_PROCESSOR = re.compile(r"-m(?:arch|cpu)=[\w.+-]+|-xHost\b")
-_LEVEL = re.compile(r"(?<![\w-])-O(\w*)")
-_ERROR = re.compile(r"(?i)error|undefined|cannot find|killed")
+_MAIN = pattern(rb"\bmain\s*\(")
+_MODULE = pattern(rb"PyInit_|PYBIND11_MODULE|NB_MODULE|TORCH_LIBRARY")
+_PROCESSOR = pattern(r"-m(?:arch|cpu)=[\w.+-]+|-xHost\b")
+_LEVEL = pattern(r"(?<![\w-])-O(\w*)")
+_ERROR = pattern(r"(?i)error|undefined|cannot find|killed")
 _ERROR_LINES = 4
 
 

@@ -1,7 +1,6 @@
 """A call that compiles several files, or compiles and links, as calls that make one object each."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from manyforge.compilers.driver.command import (
     Option,
     read_command,
 )
+from manyforge.compilers.patterns import pattern
 
-_LINKER_INPUT = re.compile(r".*\.(o|a|so(\.\d+)*)")
+_LINKER_INPUT = pattern(r".*\.(o|a|so(\.\d+)*)")
 _DEPENDENCY_OPTIONS = {"-MD", "-MMD", "-MF", "-MT", "-MQ"}
 
 

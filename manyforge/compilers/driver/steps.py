@@ -131,10 +131,10 @@ class Runner:
     def each(self, lines: Sequence[str]) -> list[CompileResult]:
         return self.side_by_side([partial(self.in_turn, [line]) for line in lines])
 
-    def in_turn(self, lines: Sequence[str]) -> CompileResult:
+    def in_turn(self, lines: Sequence[str], *, gives_way: bool = False) -> CompileResult:
         """Run the lines in one of the machine's slots. After any failure, none is started."""
         results = [CompileResult(0, "", "")]
-        with locks.slots(self._config):
+        with locks.slots(self._config, gives_way=gives_way):
             results += (self._run(line) for line in lines if not self.has_failed)
         note_doing(self._config.work, WAITING_FOR_SLOT)
         return joined(results)

@@ -1,7 +1,6 @@
 """The ways to run a compiler: in one call, or in steps with the cache and pruning between."""
 
 import os
-import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -21,10 +20,11 @@ from manyforge.compilers.driver.command import Command, CompileResult, NotUnders
 from manyforge.compilers.driver.depfile import read_depfile
 from manyforge.compilers.driver.steps import Runner, joined, read_steps
 from manyforge.compilers.memory import was_killed
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.device_half import DeviceHalf, may_be_shared
 from manyforge.compilers.torch.pruning import folder_to_prune, pruning_line
 
-_ASKS_FOR_ITS_COLUMN = re.compile(rb"__builtin_(?:COLUMN|source_location)")
+_ASKS_FOR_ITS_COLUMN = pattern(rb"__builtin_(?:COLUMN|source_location)")
 
 
 def has_no_global_symbol(recipe: Recipe) -> bool:
@@ -78,7 +78,7 @@ def _in_steps(
         return result  # in the second case it is compiled again, with one
     if len({read_bytes(pass_.module_id) for pass_ in steps.passes}) > 1:
         raise NotUnderstood
-    whole = joined([result, runner.in_turn(steps.joining)])
+    whole = joined([result, runner.in_turn(steps.joining, gives_way=True)])
     note_doing(config.work, COMPILING)
     shortcut = made[-1].shortcut or ("passes" if whole.reused else "")
     return whole._replace(files=files, shortcut=shortcut, pruned=result.pruned)

@@ -4,17 +4,19 @@ import os
 import re
 from collections.abc import Iterator
 
+from manyforge.compilers.patterns import pattern
+
 _LITERAL = (
     rb'R"(?:(?<!\wR")|(?<=\b[uUL]R")|(?<=\bu8R"))(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"'
     rb'|"(?:\\.|[^"\\\n])*"'
     rb"|'(?:(?<![0-9A-Fa-f]')|(?!\w))(?:\\.[^'\n]{0,9}|[^'\\\n])'"
 )
-_COMMENT_OR_LITERAL = re.compile(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
-_DIRECTIVE_OR_LITERAL = re.compile(rb"\n#[^\n]*|" + _LITERAL)
-_DIRECTIVE = re.compile(rb"#[ \t\f\v]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
-_HEADER_NAME = re.compile(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
-_MARKER = re.compile(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
-_ENTERING = re.compile(rb'\n# \d+ "([^\n]*)" 1(?: \d)*(?=\n)')
+_COMMENT_OR_LITERAL = pattern(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
+_DIRECTIVE_OR_LITERAL = pattern(rb"\n#[^\n]*|" + _LITERAL)
+_DIRECTIVE = pattern(rb"#[ \t\f\v]*((?:include|import|if|elif|define|undef|embed|/\*)[^\n]*)")
+_HEADER_NAME = pattern(r'<([^<>\n\0"]{1,300})>|"([^"\n\0]{1,300})"')
+_MARKER = pattern(rb'\n# \d+ "([^\n]*)"((?: \d)*)(?=\n)')
+_ENTERING = pattern(rb'\n# \d+ "([^\n]*)" 1(?: \d)*(?=\n)')
 # Line ends, digraphs and trigraphs.
 _OTHER_SPELLINGS = (
     (b"\r\n", b"\n"),
@@ -24,11 +26,11 @@ _OTHER_SPELLINGS = (
     (b"??/", b"\\"),
 )
 _BLANKS = bytes(byte if byte in b"\t\r\n" else ord(" ") for byte in range(256))
-_PLAIN_DIRECTIVE = re.compile(
+_PLAIN_DIRECTIVE = pattern(
     rb'\n[ \t]*#[ \t]*(?:endif|define[ \t]+\w+[ \t](?:[\w \t.+-]|"[^"\\\n]*")*)(?![^\n])'
 )
-_WORD = re.compile(rb"\w+")
-_STRUCTURE = re.compile(rb"\(\s*\*\s*\w+\s*\)|\w+|[{}();]")
+_WORD = pattern(rb"\w+")
+_STRUCTURE = pattern(rb"\(\s*\*\s*\w+\s*\)|\w+|[{}();]")
 
 
 def _spliced(text: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """The kernels of a file that also holds the binding, compiled once for all interpreters."""
 
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -18,9 +17,10 @@ from manyforge.compilers.call_log import note
 from manyforge.compilers.config import Config
 from manyforge.compilers.driver.command import CompileResult, NotUnderstood
 from manyforge.compilers.driver.steps import Runner, Steps
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.independence import DependsOnPython, text_beside_binding
 
-_BINDING = re.compile(rb"\bPYBIND11_MODULE\b|\b(?:py|pybind11)::")
+_BINDING = pattern(rb"\bPYBIND11_MODULE\b|\b(?:py|pybind11)::")
 
 
 def may_be_shared(config: Config, recipe: Recipe) -> bool:

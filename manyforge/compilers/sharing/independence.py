@@ -16,20 +16,21 @@ from manyforge.binaries.bounded_reader import BoundedReader
 from manyforge.compilers.cache.digests import digest_bytes
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.driver.command import PRE_INCLUDES, spelled
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing import ctext
 from manyforge.compilers.sharing.origins import Origin, Origins
 
-PYTHONS_NAME = re.compile(r"_?(Py[A-Z_]|PY_)")
-_PYTHONS_SYMBOL = re.compile(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
+PYTHONS_NAME = pattern(r"_?(Py[A-Z_]|PY_)")
+_PYTHONS_SYMBOL = pattern(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
 _BINDING_NAMESPACES = frozenset({"pybind11", "nanobind"})
-_ALIAS = re.compile(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
-_TAG = re.compile(rb"\b(?:struct|union)\s+(_\w+)")
+_ALIAS = pattern(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
+_TAG = pattern(rb"\b(?:struct|union)\s+(_\w+)")
 # What `PYBIND11_MODULE` becomes, up to the body that the project wrote.
-_MODULE_HEAD = re.compile(
+_MODULE_HEAD = pattern(
     rb"(?:module_def\s+)?pybind11_(?:module_def|exec)_.*?\bpybind11_init_\w+\s*\([^;{]*\{", re.S
 )
 # Python-side headers define these only for compilers that lack them.
-_BUILT_IN = re.compile(r"static_assert|__has_\w+")
+_BUILT_IN = pattern(r"static_assert|__has_\w+")
 _DECLARED, _PYTHONS_OWN = "declared", "python"
 _PYTHON_SIDE = (Origin.PYTHON, Origin.BINDING)
 

@@ -1,19 +1,17 @@
 """Whose code a file is. Whatever is not recognised is the project's."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache
 
 from manyforge.compilers.cache.disk import Disk
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.ctext import directives, header_names
 
 _BINDING_MARKS = {"pybind11": "detail/common.h", "nanobind": "nb_defs.h"}
-_TORCH_FOLDER = re.compile(r"(.*/torch/include)/(?:ATen|c10|caffe2|fmt|torch)/")
-_COMPILERS_OWN = re.compile(
-    r"/lib(64)?/gcc/|/include/c\+\+/|/(bits|gnu|sys|linux|asm|asm-generic)/"
-)
+_TORCH_FOLDER = pattern(r"(.*/torch/include)/(?:ATen|c10|caffe2|fmt|torch)/")
+_COMPILERS_OWN = pattern(r"/lib(64)?/gcc/|/include/c\+\+/|/(bits|gnu|sys|linux|asm|asm-generic)/")
 
 
 class Origin(Enum):

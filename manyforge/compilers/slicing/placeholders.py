@@ -30,12 +30,13 @@ from manyforge.compilers.driver.command import (
 )
 from manyforge.compilers.driver.depfile import write_depfile
 from manyforge.compilers.driver.products import kind_of
+from manyforge.compilers.patterns import pattern
 from manyforge.compilers.slicing import MAKE_REAL
 from manyforge.compilers.slicing.shares import SLICE_VARIABLE
 
 _MARK = "manyforge-placeholder-"
 _BLANK = "0" * 16
-_LIBRARY = re.compile(r".*\.(o|a|so(\.\d+)*)")
+_LIBRARY = pattern(r".*\.(o|a|so(\.\d+)*)")
 
 
 def _folder(config: Config) -> str:

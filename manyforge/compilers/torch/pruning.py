@@ -1,16 +1,16 @@
 """When a compile is pruned, and the step that does it."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable
 
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.config import Config, python_command
 from manyforge.compilers.driver.command import FOLDER_OPTIONS, Option
+from manyforge.compilers.patterns import pattern
 
 # With these, code that nothing uses gets into the object.
-_KEEPS_UNUSED = re.compile(r"-fkeep-|--keep-device-functions|-keep-device-functions")
+_KEEPS_UNUSED = pattern(r"-fkeep-|--keep-device-functions|-keep-device-functions")
 
 
 def include_folders(options: Iterable[Option]) -> list[str]:
