@@ -121,13 +121,15 @@ class Cases:
         return self._torch.run_peers()
 
     def plain(self) -> Iterator[Row]:
-        case, alone = "Plain CUDA, four Pythons, cold", [self._plain.run_compilers()]
-        runs = [self._plain_cold]
-        for _ in range(_TURNS - 1):
+        runs, alone, ideal = [], [], []
+        for turn in range(_TURNS):
             alone.append(self._plain.run_compilers())
-            runs.append(self._plain.run_cold())
+            runs.append(self._plain.run_cold() if turn else self._plain_cold)
+            ideal.append(self._plain.run_ideal())
         ours = statistics.median(run.seconds for run in runs)
-        yield _at_most(case, ours, "the compilers alone", statistics.median(alone), 1.15)
+        against = "the compilers alone", statistics.median(alone), 1.15
+        yield _at_most("Plain CUDA, four Pythons, cold", ours, *against)
+        yield _at_most("The same by a tool that costs nothing", statistics.median(ideal), *against)
         yield _against("The same", ours, self._plain_peers, 1)
         yield _memory(max(run.memory for run in runs))
 

@@ -7,15 +7,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import Measure, measure, say
 from manyforge.accelerators.cuda.targets import cmake_list, torch_list
+from manyforge.compilers.tuning import HUGE_PAGES_SOURCE
 from manyforge.daemon.connection import connect
 from manyforge.engines.docker.volumes import cache_volume
 from manyforge.host import host_access
@@ -197,6 +201,48 @@ class Project:
         say(f"  {seconds:.1f} s")
         return seconds
 
+    def run_ideal(self) -> float:
+        """The seconds of a CMake project's builds, each in its container, with `ideal-nvcc.sh`."""
+        say(f"{self._name}: a tool that costs nothing")
+        run, tools = partial(measure, folder=self.folder), self.folder.with_name("tools")
+        tools.mkdir(exist_ok=True)
+        shutil.copy(Path(__file__).with_name("ideal-nvcc.sh"), tools / "nvcc")
+        archs = self._settings["tool"]["manyforge"]["gpu-archs"]
+        arguments = [
+            *self._container_arguments,
+            f"--volume={self.folder}:/source:ro",
+            f"--volume={tools}:/tools",
+            f"--volume={self._bench.volume(f'ideal-{time.time_ns()}')}:/shared",
+            f"--env=CUDAARCHS={cmake_list(archs)}",
+            "--env=CUDACXX=/tools/nvcc",
+            self._image,
+        ]
+        library = [
+            "-O1",
+            "-shared",
+            "-fPIC",
+            "-w",
+            "/tools/library.c",
+            "-o",
+            "/tools/huge-pages.so",
+        ]
+        shutil.copy(HUGE_PAGES_SOURCE, tools / "library.c")
+        run(["docker", "run", "--rm", *arguments, "gcc", *library])
+        with ExitStack() as removals, ThreadPoolExecutor(len(self.pythons)) as pool:
+            started, builds = time.perf_counter(), []
+            for tag in map(python_tag, self.pythons):  # in turn, or Docker 20.10 may deadlock
+                start = ["docker", "run", "--detach", *arguments, "sleep", "infinity"]
+                container = run(start, env=host_access().env).output.strip()
+                removals.callback(run, ["docker", "rm", "--force", "--volumes", container])
+                build = f"uv build --wheel --python /opt/python/{tag}-{tag}/bin/python -o /tmp/out"
+                command = ["docker", "exec", container, "timeout", "600", *build.split(), "/source"]
+                builds.append(pool.submit(run, command))
+            for job in builds:
+                job.result()
+            seconds = time.perf_counter() - started
+        say(f"  {seconds:.1f} s")
+        return seconds
+
     def _run_peer(self, cache: str) -> float:
         pythons = self.pythons
         python, output = self._bench.peer_python, self._bench.folder / "peer-wheels"
@@ -209,9 +255,10 @@ class Project:
             "TORCH_CUDA_ARCH_LIST": torch_list(archs),
             "MAX_JOBS": cores,
             "CMAKE_BUILD_PARALLEL_LEVEL": cores,
-            "PYTHONPATH": _FIXED_ENVIRONMENT,
             **_with_cache(cache),
         }
+        if is_torch := "torch" in self._settings["tool"]["manyforge"]:
+            variables["PYTHONPATH"] = _FIXED_ENVIRONMENT
         kept = f"--volume={self._bench.volume(f'{cache}-{self._name}')}:/kept"
         arguments = shlex.join([*self._container_arguments, kept])
         env = {
@@ -227,7 +274,7 @@ class Project:
             ),
             "CIBW_REPAIR_WHEEL_COMMAND": _REPAIR,
         }
-        if "torch" in self._settings["tool"]["manyforge"]:
+        if is_torch:
             env |= _without_isolation(self._settings["build-system"]["requires"])
         command = [str(python), "-m", "cibuildwheel", "--platform=linux", f"--output-dir={output}"]
         seconds = measure(command, folder=self.folder, env=env).seconds
