@@ -129,9 +129,11 @@ class Cases:
         ours = statistics.median(run.seconds for run in runs)
         against = "the compilers alone", statistics.median(alone), 1.15
         yield _at_most("Plain CUDA, four Pythons, cold", ours, *against)
-        yield _at_most("The same by a tool that costs nothing", statistics.median(ideal), *against)
         yield _against("The same", ours, self._plain_peers, 1)
         yield _memory(max(run.memory for run in runs))
+        yield _at_most(
+            "Plain CUDA by a tool that costs nothing", statistics.median(ideal), *against
+        )
 
     def unchanged(self) -> Iterator[Row]:
         _ = self._plain_cold
