@@ -19,7 +19,7 @@ from manyforge.compilers.config import PACKAGE_FILE_TIME
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import disk_full, is_disk_full
 from manyforge.in_container.caches import size_limit
-from manyforge.in_container.downloads import Downloads, files_below, lock
+from manyforge.in_container.downloads import Downloads, lock
 from manyforge.in_container.linking import folder_for_links, installed_packages, lease_package
 
 Links = dict[str, str]  # the target of each
@@ -54,7 +54,7 @@ def install_through_cache(
                 new = installed_packages(environment) - before
                 taken = dict(lease_package(metadata, downloads) for metadata, _ in new)
             else:
-                taken = _by_archive(dict(_links(environment, downloads)), downloads)
+                taken = _by_archive(dict(_links(str(environment), downloads)), downloads)
                 _replace_by_copies(taken, environment, downloads)
             for archive in taken:
                 downloads.note_use(archive)
@@ -73,13 +73,16 @@ def install_through_cache(
     )
 
 
-def _links(environment: Path, downloads: Downloads) -> Iterator[tuple[str, str]]:
+def _links(folder: str, downloads: Downloads) -> Iterator[tuple[str, str]]:
     inside = f"{downloads.uv_cache}{os.sep}"
-    for entry in files_below(str(environment)):
-        if entry.is_symlink():
-            target = os.path.normpath(os.path.join(entry, os.pardir, os.readlink(entry)))  # noqa: PTH115, PTH118
-            if target.startswith(inside):
-                yield entry.path, target
+    with suppress(FileNotFoundError), os.scandir(folder) as listing:
+        for entry in listing:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _links(entry.path, downloads)
+            elif entry.is_symlink():
+                target = os.path.normpath(os.path.join(folder, os.readlink(entry)))  # noqa: PTH115, PTH118
+                if target.startswith(inside):
+                    yield entry.path, target
 
 
 def _by_archive(links: Links, downloads: Downloads) -> dict[Path, Links]:
