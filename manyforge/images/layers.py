@@ -20,7 +20,7 @@ _BUILD_TOOLS = (
 _OF_THE_WHEELS_PROCESSOR = ("pythons.sh", "packages.sh", "allowed-libraries.sh")
 _PATCHELF = "patchelf=0.17.2"  # 0.18 writes files that do not load
 # Libraries that manylinux allows and that a small system may lack.
-_ALLOWED = {
+ALLOWED_LIBRARIES = {
     "libatomic.so.1": "libgcc",
     "libexpat.so.1": "libexpat",
     "libGL.so.1": "libgl",
@@ -147,10 +147,10 @@ def _runtime_layers(spec: ImageSpec, contents: BaseContents) -> Iterator[Layer]:
     yield from CUDA.runtime_layers(spec, contents)
     if spec.toolkit.key != CUDA.key:
         yield from spec.toolkit.runtime_layers(spec, contents)
-    if allowed := sorted(set(spec.libraries) & set(_ALLOWED)):
+    if allowed := sorted(set(spec.libraries) & set(ALLOWED_LIBRARIES)):
         requests = (
             PackageRequest(
-                name="allowed", specs=tuple(sorted({_ALLOWED[name] for name in allowed}))
+                name="allowed", specs=tuple(sorted({ALLOWED_LIBRARIES[name] for name in allowed}))
             ),
             PackageRequest(name="patchelf", specs=(_PATCHELF,)),
         )

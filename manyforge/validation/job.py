@@ -14,6 +14,7 @@ from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.engines.this_machine import own_python
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import digest_of
+from manyforge.images.layers import ALLOWED_LIBRARIES
 from manyforge.in_container.validation.request import (
     IndexOptions,
     TrialRequest,
@@ -185,6 +186,12 @@ class _Validation:
                     pairs.append((wheel, python))
         if pairs:
             trials += self._try(pairs, image)
+        lacking = ALLOWED_LIBRARIES.keys() - wanted.libraries
+        if self.engine.isolated and any(name in one.reason for one in trials for name in lacking):
+            # Those that the wheel does not link itself are still there for tkinter or OpenCV.
+            self.log("manyforge: trying again with all the libraries that manylinux allows")
+            libraries = tuple(sorted(lacking.union(wanted.libraries)))
+            return self._run_in(replace(wanted, libraries=libraries))
         return [self._completed(trial, image) for trial in trials]
 
     def _obstacle(self, wheel: LocalWheel, python: str, image: Image) -> str | None:

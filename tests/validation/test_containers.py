@@ -42,6 +42,14 @@ def test_a_library_opened_by_name_is_there_only_through_cuda_libs(in_container, 
     assert (trial.status, trial.system_libraries) == ("passed", ("cudart",))
 
 
+def test_a_library_that_manylinux_allows_is_there_for_what_the_wheel_imports(
+    in_container, tmp_path
+):
+    code = "import ctypes, tkinter; ctypes.CDLL('libGL.so.1')"
+    [trial] = in_container(wheel(tmp_path, {"demo/__init__.py": code}))
+    assert (trial.status, trial.reason) == ("passed", "")
+
+
 def test_a_pip_wheel_needs_both_the_requirement_and_the_search_path(in_container, tmp_path):
     requires, search = ["nvidia-cuda-runtime-cu12==12.4.127"], "$ORIGIN/../nvidia/cuda_runtime/lib"
     whole = linking(tmp_path, CUDART, requires=requires, search=search)
