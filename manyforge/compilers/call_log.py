@@ -65,6 +65,7 @@ class Note(TypedDict, total=False):
     intervention: str
     on: str
     lacked: list[str]  # `file` compiled only with these headers
+    absolute: str  # setuptools was given this path of the project's as a relative one
     lean: str  # this source was compiled with lean headers
     as_written: str  # this one failed with them, or when it was pruned
     mismatch: str  # this source's stored object differs from a fresh compile

@@ -40,6 +40,8 @@ def _interventions_in(note: Note) -> Iterator[tuple[str, str]]:
         yield note["intervention"], note["on"]
     if "lacked" in note:
         yield "added-includes", note["file"]
+    if "absolute" in note:
+        yield "relative-paths", note["absolute"]
     if "lean" in note:
         yield "lean-headers", note["lean"]
     if note.get("pruned"):

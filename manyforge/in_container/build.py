@@ -203,7 +203,9 @@ def _warnings(request: BuildRequest, outcome: BuildOutcome) -> Iterator[str]:
         )
 
 
-def _of_lost_includes(summary: CompileSummary) -> Iterator[str]:
+def _of_mended_faults(summary: CompileSummary) -> Iterator[str]:
+    if files := summary.interventions.get("relative-paths"):
+        yield f"setup.py names {files} by absolute paths, which fail under pip; make them relative"
     for source, headers in sorted(summary.lacked.items()):
         lines = ", ".join(f"`#include <{header}>`" for header in headers)
         yield f"{Path(source).name} compiled only on a second try with {lines}; add that to it"
@@ -238,7 +240,7 @@ def _completed(request: BuildRequest, outcome: BuildOutcome) -> BuildOutcome:
         compiler_retried=summary.has_retried,
         asked_for_gpu=summary.asked_for_gpu,
         objects_fit=has_added and objects_fit(Path(request.caches, "objects")),
-        warnings=(*_warnings(request, outcome), *_of_lost_includes(summary)),
+        warnings=(*_warnings(request, outcome), *_of_mended_faults(summary)),
         observed=_observed(request, outcome, summary),
         interventions={**outcome.interventions, **summary.interventions},
     )

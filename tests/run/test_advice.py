@@ -223,6 +223,23 @@ def test_a_missing_compiler_is_installed_and_recorded(tmp_path, files, test, add
     assert jobs_of(folder)["wheel_cp311"]["interventions"]["added-compilers"] == added
 
 
+def test_sources_that_are_named_by_absolute_paths_are_built_with_a_warning(tmp_path):
+    files = {
+        **NATIVE,
+        "pyproject.toml": '[project]\nname = "tiny"\nversion = "1"\n',
+        "setup.py": """
+            import os
+            from setuptools import Extension, setup
+            source = os.path.join(os.path.dirname(__file__), "tiny.c")
+            setup(packages=["extra"], ext_modules=[Extension("tiny", [source])])
+        """,
+        "extra/__init__.py": "",
+    }
+    test = "test = \"python -c 'import tiny; assert tiny.answer() == 42'\"\n"
+    assert "names tiny.c by absolute paths" in run(project(tmp_path, files, test)).stderr
+    assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["relative-paths"] == "tiny.c"
+
+
 def test_cmake_is_shown_the_drivers_stub_once_it_has_failed_without(tmp_path):
     lines = "    find_library(CUDA_CUDA_LIBRARY cuda)\n"
     lines += "    target_link_libraries(tiny PRIVATE ${CUDA_CUDA_LIBRARY})\n"

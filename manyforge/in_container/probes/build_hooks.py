@@ -1,7 +1,7 @@
 """Loaded by every Python of a build. It runs on any version, and must not slow its start.
 
-It notes which modules the project's scripts miss, and answers their questions about GPUs.
-Under the back end, it also starts `build_watch`.
+It notes which modules the project's scripts miss, answers their questions about GPUs, and has
+setuptools accept their absolute paths. Under the back end, it also starts `build_watch`.
 """
 
 from __future__ import annotations
@@ -99,32 +99,49 @@ def _pretend_in(torch: ModuleType) -> None:
             setattr(cuda, name, _answering(getattr(cuda, name), answer))
 
 
-class TorchWithGpus:
-    """The first finder. It changes torch once that has been imported."""
+def _accept_absolute_paths(build_py: Any) -> None:
+    """`__file__` was once relative in setup.py. setuptools ends the build at an absolute source."""
+    refuse: Any = getattr(build_py, "assert_relative", None)  # it is private, and may go
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name != "torch":
+    def relative(path: str) -> Any:
+        if not (os.path.isabs(path) and path.replace(os.sep, "/").startswith(_PROJECT)):  # noqa: PTH117
+            return refuse(path)
+        _note("absolute", path)
+        return os.path.relpath(path)
+
+    build_py.assert_relative = relative
+
+
+class AfterImport:
+    """The first finder. It changes a module once that has been imported."""
+
+    def __init__(self, changes: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._changes = changes
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        if name not in self._changes:
             return None
         from importlib.machinery import PathFinder
 
-        spec: Any = PathFinder.find_spec(name)
+        spec: Any = PathFinder.find_spec(name, path)
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_pretend(module: ModuleType) -> None:
+        def execute_and_change(module: ModuleType) -> None:
             execute(module)
-            _pretend_in(module)
+            self._changes[name](module)
 
-        spec.loader.exec_module = execute_and_pretend
+        spec.loader.exec_module = execute_and_change
         return spec
 
 
 def install() -> None:
     if _CALL_LOG:
         sys.meta_path.append(MissingModules())
-        if _GPUS:
-            sys.meta_path.insert(0, TorchWithGpus())
+        changes: dict[str, Callable[[ModuleType], None]] = {"torch": _pretend_in} if _GPUS else {}
+        changes["setuptools.command.build_py"] = _accept_absolute_paths
+        sys.meta_path.insert(0, AfterImport(changes))
         if _WATCH:
             from .build_watch import Watch
 
