@@ -1,10 +1,12 @@
 """The cure for code that uses what a later toolkit or torch has removed."""
 
 import re
+from datetime import UTC, date, datetime, timedelta
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.diagnosis.advice import Value, with_settings
-from manyforge.frameworks.torch_builds import known_versions, release
+from manyforge.diagnosis.errors import kind_of
+from manyforge.frameworks.torch_builds import current_on, known_versions, release
 from manyforge.frameworks.torch_removals import REMOVALS, STANDARDS
 from manyforge.model.accelerator import CPU
 from manyforge.model.job import BuildSpec
@@ -40,6 +42,10 @@ _ALWAYS_LACKING = re.compile(
     r"\b(THC?/THC?\.h|THC/THCGeneral\.h)\W{1,2} ?No such|(AT_CHECK)\W{1,3}(was not|is und)"
 )
 
+_LAST_MADE_UP_DAY = date(2020, 2, 2)  # hatchling's for an sdist; a source without git has 1980
+# In a source that is still being worked on, an error is more likely its own.
+_TOO_NEW_AFTER = timedelta(days=182)
+
 
 def cure_for_removed(error: str, build: BuildSpec) -> str | None:
     return _of_torch(error, build) or _of_the_toolkit(error, build)
@@ -55,18 +61,44 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
     limits = [removal.limit for removal in REMOVALS if re.search(removal.in_error, error)]
     if re.search(r"#error.{1,30}C\+\+20 or later compatible compiler is required", error):
         limits.append(STANDARDS[17])
-    for limit in limits:
-        if not limit.admits(torch) and (last := release(limit.last, build.cell.platform.family)):
-            advice = f"the last torch that {limit.because} is {limit.last}"
-            settings: dict[str, Value] = {"torch": limit.last}
-            if isinstance(build.cell.accelerator, Cuda):
-                settings["cuda"] = last.pypi if last.pypi != CPU else last.cudas[0]
-            if build.cell.python not in last.pythons:
-                settings["python"] = max(
-                    last.pythons, key=lambda name: (name[-1] != "t", numbers(name))
-                )
-            return with_settings(advice, **settings)
-    return None
+    cures = (
+        _with_torch(f"the last torch that {limit.because} is {limit.last}", limit.last, build)
+        for limit in limits
+        if not limit.admits(torch)
+    )
+    return next(filter(None, cures), None)
+
+
+def torch_of_its_day(error: str, build: BuildSpec, epoch: int) -> str | None:
+    """For a compiler's error that no list explains. It replaces only a guess, so `run` tries it."""
+    day, cell = datetime.fromtimestamp(epoch, UTC).date(), build.cell
+    is_compile = any((kind := kind_of(line, "")) and kind.compiler for line in error.splitlines())
+    if not (is_compile and build.wheel.torch_is_guessed and day > _LAST_MADE_UP_DAY):
+        return None
+    failed, last = numbers(cell.torch or "")[:2], current_on(day)
+    if failed <= numbers(current_on(day + _TOO_NEW_AFTER)):
+        return None
+    with_this_python = (
+        version
+        for version in known_versions()
+        if numbers(last) <= numbers(version)[:2] < failed
+        and (found := release(version, cell.platform.family))
+        and cell.python in found.pythons
+    )
+    last = min(with_this_python, key=numbers, default=last)
+    advice = f"torch {cell.torch} is much newer than this source of {day:%B %Y}: try {last}"
+    return _with_torch(advice, last, build)
+
+
+def _with_torch(advice: str, torch: str, build: BuildSpec) -> str | None:
+    if not (found := release(torch, build.cell.platform.family)):
+        return None
+    settings: dict[str, Value] = {"torch": torch}
+    if isinstance(build.cell.accelerator, Cuda):
+        settings["cuda"] = found.pypi if found.pypi != CPU else found.cudas[0]
+    if build.cell.python not in found.pythons:
+        settings["python"] = max(found.pythons, key=lambda name: (name[-1] != "t", numbers(name)))
+    return with_settings(advice, **settings)
 
 
 def _of_the_toolkit(error: str, build: BuildSpec) -> str | None:

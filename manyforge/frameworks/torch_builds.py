@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -101,6 +102,12 @@ def newest_for(cell: Cell) -> str | None:
         if found and cell.python in found.pythons and found.build_for(cell.accelerator.version):
             return str(version)
     return None
+
+
+def current_on(day: date) -> str:
+    """The newest torch of that day, or the oldest that is known."""
+    out = (version for version, since in _table()["released"].items() if since <= day)
+    return max(out, key=numbers, default=min(known_versions(), key=numbers))
 
 
 def torch_index_for(cell: Cell) -> str | None:

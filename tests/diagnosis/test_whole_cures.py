@@ -1,5 +1,6 @@
 """The cures that need more than one pattern: removed names, older back ends, and looking ahead."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -251,3 +252,31 @@ def test_a_wheel_with_a_secret_is_never_built_again_unasked():
 
     assert not Curing(build, SimpleNamespace(line=print), 0).built(make_job()).ok
     assert tried == [()]
+
+
+UNKNOWN = 'a.cu(7): error: identifier "C10_LONG_GONE" is undefined'
+
+
+@pytest.mark.parametrize(
+    ("error", "day", "guess", "settings"),
+    [
+        (UNKNOWN, "2024-08-01", "2.16", {"torch": "2.4", "cuda": "12.1"}),
+        (UNKNOWN, "2023-02-01", "2.16", {"torch": "2.2", "cuda": "12.1"}),  # the first for 3.12
+        (UNKNOWN, "2023-02-01", "2.2", {"torch": "1.13", "cuda": "11.7", "python": "3.11"}),
+        (UNKNOWN, "2026-09-30", "2.16", {}),
+        (UNKNOWN, "1980-01-01", "2.16", {}),
+        (UNKNOWN, "2024-08-01", None, {}),
+        ("KeyError: 'HOME'", "2024-08-01", "2.16", {}),
+    ],
+)
+def test_an_old_source_that_does_not_compile_gets_the_torch_of_its_day(error, day, guess, settings):
+    def build(job):
+        failure = Failure(cause="failed", excerpt=error, next_step="read the log")
+        return JobResult(job=job, status="built").with_failure(failure)
+
+    job = make_job(cuda="13.2", torch=guess or "2.16", python="3.12")
+    wheel = replace(job.build.wheel, torch_is_guessed=bool(guess))
+    epoch = int(datetime.fromisoformat(f"{day}T12:00Z").timestamp())
+    curing = Curing(build, SimpleNamespace(line=print), epoch)
+    result = curing.built(replace(job, build=replace(job.build, wheel=wheel)))
+    assert parts_of(result.failure.next_step)[1] == settings

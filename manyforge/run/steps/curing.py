@@ -13,6 +13,7 @@ from manyforge.diagnosis.missing import (
     own_header,
     path_added_for_cmake,
 )
+from manyforge.diagnosis.removed import torch_of_its_day
 from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
 from manyforge.model.results import Failure, JobResult
@@ -38,6 +39,9 @@ class Curing:
             return result
         if refusal := refusal_in(failure.excerpt):
             failure = self._with_older_backend(result.job, refusal)
+        elif not parts_of(failure.next_step)[1]:
+            older = torch_of_its_day(failure.excerpt, result.job.build, self.epoch)
+            failure = replace(failure, next_step=older or failure.next_step)
         return replace(result, failure=replace(failure, next_step=self._whole(result.job, failure)))
 
     def _tried(self, job: Job) -> JobResult:
