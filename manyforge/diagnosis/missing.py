@@ -31,6 +31,7 @@ from manyforge.diagnosis.advice import (
 from manyforge.diagnosis.backends import BACKENDS
 from manyforge.frameworks.torch_builds import newest_for
 from manyforge.model.job import BuildSpec
+from manyforge.model.versions import interpreter_folder
 from manyforge.project.layout import is_side
 
 NEEDS_CUDA = with_settings("this job has no CUDA toolkit: set `cuda`", cuda=DEFAULT_CUDA)
@@ -130,6 +131,13 @@ def _installed_for_cmake(name: str, build: BuildSpec) -> str | None:
     return _shown_to_cmake(advice, build, "CMAKE_PREFIX_PATH", folder)
 
 
+def _python_for_cmake(build: BuildSpec) -> str | None:
+    """CMake's old FindPythonLibs does not ask the interpreter where it is."""
+    folder = interpreter_folder(build.cell.python)
+    advice = "CMake finds no headers and library of Python: show it the interpreter's folder"
+    return _shown_to_cmake(advice, build, "CMAKE_PREFIX_PATH", folder)
+
+
 def _shown_to_cmake(advice: str, build: BuildSpec, variable: str, folders: str) -> str | None:
     path = build.env.get(variable, f"${variable}")
     if folders in path or build.cell.platform.is_windows:
@@ -139,7 +147,7 @@ def _shown_to_cmake(advice: str, build: BuildSpec, variable: str, folders: str) 
 
 def path_added_for_cmake(settings: Mapping[str, Any], build: BuildSpec) -> str | None:
     """The variable, if a cure only shows CMake something that the job has already."""
-    cures = (driver_for_cmake("", build), _installed_for_cmake("", build))
+    cures = (driver_for_cmake("", build), _installed_for_cmake("", build), _python_for_cmake(build))
     if not any(cure and parts_of(cure)[1] == settings for cure in cures):
         return None
     env: Mapping[str, str] = settings["env"]
@@ -231,6 +239,8 @@ def package(spelled: str, build: BuildSpec) -> str:
     if name in _BINDINGS:
         advice = f'have "{name}" in `requires`, and tell the build where it is installed'
         return with_requires(advice, build, name)
+    if name == "pythonlibs" and (shown := _python_for_cmake(build)):
+        return shown
     if name.startswith("python"):
         return "ask CMake for `Development.Module`, not `Development`: wheels link no libpython"
     return _from_conda(name, spelled, build)

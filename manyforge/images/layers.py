@@ -7,7 +7,12 @@ from manyforge.images import cross_layers
 from manyforge.images.conda import OLDEST_GLIBC
 from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
 from manyforge.model.platform import BASELINES, Platform
-from manyforge.model.versions import numbers, python_tag, with_usual_pythons
+from manyforge.model.versions import (
+    interpreter_folder,
+    interpreter_tag,
+    numbers,
+    with_usual_pythons,
+)
 
 # Interpreters load the image's own C++ runtime, which a newer one beside them would hide.
 _NOT_FOR_PYTHONS = (*GCC_RUNTIME, "ld_impl_linux-64", "ld_impl_linux-aarch64", "tzdata")
@@ -35,14 +40,8 @@ ALLOWED_LIBRARIES = {
 }
 
 
-def interpreter_tag(python: str) -> str:
-    """`3.12` -> `cp312-cp312`, as PyPA names the folders."""
-    tag = python_tag(python)
-    return f"{tag.removesuffix('t')}-{tag}{'m' if python == '3.7' else ''}"
-
-
 def interpreter_path(python: str) -> str:
-    return f"/opt/python/{interpreter_tag(python)}/bin/python"
+    return f"{interpreter_folder(python)}/bin/python"
 
 
 def layers_of(spec: ImageSpec, contents: BaseContents) -> list[Layer]:

@@ -22,6 +22,16 @@ def python_tag(python: str) -> str:
     return "cp" + python.replace(".", "")
 
 
+def interpreter_tag(python: str) -> str:
+    """`3.12` -> `cp312-cp312`, as PyPA names the folders."""
+    tag = python_tag(python)
+    return f"{tag.removesuffix('t')}-{tag}{'m' if python == '3.7' else ''}"
+
+
+def interpreter_folder(python: str) -> str:
+    return f"/opt/python/{interpreter_tag(python)}"
+
+
 @cache
 def allows_python(wanted: str, python: str) -> bool:
     """Whether a range such as `>=3.9.2` holds that Python. Images have a late patch release."""

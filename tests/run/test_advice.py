@@ -258,6 +258,17 @@ def test_and_a_package_of_python_that_a_script_does_not_tell_it_about(tmp_path):
     assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["cmake-paths"] == "CMAKE_PREFIX_PATH"
 
 
+def test_and_the_interpreter_of_the_job_where_it_uses_its_old_search(tmp_path):
+    lists = """
+        cmake_minimum_required(VERSION 3.20)
+        project(a NONE)
+        find_package(PythonLibs 3.11 EXACT REQUIRED)
+    """
+    files = running("cmake -S . -B build", **{"CMakeLists.txt": lists})
+    run(project(tmp_path, files), "--no-validate")
+    assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["cmake-paths"] == "CMAKE_PREFIX_PATH"
+
+
 RENAMED_KEY = {
     **CMAKE_C,
     "pyproject.toml": CMAKE_C["pyproject.toml"]
