@@ -112,6 +112,11 @@ def _resolution(_: str, build: BuildSpec) -> str:
     )
 
 
+def _supported_pythons(listed: str, _: BuildSpec) -> str:
+    advice = "the project's CMake accepts only some Pythons: build for those"
+    return with_settings(advice, python=listed.split(";"))
+
+
 _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     (
         DISK_FULL.pattern,
@@ -138,6 +143,16 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         _old_cmake,
     ),
     (r"CMake (\S+) or higher is required", _new_cmake),
+    (
+        r"Python version \S+ is not one of the supported versions: (3\.\d+(?:;3\.\d+)*)",
+        _supported_pythons,
+    ),
+    (
+        r"error: /(?:O[12dx]|std:\S+|EH\w+|W[\dX]|M[DT]|Zc:\S+|openmp|bigobj|utf-8): "
+        r"(?:linker input file not found|No such file)",
+        "the project gives GCC a flag of Microsoft's compiler, so as it is, it builds only for "
+        "`win_amd64`: have it choose its flags by `sys.platform`",
+    ),
     (
         r"is defined in header .<(\w+)>|did you forget to .#include <(\w+)>"
         r"|error: .*\bu?int(?:\d+|ptr|max)_t\b.* (?:does not name a type"

@@ -59,8 +59,8 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
         name = ancient[1] or ancient[2]
         return f"no torch from {oldest} on has {name}, so the project's code must be changed"
     limits = [removal.limit for removal in REMOVALS if re.search(removal.in_error, error)]
-    if re.search(r"#error.{1,30}C\+\+20 or later compatible compiler is required", error):
-        limits.append(STANDARDS[17])
+    if needed := re.search(r"#error.{1,30}C\+\+(17|20)(?: or later compatible| to comp)", error):
+        limits.append(STANDARDS[14 if needed[1] == "17" else 17])
     cures = (
         _with_torch(f"the last torch that {limit.because} is {limit.last}", limit.last, build)
         for limit in limits

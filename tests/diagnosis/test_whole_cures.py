@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from manyforge.cli.summary import _warnings
-from manyforge.diagnosis.advice import or_accept, parts_of
+from manyforge.diagnosis.advice import or_accept, parts_of, with_dependencies
 from manyforge.diagnosis.backends import refusal_in
 from manyforge.diagnosis.cures import cure_for
-from manyforge.diagnosis.findings import cure_for_trial
+from manyforge.diagnosis.findings import FORCE_ARCHS, cure_for_trial
 from manyforge.model.results import Failure, FileReport, Finding, JobResult
 from manyforge.run.steps.curing import Curing
 from tests.diagnosis.reading import failure_of
@@ -62,6 +62,25 @@ def test_what_torch_has_removed_is_cured_by_the_last_torch_with_it(error, torch)
     cure = failure_of(error, toolkit="13.2", torch="2.16", python="3.12").next_step
     assert parts_of(cure)[1] == {"torch": torch, "cuda": "12.4" if torch == "2.5" else "13.0"}
     assert "the last torch" not in failure_of(error, torch=torch).next_step
+
+
+def test_a_build_as_cxx_14_is_cured_by_the_last_torch_for_it_and_one_of_its_pythons():
+    error = "all.h:5:2: error: #error C++17 or later compatible compiler is required"
+    cure = failure_of(error, toolkit="13.2", torch="2.16", python="3.12").next_step
+    assert parts_of(cure)[1] == {"torch": "2.0", "cuda": "11.7", "python": "3.11"}
+
+
+def test_the_pythons_that_cmake_accepts_are_the_cure():
+    error = (
+        "CMake Error at cmake/a.cmake:11 (message):\n"
+        "  Python version (3.12) is not one of the supported versions:\n  3.9;3.10.\n"
+    )
+    assert parts_of(failure_of(error).next_step)[1] == {"python": ["3.9", "3.10"]}
+
+
+def test_a_flag_for_windows_is_called_so():
+    error = "c++: error: /O2: linker input file not found: No such file or directory"
+    assert "a flag of Microsoft's compiler" in failure_of(error).next_step
 
 
 def test_a_trial_that_misses_torchscript_is_cured_by_the_last_torch_with_it():
@@ -189,6 +208,22 @@ def test_a_cure_also_covers_what_validation_would_find_next_and_shows_why():
     assert settings == {"ignore-checks": ["own-imports", "entry-points"]}
     assert "then it failed validation: no demo.cli; mend the command" in words
     assert result.failure.cause == "it failed its checks"
+
+
+def test_forced_architectures_come_with_the_cure_for_what_validation_finds_then():
+    def failed(result, cure):
+        return result.with_failure(Failure(cause="failed", next_step=cure))
+
+    def build(job):
+        result = JobResult(job=job, status="built")
+        return result if job.build.force_gpu_archs else failed(result, FORCE_ARCHS)
+
+    def validate(result):
+        return failed(result, with_dependencies("require it", result.job.build, "numpy"))
+
+    result = Curing(build, SimpleNamespace(line=print), 0, validate=validate).built(make_job())
+    settings = parts_of(result.failure.next_step)[1]
+    assert settings == {"force-gpu-archs": True, "dependencies": ["numpy"]}
 
 
 def test_an_older_back_end_is_advised_although_the_project_has_another_fault():

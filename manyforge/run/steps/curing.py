@@ -22,6 +22,7 @@ from manyforge.run.job_log import JobLog
 # Its objects stay in the cache, but the user is waiting for the error.
 _SECONDS_FOR_A_LOOK_AHEAD = 600
 _MOST_LOOKS_AHEAD = 8
+_INSTALL_NOTHING = ("env", "force-gpu-archs", "ignore-checks")
 _HEADER_VARIABLES = {"CPATH", "CXXFLAGS", "NVCC_APPEND_FLAGS"}
 
 
@@ -111,7 +112,11 @@ class Curing:
 
     def _look_ahead(self, job: Job, settings: Mapping[str, Any]) -> JobResult | None:
         """Its wheel is never released. None: it could not be tried."""
-        named = ", ".join(value for values in settings.values() for value in values)
+        named = ", ".join(
+            word
+            for key, values in settings.items()
+            for word in ([key] if values is True else values)
+        )
         self.log.line(f"manyforge: the job has failed; trying it with {named}, to learn the cure")
         timeout = min(job.timeout or _SECONDS_FOR_A_LOOK_AHEAD, _SECONDS_FOR_A_LOOK_AHEAD)
         try:
@@ -130,12 +135,12 @@ def _error_line(failure: Failure) -> str:
 
 
 def _is_harmless(settings: Mapping[str, Any], build: BuildSpec) -> bool:
-    """Whether a cure may be tried unasked. It may add known packages or headers, or lift checks."""
+    """Whether a cure may be tried unasked: it must install and run nothing that is unknown."""
     if "secrets" in settings.get("ignore-checks", ()):
         return False  # the wheel of that try would reach the caches
     env = settings.get("env", build.env)
     changed = {name for name in env if env[name] != build.env.get(name)}
-    rest = {key: value for key, value in settings.items() if key not in ("env", "ignore-checks")}
+    rest = {key: value for key, value in settings.items() if key not in _INSTALL_NOTHING}
     is_known = adds_only_known_packages(rest, build) if rest else bool(settings)
     return is_known and changed <= _HEADER_VARIABLES
 
@@ -157,7 +162,10 @@ def _with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
     requires, env = settings.get("requires", build.requires), settings.get("env", build.env)
     if not job.cell.platform.is_windows:  # there, the build fills it in
         env = {name: value.replace("{project}", PROJECT_FOLDER) for name, value in env.items()}
-    build = replace(build, image=image, requires=tuple(requires), env=env)
+    is_forced = settings.get("force-gpu-archs", build.force_gpu_archs)
+    build = replace(
+        build, image=image, requires=tuple(requires), env=env, force_gpu_archs=is_forced
+    )
     ignored = tuple(settings.get("ignore-checks", job.checks.ignore))
     return replace(
         job,
