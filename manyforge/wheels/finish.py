@@ -14,14 +14,18 @@ from manyforge.model.job import BuildSpec
 from manyforge.model.versions import python_tag
 from manyforge.wheels.archive import chunks_of
 from manyforge.wheels.dist_info import Recorded, recorded, recorded_from
-from manyforge.wheels.framework_use import with_its_jax, with_its_numpy, with_its_torch
+from manyforge.wheels.framework_use import (
+    pins_torch_of_its_cuda,
+    with_its_jax,
+    with_its_numpy,
+    with_its_torch,
+)
 from manyforge.wheels.linkage import Linkage
 from manyforge.wheels.mending import mended_scripts, spare_copies
 from manyforge.wheels.names import WheelName
 from manyforge.wheels.policy import policy_of
 from manyforge.wheels.repair import Binary, Repair
 from manyforge.wheels.requirements import (
-    is_pinned,
     requirement_for,
     unrequired_stages,
     with_dependencies,
@@ -76,7 +80,7 @@ def finish_wheel(
         )
         unpacked = (binary.file for binary in binaries.values())
         requires = with_its_jax(requires, spec, unpacked, site_packages, log)
-        pins_torch = is_pinned("torch", requires)
+        pins_torch = pins_torch_of_its_cuda(requires, spec.cell)
         linkage = Linkage(spec, policy, needed_wheels, site_packages, pins_torch=pins_torch)
         own = {member: binary for member, binary in binaries.items() if _is_for(spec, binary.elf)}
         smaller = stripped(own, output / DEBUG_ARCHIVE, log) if spec.strip else {}

@@ -14,10 +14,12 @@ from manyforge.binaries.elf import Elf
 from manyforge.binaries.texts import ElfTexts, has_xla_handlers
 from manyforge.errors import ForgeError
 from manyforge.frameworks import JAX, framework_of
+from manyforge.frameworks.torch_builds import known_versions, pypi_cuda
 from manyforge.logs import Log
+from manyforge.model.cell import Cell
 from manyforge.model.job import BuildSpec
 from manyforge.model.versions import numbers
-from manyforge.wheels.requirements import admits_minor, requirements_on, with_torch
+from manyforge.wheels.requirements import admits_minor, is_pinned, requirements_on, with_torch
 
 _TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 _NUMPY_1 = [f"1.{minor}" for minor in range(7, 27)]
@@ -75,6 +77,18 @@ def requiring_torch(
     if (takes_libraries or is_linked) and not requirements_on("torch", lines):
         return with_torch(lines, torch, stable_abi=True)
     return lines
+
+
+def pins_torch_of_its_cuda(lines: Sequence[str], cell: Cell) -> bool:
+    """A bound such as `<3` admits a torch that brings the libraries of another major version."""
+    if not is_pinned("torch", lines):
+        return False
+    wanted = [requirement.specifier for requirement in requirements_on("torch", lines)]
+    admitted = [one for one in known_versions() if all(admits_minor(by, one) for by in wanted)]
+    if cell.torch or not admitted:
+        return True
+    on_pypi = pypi_cuda(max(admitted, key=numbers), cell.platform.family)
+    return numbers(on_pypi or "")[:1] == numbers(cell.accelerator.version)[:1]
 
 
 def with_its_jax(

@@ -550,7 +550,14 @@ def test_a_linked_stage_is_required_unless_users_get_it_anyway(
 
 
 @pytest.mark.parametrize(
-    ("torch", "added"), [("torch", ["nvidia-cublas-cu12>=12.4,<13"]), ("torch==2.3.1", [])]
+    ("torch", "added"),
+    [
+        ("torch", ["nvidia-cublas-cu12>=12.4,<13"]),
+        ("torch<3", ["nvidia-cublas-cu12>=12.4,<13"]),  # installers take one for CUDA 13
+        ("torch==2.0.1", ["nvidia-cublas-cu12>=12.4,<13"]),  # for CUDA 11
+        ("torch==2.3.1", []),
+        ("torch<2.11", []),
+    ],
 )
 def test_by_default_only_a_pinned_torch_is_relied_on_for_cuda(finish, torch, added):
     files = {"demo/liba.so": needing("libcublas.so.12")}
