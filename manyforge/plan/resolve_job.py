@@ -24,7 +24,7 @@ from manyforge.model.job import (
     ValidationSpec,
     WheelSpec,
 )
-from manyforge.model.versions import with_usual_pythons
+from manyforge.model.versions import numbers, with_usual_pythons
 from manyforge.plan import windows
 from manyforge.plan.context import PlanContext
 from manyforge.plan.drafts import Draft
@@ -231,6 +231,8 @@ class _Resolver:
         implied = [name for framework in frameworks for name in framework.cuda_libs]
         if TORCH in frameworks and build.finds_torch_with_cmake:
             implied.append("nvrtc")
+            if self.cell.torch and numbers(self.cell.torch) < (2, 10):
+                implied.append("nvtx")
         return with_implied(settings.cuda_libs, implied)
 
     def _cuda_runtime(self) -> CudaRuntime:

@@ -139,6 +139,8 @@ def test_torchs_cmake_files_get_the_toolkit_and_the_library_that_they_want(tmp_p
     del files["k.cu"]
     job = first_job(tmp_path, files=files)
     assert job.cuda == pypi_cuda(newest_known(), "x86_64") and "nvrtc" in job.cuda_libs
+    assert "nvtx" not in job.cuda_libs
+    assert "nvtx" in first_job(tmp_path / "old", 'torch = "2.4"', files).cuda_libs
     unused = EXTENSION | {"CMakeLists.txt": FINDS_TORCH}
     assert "nvrtc" not in first_job(tmp_path / "other", files=unused).cuda_libs
 
