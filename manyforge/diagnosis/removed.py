@@ -41,6 +41,7 @@ _CHANGED_CALL = re.compile(r"\b(cuCtxCreate|cuda(?:MemAdvise|MemPrefetchAsync))(
 _ALWAYS_LACKING = re.compile(
     r"\b(THC?/THC?\.h|THC/THCGeneral\.h)\W{1,2} ?No such|(AT_CHECK)\W{1,3}(was not|is und)"
 )
+_TO_CXX17 = "grep -rlIZ --exclude-dir=.git -e '++14' . | xargs -0 sed -i 's/++14/++17/g'"
 
 _LAST_MADE_UP_DAY = date(2020, 2, 2)  # hatchling's for an sdist; a source without git has 1980
 # In a source that is still being worked on, an error is more likely its own.
@@ -59,8 +60,14 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
         name = ancient[1] or ancient[2]
         return f"no torch from {oldest} on has {name}, so the project's code must be changed"
     limits = [removal.limit for removal in REMOVALS if re.search(removal.in_error, error)]
-    if needed := re.search(r"#error.{1,30}C\+\+(17|20)(?: or later compatible| to comp)", error):
-        limits.append(STANDARDS[14 if needed[1] == "17" else 17])
+    if re.search(r"#error.{1,30}C\+\+17 (or later compatible compiler|to compile PyTorch)", error):
+        advice = f"torch after {STANDARDS[14].last} needs C++17: replace the flag in the job's copy"
+        is_new = _TO_CXX17 not in build.before_build and not build.cell.platform.is_windows
+        return (
+            with_settings(advice, before_build=[*build.before_build, _TO_CXX17]) if is_new else None
+        )
+    if re.search(r"#error.{1,30}C\+\+20 or later compatible compiler is required", error):
+        limits.append(STANDARDS[17])
     cures = (
         _with_torch(f"the last torch that {limit.because} is {limit.last}", limit.last, build)
         for limit in limits

@@ -1,5 +1,6 @@
 """The cures that need more than one pattern: removed names, older back ends, and looking ahead."""
 
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from manyforge.model.results import Failure, FileReport, Finding, JobResult
 from manyforge.run.steps.curing import Curing
 from tests.diagnosis.reading import failure_of
 from tests.helpers import make_job
+from tests.plan.projects import first_job
 
 
 @pytest.mark.parametrize(
@@ -64,10 +66,15 @@ def test_what_torch_has_removed_is_cured_by_the_last_torch_with_it(error, torch)
     assert "the last torch" not in failure_of(error, torch=torch).next_step
 
 
-def test_a_build_as_cxx_14_is_cured_by_the_last_torch_for_it_and_one_of_its_pythons():
+def test_the_line_for_cxx_14_raises_the_flag_and_keeps_the_package_and_a_torch_for_it(tmp_path):
     error = "all.h:5:2: error: #error C++17 or later compatible compiler is required"
     cure = failure_of(error, toolkit="13.2", torch="2.16", python="3.12").next_step
-    assert parts_of(cure)[1] == {"torch": "2.0", "cuda": "11.7", "python": "3.11"}
+    setup = "from torch.utils.cpp_extension import CUDAExtension\nsetup(flags='-std=c++14')\n"
+    files = {"ops/setup.py": setup, "ops/k.cu": "#include <torch/extension.h>\n"}
+    job = first_job(tmp_path, cure.splitlines()[1].strip(), files, python="3.12")
+    assert (job.path, job.torch) == ("ops", "2.13")
+    subprocess.run(["bash", "-ec", "\n".join(job.before_build)], cwd=tmp_path, check=True)
+    assert "-std=c++17" in (tmp_path / "ops/setup.py").read_text()
 
 
 def test_the_pythons_that_cmake_accepts_are_the_cure():

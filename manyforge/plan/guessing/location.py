@@ -21,6 +21,9 @@ AnyTable = TypeVar("AnyTable", bound=Options)
 _PROJECT = re.compile(rf"(?<!\$)\{{project\}}|(?<![\w./}}-]){PROJECT_FOLDER}(?![\w.-])")
 _PLAIN_PATH = re.compile(r"[\w./+-]+")
 
+# As the lines are that cures print.
+_ONLY_EDITS = re.compile(r"(grep .* \| xargs -0 )?sed -E?i '[^']*'[\w ./*-]*")
+
 
 @dataclass(frozen=True)
 class Located:
@@ -63,8 +66,9 @@ def _tables(settings: Settings) -> list[Options]:
 def _inner(settings: Settings, flags: Settings, tree: Path) -> list[Fact[str]]:
     tables = _tables(settings)
     said = {key for table in tables for key in table.said()}
-    # Shell lines may yet write a package at the top.
-    if said & {"path", "before_all", "before_build"} or LONE_STAGE not in discover_stages(tree):
+    lines = (line for table in tables for line in table.before_all + table.before_build)
+    may_write_a_package = not all(map(_ONLY_EDITS.fullmatch, lines))
+    if "path" in said or may_write_a_package or LONE_STAGE not in discover_stages(tree):
         return []
     # With any of these the stub's own wheel may be wanted, and would pass its checks.
     cudas = (cuda for stage in (flags, settings, *settings.stage.values()) for cuda in stage.cuda)

@@ -54,12 +54,14 @@ def open_requirements(stage: ResolvedStage, build: Build) -> list[Requirement] |
 
 
 def limits_of_code(stage: ResolvedStage, build: Build, last: str | None) -> list[Fact[TorchLimit]]:
-    """The strictest first. Settings that name C++20 may replace the project's flag."""
+    """The strictest first. Settings that name a later standard may replace the project's flag."""
     said = str([table.said() for table in stage.tables])
-    is_replaced = re.search(r"\+\+2\d|_STANDARD\W+2\d", said)
+    named = map(int, re.findall(r"(?:\+\+|_STANDARD\W+)(17|2\d)", said))
     limits, standard = list(build.removed_from_torch), build.cxx_standard
-    if standard and standard.value in STANDARDS and not is_replaced:
-        limits.append(standard.showing(STANDARDS[standard.value]))
+    if standard and standard.value in STANDARDS:
+        # Where the settings rule out the torch for C++14, that for C++17 is nearer than the newest.
+        used = max([standard.value, *named])
+        limits += (standard.showing(limit) for year, limit in STANDARDS.items() if year >= used)
     if last and build.use_of_torch:
         limits.append(build.use_of_torch.showing(TorchLimit(last, "can avoid that error")))
     is_forced = any(table.force_gpu_archs for table in stage.tables)
