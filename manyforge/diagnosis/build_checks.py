@@ -122,13 +122,14 @@ def cure_for_build(errors: Sequence[BuildFinding], ignore: Collection[str]) -> s
     return merged(cures)
 
 
-def not_packed_cure(failed: Collection[str], seen: Observed) -> str | None:
+def not_packed_cure(failed: Collection[str], seen: Observed, ignore: Collection[str]) -> str | None:
     if not seen.not_packed or {"device-code", "empty-wheel", "own-imports"}.isdisjoint(failed):
         return None
-    return (
+    advice = (
         f"the build compiled {some_of(seen.not_packed)}, but did not put that into the wheel: "
         "give it an install() rule with a relative DESTINATION, or list it as package data"
     )
+    return or_accept(advice, ignore, failed)
 
 
 def failed_import_cure(failed: Collection[str], seen: Observed, build: BuildSpec) -> str | None:
@@ -161,8 +162,8 @@ def _left_off(seen: Observed) -> Iterator[BuildFinding]:
 
 def _installed_outside(seen: Observed) -> Iterator[BuildFinding]:
     advice = (
-        "give CMake's install() a DESTINATION that is relative to the wheel, such as the "
-        "package's name, in place of an absolute one or Python_SITEARCH"
+        "have the build put that into the wheel; in CMake, give install() a relative DESTINATION, "
+        "such as the package's name, in place of an absolute one or Python_SITEARCH"
     )
     if seen.in_environment:
         message = (

@@ -1,7 +1,11 @@
 """The usual failures of a build, each with the setting that cures it."""
 
+import json
 import re
+import shlex
 from collections.abc import Callable, Sequence
+
+from packaging.utils import canonicalize_name
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.accelerators.cuda.symbols import advice_for_symbol
@@ -117,6 +121,21 @@ def _supported_pythons(listed: str, _: BuildSpec) -> str:
     return with_settings(advice, python=listed.split(";"))
 
 
+def _undiscovered(listed: str, build: BuildSpec) -> str:
+    """Only a folder that has the project's name is taken for its package."""
+    names = {canonicalize_name(name) for name in build.unsettled.own_names}
+    own = [name for name in re.findall(r"'(\w+)'", listed) if canonicalize_name(name) in names]
+    table = (
+        f"[tool.setuptools.packages.find]\\ninclude = {json.dumps([f'{name}*' for name in own])}"
+    )
+    advice = (
+        "setuptools cannot tell which folders to ship: name them in pyproject.toml, or ship "
+        + (f"only {own[0]} and the extensions" if own else "only the extensions")
+    )
+    line = f"printf '\\n{table}\\n' >> {shlex.quote(f'{build.path}/pyproject.toml')}"
+    return with_settings(advice, before_build=[*build.before_build, line])
+
+
 _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     (
         DISK_FULL.pattern,
@@ -143,6 +162,10 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
         _old_cmake,
     ),
     (r"CMake (\S+) or higher is required", _new_cmake),
+    (
+        r"Multiple top-level (?:packages|modules) discovered in a flat-layout: (\[.*?\])",
+        _undiscovered,
+    ),
     (
         r"Python version \S+ is not one of the supported versions: (3\.\d+(?:;3\.\d+)*)",
         _supported_pythons,

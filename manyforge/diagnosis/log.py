@@ -9,7 +9,7 @@ from textwrap import dedent
 from manyforge.diagnosis import errors
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.errors import Kind, Weight
-from manyforge.diagnosis.missing import hidden_module
+from manyforge.diagnosis.missing import hidden_module, linkable_boost
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import Failure
 
@@ -26,6 +26,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\x07\x1b]*(\x07|\x1b\\)"
 _LEADS_UP = re.compile(
     r"In file included from|^\s+from |: (In|in|At) |required (from|by)|inlined from|^FAILED: "
 )
+_BOOST_TOO_NEW = re.compile(r"/packages/lib/libboost_\S+ needs (GLIBCXX|CXXABI)_")  # of the repair
 _FOLLOWS_ON = re.compile(r"^\s|^$|: note: |\berror *: |undefined reference|first defined here")
 
 
@@ -81,6 +82,8 @@ class LogReader:
         lines, shown = self._evidence()
         excerpt = dedent("\n".join(map(_shortened, shown))).strip("\n")
         cure = cure_for(lines, self._build)
+        if _BOOST_TOO_NEW.search(cause):
+            cure = linkable_boost(self._build)
         if cure is None and not self._settled:
             cure = hidden_module("\n".join(lines), missing_modules, self._build)
         return Failure(cause=cause, next_step=cure or next_step, excerpt=excerpt)

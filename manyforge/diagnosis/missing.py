@@ -39,6 +39,7 @@ NO_HEADER = r'error: ([^\s:]+): No such file or directory|cannot open source fil
 _PROGRAMS_FROM_PYPI = frozenset({"cmake", "cython", "meson", "ninja", "swig"})
 _COMPILERS = frozenset({"gfortran", "rust", "go", "nasm", "yasm"})
 _OF_THE_TOOLKIT = ("cudart_static", "cudadevrt", "culibos", "nvptxcompiler_static")
+_OLD_BOOST = "boost-cpp=1.72"
 _BINDINGS = ("pybind11", "nanobind", "numpy")
 _USUAL_REQUIREMENTS = ("scipy", "packaging", "setuptools", "typing_extensions", "einops", "triton")
 _USUAL_MODULES = (*_BINDINGS, "torch", "Cython", "cffi", "setuptools_rust", "skbuild")
@@ -194,7 +195,17 @@ def own_header(error: str, build: BuildSpec, source_files: Collection[str]) -> s
     return with_env(advice, build, CPATH=f"{build.env.get('CPATH', '$CPATH')}:{folder}")
 
 
+def linkable_boost(build: BuildSpec) -> str | None:
+    """Later builds need a newer C++ runtime than manylinux has, and 1.89 has no boost_system."""
+    others = [spec for spec in build.image.packages if "boost" not in spec]
+    advice = "the build links Boost: take a release whose libraries a wheel can hold"
+    is_there = _OLD_BOOST in build.image.packages
+    return None if is_there else with_settings(advice, packages=[*others, _OLD_BOOST])
+
+
 def library(name: str, build: BuildSpec) -> str:
+    if name.startswith("boost_") and (cure := linkable_boost(build)):
+        return cure
     if static := static_library(name):
         return _cuda_library(static, f"lib{name}.a", build)
     if name in _OF_THE_TOOLKIT:

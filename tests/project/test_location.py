@@ -37,6 +37,19 @@ def test_a_real_package_at_the_top_or_a_setting_wins(tmp_path):
         assert first_job(tmp_path, settings, STUB | PACKAGE).path == "."
 
 
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("sed -i 's/a/b/' */*/setup.py", "bindings/python"),
+        ("printf '[tool]' >> bindings/python/pyproject.toml", "bindings/python"),
+        ("printf '[project]' >> ./pyproject.toml", "."),
+        ("sed -i 's/a/b/' a.in; ./configure", "."),
+    ],
+)
+def test_only_a_shell_line_that_may_write_a_package_ends_the_search(tmp_path, line, path):
+    assert first_job(tmp_path, f'before-build = "{line}"', STUB | PACKAGE).path == path
+
+
 def test_several_packages_are_listed_as_lines_to_paste(tmp_path):
     files = PACKAGE | kinds.under("ops", kinds.setuptools())
     lines = [line for line in refusal(tmp_path, files=files).splitlines() if "path = " in line]

@@ -1,6 +1,7 @@
 """Each known failure ends in lines that cure it when they are pasted."""
 
 import tarfile
+import zipfile
 
 import pytest
 
@@ -201,6 +202,23 @@ USES_LIBRT = '#include <sys/mman.h>\nint share(void) { return shm_open("/a", 0, 
 
 
 @pytest.mark.exhaustive
+def test_a_project_that_links_boost_gets_one_that_the_wheel_can_hold(tmp_path):
+    files = {
+        "setup.py": """
+            from setuptools import Extension, setup
+            tiny = Extension("tiny", ["tiny.c", "size.cpp"], libraries=["boost_filesystem"])
+            setup(name="tiny", version="1", ext_modules=[tiny])
+        """,
+        "size.cpp": "#include <boost/filesystem.hpp>\n"
+        'long size() { return boost::filesystem::file_size("a"); }\n',
+    }
+    folder = project(tmp_path, NATIVE | files, cell=CPU_CELL)
+    assert 'packages = ["boost-cpp=1.72"]' in run(folder, expect=1).stderr
+    paste_advice(folder, "wheel_cp311")
+    run(folder)
+
+
+@pytest.mark.exhaustive
 def test_a_function_that_older_glibc_keeps_apart_is_cured_by_linking_its_library(tmp_path):
     folder = project(tmp_path, {**NATIVE, "tiny.c": MODULE_C + USES_LIBRT}, cell=ONE_CELL)
     assert "shm_open is in librt" in run(folder, expect=1).stderr
@@ -238,6 +256,20 @@ def test_sources_that_are_named_by_absolute_paths_are_built_with_a_warning(tmp_p
     test = "test = \"python -c 'import tiny; assert tiny.answer() == 42'\"\n"
     assert "names tiny.c by absolute paths" in run(project(tmp_path, files, test)).stderr
     assert jobs_of(tmp_path)["wheel_cp311"]["interventions"]["relative-paths"] == "tiny.c"
+
+
+def test_folders_that_setuptools_cannot_choose_from_are_cured_by_shipping_the_projects(tmp_path):
+    files = {
+        "pyproject.toml": '[project]\nname = "my-lib"\nversion = "1"\n',
+        **dict.fromkeys(("my_lib/__init__.py", "my_lib/ops/__init__.py", "results/plot.py"), ""),
+    }
+    folder = project(tmp_path, files)
+    assert "ship only my_lib" in run(folder, expect=1).stderr
+    paste_advice(folder, "wheel_cp311")
+    run(folder, "--no-validate")
+    with zipfile.ZipFile(next(folder.glob("wheelhouse/*.whl"))) as wheel:
+        modules = {name for name in wheel.namelist() if name.endswith(".py")}
+    assert modules == {"my_lib/__init__.py", "my_lib/ops/__init__.py"}
 
 
 def test_cmake_is_shown_the_drivers_stub_once_it_has_failed_without(tmp_path):

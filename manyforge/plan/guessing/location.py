@@ -22,7 +22,10 @@ _PROJECT = re.compile(rf"(?<!\$)\{{project\}}|(?<![\w./}}-]){PROJECT_FOLDER}(?![
 _PLAIN_PATH = re.compile(r"[\w./+-]+")
 
 # As the lines are that cures print.
-_ONLY_EDITS = re.compile(r"(grep .* \| xargs -0 )?sed -E?i '[^']*'[\w ./*-]*")
+_ONLY_EDITS = re.compile(
+    r"(grep .* \| xargs -0 )?sed -E?i '[^']*'[\w ./*-]*"
+    r"|printf '[^']*' >> \w[\w./-]*/pyproject\.toml"
+)
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,12 @@ from manyforge.errors import Cancelled, ForgeError
 from manyforge.model.job import PROJECT_FOLDER, TRIED, BuildSpec, Job
 from manyforge.model.results import Failure, JobResult
 from manyforge.run.job_log import JobLog
+from manyforge.settings.writing import toml_line
 
 # Its objects stay in the cache, but the user is waiting for the error.
 _SECONDS_FOR_A_LOOK_AHEAD = 600
 _MOST_LOOKS_AHEAD = 8
-_INSTALL_NOTHING = ("env", "force-gpu-archs", "ignore-checks")
+_INSTALL_NOTHING = ("before-build", "env", "force-gpu-archs", "ignore-checks")
 _HEADER_VARIABLES = {"CPATH", "CXXFLAGS", "NVCC_APPEND_FLAGS"}
 
 
@@ -112,11 +113,7 @@ class Curing:
 
     def _look_ahead(self, job: Job, settings: Mapping[str, Any]) -> JobResult | None:
         """Its wheel is never released. None: it could not be tried."""
-        named = ", ".join(
-            word
-            for key, values in settings.items()
-            for word in ([key] if values is True else values)
-        )
+        named = "; ".join(toml_line(key, value) for key, value in settings.items())
         self.log.line(f"manyforge: the job has failed; trying it with {named}, to learn the cure")
         timeout = min(job.timeout or _SECONDS_FOR_A_LOOK_AHEAD, _SECONDS_FOR_A_LOOK_AHEAD)
         try:
@@ -162,9 +159,13 @@ def _with_settings(job: Job, settings: Mapping[str, Any]) -> Job:
     requires, env = settings.get("requires", build.requires), settings.get("env", build.env)
     if not job.cell.platform.is_windows:  # there, the build fills it in
         env = {name: value.replace("{project}", PROJECT_FOLDER) for name, value in env.items()}
-    is_forced = settings.get("force-gpu-archs", build.force_gpu_archs)
     build = replace(
-        build, image=image, requires=tuple(requires), env=env, force_gpu_archs=is_forced
+        build,
+        image=image,
+        requires=tuple(requires),
+        env=env,
+        force_gpu_archs=settings.get("force-gpu-archs", build.force_gpu_archs),
+        before_build=tuple(settings.get("before-build", build.before_build)),
     )
     ignored = tuple(settings.get("ignore-checks", job.checks.ignore))
     return replace(

@@ -66,7 +66,7 @@ def check(
         return result
     failed = {finding.check for report in reports for finding in report.errors}
     of_errors = cure_for_build([found for found in of_build if found.is_error], job.checks.ignore)
-    cure = of_errors or not_packed_cure(failed, made.observed)
+    cure = of_errors or not_packed_cure(failed, made.observed, job.checks.ignore)
     cure = cure or cuda_off_cure(failed, made.observed, job.build)
     cure = cure or failed_import_cure(failed, made.observed, job.build)
     cure = cure or cure_for_checks(failed, job.build)
