@@ -161,9 +161,8 @@ def toolkit(_: str, build: BuildSpec) -> str:
 
 def header(name: str, build: BuildSpec) -> str:
     if name.startswith(("torch/", "ATen/", "c10/")):
-        return (
-            "add torch's include folders to the build" if build.cell.torch else _needs_torch(build)
-        )
+        advice = f"see that torch has {name}, and add torch's include folders to the build"
+        return advice if build.cell.torch else _needs_torch(build)
     if cuda := library_of_header(name):
         return _cuda_library(cuda, name, build)
     if name.startswith(("./", "../")):

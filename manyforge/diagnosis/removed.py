@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime, timedelta
 
 from manyforge.accelerators.cuda import Cuda
 from manyforge.diagnosis.advice import Value, with_settings
-from manyforge.diagnosis.errors import kind_of
 from manyforge.frameworks.torch_builds import current_on, known_versions, release
 from manyforge.frameworks.torch_removals import REMOVALS, STANDARDS
 from manyforge.model.accelerator import CPU
@@ -41,6 +40,7 @@ _CHANGED_CALL = re.compile(r"\b(cuCtxCreate|cuda(?:MemAdvise|MemPrefetchAsync))(
 _ALWAYS_LACKING = re.compile(
     r"\b(THC?/THC?\.h|THC/THCGeneral\.h)\W{1,2} ?No such|(AT_CHECK)\W{1,3}(was not|is und)"
 )
+_IN_A_SOURCE = re.compile(r"(:\d+|\(\d+\)): (fatal |catastrophic )?error\b")
 _TO_CXX17 = "grep -rlIZ --exclude-dir=.git -e '++14' . | xargs -0 sed -i 's/++14/++17/g'"
 
 _LAST_MADE_UP_DAY = date(2020, 2, 2)  # hatchling's for an sdist; a source without git has 1980
@@ -79,8 +79,8 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
 def torch_of_its_day(error: str, build: BuildSpec, epoch: int) -> str | None:
     """For a compiler's error that no list explains. It replaces only a guess, so `run` tries it."""
     day, cell = datetime.fromtimestamp(epoch, UTC).date(), build.cell
-    is_compile = any((kind := kind_of(line, "")) and kind.compiler for line in error.splitlines())
-    if not (is_compile and build.wheel.torch_is_guessed and day > _LAST_MADE_UP_DAY):
+    may_be_torchs = _IN_A_SOURCE.search(error) and not _ALWAYS_LACKING.search(error)
+    if not (may_be_torchs and build.wheel.torch_is_guessed and day > _LAST_MADE_UP_DAY):
         return None
     failed, last = numbers(cell.torch or "")[:2], current_on(day)
     if failed <= numbers(current_on(day + _TOO_NEW_AFTER)):

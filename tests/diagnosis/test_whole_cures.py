@@ -308,6 +308,8 @@ UNKNOWN = 'a.cu(7): error: identifier "C10_LONG_GONE" is undefined'
         (UNKNOWN, "2026-09-30", "2.16", {}),
         (UNKNOWN, "1980-01-01", "2.16", {}),
         (UNKNOWN, "2024-08-01", None, {}),
+        ("a.cu:1:10: fatal error: THC/THC.h: No such file", "2024-08-01", "2.16", {}),
+        ("c++: error: /O2: linker input file not found", "2024-08-01", "2.16", {}),
         ("KeyError: 'HOME'", "2024-08-01", "2.16", {}),
     ],
 )
