@@ -36,7 +36,12 @@ def old_architecture(scripts: Sequence[Script]) -> Fact[TorchLimit] | None:
         script.fact(BEFORE_CUDA_13, node)
         for script in scripts
         for text, node in script.texts()
-        if _BEFORE_TURING.search(text)
-        and not any(isinstance(up, ast.If | ast.IfExp | ast.Dict) for up in script.around(node))
+        if _BEFORE_TURING.search(text) and not any(map(_is_a_choice, script.around(node)))
     )
     return next(named, None)
+
+
+def _is_a_choice(node: ast.AST) -> bool:
+    if isinstance(node, ast.Dict):  # `extra_compile_args` is by compiler, and no table of toolkits
+        return not any(isinstance(key, ast.Constant) and key.value == "nvcc" for key in node.keys)
+    return isinstance(node, ast.If | ast.IfExp)

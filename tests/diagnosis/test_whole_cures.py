@@ -188,6 +188,12 @@ def test_a_module_of_the_project_itself_is_not_sought_on_pypi():
     assert 'dependencies = ["helpers"]' in cure_for_trial(reason, make_job().build, [])
 
 
+def test_a_module_is_required_by_the_name_of_its_distribution():
+    reason = "No module named 'tree'; put tree, skimage into the wheel"
+    cure = cure_for_trial(reason, make_job().build, [])
+    assert parts_of(cure)[1] == {"dependencies": ["dm-tree", "scikit-image"]}
+
+
 def test_a_warning_about_a_file_names_it():
     finding = Finding(check="search-path", severity="warning", path="a/b.so", message="is odd")
     reports = (FileReport(file="a.whl", findings=(finding,)),)

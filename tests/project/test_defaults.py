@@ -199,3 +199,11 @@ def test_a_stages_other_platform_is_named_with_the_line_that_builds_it(tmp_path)
     pasted = plan(tmp_path, f"{notice.split('`')[1]}\n{stage}", platform=(), python="3.12")
     assert {job.platform for job in pasted.jobs} == {X86, ARM}
     assert not any("also names" in notice for notice in pasted.notices)
+
+
+@pytest.mark.parametrize(
+    ("flags", "torch"),
+    [("{'cxx': [], 'nvcc': ['-arch=sm_70']}", "2.10"), ("{12: ['-arch=sm_70']}", newest_known())],
+)
+def test_an_old_architecture_counts_among_nvccs_flags_but_not_in_a_table(tmp_path, flags, torch):
+    assert first_job(tmp_path, files=extension(f"FLAGS = {flags}")).torch == torch
