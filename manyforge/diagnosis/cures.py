@@ -125,9 +125,8 @@ def _undiscovered(listed: str, build: BuildSpec) -> str:
     """Only a folder that has the project's name is taken for its package."""
     names = {canonicalize_name(name) for name in build.unsettled.own_names}
     own = [name for name in re.findall(r"'(\w+)'", listed) if canonicalize_name(name) in names]
-    table = (
-        f"[tool.setuptools.packages.find]\\ninclude = {json.dumps([f'{name}*' for name in own])}"
-    )
+    patterns = [pattern for name in own for pattern in (name, f"{name}.*")]
+    table = f"[tool.setuptools.packages.find]\\ninclude = {json.dumps(patterns)}"
     advice = (
         "setuptools cannot tell which folders to ship: name them in pyproject.toml, or ship "
         + (f"only {own[0]} and the extensions" if own else "only the extensions")
@@ -163,7 +162,7 @@ _PATTERNS: tuple[tuple[str, Cure | str], ...] = (
     ),
     (r"CMake (\S+) or higher is required", _new_cmake),
     (
-        r"Multiple top-level (?:packages|modules) discovered in a flat-layout: (\[.*?\])",
+        r"Multiple top-level packages discovered in a flat-layout: (\[.*?\])",
         _undiscovered,
     ),
     (

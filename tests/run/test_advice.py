@@ -261,7 +261,7 @@ def test_sources_that_are_named_by_absolute_paths_are_built_with_a_warning(tmp_p
 def test_folders_that_setuptools_cannot_choose_from_are_cured_by_shipping_the_projects(tmp_path):
     files = {
         "pyproject.toml": '[project]\nname = "my-lib"\nversion = "1"\n',
-        **dict.fromkeys(("my_lib/__init__.py", "my_lib/ops/__init__.py", "results/plot.py"), ""),
+        **dict.fromkeys(("my_lib/__init__.py", "my_lib/ops/__init__.py", "my_lib_old/a.py"), ""),
     }
     folder = project(tmp_path, files)
     assert "ship only my_lib" in run(folder, expect=1).stderr
