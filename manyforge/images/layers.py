@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from manyforge.accelerators import CUDA
 from manyforge.images import cross_layers
 from manyforge.images.conda import OLDEST_GLIBC
-from manyforge.model.image import GCC_RUNTIME, BaseContents, ImageSpec, Layer, PackageRequest
+from manyforge.model.image import (
+    ALLOWED_LIBRARIES,
+    GCC_RUNTIME,
+    BaseContents,
+    ImageSpec,
+    Layer,
+    PackageRequest,
+)
 from manyforge.model.platform import BASELINES, Platform
 from manyforge.model.versions import (
     interpreter_folder,
@@ -24,20 +31,6 @@ _BUILD_TOOLS = (
 )
 _OF_THE_WHEELS_PROCESSOR = ("pythons.sh", "packages.sh", "allowed-libraries.sh")
 _PATCHELF = "patchelf=0.17.2"  # 0.18 writes files that do not load
-# Libraries that manylinux allows and that a small system may lack.
-ALLOWED_LIBRARIES = {
-    "libatomic.so.1": "libgcc",
-    "libexpat.so.1": "libexpat",
-    "libGL.so.1": "libgl",
-    "libglib-2.0.so.0": "libglib",
-    "libgobject-2.0.so.0": "libglib",
-    "libgthread-2.0.so.0": "libglib",
-    "libICE.so.6": "xorg-libice",
-    "libSM.so.6": "xorg-libsm",
-    "libX11.so.6": "xorg-libx11",
-    "libXext.so.6": "xorg-libxext",
-    "libXrender.so.1": "xorg-libxrender",
-}
 
 
 def interpreter_path(python: str) -> str:

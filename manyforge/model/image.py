@@ -13,6 +13,20 @@ TOOLS_BIN = "/opt/manyforge/tools/bin"
 DESCRIPTION_FILE = "/opt/manyforge/image.json"
 # conda-forge's packages of GCC's run-time libraries. They would hide the image's older ones.
 GCC_RUNTIME = ("_openmp_mutex", "libgcc", "libgcc-ng", "libgomp", "libstdcxx", "libstdcxx-ng")
+# Libraries that manylinux allows and that a small system may lack, with their packages.
+ALLOWED_LIBRARIES = {
+    "libatomic.so.1": "libgcc",
+    "libexpat.so.1": "libexpat",
+    "libGL.so.1": "libgl",
+    "libglib-2.0.so.0": "libglib",
+    "libgobject-2.0.so.0": "libglib",
+    "libgthread-2.0.so.0": "libglib",
+    "libICE.so.6": "xorg-libice",
+    "libSM.so.6": "xorg-libsm",
+    "libX11.so.6": "xorg-libx11",
+    "libXext.so.6": "xorg-libxext",
+    "libXrender.so.1": "xorg-libxrender",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,6 @@ from manyforge.engines.protocol import Engine, Sandbox
 from manyforge.engines.this_machine import own_python
 from manyforge.errors import UnfitEnvironment
 from manyforge.files import digest_of
-from manyforge.images.layers import ALLOWED_LIBRARIES
 from manyforge.in_container.validation.request import (
     IndexOptions,
     TrialRequest,
@@ -23,7 +22,7 @@ from manyforge.in_container.validation.request import (
 from manyforge.logs import Log, Masker, secrets_in
 from manyforge.model.accelerator import NoGpu
 from manyforge.model.cell import Cell
-from manyforge.model.image import Image, ImageSpec
+from manyforge.model.image import ALLOWED_LIBRARIES, Image, ImageSpec
 from manyforge.model.job import Job, RuntimeNeeds, Tests, ValidationSpec
 from manyforge.model.results import Trial
 from manyforge.plan.placeholders import fill

@@ -41,7 +41,7 @@ def test_a_job_leaves_nvccs_own_checks_on_and_explains_them(tmp_path, usual_imag
     assert "unsupported GNU version" in failures["compiler"]["excerpt"]
     assert "`gcc`" in failures["compiler"]["next_step"]
     assert "next: CUDA 12.4 cannot build for 'compute_120', which the project" in done.stderr
-    assert failures["architecture"]["next_step"].endswith("force-gpu-archs = true")
+    assert "    force-gpu-archs = true" in failures["architecture"]["next_step"].splitlines()
 
 
 @pytest.mark.docker
