@@ -61,6 +61,10 @@ def with_packages(advice: str, build: BuildSpec, *packages: str) -> str:
     return with_settings(advice, packages=_added(build.image.packages, packages))
 
 
+def with_shell_line(advice: str, build: BuildSpec, line: str, **settings: Value) -> str:
+    return with_settings(advice, before_build=[*build.before_build, line], **settings)
+
+
 def with_env(advice: str, build: BuildSpec, **variables: str) -> str:
     return with_settings(advice, env={**build.env, **variables})
 

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from manyforge.compilers.driver.command import SOURCE_SUFFIXES
-from manyforge.diagnosis.advice import merged, or_accept, with_dependencies, with_env, with_settings
+from manyforge.diagnosis.advice import (
+    merged,
+    or_accept,
+    with_dependencies,
+    with_env,
+    with_settings,
+    with_shell_line,
+)
 from manyforge.diagnosis.cures import cure_for
 from manyforge.diagnosis.missing import hidden_module
 from manyforge.errors import some_of
@@ -231,9 +238,10 @@ def _native_cpu(seen: Observed, build: BuildSpec) -> Iterator[BuildFinding]:
     )
     advice = "take that flag out of the settings"
     if "=native" not in str((build.env, build.config_settings)):
-        advice = with_settings(
+        advice = with_shell_line(
             "turn off the project's option for that, or replace the flag in the job's copy",
-            before_build=[*build.before_build, _WITHOUT_NATIVE],
+            build,
+            _WITHOUT_NATIVE,
         )
     yield BuildFinding("native-cpu", "", message, advice)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from manyforge.diagnosis.advice import with_flags, with_settings
+from manyforge.diagnosis.advice import with_flags, with_settings, with_shell_line
 from manyforge.model.build_checks import CMakeOption, Observed
 from manyforge.model.job import BuildSpec
 from manyforge.model.results import Failure
@@ -20,7 +20,7 @@ def turning_on(option: CMakeOption, build: BuildSpec) -> str:
     # The script takes no arguments for CMake, but CMake reads this file by itself.
     line = f"""echo 'set({option.name} {option.value} CACHE STRING "" FORCE)' >> {_TOOLCHAIN}"""
     env = {**build.env, "CMAKE_TOOLCHAIN_FILE": _TOOLCHAIN}
-    return with_settings(advice, before_build=[*build.before_build, line], env=env)
+    return with_shell_line(advice, build, line, env=env)
 
 
 def stopped_after_configuring(seen: Observed, build: BuildSpec) -> Failure | None:

@@ -12,7 +12,13 @@ from manyforge.accelerators.cuda.symbols import advice_for_symbol
 from manyforge.accelerators.cuda.targets import target_of
 from manyforge.accelerators.cuda.toolkits import describe
 from manyforge.diagnosis import glibc, missing, windows
-from manyforge.diagnosis.advice import with_env, with_flags, with_requires, with_settings
+from manyforge.diagnosis.advice import (
+    with_env,
+    with_flags,
+    with_requires,
+    with_settings,
+    with_shell_line,
+)
 from manyforge.diagnosis.errors import DISK_FULL, OUT_OF_MEMORY
 from manyforge.diagnosis.removed import cure_for_removed
 from manyforge.model.job import BuildSpec
@@ -132,7 +138,7 @@ def _undiscovered(listed: str, build: BuildSpec) -> str:
         + (f"only {own[0]} and the extensions" if own else "only the extensions")
     )
     line = f"printf '\\n{table}\\n' >> {shlex.quote(f'{build.path}/pyproject.toml')}"
-    return with_settings(advice, before_build=[*build.before_build, line])
+    return with_shell_line(advice, build, line)
 
 
 _PATTERNS: tuple[tuple[str, Cure | str], ...] = (

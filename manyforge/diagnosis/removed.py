@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, timedelta
 
 from manyforge.accelerators.cuda import Cuda
-from manyforge.diagnosis.advice import Value, with_settings
+from manyforge.diagnosis.advice import Value, with_settings, with_shell_line
 from manyforge.frameworks.torch_builds import current_on, known_versions, release
 from manyforge.frameworks.torch_removals import REMOVALS, STANDARDS
 from manyforge.model.accelerator import CPU
@@ -61,11 +61,7 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
         return f"no torch from {oldest} on has {name}, so the project's code must be changed"
     limits = [removal.limit for removal in REMOVALS if re.search(removal.in_error, error)]
     if re.search(r"#error.{1,30}C\+\+17 (or later compatible compiler|to compile PyTorch)", error):
-        advice = f"torch after {STANDARDS[14].last} needs C++17: replace the flag in the job's copy"
-        is_new = _TO_CXX17 not in build.before_build and not build.cell.platform.is_windows
-        return (
-            with_settings(advice, before_build=[*build.before_build, _TO_CXX17]) if is_new else None
-        )
+        return _with_cxx17(build)
     if re.search(r"#error.{1,30}C\+\+20 or later compatible compiler is required", error):
         limits.append(STANDARDS[17])
     cures = (
@@ -74,6 +70,13 @@ def _of_torch(error: str, build: BuildSpec) -> str | None:
         if not limit.admits(torch)
     )
     return next(filter(None, cures), None)
+
+
+def _with_cxx17(build: BuildSpec) -> str | None:
+    if _TO_CXX17 in build.before_build or build.cell.platform.is_windows:
+        return None
+    advice = f"torch after {STANDARDS[14].last} needs C++17: replace the flag in the job's copy"
+    return with_shell_line(advice, build, _TO_CXX17)
 
 
 def torch_of_its_day(error: str, build: BuildSpec, epoch: int) -> str | None:
