@@ -16,6 +16,8 @@ _BEGAN = time.time_ns()  # a shim's process is one compile
 
 
 def _opened(path: str) -> int:
+    with suppress(FileNotFoundError):
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
@@ -71,13 +73,15 @@ def _reserved(path: str) -> int:
 
 def _free_slots(config: Config, wanted: int, room: int) -> list[int]:
     """Take slots as far as their memory fits. With nothing running, one always does."""
-    need = room if config.alone else min(memory.need(config), room)
     free, reserved = [], 0
     for number in range(config.slots):
         if (handle := try_lock(path := f"{config.cache}/slots/{number}")) is None:
             reserved += _reserved(path)
         else:
             free.append(handle)
+    if not free:
+        return []
+    need = room if config.alone else min(memory.need(config), room)
     fitting = min(wanted, max(0, room - reserved) // max(need, 1))
     for handle in free[:fitting]:
         with suppress(OSError):  # a full disk is for the compiler to report

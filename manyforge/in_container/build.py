@@ -33,6 +33,7 @@ from manyforge.in_container.environment import Virtualenv
 from manyforge.in_container.link_maps import has_maps, mapping_variables, static_libraries
 from manyforge.in_container.linking import links_allowed
 from manyforge.in_container.observing import unrecorded_files, with_compiles
+from manyforge.in_container.precompiling import precompile
 from manyforge.in_container.pretend_gpu import pretend_gpus, pretend_to_torch
 from manyforge.in_container.python_hooks import hook_variables, install_hooks
 from manyforge.in_container.reporting import Reporter
@@ -130,6 +131,7 @@ def prepare(building: BuildEnvironment) -> None:
     own = ["pip", *request.spec.requires, *request.needed_wheels]
     own += ["ninja"] * request.is_windows  # every image has it
     building.environment.install([*own, *declared_requirements(building.folder)])
+    precompile(request, building.variables)
     _shim_new_toolkits(request)
     if request.spec.before_all or request.spec.before_build:
         step("before-build")

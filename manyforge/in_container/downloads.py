@@ -106,6 +106,18 @@ class Downloads:
         with self.holding("use", shared=True):
             yield
 
+    @contextmanager
+    def first_alone(self, group: str) -> Iterator[None]:
+        """Of the installs that begin together, one runs its block before all the others do.
+
+        If an index lets nothing be cached, each uv that has begun downloads a file for itself.
+        """
+        with self.holding(name := f"first-{group}", shared=False, wait=False) as is_first:
+            if not is_first:
+                with self.holding(name, shared=True):
+                    pass
+            yield
+
     def archives(self) -> list[Path]:
         return list(self.uv_cache.glob("archive-*/*"))
 

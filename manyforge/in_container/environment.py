@@ -1,6 +1,7 @@
 """The job's one Python environment."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -68,7 +69,12 @@ class Virtualenv:
                 errors.append(error)
             return not errors
 
-        install_through_cache(self._downloads, self._request.environment, attempt)
+        request, cell = self._request, self._request.spec.cell
+        # The jobs of one toolkit need the same gigabytes of libraries.
+        brings_torch = cell.torch and not (request.site_packages / "torch").exists()
+        turn = Downloads(self._downloads).first_alone(cell.accelerator.label)
+        with turn if brings_torch else nullcontext():
+            install_through_cache(self._downloads, request.environment, attempt)
         if errors:
             raise errors[0]
 

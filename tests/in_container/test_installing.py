@@ -3,8 +3,11 @@
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -18,6 +21,7 @@ from manyforge.in_container import installing
 from manyforge.in_container.caches import LIMIT_VARIABLE
 from manyforge.in_container.downloads import Downloads
 from manyforge.in_container.environment import Virtualenv
+from manyforge.in_container.precompiling import precompile
 from manyforge.in_container.request import Budget, BuildOptions, BuildRequest
 from tests.helpers import make_job
 from tests.validation.conftest import Index
@@ -42,6 +46,7 @@ def index(tmp_path):
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", f"max-age={600 * path.is_dir()}")
             self.end_headers()
+            time.sleep(0.3 * ("slow" in path.name))
             return self.wfile.write(body * (self.command == "GET"))
 
         do_HEAD = do_GET
@@ -95,6 +100,7 @@ def job(tmp_path, index):
         environment = Virtualenv(request, {**own, "UV_DEFAULT_INDEX": index.url})
         environment.create()
         environment.install(requirements)
+        precompile(request, own)
         return request.site_packages
 
     return install
@@ -183,6 +189,36 @@ def test_a_job_waits_for_disk_space_that_another_holds(job, index, downloads, mo
     assert (job("dep") / "dep.so").is_file() and disk.free
     assert "waiting for another job" in capfd.readouterr().out
     os.close(installing._held.pop())
+
+
+def test_jobs_that_begin_together_download_torchs_libraries_once(job, index, downloads):
+    index.add("torch", "2.6.0", requires=["slow"])
+    index.add("slow", files={"slow/libbig.so": LIBRARY})
+    with ThreadPoolExecutor(3) as pool:
+        sites = list(pool.map(lambda _: job(torch="2.6.0"), range(3)))
+    assert all((site / "slow/libbig.so").read_text() == LIBRARY for site in sites)
+    assert len(downloads.archives_with("slow")) == 1
+
+
+def imported_from(site):
+    """What torch says, and whether Python had to compile it."""
+    command = [site.parents[2] / "bin/python", "-Iv", "-c", "import torch; print(torch.A)"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True)
+    return said.stdout.strip(), f"code object from {site}/torch/__init__.py" in said.stderr
+
+
+def test_torchs_bytecode_is_kept_for_the_same_wheel_and_without_a_builds_edits(job, index):
+    imports = "import pathlib, sys; pathlib.Path(sys.prefix, 'imported').touch()\n"
+    for version in "67":
+        index.add("torch", f"2.{version}.0", files={"torch/__init__.py": f"{imports}A = {version}"})
+    first = job(torch="2.6.0")
+    assert (first.parents[2] / "imported").exists()
+    (first / "torch/__init__.py").write_text(f"{imports}A = 0")
+    assert imported_from(first) == ("0", True)
+    second = job(torch="2.6.0")
+    assert not (second.parents[2] / "imported").exists()
+    assert imported_from(second) == ("6", False)
+    assert imported_from(job(torch="2.7.0")) == ("7", False)
 
 
 def test_a_build_tool_from_torchs_index_gives_way_to_the_usual_one(job, index):

@@ -13,8 +13,9 @@ START = f"""
 import runpy, sys
 sys.path.insert(0, {str(REPOSITORY / "manyforge/in_container")!r})
 from probes import build_hooks
+del sys.argv[0]
 build_hooks.install()
-runpy.run_path(sys.argv[1])
+runpy.run_path(sys.argv[0])
 """
 ORDERS = {"own_names": ["demo"], "named": ["BUILD_GPU"], "vendor_folders": ["third_party"]}
 
@@ -78,6 +79,21 @@ def test_kernels_are_not_asked_for_without_a_toolkit_nor_of_vendored_code(tmp_pa
     code = "os.getenv('WITH_CUDA'), os.getenv('FORCE_BUILD')"
     assert switches_of(tmp_path, code, wants_kernels=False) == [{"FORCE_BUILD": "1"}, {}]
     assert switches_of(tmp_path, code, "third_party/other/setup.py") == [{}, {}]
+
+
+def test_a_back_end_imports_torch_without_collections_and_loses_no_unclosed_file(tmp_path):
+    script = f"""
+import gc, sys
+sys.path.append({str(tmp_path)!r})
+unclosed = [open({str(tmp_path / "version.txt")!r}, "w")]
+unclosed.append(unclosed)
+unclosed[0].write("1.0")
+import torch
+assert gc.isenabled() and not torch.COLLECTS
+"""
+    write_files(tmp_path, {"torch.py": "import gc; COLLECTS = gc.isenabled()"})
+    switches_of(tmp_path, script, "_in_process.py")
+    assert (tmp_path / "version.txt").read_text() == "1.0"
 
 
 NOISE = "CMAKE_CUDA_FLAGS:STRING=\nCUDA_VERBOSE_BUILD:BOOL=OFF\nBUILD_CUDA_TESTS:BOOL=OFF\n"

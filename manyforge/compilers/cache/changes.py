@@ -55,6 +55,7 @@ class Changes:
         forms = (form(path) for path in folders for form in (os.path.abspath, os.path.realpath))
         known = {above for folder in forms for above in _upwards(folder)}
         self._listings = {folder: _inodes(folder) for folder in known}
+        self._links: set[str] = set()  # among the paths that were followed
 
     def affect(
         self, paths: Iterable[str], searched: Iterable[str] = (), names: Collection[str] = ()
@@ -68,7 +69,7 @@ class Changes:
                 return "/"
             folder = resolve_folder(parent, links) if slash else os.getcwd()
             found = folder and follow(folder, name)
-            if found and os.path.islink(found):
+            if found and found in self._links:
                 target = os.path.join(folder or "", os.readlink(found))
                 return resolve(target, links + 1) if links < _MOST_LINKS else None
             return found
@@ -89,6 +90,8 @@ class Changes:
             status = os.lstat(path)
         except OSError:
             return None if self._lost(folder, {name}) else path
+        if stat.S_ISLNK(status.st_mode):
+            self._links.add(path)
         if status.st_ctime_ns < self._began:
             return path
         if not stat.S_ISDIR(status.st_mode):

@@ -6,6 +6,8 @@ import os
 import time
 from contextlib import suppress
 
+from manyforge.compilers.locks import holding
+
 # A file that changed this recently could change again within one tick of its clock.
 _SETTLED_NANOSECONDS = 2_000_000_000
 
@@ -45,18 +47,24 @@ def stamp_of(path: str) -> str | None:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def _remembered(memo: str) -> str | None:
+    with suppress(OSError, ValueError):
+        digest, seal = os.readlink(memo).split()
+        if seal == digest_of(os.path.basename(memo), digest):
+            return digest
+    return None
+
+
 def program_digest(path: str, cache: str) -> str | None:
     """As `file_digest`, remembered for as long as the file's stamp stays."""
     if (stamp := stamp_of(path)) is None:
         return file_digest(path)
     name = digest_of(os.path.realpath(path), stamp)
-    memo = f"{cache}/programs/{name}"
-    with suppress(OSError, ValueError):
-        digest, seal = os.readlink(memo).split()
-        if seal == digest_of(name, digest):
-            return digest
-    if fresh := file_digest(path):
-        with suppress(OSError):
+    if digest := _remembered(memo := f"{cache}/programs/{name}"):
+        return digest
+    # A cold build's first compiles all ask at once, and cicc has 80 MB.
+    with suppress(OSError), holding(f"{cache}/making/{name}"):
+        if not (digest := _remembered(memo)) and (digest := file_digest(path)):
             os.makedirs(os.path.dirname(memo), exist_ok=True)
-            os.symlink(f"{fresh} {digest_of(name, fresh)}", memo)  # appears whole or not at all
-    return fresh
+            os.symlink(f"{digest} {digest_of(name, digest)}", memo)  # appears whole or not at all
+    return digest or file_digest(path)

@@ -20,6 +20,7 @@ _CALL_LOG = os.environ.get("MANYFORGE_CALL_LOG", "")
 _PROJECT = os.environ.get("MANYFORGE_PROJECT_FOLDER", "") + "/"
 _WATCH = os.environ.get("MANYFORGE_WATCH", "")
 _GPUS = os.environ.get("MANYFORGE_GPUS", "")
+_LARGE_IMPORTS = ("torch", "torch.utils.cpp_extension")
 
 
 def _note(name: str, value: object) -> None:
@@ -113,15 +114,17 @@ def _accept_absolute_paths(build_py: Any) -> None:
 
 
 class AfterImport:
-    """The first finder. It changes a module once that has been imported."""
+    """The first finder. It imports a module without collecting garbage, and then changes it."""
 
     def __init__(self, changes: dict[str, Callable[[ModuleType], None]]) -> None:
         self._changes = changes
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
-        if name not in self._changes:
+        if name not in self._changes and name not in _LARGE_IMPORTS:
             return None
         from importlib.machinery import PathFinder
+
+        from .build_garbage import uncollected
 
         spec: Any = PathFinder.find_spec(name, path)
         if spec is None or spec.loader is None:
@@ -129,8 +132,10 @@ class AfterImport:
         execute = spec.loader.exec_module
 
         def execute_and_change(module: ModuleType) -> None:
-            execute(module)
-            self._changes[name](module)
+            with uncollected():
+                execute(module)
+            if name in self._changes:
+                self._changes[name](module)
 
         spec.loader.exec_module = execute_and_change
         return spec
@@ -146,3 +151,9 @@ def install() -> None:
             from .build_watch import Watch
 
             Watch(_WATCH, _PROJECT, _note).install()
+        if sys.argv[0].endswith("_in_process.py"):  # pyproject-hooks' caller of the back end
+            import atexit
+
+            from .build_garbage import leave_to_the_system
+
+            atexit.register(leave_to_the_system)  # as the first, so it runs last
