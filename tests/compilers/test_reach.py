@@ -14,9 +14,9 @@ def text_of(library, code="", system=""):
     ).encode()
 
 
-def left_of(library, code="", system=""):
+def left_of(library, code="", system="", **side):
     """The marks, such as `A1`, that are still in it."""
-    text = pruned(text_of(library, code, system), "/torch").decode()
+    text = pruned(text_of(library, code, system), "/torch", **side).decode()
     return " ".join(re.findall(r"\b[A-Z]\d\b", text.partition('"/torch/a.h" 1')[2]))
 
 
@@ -126,6 +126,25 @@ def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
     assert (
         b"public:" in (text := pruned(text_of(library, "S s;"), "/torch")) and b"private:" in text
     )
+
+
+@pytest.mark.parametrize(
+    ("library", "left"),
+    [
+        ("struct A1; inline void g(A2) {} inline void f(A3 x = {}) { B1; g(); }", "A1 A3"),
+        ("struct f { ~f() { B2; } f() : a{A1} { B1; } struct In { void f() { B3; } }; };", "A1"),
+        ("struct f { f(); void f(A1) { B1; } void g() { B2; } }; inline f::f() { B3; }", "A1"),
+        ("inline __attribute__((host)) __attribute__((device)) int f() { return A1; }", "A1"),
+        ("constexpr int f() { return A1; } inline auto f(int) { return A2; }", "A1 A2"),
+        ("template <class T> void f(T) { A1; } template <> inline void f(int) { B1; }", "A1"),
+        ("template <class T> struct f { void f() { A1; } };", "A1"),
+        ("inline void f() { g([] __attribute__((device)) { A1; }); }", "A1"),
+        ("inline void f() { k<<<1, 1>>>(A1); }", "A1"),
+        ("static int f = g([] { A1; }); static F h = [](int) { A2; };", "A1 A2"),
+    ],
+)
+def test_a_device_pass_loses_the_bodies_of_plain_host_functions(library, left):
+    assert left_of(library, "int x = f();", for_device=True) == left
 
 
 def test_all_that_stays_keeps_its_line_and_column():

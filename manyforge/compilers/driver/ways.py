@@ -61,7 +61,10 @@ def _in_steps(
         return read
     files = files_in(recipe, (read_bytes(pass_.text) for pass_ in steps.passes))
     if pruned := _reads_from(torch, files):
-        host, *devices = (one.with_filter(*pruning_line(pruned, one.text)) for one in steps.passes)
+        host = steps.host.with_filter(*pruning_line(pruned, "host", steps.host.text))
+        devices = [
+            one.with_filter(*pruning_line(pruned, "device", one.text)) for one in steps.devices
+        ]
         steps = steps._replace(host=host, devices=devices)
     if by_text and (found := by_text.find_for_nvcc(steps, read._replace(files=files))):
         return found.result
@@ -109,7 +112,7 @@ def _from_text(
         return found.result
     if not (torch := _reads_from(torch, read.files)) or _ASKS_FOR_ITS_COLUMN.search(text):
         raise NotUnderstood
-    line, pruned = pruning_line(torch, text_file)
+    line, pruned = pruning_line(torch, "host", text_file)
     made = runner.in_turn([line, step("-x", "c++-cpp-output", pruned, "-o", output)])
     note_doing(config.work, COMPILING)
     return joined([read, made])._replace(files=read.files, pruned=True)

@@ -79,6 +79,20 @@ def declarations(code: bytes) -> Iterator[Declaration]:
     return within(0, len(code), (), False)
 
 
+def members(of: Declaration, code: bytes) -> Iterator[Declaration]:
+    """Those of a class, with its namespace. It has none here if its head has more braces."""
+    start, end = code.find(b"{", of.start, of.end) + 1, code.rfind(b"}", of.start, of.end)
+    for member in declarations(code[start:end]) if of.head.count(b"{") == 1 else ():
+        yield of._replace(start=start + member.start, end=start + member.end, head=member.head)
+
+
+def last_block(of: Declaration, code: bytes) -> tuple[int, int]:
+    """The span inside its last pair of braces."""
+    closing = _closing_braces(code[of.start : of.end])
+    opening = max(closing, key=closing.__getitem__)
+    return of.start + opening + 1, of.start + closing[opening]
+
+
 def tight(text: bytes) -> bytes:
     """With single spaces, and none in a qualified name."""
     text = b" ".join(text.split()).replace(b" ::", b"::").replace(b":: ", b"::")

@@ -8,7 +8,7 @@ from manyforge.compilers.torch.declarations import (
     OPERATOR,
     WORD,
     Declaration,
-    declarations,
+    members,
     outline,
     tight,
 )
@@ -89,14 +89,20 @@ def _defined_for_others(name: bytes, text: bytes) -> Iterator[bytes]:
 
 def ordinary_methods(of: Declaration, code: bytes) -> Iterator[tuple[Declaration, bytes]]:
     """The functions of a class that only their names can lead to, each with that name."""
-    start, end = code.find(b"{", of.start, of.end) + 1, code.rfind(b"}", of.start, of.end)
-    for member in declarations(code[start:end]) if of.head.count(b"{") == 1 else ():
+    for member in members(of, code):
         found = _FUNCTION.fullmatch(outline(member.head))
         # Without a type, it is a constructor, or a variable with its name in parentheses.
         words = set(WORD.findall(found["type"])) - _SPECIFIERS if found else set()
         if found and words and words.isdisjoint((b"virtual", b"typedef", b"struct", b"class")):
-            method = of._replace(start=start + member.start, end=start + member.end)
-            yield method._replace(head=member.head), found["name"]
+            yield member, found["name"]
+
+
+def defines_class(shape: bytes) -> bool:
+    return bool(_CLASS.fullmatch(shape))
+
+
+def defines_function(shape: bytes) -> bool:
+    return bool((found := _FUNCTION.fullmatch(shape)) and found["body"])
 
 
 def _named(kind: Kind, found: re.Match[bytes], is_template: bool) -> Form:

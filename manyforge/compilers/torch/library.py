@@ -11,6 +11,8 @@ from manyforge.compilers.torch.scopes import Entity
 
 _FIRST_ARGUMENT = re.compile(rb"(?:const )?((?:\w*::)*)(\w+) ?%? ?[*&]? ?[,>]")
 _KERNEL = b"((global))"
+# A device pass might leave such a one out if nothing referred to it.
+_ON_THE_DEVICE = re.compile(rb"\(\((?:global|device|constant|managed)\)\)")
 
 
 class Library:
@@ -49,8 +51,9 @@ class Library:
         # The kernels of other libraries, such as CUB, count by their outermost namespace.
         names = {name for one in self._others if _KERNEL in one.head for name in one.namespace[:1]}
         names -= {name for one in self.forms for name in one.namespace[:1]}
-        for form in self.forms.values():
-            names.update(form.filed_under if form.kind == "effect" and form.is_template else ())
+        for one, form in self.forms.items():
+            if form.kind == "effect" and (form.is_template or _ON_THE_DEVICE.search(one.head)):
+                names.update(form.filed_under)
         rest = {one: self._words_of([one]) for one in self.forms} if names else {}
         while users := [one for one, words in rest.items() if not words.isdisjoint(names)]:
             names = set()

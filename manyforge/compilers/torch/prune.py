@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from manyforge.compilers.cache.digests import read_bytes
 from manyforge.compilers.sharing import ctext
+from manyforge.compilers.torch.bodies import STAND_IN
 from manyforge.compilers.torch.declarations import Declaration, declarations
 from manyforge.compilers.torch.reach import Reach
 
@@ -24,8 +25,8 @@ _REACH_OF_A_PRAGMA = 2000  # line markers may stand between it and its code
 _CODE_LINE = re.compile(rb"\n(?:[^#\n]|%s)[^\n]*" % _OF_NEXT)
 
 
-def _unreachable(text: bytes, torch: bytes) -> Iterator[tuple[int, int]]:
-    """The spans to leave out, each with the pragma before it."""
+def _gaps(text: bytes, torch: bytes, for_device: bool) -> Iterator[tuple[int, int, bytes]]:
+    """The spans to leave out, each with the pragma before it, and with what takes its place."""
     code = ctext.blanked(text)
     changes, is_inside = [], False  # where the text enters and leaves torch's files
     for marker in _MARKER.finditer(text):
@@ -38,11 +39,14 @@ def _unreachable(text: bytes, torch: bytes) -> Iterator[tuple[int, int]]:
         before = bisect(changes, one.start)
         is_torchs = before % 2 and before == bisect(changes, one.end - 1)
         (library if is_torchs else others).append(one)
-    for one in Reach(code, library, others).unreached():
+    reach = Reach(code, library, others, for_device=for_device)
+    for one in reach.unreached():
         if not _FORWARD.fullmatch(one.head):
             pragma = text.rfind(b"\n#pragma", max(one.start - _REACH_OF_A_PRAGMA, 0), one.start)
             has_pragma = pragma >= 0 and code[pragma : one.start].isspace()
-            yield pragma if has_pragma else one.start, one.end
+            yield pragma if has_pragma else one.start, one.end, b""
+    for bodies in reach.unread_bodies.values():
+        yield from ((start, end, STAND_IN) for start, end in bodies)
 
 
 def _emptied(part: bytes) -> bytes:
@@ -51,16 +55,16 @@ def _emptied(part: bytes) -> bytes:
     return _CODE_LINE.sub(b"\n", end + rest) + b" " * len((rest or first).rpartition(b"\n")[2])
 
 
-def pruned(text: bytes, torch: str) -> bytes:
+def pruned(text: bytes, torch: str, *, for_device: bool = False) -> bytes:
     """`torch` is its include folder, as the line markers spell it."""
     parts: list[bytes] = []
     at = 0
-    for start, end in _unreachable(text, os.fsencode(f"{torch}/")):
-        parts += (text[at:start], _emptied(text[start:end]))
+    for start, end, stand_in in sorted(_gaps(text, os.fsencode(f"{torch}/"), for_device)):
+        parts += (text[at:start], stand_in, _emptied(text[start:end]))
         at = end
     return b"".join([*parts, text[at:]])
 
 
-def main(torch: str, source: str, target: str) -> None:
+def main(torch: str, side: str, source: str, target: str) -> None:
     with open(target, "wb") as stream:
-        stream.write(pruned(read_bytes(source), torch))
+        stream.write(pruned(read_bytes(source), torch, for_device=side == "device"))

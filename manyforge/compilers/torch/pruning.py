@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable
+from typing import Literal
 
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.config import Config, python_command
@@ -30,7 +31,7 @@ def folder_to_prune(config: Config, recipe: Recipe) -> str | None:
     return folder and folder.rstrip("/")
 
 
-def pruning_line(folder: str, text: str) -> tuple[str, str]:
+def pruning_line(folder: str, side: Literal["host", "device"], text: str) -> tuple[str, str]:
     """The shell line that prunes the file `text`, and the file that it makes."""
     made = f"{text}.pruned.ii"
-    return shlex.join([*python_command("torch.prune"), folder, text, made]), made
+    return shlex.join([*python_command("torch.prune"), folder, side, text, made]), made

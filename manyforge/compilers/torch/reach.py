@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from manyforge.compilers.torch.bodies import Span, host_bodies
 from manyforge.compilers.torch.declarations import (
     OPERATOR,
     Declaration,
@@ -34,9 +35,16 @@ _WITHOUT_OPERATORS = re.compile(rb"[\w: ]+(?:<[\w:, ]*>)?[\w ]*(?:=[\w:,{} ]*)?;
 
 class Reach:
     def __init__(
-        self, code: bytes, library: Sequence[Declaration], others: Sequence[Declaration]
+        self,
+        code: bytes,
+        library: Sequence[Declaration],
+        others: Sequence[Declaration],
+        *,
+        for_device: bool,
     ) -> None:
         self._code = code
+        self._for_device = for_device
+        self.unread_bodies: dict[Declaration, list[Span]] = {}  # of those that are kept
         self._library = Library(code, library, others)
         self._scopes = Scopes([*library, *others])
         self._kept: set[Declaration] = set()
@@ -54,7 +62,7 @@ class Reach:
     def unreached(self) -> list[Declaration]:
         """In their order. Some are methods of a class that is reached."""
         for one in self._library.instantiating_effects():
-            self._keep(one)  # with all its methods
+            self._keep(one, whole=True)
         for one in self._library.roots():
             self._keep_if_it_can_apply(one)
         while self._unread:
@@ -81,9 +89,10 @@ class Reach:
 
     def _own_parts(self, one: Declaration) -> Iterator[bytes]:
         start = one.start
-        for method in self._methods.get(one, ()):
-            yield self._code[start : method.start]
-            start = method.end
+        methods = [(method.start, method.end) for method in self._methods.get(one, ())]
+        for gap, end in sorted([*methods, *self.unread_bodies.get(one, ())]):
+            yield self._code[start:gap]
+            start = end
         yield self._code[start : one.end]
 
     def _context(self, one: Declaration, text: bytes) -> Context:
@@ -142,7 +151,10 @@ class Reach:
         else:
             self._await_word[name].append(method)
 
-    def _keep(self, one: Declaration) -> None:
+    def _keep(self, one: Declaration, *, whole: bool = False) -> None:
         if one not in self._kept:
             self._kept.add(one)
             self._unread.append(one)
+            if self._for_device and not whole:
+                apart = self._methods.get(one, ())
+                self.unread_bodies[one] = list(host_bodies(one, self._code, set(apart)))
