@@ -213,6 +213,31 @@ def test_device_code_owes_nothing_to_the_bodies_of_host_functions(lab):
         assert name in job.output
 
 
+WITH_LINES = """#include <cstdio>
+namespace at {
+inline void say(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+    printf("%s:%d\\n", file, line);
+}
+struct S { S() : n(1) {
+    say();
+
+    say(); } template <class T> void f(T) { say(); }
+    int n; };
+inline void g() {
+#pragma unroll
+    for (int n = 0; n < 1; n++) say();
+} }
+"""
+
+
+def test_a_body_that_goes_round_cudafe_keeps_its_file_and_lines(lab):
+    code = "#include <a.h>\nint main() { at::S().f(1); at::g(); at::say(); }\n"
+    script = "nvcc -It -c a.cu && nvcc a.o && ./a.out"
+    job = lab.job(script, FILES | {"t/a.h": WITH_LINES, "a.cu": code}, verify_sharing=True)
+    assert job.output.split() == ["t/a.h:7", "t/a.h:9", "t/a.h:9", "t/a.h:13", "a.cu:2"]
+    assert (job.stats["pruned"], job.changed_meanings) == (1, [])
+
+
 def test_a_function_that_only_its_declaration_puts_on_the_device_keeps_its_body(lab):
     header = "namespace at { __host__ __device__ inline int f(); inline int f() { return 7654; } }"
     code = "#include <a.h>\n__global__ void k(int* x) { *x = at::f(); }\n"

@@ -14,9 +14,9 @@ def text_of(library, code="", system=""):
     ).encode()
 
 
-def left_of(library, code="", system="", **side):
+def left_of(library, code="", system="", reader="gcc"):
     """The marks, such as `A1`, that are still in it."""
-    text = pruned(text_of(library, code, system), "/torch", **side).decode()
+    text = pruned(text_of(library, code, system), "/torch", reader)[0].decode()
     return " ".join(re.findall(r"\b[A-Z]\d\b", text.partition('"/torch/a.h" 1')[2]))
 
 
@@ -123,9 +123,8 @@ def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
         inline B3 S::other() {} inline void S::named(A9) {}
     """
     assert left_of(library, "S s; int x = s.named();") == "A1 A2 A3 A4 A5 A6 A7 A8 A9"
-    assert (
-        b"public:" in (text := pruned(text_of(library, "S s;"), "/torch")) and b"private:" in text
-    )
+    text, _ = pruned(text_of(library, "S s;"), "/torch")
+    assert b"public:" in text and b"private:" in text
 
 
 @pytest.mark.parametrize(
@@ -144,17 +143,17 @@ def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
     ],
 )
 def test_a_device_pass_loses_the_bodies_of_plain_host_functions(library, left):
-    assert left_of(library, "int x = f();", for_device=True) == left
+    assert left_of(library, "int x = f();", reader="cicc") == left
 
 
 def test_all_that_stays_keeps_its_line_and_column():
     library = (
         'void a(); int b;\n#pragma nv_exec_check_disable\nvoid c(\n# 9 "/torch/a.h"\nint); int d;'
     )
-    text = pruned(text_of(f"#pragma pack(1)\n{library}"), "/torch")
+    text, _ = pruned(text_of(f"#pragma pack(1)\n{library}"), "/torch")
     assert b'#pragma pack(1)\n          int b;\n\n\n# 9 "/torch/a.h"\n      int d;' in text
 
 
 def test_nothing_outside_the_library_is_touched():
     text = text_of("", "inline void unused() {}", "struct Unused {};")
-    assert pruned(text, "/torch") == text
+    assert pruned(text, "/torch") == (text, [])

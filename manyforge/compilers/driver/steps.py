@@ -49,6 +49,13 @@ class Steps(NamedTuple):
         return [self.host, *self.devices]
 
     @property
+    def host_source(self) -> str:
+        """What cudafe++ makes for the host compiler."""
+        for file in _values(self.host.translate[0], "--gen_c_file_name"):
+            return file
+        raise NotUnderstood
+
+    @property
     def packed(self) -> list[str]:
         """The device code that goes into the object."""
         words = shell_words(self.joining[0])

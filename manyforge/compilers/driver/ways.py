@@ -22,7 +22,7 @@ from manyforge.compilers.driver.steps import Runner, joined, read_steps
 from manyforge.compilers.memory import was_killed
 from manyforge.compilers.patterns import pattern
 from manyforge.compilers.sharing.device_half import DeviceHalf, may_be_shared
-from manyforge.compilers.torch.pruning import folder_to_prune, pruning_line
+from manyforge.compilers.torch.pruning import folder_to_prune, pruning_line, with_pruning
 
 _ASKS_FOR_ITS_COLUMN = pattern(rb"__builtin_(?:COLUMN|source_location)")
 
@@ -61,11 +61,7 @@ def _in_steps(
         return read
     files = files_in(recipe, (read_bytes(pass_.text) for pass_ in steps.passes))
     if pruned := _reads_from(torch, files):
-        host = steps.host.with_filter(*pruning_line(pruned, "host", steps.host.text))
-        devices = [
-            one.with_filter(*pruning_line(pruned, "device", one.text)) for one in steps.devices
-        ]
-        steps = steps._replace(host=host, devices=devices)
+        steps = with_pruning(steps, pruned)
     if by_text and (found := by_text.find_for_nvcc(steps, read._replace(files=files))):
         return found.result
     device = DevicePasses(config, recipe, steps, runner, files if by_text and by_text.key else None)
@@ -112,7 +108,7 @@ def _from_text(
         return found.result
     if not (torch := _reads_from(torch, read.files)) or _ASKS_FOR_ITS_COLUMN.search(text):
         raise NotUnderstood
-    line, pruned = pruning_line(torch, "host", text_file)
+    line, pruned = pruning_line(torch, "gcc", text_file)
     made = runner.in_turn([line, step("-x", "c++-cpp-output", pruned, "-o", output)])
     note_doing(config.work, COMPILING)
     return joined([read, made])._replace(files=read.files, pruned=True)

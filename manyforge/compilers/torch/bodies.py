@@ -1,15 +1,15 @@
-"""The bodies of functions that only the host can run, of which a device pass needs none."""
+"""The bodies of functions that only the host can run, which only its compiler needs to read."""
 
 import re
 from collections.abc import Container, Iterator
+from typing import Literal
 
 from manyforge.compilers.torch.declarations import Declaration, last_block, members, outline
 from manyforge.compilers.torch.forms import defines_class, defines_function
 
+Reader = Literal["gcc", "cudafe++", "cicc"]  # of a pruned text
 Span = tuple[int, int]
 
-# Device code cannot hold this, so the pass fails if an earlier declaration has made it that.
-STAND_IN = b"throw;"
 # A compiler needs the body of such a function for a type or a value. A template may be handed
 # something that launches a kernel.
 _NEEDED_BY_CALLERS = re.compile(rb"\b(?:auto|constexpr|consteval)\b|\btemplate\s*<(?!\s*>)")

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 from manyforge.compilers.cache.digests import read_bytes
 from manyforge.compilers.sharing import ctext
-from manyforge.compilers.torch.bodies import STAND_IN
+from manyforge.compilers.torch import detour
+from manyforge.compilers.torch.bodies import Reader
 from manyforge.compilers.torch.declarations import Declaration, declarations
 from manyforge.compilers.torch.reach import Reach
 
-_MARKER = re.compile(rb'\n# \d+ "([^\n]*)"')
 # A friend declaration may name such a class, and it needs nothing itself.
 _FORWARD = re.compile(
     rb"(?:template\s*<(?:\s*(?:class|typename)\b[\s.]*\w*\s*,?)*>)?\s*(?:class|struct)\s+\w+\s*;"
@@ -25,11 +25,13 @@ _REACH_OF_A_PRAGMA = 2000  # line markers may stand between it and its code
 _CODE_LINE = re.compile(rb"\n(?:[^#\n]|%s)[^\n]*" % _OF_NEXT)
 
 
-def _gaps(text: bytes, torch: bytes, for_device: bool) -> Iterator[tuple[int, int, bytes]]:
-    """The spans to leave out, each with the pragma before it, and with what takes its place."""
+def _gaps(
+    text: bytes, markers: detour.Markers, torch: bytes, reader: Reader
+) -> Iterator[tuple[int, int, bool]]:
+    """The spans to leave out, each with the pragma before it, and whether it is a body."""
     code = ctext.blanked(text)
     changes, is_inside = [], False  # where the text enters and leaves torch's files
-    for marker in _MARKER.finditer(text):
+    for marker in markers.named:
         if marker[1].startswith(torch) != is_inside:
             changes.append(marker.start())
             is_inside = not is_inside
@@ -39,14 +41,14 @@ def _gaps(text: bytes, torch: bytes, for_device: bool) -> Iterator[tuple[int, in
         before = bisect(changes, one.start)
         is_torchs = before % 2 and before == bisect(changes, one.end - 1)
         (library if is_torchs else others).append(one)
-    reach = Reach(code, library, others, for_device=for_device)
+    reach = Reach(code, library, others, reader)
     for one in reach.unreached():
         if not _FORWARD.fullmatch(one.head):
             pragma = text.rfind(b"\n#pragma", max(one.start - _REACH_OF_A_PRAGMA, 0), one.start)
             has_pragma = pragma >= 0 and code[pragma : one.start].isspace()
-            yield pragma if has_pragma else one.start, one.end, b""
-    for bodies in reach.unread_bodies.values():
-        yield from ((start, end, STAND_IN) for start, end in bodies)
+            yield pragma if has_pragma else one.start, one.end, False
+    for bodies in reach.host_bodies.values():
+        yield from ((start, end, True) for start, end in bodies)
 
 
 def _emptied(part: bytes) -> bytes:
@@ -55,16 +57,24 @@ def _emptied(part: bytes) -> bytes:
     return _CODE_LINE.sub(b"\n", end + rest) + b" " * len((rest or first).rpartition(b"\n")[2])
 
 
-def pruned(text: bytes, torch: str, *, for_device: bool = False) -> bytes:
-    """`torch` is its include folder, as the line markers spell it."""
+def pruned(text: bytes, torch: str, reader: Reader = "gcc") -> tuple[bytes, list[bytes]]:
+    """`torch` is its include folder, as the line markers spell it. Bodies are returned apart."""
     parts: list[bytes] = []
-    at = 0
-    for start, end, stand_in in sorted(_gaps(text, os.fsencode(f"{torch}/"), for_device)):
+    bodies: list[bytes] = []
+    at, markers = 0, detour.Markers(text)
+    for start, end, is_body in sorted(_gaps(text, markers, os.fsencode(f"{torch}/"), reader)):
+        if is_body and not detour.can_go_round(text[start:end]):
+            continue
+        stand_in = detour.stand_in(len(bodies)) if is_body else b""
         parts += (text[at:start], stand_in, _emptied(text[start:end]))
+        bodies += [markers.at(start) + text[start:end]] if is_body else []
         at = end
-    return b"".join([*parts, text[at:]])
+    return b"".join([*parts, text[at:]]), bodies
 
 
-def main(torch: str, side: str, source: str, target: str) -> None:
+def main(torch: str, reader: Reader, source: str, target: str) -> None:
+    text, bodies = pruned(read_bytes(source), torch, reader)
     with open(target, "wb") as stream:
-        stream.write(pruned(read_bytes(source), torch, for_device=side == "device"))
+        stream.write(text)
+    if reader == "cudafe++":
+        detour.set_aside(bodies, source)

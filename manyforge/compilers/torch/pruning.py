@@ -1,13 +1,13 @@
-"""When a compile is pruned, and the step that does it."""
+"""When a compile is pruned, and the steps that do it."""
 
 import os
 import shlex
 from collections.abc import Iterable
-from typing import Literal
 
 from manyforge.compilers.cache.recipe import Recipe
 from manyforge.compilers.config import Config, python_command
 from manyforge.compilers.driver.command import FOLDER_OPTIONS, Option
+from manyforge.compilers.driver.steps import Steps
 from manyforge.compilers.patterns import pattern
 
 # With these, code that nothing uses gets into the object.
@@ -31,7 +31,16 @@ def folder_to_prune(config: Config, recipe: Recipe) -> str | None:
     return folder and folder.rstrip("/")
 
 
-def pruning_line(folder: str, side: Literal["host", "device"], text: str) -> tuple[str, str]:
+def pruning_line(folder: str, reader: str, text: str) -> tuple[str, str]:
     """The shell line that prunes the file `text`, and the file that it makes."""
     made = f"{text}.pruned.ii"
-    return shlex.join([*python_command("torch.prune"), folder, side, text, made]), made
+    return shlex.join([*python_command("torch.prune"), folder, reader, text, made]), made
+
+
+def with_pruning(steps: Steps, folder: str) -> Steps:
+    host = steps.host.with_filter(*pruning_line(folder, "cudafe++", steps.host.text))
+    putting_back = shlex.join([*python_command("torch.detour"), host.text, steps.host_source])
+    return steps._replace(
+        host=host._replace(translate=[*host.translate, putting_back]),
+        devices=[one.with_filter(*pruning_line(folder, "cicc", one.text)) for one in steps.devices],
+    )

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from manyforge.compilers.torch.bodies import Span, host_bodies
+from manyforge.compilers.torch.bodies import Reader, Span, host_bodies
 from manyforge.compilers.torch.declarations import (
     OPERATOR,
     Declaration,
@@ -39,12 +39,11 @@ class Reach:
         code: bytes,
         library: Sequence[Declaration],
         others: Sequence[Declaration],
-        *,
-        for_device: bool,
+        reader: Reader,
     ) -> None:
         self._code = code
-        self._for_device = for_device
-        self.unread_bodies: dict[Declaration, list[Span]] = {}  # of those that are kept
+        self._reader = reader
+        self.host_bodies: dict[Declaration, list[Span]] = {}  # which the reader need not see
         self._library = Library(code, library, others)
         self._scopes = Scopes([*library, *others])
         self._kept: set[Declaration] = set()
@@ -90,7 +89,8 @@ class Reach:
     def _own_parts(self, one: Declaration) -> Iterator[bytes]:
         start = one.start
         methods = [(method.start, method.end) for method in self._methods.get(one, ())]
-        for gap, end in sorted([*methods, *self.unread_bodies.get(one, ())]):
+        bodies = self.host_bodies.get(one, []) if self._reader == "cicc" else []
+        for gap, end in sorted(methods + bodies):
             yield self._code[start:gap]
             start = end
         yield self._code[start : one.end]
@@ -155,6 +155,6 @@ class Reach:
         if one not in self._kept:
             self._kept.add(one)
             self._unread.append(one)
-            if self._for_device and not whole:
+            if self._reader != "gcc" and not whole:
                 apart = self._methods.get(one, ())
-                self.unread_bodies[one] = list(host_bodies(one, self._code, set(apart)))
+                self.host_bodies[one] = list(host_bodies(one, self._code, set(apart)))
