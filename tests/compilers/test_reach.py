@@ -146,6 +146,13 @@ def test_a_device_pass_loses_the_bodies_of_plain_host_functions(library, left):
     assert left_of(library, "int x = f();", reader="cicc") == left
 
 
+@pytest.mark.parametrize(("reader", "left"), [("cicc", ""), ("cudafe++", "A1 A2 A3")])
+def test_a_body_with_a_pragma_stays_together_with_what_it_names(reader, left):
+    library = "void g(A1); void h(A2); inline void e() { h(B1); }"
+    library += "inline void f() {\n#pragma GCC diagnostic push\ng(A3); e(); }"
+    assert left_of(library, "int x = f();", reader=reader) == left
+
+
 def test_all_that_stays_keeps_its_line_and_column():
     library = (
         'void a(); int b;\n#pragma nv_exec_check_disable\nvoid c(\n# 9 "/torch/a.h"\nint); int d;'
