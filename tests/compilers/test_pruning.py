@@ -171,46 +171,46 @@ def test_a_kernel_that_only_unused_code_launches_is_still_compiled(lab):
     assert "fillIs" in job.output and (job.stats["pruned"], job.changed_meanings) == (1, [])
 
 
-ON_THE_DEVICE = """
+CALLED_BY_KERNELS = """
     namespace at {
-    static __device__ int count = 1;
-    static __constant__ int table[2] = {1, 2};
-    static __device__ int first = 3, second = 4;
-    template <class T> __device__ T zero = 5;
-    static __global__ void clear(int* x) { *x = 0; }
-    template <class T> __global__ void fill(T* x) { *x = 1; }
     template <class F> void visit(F f) { f(short()); }
-    inline void* places(int n) {
-        void* all[] = {&count, table, &second, (void*)clear};
-        return all[n];
-    }
-    inline void* instances(int n) { return n ? &zero<char> : (void*)fill<long>; }
-    inline void* place(int n) { return n < 4 ? places(n) : instances(n); }
     struct Half { __host__ __device__ Half(int); int n; };
     inline __host__ __device__ Half::Half(int x) : n(x) { n += 6; }
     constexpr int seven() { return 7; }
     inline auto eight() { return 8L; }
+    inline void* place() { return nullptr; }
     }
 """
-USES_THE_DEVICE = """
+WITH_A_KERNEL = """
+    namespace at {
+    template <class T> __global__ void fill(T* x) { *x = 1; }
+    struct Filled { template <class T> Filled(T* x) { fill<<<1, 1>>>(x); } };
+    inline void* own(Filled) { return nullptr; }
+    inline void* place(int) { return own((long*)nullptr); }
+    }
+"""
+CALLS_THEM = """
     #include <a.h>
     __global__ void own(long* x) { *x = at::Half(1).n + sizeof(decltype(at::eight())); }
     template <class T> __global__ void by_type(T* x) { *x = at::seven(); }
-    void* run(int n) {
+    void* run() {
         at::visit([](auto x) { by_type<<<1, 1>>>(&x); });
-        return at::place(n);
+        return at::place(ARGUMENT);
     }
 """
 
 
-def test_device_code_owes_nothing_to_the_bodies_of_host_functions(lab):
-    files = FILES | {"t/a.h": ON_THE_DEVICE, "a.cu": USES_THE_DEVICE}
+@pytest.mark.parametrize(
+    ("more", "argument", "kernel"), [("", "", "by_typeIs"), (WITH_A_KERNEL, "1", "fillIl")]
+)
+def test_device_code_owes_nothing_to_the_bodies_of_host_functions(lab, more, argument, kernel):
+    code = CALLS_THEM.replace("ARGUMENT", argument)
+    files = FILES | {"t/a.h": CALLED_BY_KERNELS + more, "a.cu": code}
     script = "nvcc -std=c++17 --expt-relaxed-constexpr -w -It -c a.cu && cuobjdump -ptx a.o"
     job, whole = lab.job(script, files), lab.job(script, lean_headers=False)
     assert (job.stats["pruned"], job.stats["not_lean"]) == (1, [])
     assert sorted(job.output.splitlines()) == sorted(whole.output.splitlines())
-    for name in ("by_typeIs", "fillIl", "zeroIc", "clear", "count", "table", "second"):
-        assert name in job.output
+    assert kernel in job.output
 
 
 WITH_LINES = """#include <cstdio>

@@ -138,12 +138,20 @@ def test_a_class_keeps_its_layout_and_loses_only_unnamed_methods():
         ("template <class T> void f(T) { A1; } template <> inline void f(int) { B1; }", "A1"),
         ("template <class T> struct f { void f() { A1; } };", "A1"),
         ("inline void f() { g([] __attribute__((device)) { A1; }); }", "A1"),
-        ("inline void f() { k<<<1, 1>>>(A1); }", "A1"),
+        ("struct L { template <class T> L(T) { k<T><<<1, 1>>>(); } }; void f() { A1; }", "A1"),
+        ("template <class T> __attribute__((device)) T zero = 0; void f() { A1; }", "A1"),
         ("static int f = g([] { A1; }); static F h = [](int) { A2; };", "A1 A2"),
     ],
 )
 def test_a_device_pass_loses_the_bodies_of_plain_host_functions(library, left):
     assert left_of(library, "int x = f();", reader="cicc") == left
+
+
+def test_every_body_stays_if_the_library_names_another_one_with_kernels():
+    cub = "namespace cub { template <class T> __attribute__((global)) void k() {} }"
+    library = "inline void f() { A1; }"
+    assert left_of(library, "int x = f();", cub, "cicc") == ""
+    assert left_of(f"{library} using S = cub::Sort;", "int x = f();", cub, "cicc") == "A1"
 
 
 @pytest.mark.parametrize(("reader", "left"), [("cicc", ""), ("cudafe++", "A1 A2 A3")])

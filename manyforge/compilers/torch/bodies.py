@@ -13,7 +13,7 @@ Span = tuple[int, int]
 # A compiler needs the body of such a function for a type or a value. A template may be handed
 # something that launches a kernel.
 _NEEDED_BY_CALLERS = re.compile(rb"\b(?:auto|constexpr|consteval)\b|\btemplate\s*<(?!\s*>)")
-_FOR_THE_DEVICE = re.compile(rb"\(\(\s*(?:device|global)\s*\)\)|<<<")
+_FOR_THE_DEVICE = re.compile(rb"\(\(device\)\)")
 
 
 def host_bodies(one: Declaration, code: bytes, but: Container[Declaration] = ()) -> Iterator[Span]:

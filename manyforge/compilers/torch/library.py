@@ -11,8 +11,8 @@ from manyforge.compilers.torch.scopes import Entity
 
 _FIRST_ARGUMENT = re.compile(rb"(?:const )?((?:\w*::)*)(\w+) ?%? ?[*&]? ?[,>]")
 _KERNEL = b"((global))"
-# A device pass might leave such a one out if nothing referred to it.
-_ON_THE_DEVICE = re.compile(rb"\(\((?:global|device|constant|managed)\)\)")
+_KERNEL_OR_LAUNCH = re.compile(rb"\(\(global\)\)|<<<")
+_ON_THE_DEVICE = re.compile(rb"\(\((?:device|constant|managed)\)\)")
 
 
 class Library:
@@ -48,12 +48,9 @@ class Library:
 
     def instantiating_effects(self) -> Iterator[Declaration]:
         """Unused code still instantiates templates, which may be kernels or have static members."""
-        # The kernels of other libraries, such as CUB, count by their outermost namespace.
-        names = {name for one in self._others if _KERNEL in one.head for name in one.namespace[:1]}
-        names -= {name for one in self.forms for name in one.namespace[:1]}
-        for one, form in self.forms.items():
-            if form.kind == "effect" and (form.is_template or _ON_THE_DEVICE.search(one.head)):
-                names.update(form.filed_under)
+        names = self._namespaces_with_kernels()
+        for form in self.forms.values():
+            names.update(form.filed_under if form.kind == "effect" and form.is_template else ())
         rest = {one: self._words_of([one]) for one in self.forms} if names else {}
         while users := [one for one, words in rest.items() if not words.isdisjoint(names)]:
             names = set()
@@ -63,6 +60,20 @@ class Library:
                     names.update(form.filed_under)
                 else:
                     yield one
+
+    def may_add_device_code(self) -> bool:
+        """Whether one of its host functions may lead to a kernel or to a device variable."""
+        for one in (one for one, form in self.forms.items() if form.kind == "effect"):
+            text = self._code[one.start : one.end]
+            if _ON_THE_DEVICE.search(one.head) or _KERNEL_OR_LAUNCH.search(text):
+                return True
+        names = self._namespaces_with_kernels()
+        return bool(names) and not names.isdisjoint(self._words_of(list(self.forms)))
+
+    def _namespaces_with_kernels(self) -> set[bytes]:
+        """The kernels of other libraries, such as CUB, count by their outermost namespace."""
+        names = {name for one in self._others if _KERNEL in one.head for name in one.namespace[:1]}
+        return names - {name for one in self.forms for name in one.namespace[:1]}
 
     def specialised_for(self, one: Declaration) -> list[Entity]:
         """The classes of which a specialisation's first argument is one, if that is certain."""

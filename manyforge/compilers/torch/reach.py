@@ -45,6 +45,7 @@ class Reach:
         self._reader = reader
         self.host_bodies: dict[Declaration, list[Span]] = {}  # which the reader need not see
         self._library = Library(code, library, others)
+        self._finds_bodies = reader != "gcc" and not self._library.may_add_device_code()
         self._scopes = Scopes([*library, *others])
         self._kept: set[Declaration] = set()
         self._unread = list(others)
@@ -61,7 +62,7 @@ class Reach:
     def unreached(self) -> list[Declaration]:
         """In their order. Some are methods of a class that is reached."""
         for one in self._library.instantiating_effects():
-            self._keep(one, whole=True)
+            self._keep(one)  # with all its methods
         for one in self._library.roots():
             self._keep_if_it_can_apply(one)
         while self._unread:
@@ -151,10 +152,10 @@ class Reach:
         else:
             self._await_word[name].append(method)
 
-    def _keep(self, one: Declaration, *, whole: bool = False) -> None:
+    def _keep(self, one: Declaration) -> None:
         if one not in self._kept:
             self._kept.add(one)
             self._unread.append(one)
-            if self._reader != "gcc" and not whole:
+            if self._finds_bodies:
                 apart = self._methods.get(one, ())
                 self.host_bodies[one] = list(host_bodies(one, self._code, set(apart)))
