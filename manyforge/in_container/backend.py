@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import tarfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from pyproject_hooks import (
 from manyforge.errors import ForgeError
 from manyforge.files import remove_tree
 from manyforge.in_container.commands import Variables
+from manyforge.in_container.forking import HookRunner, begins_with_torch
 from manyforge.in_container.request import BuildRequest
 from manyforge.toml_file import build_system, read_pyproject
 
@@ -28,6 +29,7 @@ _BARE_SETUP_PY = {
     "requires": ["setuptools", "wheel"],
     "build-backend": "setuptools.build_meta:__legacy__",
 }
+_OF_SETUPTOOLS = ("setuptools.build_meta", _BARE_SETUP_PY["build-backend"])
 
 
 def normalise_sdist(sdist: Path, output: Path, epoch: int) -> Path:
@@ -65,21 +67,21 @@ def uses_setuptools(folder: Path) -> bool:
     return is_wrapped or str(system["build-backend"]).startswith("setuptools")
 
 
+def _may_fork(folder: Path, request: BuildRequest) -> bool:
+    system = _build_system(folder)
+    is_plain = system["build-backend"] in _OF_SETUPTOOLS and "backend-path" not in system
+    return is_plain and not request.is_windows and begins_with_torch(folder / "setup.py")
+
+
 class Backend:
     def __init__(self, folder: Path, request: BuildRequest, variables: Variables) -> None:
-        def runner(
-            cmd: Sequence[str],
-            cwd: str | None = None,
-            extra_environ: Mapping[str, str] | None = None,
-        ) -> None:
-            subprocess.run(cmd, cwd=cwd, env={**variables, **(extra_environ or {})}, check=True)
-
         system = _build_system(folder)
+        self._runner = HookRunner(variables, forks=_may_fork(folder, request))
         self._hooks = BuildBackendHookCaller(
             str(folder),
             system["build-backend"],
             backend_path=system.get("backend-path"),
-            runner=runner,
+            runner=self._runner,
             python_executable=str(request.interpreter),
         )
         self._settings = {
@@ -105,7 +107,7 @@ class Backend:
     def build(self, kind: Kind, output: Path) -> Path:
         output.mkdir(parents=True, exist_ok=True)
         hook = self._hooks.build_wheel if kind == "wheel" else self._hooks.build_sdist
-        with self._failures(f"building the {kind}"):
+        with closing(self._runner), self._failures(f"building the {kind}"):
             name = hook(str(output), self._settings)
         if not isinstance(name, str) or not (output / name).is_file():
             raise ForgeError(

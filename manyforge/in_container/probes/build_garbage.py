@@ -11,14 +11,15 @@ from contextlib import contextmanager, suppress
 @contextmanager
 def uncollected() -> Iterator[None]:
     """For an import. What it made counts as old afterwards, and so is seldom looked at."""
-    was_enabled = gc.isenabled()
+    was_enabled, has_frozen = gc.isenabled(), gc.get_freeze_count()
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
+        if was_enabled and not has_frozen:
             gc.freeze()
             gc.unfreeze()
+        if was_enabled:
             gc.enable()
 
 

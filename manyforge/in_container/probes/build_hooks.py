@@ -21,6 +21,7 @@ _PROJECT = os.environ.get("MANYFORGE_PROJECT_FOLDER", "") + "/"
 _WATCH = os.environ.get("MANYFORGE_WATCH", "")
 _GPUS = os.environ.get("MANYFORGE_GPUS", "")
 _LARGE_IMPORTS = ("torch", "torch.utils.cpp_extension")
+_RUN_THE_BACK_END = ("_in_process.py", "torch_parent.py")  # the first is pyproject-hooks'
 
 
 def _note(name: str, value: object) -> None:
@@ -151,7 +152,7 @@ def install() -> None:
             from .build_watch import Watch
 
             Watch(_WATCH, _PROJECT, _note).install()
-        if sys.argv[0].endswith("_in_process.py"):  # pyproject-hooks' caller of the back end
+        if sys.argv[0].endswith(_RUN_THE_BACK_END):
             import atexit
 
             from .build_garbage import leave_to_the_system
