@@ -104,10 +104,20 @@ def read_elf_file(path: Path) -> Elf:
         return read_elf(BoundedReader.whole(stream))
 
 
+def processor_of(path: Path) -> str:
+    """From the header alone, as the loader's search asks. torch's libraries have many symbols."""
+    with path.open("rb") as stream:
+        return _processor(read_layout(BoundedReader.whole(stream)))
+
+
+def _processor(layout: ElfLayout) -> str:
+    return _PROCESSORS.get((layout.machine, layout.order), f"machine {layout.machine}")
+
+
 def read_elf(file: BoundedReader) -> Elf:
     """Raises BadBinary for a file that the loader would refuse or crash on."""
     layout = read_layout(file)
-    processor = _PROCESSORS.get((layout.machine, layout.order), f"machine {layout.machine}")
+    processor = _processor(layout)
     if processor in ("cuda", "amdgpu"):
         return Elf(processor=processor, kind="device")
     dynamic = layout.segment(_PT_DYNAMIC)

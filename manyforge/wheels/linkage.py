@@ -13,7 +13,7 @@ from pathlib import Path
 from manyforge.accelerators import is_cuda_library, is_driver, rules_out
 from manyforge.accelerators.cuda.libraries import library_name, no_older_than
 from manyforge.binaries.bounded_reader import BadBinary
-from manyforge.binaries.elf import Elf, has_library_name, read_elf_file
+from manyforge.binaries.elf import Elf, has_library_name, processor_of
 from manyforge.frameworks import FRAMEWORKS, TORCH, framework_of
 from manyforge.model.accelerator import VendorLibrary
 from manyforge.model.job import BuildSpec
@@ -164,7 +164,7 @@ class Linkage:
 
     def _fits(self, file: Path) -> bool:
         try:
-            return read_elf_file(file).processor == self._spec.cell.platform.arch
+            return processor_of(file) == self._spec.cell.platform.arch
         except (OSError, BadBinary):
             return False
 
