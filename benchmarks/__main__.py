@@ -1,10 +1,12 @@
 """Print the benchmark's table, a row as each case ends. Progress goes to standard error."""
 
 import argparse
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
+import manyforge
 from benchmarks.cases import CASES, Cases
 from benchmarks.contenders import Bench
 
@@ -14,6 +16,8 @@ def main() -> int:
     parser.add_argument("--case", action="append", choices=CASES, help="run only these")
     parser.add_argument("--one-cache", action="store_true", help="give the peer its faster one")
     arguments = parser.parse_args()
+    # An installed manyforge has its bytecode, as the peer has. A checkout may not.
+    compileall.compile_dir(Path(manyforge.__file__).parent, quiet=1)
     chosen = arguments.case or CASES
     print("| Case | manyforge | Against | Ratio | Target | Met |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
