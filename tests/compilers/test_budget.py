@@ -19,6 +19,16 @@ ASSEMBLER = """\
 MEET = """
     touch $CACHE/here-{name}; until [ -e $CACHE/here-0 -a -e $CACHE/here-1 ]; do sleep 0.05; done
 """
+# The first compile ends only once the second has begun.
+UNTIL_BOTH = """
+    (until [ "$(cat $CACHE/log 2>&1 | wc -l)" -ge 2 ]; do sleep 0.05; done; touch $CACHE/both) &
+"""
+WITH_OWN_TORCH = """
+    trap 'rm -r $SITE/torch $SITE/torch-*' EXIT
+    mkdir -p $SITE/torch-{name}.dist-info $SITE/torch/include/ATen/ops
+    echo "int version = {name};" >$SITE/torch/include/ATen/ops/empty.h
+    timeout 120 g++ -c a.cpp -Btools -I$SITE/torch/include
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +66,18 @@ def test_one_object_is_compiled_once_and_the_waiting_job_holds_no_slot(together)
     assert steps == [1, -1]
 
 
+def test_jobs_of_two_torches_read_a_file_once_if_it_includes_neither(together):
+    jobs, _ = together(WITH_OWN_TORCH, {"a.cpp": '#include "own.h"\n', "own.h": "int a;\n"})
+    assert sorted(job.outcome for job in jobs) == ["compiled", "shared"]
+    assert [job.stats["same_text"] for job in jobs] == [0, 0]
+
+
+def test_jobs_of_two_torches_do_not_wait_for_each_other_over_a_file_that_includes_them(together):
+    files = {"a.cpp": '#include "own.h"\n', "own.h": "#include <ATen/ops/empty.h>\n"}
+    _, steps = together(UNTIL_BOTH + WITH_OWN_TORCH, {**files, "until": "both"})
+    assert steps == [1, 1, -1, -1]
+
+
 def test_no_more_compilers_run_than_there_are_slots(together):
     script = "for n in 1 2 3; do gcc -c a.c -Btools -DN={name}$n -o $n.o & done; wait"
     jobs, steps = together(script, {"a.c": "int n = N;\n"}, slots=2)
@@ -64,11 +86,7 @@ def test_no_more_compilers_run_than_there_are_slots(together):
 
 
 def test_a_waiting_serial_build_compiles_the_next_file(together):
-    # The first compile ends only once the second has begun.
-    script = """
-    (until [ "$(cat $CACHE/log 2>&1 | wc -l)" -ge 2 ]; do sleep 0.05; done; touch $CACHE/both) &
-    for name in a b; do timeout 120 gcc -c $name.c -Btools; done
-    """
+    script = UNTIL_BOTH + "    for name in a b; do timeout 120 gcc -c $name.c -Btools; done"
     _, steps = together(script, {"a.c": "int a;\n", "b.c": "int b;\n", "until": "both"})
     assert steps == [1, 1, -1, -1]
 

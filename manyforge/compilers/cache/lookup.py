@@ -73,11 +73,15 @@ class Lookup:
 
     def _lock_group(self, has_waited: bool) -> object:
         """Jobs wait for each other only where they can hope to get the same object."""
+        from manyforge.compilers.torch.includes import seems_free_of_torch  # a hit needs none
+
         config, source = self._config, read_bytes(self._command.source)
         is_module = any(mark in source for mark in _MODULE_MARKS)
         is_own = has_waited or self._search.depends_on_python or is_module
         packages = os.listdir(config.site_packages) if os.path.isdir(config.site_packages) else ()
         torch = [package for package in packages if package.startswith("torch-")]
+        if not is_own and seems_free_of_torch(config, self._command):
+            torch = []
         return digest_bytes(source), config.interpreter if is_own else None, torch
 
     def _compile(self, before_compiling: Callable[[], None] = lambda: None) -> Obtained:

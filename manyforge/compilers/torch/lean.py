@@ -5,7 +5,6 @@ What a file needs is read from its words. If it names an operator, it gets all f
 
 import os
 import re
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,14 +12,9 @@ from manyforge.compilers import locks
 from manyforge.compilers.cache.digests import digest_bytes, digest_of, read_bytes
 from manyforge.compilers.cache.links import Links
 from manyforge.compilers.config import Config
-from manyforge.compilers.driver.command import (
-    PRE_INCLUDES,
-    Command,
-    Option,
-    spelled,
-)
+from manyforge.compilers.driver.command import Command, Option, spelled
 from manyforge.compilers.sharing import ctext
-from manyforge.compilers.torch.pruning import include_folders, torch_folder
+from manyforge.compilers.torch.includes import INCLUDE, follow, own_files, torch_of
 
 _API = "torch/csrc/api/include"
 _UMBRELLAS = {
@@ -51,7 +45,6 @@ _NEEDED_FOR = {
         for part in ("fft", "jit", "linalg", "mps", "nested", "nn", "optim", "sparse", "special")
     },
 }
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"].*\n', re.MULTILINE)
 _CALL = re.compile(rb"\b(?:at|torch|symint)::(\w+)\s*[(<]")
 _NATIVE_CALL = re.compile(rb"\bnative::(\w+)\s*\(")
 _FORM = re.compile(r"_*(_symint)?(_outf?)?$")
@@ -60,25 +53,6 @@ _FORM = re.compile(r"_*(_symint)?(_outf?)?$")
 class Lean(NamedTuple):
     command: Command
     failure_mark: str  # a file that exists once this is known not to compile
-
-
-def _follow(
-    first: Sequence[str], folders: Sequence[str], text_of: Callable[[str], bytes | None]
-) -> dict[str, bytes]:
-    """All that the files may include, whatever the conditions. `text_of` may pass one over."""
-    texts, seen = {}, set(first)
-    waiting = list(first)
-    for path in waiting:  # grows meanwhile
-        if (text := text_of(path)) is None:
-            continue
-        texts[path] = text
-        for name in map(os.fsdecode, _INCLUDE.findall(text + b"\n")):
-            places = (os.path.join(folder, name) for folder in (os.path.dirname(path), *folders))
-            found = os.path.normpath(next(filter(os.path.isfile, places), path))
-            if found not in seen:
-                seen.add(found)
-                waiting.append(found)
-    return texts
 
 
 def _operators(words: set[str]) -> set[str]:
@@ -100,7 +74,7 @@ def _umbrellas(torch: str, words: set[str], calls: set[str], natives: set[str]) 
 
     files = {}
     for name, folder in _UMBRELLAS.items():
-        files[name] = _INCLUDE.sub(kept, read_bytes(os.path.join(torch, folder, name)))
+        files[name] = INCLUDE.sub(kept, read_bytes(os.path.join(torch, folder, name)))
         if folder:  # some of torch's headers spell it so
             files[f"{folder}/{name}"] = f"#include <{name}>\n".encode()
     return files
@@ -118,7 +92,7 @@ def _lean_files(torch: str, own: dict[str, bytes]) -> dict[str, bytes] | None:
             return None
         return own.get(path) or files.get(name.removeprefix(f"{_API}/")) or read_bytes(path)
 
-    texts = _follow(list(own), [torch, f"{torch}/{_API}"], of_torch)
+    texts = follow(list(own), [torch, f"{torch}/{_API}"], of_torch)
     if f"{torch}/ATen/Functions.h" not in texts:
         return None
     everything = b"\n".join(texts.values())
@@ -129,17 +103,10 @@ def _lean_files(torch: str, own: dict[str, bytes]) -> dict[str, bytes] | None:
 
 
 def lean_form(config: Config, command: Command) -> Lean | None:
-    folders = list(map(os.path.normpath, include_folders(command.options)))
-    if not (config.lean_headers and (torch := torch_folder(folders))) or command.probe:
+    if not (config.lean_headers and (torch := torch_of(command))) or command.probe:
         return None
-    others = (f"{torch}/", "/usr/local/cuda", f"{config.python_include}/")
-    forced = [value or "" for name, value in command.options if name in PRE_INCLUDES]
     with suppress(OSError):
-        own = _follow(
-            [os.path.normpath(path) for path in (command.source, *forced) if os.path.isfile(path)],
-            folders,
-            lambda path: None if path.startswith(others) else read_bytes(path),
-        )
+        own = own_files(config, command, torch)
         if files := _lean_files(torch, own):
             folder = _written(config, files)
             options = Links(config).pattern(" ".join(spelled(command.options)))
