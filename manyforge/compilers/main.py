@@ -108,8 +108,10 @@ def _become(real: str, name: str, arguments: Sequence[str]) -> NoReturn:
 def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str] | None:
     # Imported late: links and version queries need none of this.
     from manyforge.compilers.answer import answer, deliver
+    from manyforge.compilers.cache.memos import keep_memos, use_memos
     from manyforge.compilers.cache.recipe import Compiler
 
+    use_memos(config)
     compiler = Compiler(call.real, call.name, dict(os.environ))
     try:
         result = alone_if_killed(
@@ -123,5 +125,6 @@ def _from_cache(config: Config, call: Call, command: Command) -> tuple[int, str]
     except Exception as error:  # no fault of the cache may fail a build
         print(f"manyforge: compiling without the cache, after {error!r}", file=sys.stderr)
         return None
+    keep_memos()
     note_product(config.work, call, result.status, result.stderr)
     return result.status, result.stderr

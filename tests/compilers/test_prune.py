@@ -11,6 +11,7 @@ import pytest
 from manyforge.compilers.cache import store
 from manyforge.compilers.cache.digests import digest_bytes
 from manyforge.compilers.cache.inputs import Inputs
+from manyforge.compilers.cache.memos import MEMOS_FOLDER
 from manyforge.compilers.cache.prune import prune, usage
 from manyforge.compilers.cache.transfer import import_entries
 
@@ -39,6 +40,15 @@ def test_pruning_keeps_the_entries_used_last(tmp_path, limits, kept):
     assert prune(tmp_path, **limits) == 3 - kept
     assert [path for path in paths if path.exists()] == paths[:kept]
     assert usage(tmp_path) == (kept, sum(path.stat().st_size for path in paths[:kept]))
+
+
+def test_pruning_removes_the_memos_that_are_out_of_use(tmp_path):
+    (folder := tmp_path / MEMOS_FOLDER).mkdir()
+    for name, days_old in (("new", 0), ("old", 2)):
+        (folder / name).touch()
+        os.utime(folder / name, (time.time() - days_old * DAY,) * 2)
+    prune(tmp_path, older_than=None, max_size=None, everything=False)
+    assert list(folder.iterdir()) == [folder / "new"]
 
 
 def test_only_sound_entries_are_imported(tmp_path):

@@ -99,7 +99,7 @@ def test_only_names_at_namespace_scope_are_declared():
         namespace open { enum { constant }; int function(int p) { int local; } }
         namespace shut { int inner; }
     """
-    names = ctext.declared_names(code, closed=frozenset({"shut"}))
+    names = ctext.declared_names(code, closed=("shut",))
     assert names >= {"callback", "tag", "constant", "function", "shut"}
     assert names.isdisjoint({"parameter", "member", "local", "inner"})
 

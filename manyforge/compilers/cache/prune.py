@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from manyforge.compilers.cache.memos import MEMOS_FOLDER
 from manyforge.compilers.cache.store import ENTRIES_FOLDER, ENTRY_NAME, TEXTS_FOLDER
 from manyforge.compilers.locks import try_lock
 
@@ -46,7 +47,7 @@ def prune(cache: Path, *, older_than: float | None, max_size: int | None, everyt
 
 def _sweep(cache: Path, *, before: float) -> None:
     """Remove notes, idle locks, the remains of killed writers, dead links and empty folders."""
-    for pattern in ("programs/*", "sources/*", f"{_ANY_ENTRIES}/*/*.*"):
+    for pattern in ("programs/*", "sources/*", f"{MEMOS_FOLDER}/*", f"{_ANY_ENTRIES}/*/*.*"):
         for path in cache.glob(pattern):
             with suppress(FileNotFoundError):
                 if path.lstat().st_mtime < before:

@@ -15,6 +15,7 @@ from manyforge.compilers.cache.digests import digest_bytes, digest_of, read_byte
 from manyforge.compilers.cache.entries import Entries, Obtained
 from manyforge.compilers.cache.inputs import GENERATED_INCLUDES, Uncacheable
 from manyforge.compilers.cache.links import python_link
+from manyforge.compilers.cache.memos import remembered
 from manyforge.compilers.cache.passes import replayed
 from manyforge.compilers.cache.recipe import Recipe, less_warnings, shell_words
 from manyforge.compilers.cache.store import ObjectEntry
@@ -65,10 +66,14 @@ def hides_branches(text: bytes) -> bool:
     )
 
 
+@remembered
+def _digest_of_layout(text: bytes) -> str:
+    return digest_bytes(ctext.layout(text))
+
+
 def _layout_digest(path: str) -> str:
     """Nobody edits a comment in one of torch's thousands of headers, so those count as they are."""
-    text = read_bytes(path)
-    return digest_bytes(text if "/torch/include/" in path else ctext.layout(text))
+    return (digest_bytes if "/torch/include/" in path else _digest_of_layout)(read_bytes(path))
 
 
 def _read_only_the_text(steps: Steps) -> bool:

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from manyforge.compilers.cache.memos import remembered
 from manyforge.compilers.patterns import pattern
 
 _LITERAL = (
     rb'R"(?:(?<!\wR")|(?<=\b[uUL]R")|(?<=\bu8R"))(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)\)(?P=fence)"'
-    rb'|"(?:\\.|[^"\\\n])*"'
+    rb'|"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
     rb"|'(?:(?<![0-9A-Fa-f]')|(?!\w))(?:\\.[^'\n]{0,9}|[^'\\\n])'"
 )
 _COMMENT_OR_LITERAL = pattern(rb"//[^\n]*|/\*(?s:.*?)\*/|" + _LITERAL)
@@ -79,6 +80,7 @@ def words(text: bytes) -> set[str]:
 
 
 @cache  # describing an object asks three times about each of torch's headers
+@remembered
 def directives(text: bytes) -> bytes:
     """The lines that can name a header or a macro, less their `#`; perhaps a few more."""
     for other_spelling, usual in _OTHER_SPELLINGS:
@@ -100,6 +102,7 @@ def macro_names(lines: bytes) -> set[str]:
     return {name.decode() for name in re.findall(rb"(?m)^(?:define|undef)\s+(\w+)", lines)}
 
 
+@cache
 def _file_name(quoted: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\(.)", rb"\1", quoted) if b"\\" in quoted else quoted)
 
@@ -122,7 +125,8 @@ def stretches(preprocessed: bytes) -> Iterator[tuple[list[str], bytes]]:
         yield chain, text
 
 
-def declared_names(code: bytes, *, closed: frozenset[str]) -> set[str]:
+@remembered
+def declared_names(code: bytes, *, closed: tuple[str, ...] = ()) -> set[str]:
     """The words at namespace scope, which include all that is declared there.
 
     The namespaces in `closed` are not entered: what is in them cannot be had without their name.
@@ -148,9 +152,9 @@ def declared_names(code: bytes, *, closed: frozenset[str]) -> set[str]:
     return {name.decode() for name in names if not name[:1].isdigit()}
 
 
-def _opens_scope(statement: list[bytes], closed: frozenset[str]) -> bool:
+def _opens_scope(statement: list[bytes], closed: tuple[str, ...]) -> bool:
     if b"namespace" in statement:
-        return closed.isdisjoint(word.decode() for word in statement)
+        return not any(word.decode() in closed for word in statement)
     return statement[-1:] == [b"extern"] or b"enum" in statement
 
 

@@ -22,7 +22,7 @@ from manyforge.compilers.sharing.origins import Origin, Origins
 
 PYTHONS_NAME = pattern(r"_?(Py[A-Z_]|PY_)")
 _PYTHONS_SYMBOL = pattern(rb"(_ZL?[0-9]+)?_?Py[A-Z_]|__gnu_lto_slim")
-_BINDING_NAMESPACES = frozenset({"pybind11", "nanobind"})
+_BINDING_NAMESPACES = ("pybind11", "nanobind")
 _ALIAS = pattern(rb"\bnamespace\s+(\w+)\s*=\s*(?:::\s*)?(?:pybind11|nanobind)\s*;")
 _TAG = pattern(rb"\b(?:struct|union)\s+(_\w+)")
 # What `PYBIND11_MODULE` becomes, up to the body that the project wrote.
@@ -87,7 +87,7 @@ def _used_words(text: Mapping[Origin, bytes]) -> set[str]:
             raise DependsOnPython("it uses Python")
     used = ctext.words(project)
     declared = ctext.declared_names(python + b";" + binding, closed=_BINDING_NAMESPACES)
-    certain = {name for name in declared if PYTHONS_NAME.match(name)} | _BINDING_NAMESPACES
+    certain = {*filter(PYTHONS_NAME.match, declared), *_BINDING_NAMESPACES}
     certain |= {tag.decode() for tag in _TAG.findall(python)}
     if used & certain:
         raise DependsOnPython("it uses Python")
@@ -138,7 +138,7 @@ def outline_of_python(
         for name, meaning in re.findall(rb"(?m)^#define (\w+)(.*)", text):
             outline[name.decode()] = _PYTHONS_OWN if own else digest_bytes(meaning)[:8]
         code.append(re.sub(rb"(?m)^#.*", b"", text))
-    declared = ctext.declared_names(ctext.bare_code(b"".join(code)), closed=frozenset())
+    declared = ctext.declared_names(ctext.bare_code(b"".join(code)))
     return {**dict.fromkeys(declared, _DECLARED), **outline}
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 
 from manyforge.compilers.cache.disk import Disk
 from manyforge.compilers.patterns import pattern
@@ -39,19 +39,15 @@ class Origins:
         self._toolkit = (os.path.realpath(f"{toolkit}/include") + "/",) if toolkit else ()
         self._real: Callable[[str], str] = cache(Disk(python_include).real)
         self._by_place: Callable[[str], Origin] = cache(self._place)
-        self._torch_bindings: set[str] | None = None
+        self.of: Callable[[str], Origin] = cache(self._origin)
 
     def is_toolchain(self, path: str) -> bool:
         return self._by_place(path) is Origin.TOOLCHAIN
 
-    def of(self, path: str) -> Origin:
+    def _origin(self, path: str) -> Origin:
         origin = self._by_place(path)
-        if origin is Origin.TORCH:
-            if self._torch_bindings is None:
-                self._torch_bindings = self._find_torch_bindings()
-            if self._real(path) in self._torch_bindings:
-                return Origin.BINDING
-        return origin
+        is_binding = origin is Origin.TORCH and self._real(path) in self._torch_bindings
+        return Origin.BINDING if is_binding else origin
 
     def _place(self, path: str) -> Origin:
         real = self._real(path)
@@ -77,7 +73,8 @@ class Origins:
             return Origin.TOOLCHAIN
         return Origin.PROJECT
 
-    def _find_torch_bindings(self) -> set[str]:
+    @cached_property
+    def _torch_bindings(self) -> set[str]:
         """torch's headers that include Python's or pybind11's, directly or not."""
         by_base: dict[str, list[str]] = {}
         for path in self._texts:

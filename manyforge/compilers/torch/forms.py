@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from manyforge.compilers.cache.memos import remembered
 from manyforge.compilers.torch.declarations import (
     OPERATOR,
     WORD,
@@ -69,7 +70,16 @@ class Form(NamedTuple):
         return (self.owner,) if self.owner else self.names
 
 
-def form_of(declaration: Declaration, text: bytes) -> Form:
+def form_of(one: Declaration, text: bytes) -> Form:
+    return Form(*_fields_of_form(text, one.head, one.is_private))
+
+
+@remembered
+def _fields_of_form(text: bytes, head: bytes, is_private: bool) -> tuple[Any, ...]:
+    return tuple(_form(Declaration(0, len(text), (), head, is_private), text))
+
+
+def _form(declaration: Declaration, text: bytes) -> Form:
     form = _by_outline(declaration, text)
     has_member = form.kind == "class" and b"inline" in text and _STATIC_MEMBER.search(text)
     if has_member or b"<<<" in text or _EMITTED.search(text):
@@ -89,12 +99,20 @@ def _defined_for_others(name: bytes, text: bytes) -> Iterator[bytes]:
 
 def ordinary_methods(of: Declaration, code: bytes) -> Iterator[tuple[Declaration, bytes]]:
     """The functions of a class that only their names can lead to, each with that name."""
-    for member in members(of, code):
+    for start, end, head, name in _ordinary_methods(code[of.start : of.end], of.head):
+        yield Declaration(of.start + start, of.start + end, of.namespace, head, of.is_private), name
+
+
+@remembered
+def _ordinary_methods(text: bytes, head: bytes) -> list[tuple[int, int, bytes, bytes]]:
+    methods = []
+    for member in members(Declaration(0, len(text), (), head, False), text):
         found = _FUNCTION.fullmatch(outline(member.head))
         # Without a type, it is a constructor, or a variable with its name in parentheses.
         words = set(WORD.findall(found["type"])) - _SPECIFIERS if found else set()
         if found and words and words.isdisjoint((b"virtual", b"typedef", b"struct", b"class")):
-            yield member, found["name"]
+            methods.append((member.start, member.end, member.head, found["name"]))
+    return methods
 
 
 def defines_class(shape: bytes) -> bool:

@@ -9,6 +9,7 @@ from bisect import bisect
 from collections.abc import Iterator
 
 from manyforge.compilers.cache.digests import read_bytes
+from manyforge.compilers.cache.memos import keep_memos
 from manyforge.compilers.sharing import ctext
 from manyforge.compilers.torch import detour
 from manyforge.compilers.torch.bodies import Reader
@@ -84,3 +85,5 @@ def main(torch: str, reader: Reader, source: str, target: str) -> None:
         stream.write(text)
     if reader == "cudafe++":
         detour.set_aside(bodies, source)
+    keep_memos()
+    os._exit(0)  # sooner than Python would, which frees each object

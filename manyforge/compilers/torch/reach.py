@@ -6,7 +6,7 @@ this finds more than a compiler would.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from manyforge.compilers.sharing.ctext import blanking
 from manyforge.compilers.torch.bodies import Reader, Span, host_bodies
@@ -83,27 +83,30 @@ class Reach:
     def _read(self, batch: Iterable[Declaration]) -> None:
         texts: dict[Context, list[bytes]] = defaultdict(list)
         for one in batch:
-            if _DIRECTIVE.fullmatch(text := tight(b" ".join(self._own_parts(one)))):
-                continue
-            if one.namespace not in self._associated and _MAKES_TYPE.search(text):
-                self._associate(one.namespace)
-            is_plain = _WITHOUT_OPERATORS.fullmatch(text)
-            texts[self._context(one, text)] += [text] if is_plain else [text, OPERATOR]
-        for context, alike in texts.items():
-            scope = self._scopes.around(*context)
-            references = _references(b" ".join(alike))
+            text = self._own_text(one)
+            if not (b"namespace" in text and _DIRECTIVE.fullmatch(text := tight(text))):
+                texts[self._context(one, text)].append(text)
+        for (namespace, opened), alike in texts.items():
+            scope, text = self._scopes.around(namespace, opened), tight(b" ".join(alike))
+            if namespace not in self._associated and _MAKES_TYPE.search(text):
+                self._associate(namespace)
+            references = _references(text)
+            if not all(_WITHOUT_OPERATORS.fullmatch(tight(each)) for each in alike):
+                references.add((OPERATOR, b""))
             for path, bracket in references - self._followed[scope]:
                 self._follow(path, scope, is_call=bool(bracket))
             self._followed[scope] |= references
 
-    def _own_parts(self, one: Declaration) -> Iterator[bytes]:
-        start = one.start
+    def _own_text(self, one: Declaration) -> bytes:
+        if one not in self._kept:  # so it is not the library's, and nothing of it is left out
+            return self._code[one.start : one.end]
+        parts, start = [], one.start
         methods = [(method.start, method.end) for method in self._methods.get(one, ())]
         bodies = self.host_bodies.get(one, []) if self._reader == "cicc" else []
         for gap, end in sorted(methods + bodies):
-            yield self._code[start:gap]
+            parts.append(self._code[start:gap])
             start = end
-        yield self._code[start : one.end]
+        return b" ".join([*parts, self._code[start : one.end]])
 
     def _context(self, one: Declaration, text: bytes) -> Context:
         one = self._class_of.get(one, one)
