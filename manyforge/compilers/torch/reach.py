@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from manyforge.compilers.cache.memos import remembered
 from manyforge.compilers.sharing.ctext import blanking
 from manyforge.compilers.torch.bodies import Reader, Span, host_bodies
 from manyforge.compilers.torch.declarations import (
@@ -40,6 +41,11 @@ def _references(text: bytes) -> set[tuple[bytes, bytes]]:
     text = _NO_USE.sub(b"", text).replace(b" (", b"(").replace(b" <", b"<")
     pieces = set(text.translate(_ONLY_REFERENCES).replace(b"(", b"( ").replace(b"<", b"< ").split())
     return set(_REFERENCE.findall(b" ".join(pieces)))
+
+
+@remembered
+def _qualifiers(head: bytes) -> list[bytes]:
+    return _QUALIFIER.findall(tight(outline(head)))
 
 
 class Reach:
@@ -112,7 +118,7 @@ class Reach:
         one = self._class_of.get(one, one)
         paths, form = directives_in(text), self._library.forms.get(one)
         if b"::" in one.head and (form is None or form.owner or not form.names):
-            paths += _QUALIFIER.findall(tight(outline(one.head)))  # it may be a member of one
+            paths += _qualifiers(one.head)  # it may be a member of one
         return one.namespace, tuple(paths)
 
     def _associate(self, namespace: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Imports torch, and then runs each command of the back end in a fork of itself.
+"""Imports setuptools and torch, and then runs each command of the back end in a fork of itself.
 
 The first argument is a socket. Each line on it is a script with its arguments, in JSON, and is
 answered with a wait status. If a fork might differ from a new process, this one ends instead.
@@ -38,7 +38,8 @@ def _state(files: list[str]) -> object:
 def _next_fork(channel: socket.socket) -> list[str]:
     """Return the command in each child, and never in the parent."""
     try:
-        import_module("torch")
+        for name in ("setuptools.build_meta", "torch"):  # in the order of a new process
+            import_module(name)
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
     except Exception:  # a new process shows the error where setup.py meets it
         os._exit(0)
