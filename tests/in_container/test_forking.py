@@ -35,6 +35,10 @@ def test_torch_is_imported_once_and_no_command_sees_what_another_did(logged):
     assert logged(first, second) == ["import", "2", "1"]
 
 
+def test_a_folder_that_is_no_package_hides_no_module(logged):
+    assert logged("import os; os.mkdir('json')", "") == ["import", "1", "1"]
+
+
 def test_a_command_ends_as_a_process_does(logged):
     line = "import atexit; atexit.register(lambda: print('end', file=open('../log', 'a')))"
     assert logged(line, line) == ["import", "1", "end", "1", "end"]

@@ -15,6 +15,7 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 
 def _stamp(file: str) -> object:
@@ -49,7 +50,7 @@ def _next_fork(channel: socket.socket) -> list[str]:
     with channel, channel.makefile() as commands:
         for command in commands:
             # The back end may put the project's folder on the path.
-            shadows = {name.partition(".")[0] for name in _names_in(".")} & sys.modules.keys()
+            shadows = {own.name for own in iter_modules([str(Path.cwd())])} & sys.modules.keys()
             if shadows or _state(files) != imported:
                 break
             if not (child := os.fork()):
