@@ -39,6 +39,11 @@ def switches_of(folder, code, script="setup.py", **orders):
     ]
 
 
+def test_a_script_that_asks_nothing_loads_nothing_for_the_watch(tmp_path):
+    code = "import sys\nassert not {'dis', 'json', 'pathlib'} & {*sys.modules}"
+    assert switches_of(tmp_path, code) == [{}, {}]
+
+
 @pytest.mark.parametrize(
     ("code", "env"),
     [

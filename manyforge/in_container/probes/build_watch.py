@@ -1,30 +1,39 @@
-"""Watches the back end's processes: the variables that they read, and the CMake that they run."""
+"""Watches the back end's processes: the variables that they read, and the CMake that they run.
+
+Its imports are late, since CMake starts a dozen Pythons that each ask one small thing.
+"""
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import sys
-from collections.abc import Callable
-from types import FrameType
-from typing import Any
 
-from . import build_switches
-from .build_cmake import Configured
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+    from .build_cmake import Configured
 
 _READERS = ("os", "collections.abc", "_collections_abc")  # between a script and `os.environ`
-_BUILDS = re.compile(r"--build\b|(^|/)(ninja|g?make)\b")
+_BUILDS = r"--build\b|(^|/)(ninja|g?make)\b"
 
 
 class Watch:
     def __init__(self, orders: str, project: str, note: Callable[[str, object], None]) -> None:
         """`orders` is JSON from `in_container/settling.py`."""
-        self._orders = json.loads(orders)
+        self._orders_text = orders
         self._project = project
         self._note = note
         self._reads_cmake_args = False
         self._configured: set[str] = set()
+
+    @property
+    def _orders(self) -> Any:
+        import json
+
+        return json.loads(self._orders_text)
 
     def install(self) -> None:
         kind: Any = type(os.environ)
@@ -52,6 +61,8 @@ class Watch:
             default, frame = frame.f_locals.get("default", default), frame.f_back
         if not self._is_own(frame.f_code.co_filename):
             return
+        from . import build_switches
+
         self._reads_cmake_args |= name == "CMAKE_ARGS"
         value = build_switches.forcing_value(name, default, frame)
         is_folder = bool(build_switches.TOOLKIT_FOLDER.fullmatch(name))
@@ -80,8 +91,12 @@ class Watch:
             command, folder = details[0], None
         else:
             return
+        import re
+
+        from .build_cmake import Configured
+
         words = list(map(str, command if isinstance(command, (list, tuple)) else [command]))
-        if self._orders["wants_kernels"] and any(map(_BUILDS.search, words)):
+        if self._orders["wants_kernels"] and any(re.search(_BUILDS, word) for word in words):
             for word in (*words, *" ".join(words).split(), "."):
                 place = os.path.abspath(os.path.join(str(folder or "."), word))  # noqa: PTH100, PTH118
                 if place not in self._configured and os.path.isfile(f"{place}/CMakeCache.txt"):  # noqa: PTH113
