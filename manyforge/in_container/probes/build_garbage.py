@@ -11,15 +11,14 @@ from contextlib import contextmanager, suppress
 @contextmanager
 def uncollected() -> Iterator[None]:
     """For an import. What it made counts as old afterwards, and so is seldom looked at."""
-    was_enabled, has_frozen = gc.isenabled(), gc.get_freeze_count()
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled and not has_frozen:
+        if was_enabled:
             gc.freeze()
             gc.unfreeze()
-        if was_enabled:
             gc.enable()
 
 

@@ -20,7 +20,6 @@ _CALL_LOG = os.environ.get("MANYFORGE_CALL_LOG", "")
 _PROJECT = os.environ.get("MANYFORGE_PROJECT_FOLDER", "") + "/"
 _WATCH = os.environ.get("MANYFORGE_WATCH", "")
 _GPUS = os.environ.get("MANYFORGE_GPUS", "")
-_LARGE_IMPORTS = ("torch", "torch.utils.cpp_extension")
 _RUN_THE_BACK_END = ("_in_process.py", "torch_parent.py")  # the first is pyproject-hooks'
 
 
@@ -115,14 +114,15 @@ def _accept_absolute_paths(build_py: Any) -> None:
 
 
 class AfterImport:
-    """The first finder. It imports a module without collecting garbage, and then changes it."""
+    """The first finder. It changes imported modules, and pauses the collector for torch."""
 
     def __init__(self, changes: dict[str, Callable[[ModuleType], None]]) -> None:
         self._changes = changes
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
-        if name not in self._changes and name not in _LARGE_IMPORTS:
+        if name not in self._changes and name != "torch":
             return None
+        from contextlib import nullcontext
         from importlib.machinery import PathFinder
 
         from .build_garbage import uncollected
@@ -133,7 +133,7 @@ class AfterImport:
         execute = spec.loader.exec_module
 
         def execute_and_change(module: ModuleType) -> None:
-            with uncollected():
+            with uncollected() if name == "torch" else nullcontext():
                 execute(module)
             if name in self._changes:
                 self._changes[name](module)
