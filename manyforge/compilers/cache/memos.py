@@ -64,16 +64,20 @@ class _Table(Generic[P, T]):
         """Of two processes that write at once, one loses its results. A later one adds them."""
         if self._bytes_new <= self._bytes_asked * _WORTH_A_WRITE:
             return
+        # Late, since most compiles write nothing.
+        from pathlib import Path
+
+        from manyforge.errors import ForgeError
+        from manyforge.files import write_whole
+
         table, room = {}, _MOST_BYTES
         for key, packed in (self._used | self._stored).items():  # the used ones first
             if (room := room - len(key) - len(packed)) < 0:
                 break
             table[key] = packed
-        content, partial = marshal.dumps(table), f"{self._path}.{os.urandom(8).hex()}"
-        os.makedirs(os.path.dirname(partial), exist_ok=True)
-        with open(partial, "wb") as stream:
-            stream.write(_digest(content) + content)
-        os.replace(partial, self._path)
+        content = marshal.dumps(table)
+        with suppress(OSError, ForgeError):  # the second for a full disk
+            write_whole(Path(self._path), _digest(content) + content)
 
 
 _keepers: list[Callable[[], None]] = []
@@ -94,5 +98,4 @@ def use_memos(config: Config) -> None:
 
 def keep_memos() -> None:
     for keep in _keepers if _VARIABLE in os.environ else ():
-        with suppress(OSError):
-            keep()
+        keep()
