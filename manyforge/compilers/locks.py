@@ -1,16 +1,17 @@
 """File locks, which work between containers and end with their holder."""
 
 import os
+import select
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from manyforge.compilers import memory
 from manyforge.compilers.call_log import COMPILING, WAITING_FOR_SLOT, note_doing
 from manyforge.compilers.config import Config
 
 _POLL_SECONDS = 0.04
-_SLOT_POLL_SECONDS = 0.02  # only the first in the queue polls, and a core is idle meanwhile
+_LONGEST_SLEEP = 0.25  # seconds; a holder that is killed rings no bell
 _DIGITS = 16
 _BEGAN = time.time_ns()  # a shim's process is one compile
 
@@ -103,6 +104,29 @@ def _wait_for_earlier(config: Config, ticket: str) -> None:
             _remove(earlier)  # its holder may have been killed
 
 
+def _bell(config: Config) -> str:
+    """A named pipe. All who have it open wake when a writer has come and gone."""
+    return f"{config.cache}/slots/bell"
+
+
+def _ring(config: Config) -> None:
+    with suppress(OSError):  # nobody listens
+        os.close(os.open(_bell(config), os.O_WRONLY | os.O_NONBLOCK))
+
+
+@contextmanager
+def _listening(config: Config) -> Iterator[Callable[[], object]]:
+    """Yield a function that sleeps until the bell has rung in this block."""
+    with suppress(OSError):
+        os.mkfifo(_bell(config))
+    with ExitStack() as afterwards:
+        sleeper = select.poll()
+        with suppress(OSError):  # not every file system has named pipes
+            sleeper.register(handle := os.open(_bell(config), os.O_RDONLY | os.O_NONBLOCK))
+            afterwards.callback(os.close, handle)
+        yield lambda: sleeper.poll(_LONGEST_SLEEP * 1000)
+
+
 def _take_in_turn(config: Config, wanted: int, since: int) -> list[int]:
     room = int(memory.memory_size() * memory.HEADROOM)
     folder, name = f"{config.cache}/slots", f"{since}-{time.time_ns()}-{os.urandom(4).hex()}"
@@ -111,11 +135,12 @@ def _take_in_turn(config: Config, wanted: int, since: int) -> list[int]:
         os.rename(f"{folder}/{name}", ticket := f"{folder}/tickets/{name}")  # never seen unheld
         while True:
             _wait_for_earlier(config, ticket)
-            with holding(f"{folder}/queue"):
-                if handles := _free_slots(config, wanted, room):
-                    _remove(ticket)
-                    return handles
-            time.sleep(_SLOT_POLL_SECONDS)
+            with _listening(config) as sleep:
+                with holding(f"{folder}/queue"):
+                    if handles := _free_slots(config, wanted, room):
+                        _remove(ticket)
+                        return handles
+                sleep()
 
 
 def has_idle_slot(config: Config) -> bool:
@@ -139,3 +164,4 @@ def slots(config: Config, wanted: int = 1, *, gives_way: bool = False) -> Iterat
     finally:
         for handle in handles:
             os.close(handle)
+        _ring(config)

@@ -1,8 +1,10 @@
 """The order in which waiting steps get a slot."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -42,3 +44,37 @@ def test_the_ticket_of_a_killed_compile_holds_nothing_up(config):
     assert locks.has_idle_slot(config)
     with locks.slots(config) as taken:
         assert taken == 1 and not tickets(config)
+
+
+def slots_taken(config):
+    with locks.slots(config) as taken:
+        return taken
+
+
+def start_waiting(pool, config):
+    waiting = pool.submit(slots_taken, config)
+    while not Path(config.cache, "slots/queue").exists():
+        time.sleep(0.005)
+    with locks.holding(f"{config.cache}/slots/queue"):
+        assert not waiting.done()
+    return waiting
+
+
+def test_the_end_of_a_step_wakes_the_next_one(config, monkeypatch):
+    monkeypatch.setattr(locks, "_LONGEST_SLEEP", 120)
+    with ThreadPoolExecutor(1) as pool:
+        with locks.slots(config):
+            Path(config.cache, "slots/queue").unlink()
+            waiting = start_waiting(pool, config)
+        assert waiting.result(timeout=60) == 1
+
+
+@pytest.mark.parametrize("has_pipes", [True, False])
+def test_the_slot_of_a_killed_compile_is_found(config, monkeypatch, has_pipes):
+    if not has_pipes:
+        monkeypatch.setattr(os, "mkfifo", Mock(side_effect=PermissionError))
+    held = locks.try_lock(f"{config.cache}/slots/0")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = start_waiting(pool, config)
+        os.close(held)
+        assert waiting.result(timeout=60) == 1
