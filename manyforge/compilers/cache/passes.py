@@ -87,12 +87,12 @@ class DevicePasses:
         self._files = files or ()
         self._uses_cache = files is not None and not self._holds_secret(b"", files)
 
-    def translate(self, pass_: Pass) -> CompileResult:
+    def translate(self, pass_: Pass, text_digest: str) -> CompileResult:
         """Leave the products of a preprocessed pass in the scratch folder."""
         if not self._uses_cache:
             return self._runner.in_turn(pass_.translate)
         cicc, record = pass_.translate[:1], f"{pass_.code[0]}.digest"
-        key = self._key(cicc, self._recipe.placeless(read_bytes(pass_.text)))
+        key = self._key(cicc, text_digest)
         scratch = os.fsencode(self._recipe.scratch)
         front = self._take(key, [*pass_.for_host, record], "cicc")
         if front and (back := self._take_code(pass_, read_bytes(record))):
@@ -125,11 +125,11 @@ class DevicePasses:
 
     def _code_key(self, pass_: Pass, ptx_digest: bytes) -> str:
         packed = [path for path in pass_.code if path in self._packed]
-        return self._key([*pass_.translate[1:], *packed], ptx_digest)
+        return self._key([*pass_.translate[1:], *packed], ptx_digest.decode())
 
-    def _key(self, lines: Sequence[str], content: bytes) -> str:
-        steps = self._recipe.placeless(os.fsencode("\n".join(lines)))
-        return digest_of(self._recipe.tools, digest_bytes(steps), digest_bytes(content))
+    def _key(self, lines: Sequence[str], input_digest: str) -> str:
+        steps = self._recipe.placeless_digest(os.fsencode("\n".join(lines)))
+        return digest_of(self._recipe.tools, steps, input_digest)
 
     def _take(self, key: str, products: Sequence[str], program: str) -> CompileResult | None:
         entries = Entries(self._config, key)

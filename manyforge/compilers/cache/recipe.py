@@ -13,7 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 from manyforge.compilers.cache.changes import Changes
-from manyforge.compilers.cache.digests import digest_of, file_digest, program_digest
+from manyforge.compilers.cache.digests import digest_bytes, digest_of, file_digest, program_digest
 from manyforge.compilers.cache.links import Links
 from manyforge.compilers.config import SET_ASIDE, UNIT_HEADER, Config
 from manyforge.compilers.driver.command import (
@@ -82,9 +82,9 @@ class Recipe(NamedTuple):
         """Such an object records how it was compiled, so no shortcut gives the same bytes."""
         return self.debug or any("-flto" in word for word in self.arguments)
 
-    def placeless(self, text: bytes) -> bytes:
+    def placeless_digest(self, text: bytes) -> str:
         """Without the name of the scratch folder, which stands for all of the flags."""
-        return text.replace(os.fsencode(self.scratch), b"")
+        return digest_bytes(text.replace(os.fsencode(self.scratch), b""))
 
     def is_named_in(self, content: bytes) -> bool:
         return os.fsencode(os.path.basename(self.scratch)) in content

@@ -5,8 +5,9 @@ What only steers the preprocessor is left out of this key: macros, search paths 
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from manyforge.compilers import locks
 from manyforge.compilers.cache import store
@@ -107,11 +108,13 @@ class TextSearch:
         self._texts = [text]
         with suppress(OSError):
             layouts = [_layout_digest(path) for path in read.files]
-            self.key = self._key([], [text, os.fsencode(read.stderr), digest_of(layouts).encode()])
+            self.key = self._key([], read.stderr, [self._recipe.placeless_digest(text), *layouts])
         return self._find(read.files, lambda: None) if self.key else None
 
-    def find_for_nvcc(self, steps: Steps, read: CompileResult) -> Obtained | None:
-        """`read` is what came of preprocessing every pass."""
+    def find_for_nvcc(
+        self, steps: Steps, read: CompileResult, digests: Iterable[str]
+    ) -> Obtained | None:
+        """`read` is what came of preprocessing every pass, and `digests` are of their texts."""
         self.give_up()
         if not (self._is_possible and _read_only_the_text(steps)):
             return None
@@ -122,13 +125,13 @@ class TextSearch:
         except NotUnderstood:
             return None
 
-        def key_of(texts: Iterator[bytes]) -> str:
-            return self._key(lines, [os.fsencode(read.stdout + read.stderr), *texts])
+        key_of = partial(self._key, lines, read.stdout + read.stderr)
 
         def under(python_include: str) -> str:
-            return key_of(self._texts_under(python_include, steps))
+            texts = self._texts_under(python_include, steps)
+            return key_of(map(self._recipe.placeless_digest, texts))
 
-        self.key = key_of(read_bytes(pass_.text) for pass_ in steps.passes)
+        self.key = key_of(digests)
         return self._find(read.files, lambda: self._of_other_interpreter(read.files, under))
 
     def give_up(self) -> None:
@@ -156,12 +159,12 @@ class TextSearch:
         code = (read_bytes(f"{recipe.scratch}/{name}") for name in names)
         return recipe.is_named_in(content) or any(map(recipe.is_named_in, code))
 
-    def _key(self, lines: Sequence[str], texts: Sequence[bytes]) -> str:
+    def _key(self, lines: Sequence[str], messages: str, digests: Iterable[str]) -> str:
         recipe = self._recipe
         words = [word for step in recipe.host_steps for word in _after_preprocessing(step)]
-        steps = recipe.placeless(os.fsencode("\0".join([recipe.tools, *words, *lines])))
-        read = digest_of([digest_bytes(recipe.placeless(text)) for text in texts])
-        return f"{digest_bytes(steps)}/{read[:32]}"
+        steps = recipe.placeless_digest(os.fsencode("\0".join([recipe.tools, *words, *lines])))
+        read = digest_of(recipe.placeless_digest(os.fsencode(messages)), *digests)
+        return f"{steps}/{read[:32]}"
 
     def _host_compile(self, line: str) -> list[str]:
         """Its flags, with the headers that nvcc's generated code includes for its search path."""

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 
 from manyforge.compilers import locks
-from manyforge.compilers.cache.describe import files_in, sources_among
+from manyforge.compilers.cache.describe import sources_among
 from manyforge.compilers.cache.digests import read_bytes
 from manyforge.compilers.cache.passes import DevicePasses, is_named_by_process
 from manyforge.compilers.cache.recipe import Recipe
@@ -21,6 +21,7 @@ from manyforge.compilers.driver.depfile import read_depfile
 from manyforge.compilers.driver.steps import Runner, Steps, joined, read_steps
 from manyforge.compilers.memory import was_killed
 from manyforge.compilers.patterns import pattern
+from manyforge.compilers.sharing.ctext import included_files
 from manyforge.compilers.sharing.device_half import DeviceHalf, may_be_shared
 from manyforge.compilers.torch.pruning import folder_to_prune, pruning_line, with_pruning
 
@@ -77,13 +78,15 @@ def _take_steps(
     reads = runner.each([pass_.preprocess for pass_ in steps.passes])
     if (read := joined([warnings, *reads])).status:
         return read
-    files = files_in(recipe, (read_bytes(pass_.text) for pass_ in steps.passes))
+    files, digests = _study_texts(recipe, steps)
     if pruned := _reads_from(torch, files):
         steps = with_pruning(steps, pruned)
-    if by_text and (found := by_text.find_for_nvcc(steps, read._replace(files=files))):
+    if by_text and (found := by_text.find_for_nvcc(steps, read._replace(files=files), digests)):
         return found.result
     device = DevicePasses(config, recipe, steps, runner, files if by_text and by_text.key else None)
-    works = [partial(device.translate, pass_) for pass_ in steps.devices]
+    works = [
+        partial(device.translate, *one) for one in zip(steps.devices, digests[1:], strict=True)
+    ]
     if by_text and may_be_shared(config, recipe):
         translate = partial(runner.side_by_side, tuple(works))
         half = DeviceHalf(config, recipe, steps, runner, lambda: joined(translate()))
@@ -99,6 +102,15 @@ def _take_steps(
     note_doing(config.work, COMPILING)
     shortcut = made[-1].shortcut or ("passes" if whole.reused else "")
     return whole._replace(files=files, shortcut=shortcut, pruned=result.pruned)
+
+
+def _study_texts(recipe: Recipe, steps: Steps) -> tuple[list[str], list[str]]:
+    """The files that the passes have read, and each pass's digest. A text has many megabytes."""
+    files, digests = [], []
+    for text in (read_bytes(pass_.text) for pass_ in steps.passes):
+        files += included_files(text)
+        digests.append(recipe.placeless_digest(text))
+    return sources_among(recipe, files), digests
 
 
 def _reads_from(torch: str | None, files: Sequence[str]) -> str | None:
