@@ -15,6 +15,7 @@ from manyforge.in_container.request import BuildRequest
 from manyforge.model.job import BuildSpec
 
 _TORCH_PROBE = Path(__file__).parent / "probes/torch_facts.py"
+_ANSWER = "torch-facts.json"
 
 
 def confirm_toolkit(spec: BuildSpec, variables: Variables) -> Mapping[str, str]:
@@ -23,18 +24,29 @@ def confirm_toolkit(spec: BuildSpec, variables: Variables) -> Mapping[str, str]:
     )
 
 
-def _torch_facts(request: BuildRequest, variables: Variables) -> dict[str, Any]:
+def _kept_facts(request: BuildRequest) -> Path:
     """Importing torch takes many seconds, so the answer is kept for each build of torch."""
     identity = [*request.site_packages.glob("torch-*.dist-info/RECORD")]
     # The files that answer, in case this job has edited them.
     identity += request.site_packages.glob("torch/version.py")
     identity += request.site_packages.glob("torch/__init__.py")
     name = "".join(sha256_of(path)[:32] for path in identity)
-    kept = Path(request.caches, "downloads/torch-facts-2", f"{name}.json")
+    return Path(request.caches, "downloads/torch-facts-2", f"{name}.json")
+
+
+def learn_torch_facts(request: BuildRequest, variables: Variables, imports: str) -> None:
+    """Run `imports`, and ask torch in the same process. `confirm_torch` reports a failure."""
+    answer, program = Path(request.work, _ANSWER), f"{imports}\n{_TORCH_PROBE.read_text()}"
+    if output_of([request.interpreter, "-I", "-c", program, answer], variables) is not None:
+        write_whole(_kept_facts(request), answer.read_bytes())
+
+
+def _torch_facts(request: BuildRequest, variables: Variables) -> dict[str, Any]:
+    kept = _kept_facts(request)
     try:
         return dict(json.loads(kept.read_bytes()))
     except (OSError, ValueError):
-        answer = Path(request.work, "torch-facts.json")
+        answer = Path(request.work, _ANSWER)
     run(
         [request.interpreter, "-I", _TORCH_PROBE, answer],
         variables,

@@ -1,6 +1,7 @@
 """Environments and the download cache, with a real uv and an index that sends no ETag."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -219,6 +220,20 @@ def test_torchs_bytecode_is_kept_for_the_same_wheel_and_without_a_builds_edits(j
     assert not (second.parents[2] / "imported").exists()
     assert imported_from(second) == ("6", False)
     assert imported_from(job(torch="2.7.0")) == ("7", False)
+
+
+def test_the_import_that_compiles_torch_also_tells_what_it_was_built_for(job, index, downloads):
+    files = {
+        "torch/__init__.py": "from . import version\n__version__ = '2.6.0'\n"
+        "def compiled_with_cxx11_abi(): return 1",
+        "torch/version.py": "cuda = '12.4'",
+        "torch/utils/cpp_extension.py": "",
+    }
+    index.add("torch", "2.6.0", files=files)
+    job(torch="2.6.0")
+    (kept,) = downloads.folder.glob("torch-facts-*/*.json")
+    facts = {"version": "2.6.0", "cuda": "12.4", "hip": None, "xpu": None, "cxx11_abi": True}
+    assert json.loads(kept.read_bytes()) == facts
 
 
 def test_a_build_tool_from_torchs_index_gives_way_to_the_usual_one(job, index):
